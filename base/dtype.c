@@ -1,0 +1,43 @@
+#include "base/dtype.h"
+
+#include <assert.h>
+#include <math.h>
+
+const DTypeTraits DTYPES[DTYPE_COUNT] = {
+    [DTYPE_F32] = {"fp32", "F32", "float32", 4, 0x1p-24},
+    [DTYPE_BF16] = {"bf16", "BF16", "bfloat16", 2, 0x1p-8},
+    [DTYPE_F16] = {"fp16", "F16", "float16", 2, 0x1p-11},
+    [DTYPE_I32] = {"int32", "I32", "int32", 4, 0},
+    [DTYPE_U8] = {"uint8", "U8", "uint8", 1, 0},
+};
+
+enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_NAN = 0x7e00 };
+
+static float f16_to_float(uint16_t x) {
+    uint32_t code = x & (F16_SIGN - 1);
+    float special = code == F16_INFINITY ? INFINITY : NAN;
+    float magnitude = code < F16_INFINITY ? minifloat_value(code, 10, 15) : special;
+    return x & F16_SIGN ? -magnitude : magnitude;
+}
+
+static uint16_t f16_nearest(float x) {
+    uint32_t code = isnan(x) ? F16_NAN : minifloat_code(fminf(fabsf(x), 0x1p16f), 10, 15);
+    return (uint16_t)(signbit(x) ? code | F16_SIGN : code);
+}
+
+void dtype_convert(void *to, DType to_type, const void *from, DType from_type, int64_t count) {
+    if (to_type == from_type) {
+        memcpy(to, from, (size_t)(count * DTYPES[to_type].size));
+        return;
+    }
+    assert(DTYPES[to_type].roundoff > 0 && DTYPES[from_type].roundoff > 0);
+    for (int64_t i = 0; i < count; i++) {
+        float x = from_type == DTYPE_F32    ? ((const float *)from)[i]
+                  : from_type == DTYPE_BF16 ? bf16_to_float(((const uint16_t *)from)[i])
+                                            : f16_to_float(((const uint16_t *)from)[i]);
+        if (to_type == DTYPE_F32)
+            ((float *)to)[i] = x;
+        else
+            ((uint16_t *)to)[i] = to_type == DTYPE_BF16 ? bf16_nearest(x) : f16_nearest(x);
+    }
+}

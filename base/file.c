@@ -1,0 +1,167 @@
+/* The parts of base/file.h that deal in contents. */
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/sizes.h"
+#include "base/text.h"
+
+void checksum_add(Checksum *sum, const void *data, int64_t bytes) {
+    if (bytes == 0) return; /* zlib takes a null pointer as a request to start over */
+    sum->crc32 = (uint32_t)crc32_z(sum->crc32, data, (size_t)bytes);
+    sum->bytes += bytes;
+}
+
+static void close_descriptor(void *descriptor) {
+    if (*(int *)descriptor >= 0) close(*(int *)descriptor);
+}
+
+/* Opens into *descriptor, which must itself live in the pool. */
+static bool open_in_pool(int *descriptor, const char *path, int flags, Pool *pool, Error *err) {
+    *descriptor = open(path, flags | O_CLOEXEC, 0666);
+    if (*descriptor >= 0) return pool_adopt(pool, close_descriptor, descriptor, err);
+    return fail_system(err, "cannot %s %s", flags & O_WRONLY ? "write" : "open", path);
+}
+
+const int *file_open(const char *path, int flags, Pool *pool, Error *err) {
+    int *descriptor = pool_array(pool, 1, sizeof *descriptor, err);
+    return descriptor && open_in_pool(descriptor, path, flags, pool, err) ? descriptor : NULL;
+}
+
+static bool reader_start(Reader *reader, Pool *pool, Error *err) {
+    struct stat status;
+    /* O_NONBLOCK: a named pipe with no writer must be refused, not waited for. */
+    if (!open_in_pool(&reader->descriptor, reader->path, O_RDONLY | O_NONBLOCK, pool, err))
+        return false;
+    if (fstat(reader->descriptor, &status) != 0)
+        return fail_system(err, "cannot examine %s", reader->path);
+    if (!S_ISREG(status.st_mode))
+        return fail(err, "%s is not a regular file; save its contents to one", reader->path);
+    reader->size = status.st_size;
+    return true;
+}
+
+Reader *reader_open(const char *path, Pool *pool, Error *err) {
+    Reader *reader = pool_array(pool, 1, sizeof *reader, err);
+    if (!reader || !(reader->path = pool_format(pool, err, "%s", path))) return NULL;
+    return reader_start(reader, pool, err) ? reader : NULL;
+}
+
+bool reader_read(const Reader *reader, int64_t offset, void *data, int64_t bytes, Error *err) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t got =
+            pread(reader->descriptor, (char *)data + done, (size_t)(bytes - done), offset + done);
+        if (got == 0) return fail(err, "%s is cut short; copy or download it again", reader->path);
+        if (got < 0 && errno != EINTR) return fail_system(err, "cannot read %s", reader->path);
+        done += size_max(got, 0);
+    }
+    return true;
+}
+
+bool file_read(Bytes *out, const char *path, int64_t limit, Pool *pool, Error *err) {
+    const int *descriptor = file_open(path, O_RDONLY, pool, err);
+    if (!descriptor) return false;
+    *out = (Bytes){0};
+    for (int64_t capacity = 0; out->size <= limit;) {
+        if (out->size == capacity) {
+            capacity = size_max(4 * capacity, 4096);
+            char *larger = pool_array(pool, capacity + 1, 1, err);
+            if (!larger) return false;
+            if (out->size > 0) memcpy(larger, out->data, (size_t)out->size);
+            out->data = larger;
+        }
+        ssize_t got = read(*descriptor, out->data + out->size, (size_t)(capacity - out->size));
+        if (got == 0) return true;
+        if (got < 0 && errno != EINTR) return fail_system(err, "cannot read %s", path);
+        out->size += size_max(got, 0);
+    }
+    return fail(err, "%s is larger than the limit of %s; is it the right file?", path,
+                show_bytes(limit).text);
+}
+
+static void unmap(void *mapping) {
+    munmap(((Bytes *)mapping)->data, (size_t)((Bytes *)mapping)->size);
+}
+
+static bool map_reader(Bytes *mapping, const Reader *reader, Pool *pool, Error *err) {
+    if (reader->size == 0) return true;
+    void *data = mmap(NULL, (size_t)reader->size, PROT_READ, MAP_SHARED, reader->descriptor, 0);
+    if (data == MAP_FAILED) return fail_system(err, "cannot map %s", reader->path);
+    *mapping = (Bytes){data, reader->size};
+    return pool_adopt(pool, unmap, mapping, err);
+}
+
+bool file_map(Bytes *out, const char *path, Pool *pool, Error *err) {
+    Bytes *mapping = pool_array(pool, 1, sizeof *mapping, err);
+    if (!mapping) return false;
+    Pool scratch = {0};
+    const Reader *reader = reader_open(path, &scratch, err);
+    bool ok = reader && map_reader(mapping, reader, pool, err);
+    pool_free(&scratch);
+    *out = *mapping;
+    return ok;
+}
+
+void file_forget(const void *data, int64_t bytes) {
+    size_t into_page = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)data - into_page, (size_t)bytes + into_page, MADV_DONTNEED); /* only advice */
+}
+
+bool file_checksum(Checksum *out, const char *path, Error *err) {
+    Pool pool = {0};
+    const Reader *reader = reader_open(path, &pool, err);
+    bool ok = reader != NULL;
+    for (*out = (Checksum){0}; ok && out->bytes < reader->size;) {
+        char piece[1 << 16];
+        int64_t bytes = size_min(sizeof piece, reader->size - out->bytes);
+        ok = reader_read(reader, out->bytes, piece, bytes, err);
+        if (ok) checksum_add(out, piece, bytes);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+Writer *writer_open(const char *path, bool append, Pool *pool, Error *err) {
+    Writer *writer = pool_array(pool, 1, sizeof *writer, err);
+    if (!writer || !(writer->path = pool_format(pool, err, "%s", path))) return NULL;
+    int flags = O_WRONLY | O_CREAT | (append ? O_APPEND : O_TRUNC);
+    return open_in_pool(&writer->descriptor, path, flags, pool, err) ? writer : NULL;
+}
+
+bool writer_write(Writer *writer, const void *data, int64_t bytes, Error *err) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t put = write(writer->descriptor, (const char *)data + done, (size_t)(bytes - done));
+        if (put < 0 && errno != EINTR) return fail_system(err, "cannot write %s", writer->path);
+        done += size_max(put, 0);
+    }
+    checksum_add(&writer->written, data, bytes);
+    return true;
+}
+
+bool writer_sync(Writer *writer, Error *err) {
+    return fsync(writer->descriptor) == 0 || fail_system(err, "cannot write %s", writer->path);
+}
+
+bool writer_finish(Writer *writer, Error *err) {
+    if (!writer_sync(writer, err)) return false;
+    int status = close(writer->descriptor);
+    writer->descriptor = -1;
+    return status == 0 || fail_system(err, "cannot write %s", writer->path);
+}
+
+bool file_write(const char *path, const void *data, int64_t bytes, Error *err) {
+    Path partial;
+    if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path)) return false;
+    Pool pool = {0};
+    Writer *writer = writer_open(partial.text, false, &pool, err);
+    bool ok = writer && writer_write(writer, data, bytes, err) && writer_finish(writer, err) &&
+              path_publish(partial.text, path, err);
+    pool_free(&pool);
+    if (!ok) unlink(partial.text);
+    return ok;
+}

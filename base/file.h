@@ -1,0 +1,95 @@
+/* base/file.h: reading and writing files so that a crash never leaves half of one in view.
+ *
+ * Anything that replaces a file or a folder is built under a temporary name, flushed to the disk,
+ * and then renamed. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/pool.h"
+#include "base/text.h"
+
+#define PARTIAL_SUFFIX ".partial" /* of whatever is still being written */
+
+typedef struct {
+    char text[PATH_MAX];
+} Path;
+
+PRINTF_LIKE(3) bool path_format(Path *path, Error *err, const char *format, ...);
+bool path_join(Path *path, const char *folder, const char *name, Error *err);
+const char *path_base_name(const char *path);
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+/* Prefixes the working directory to a relative path, which need not exist. */
+const char *path_absolute(const char *path, Pool *pool, Error *err);
+
+/* Enough to tell that some bytes have changed by accident. */
+typedef struct {
+    int64_t bytes;
+    uint32_t crc32;
+} Checksum;
+
+void checksum_add(Checksum *sum, const void *data, int64_t bytes);
+
+/* open(2), for a descriptor that the pool closes. */
+const int *file_open(const char *path, int flags, Pool *pool, Error *err);
+
+/* A regular file, open until its pool is freed. */
+typedef struct {
+    const char *path;
+    int descriptor;
+    int64_t size;
+} Reader;
+
+Reader *reader_open(const char *path, Pool *pool, Error *err);
+bool reader_read(const Reader *reader, int64_t offset, void *data, int64_t bytes, Error *err);
+
+/* Reads a small file, or a pipe, and puts a NUL after it. */
+bool file_read(Bytes *out, const char *path, int64_t limit, Pool *pool, Error *err);
+
+/* Maps a file of any size, read-only, without keeping it open. */
+bool file_map(Bytes *out, const char *path, Pool *pool, Error *err);
+
+/* Says that part of a mapped file has been read, and need no longer occupy this process's memory.
+ */
+void file_forget(const void *data, int64_t bytes);
+
+bool file_checksum(Checksum *out, const char *path, Error *err);
+
+/* Writes a file from start to end. A writer that is never finished is closed by its pool. */
+typedef struct {
+    const char *path;
+    int descriptor;
+    Checksum written;
+} Writer;
+
+Writer *writer_open(const char *path, bool append, Pool *pool, Error *err);
+bool writer_write(Writer *writer, const void *data, int64_t bytes, Error *err);
+
+/* Returns once everything written so far is on the disk. */
+bool writer_sync(Writer *writer, Error *err);
+
+/* Syncs and closes. */
+bool writer_finish(Writer *writer, Error *err);
+
+/* Creates or replaces a small file atomically. */
+bool file_write(const char *path, const void *data, int64_t bytes, Error *err);
+
+/* Creates the folder and any missing parents. */
+bool folder_create(const char *path, Error *err);
+
+bool folder_has(const char *folder, const char *name);
+
+/* The names in a folder, sorted, without those that start with a dot. */
+bool folder_list(Strings *names, const char *path, Pool *pool, Error *err);
+
+/* Removes a file or a whole tree without following links. A missing path is no error. */
+bool path_remove(const char *path, Error *err);
+
+/* Renames durably. A folder at `to` is replaced, and deleted only after the new one is in place. */
+bool path_publish(const char *from, const char *to, Error *err);
+
+/* Has `fill` write into an empty temporary folder, and publishes that as `path` if it succeeds. */
+typedef bool FolderFiller(void *context, const char *folder, Pool *pool, Error *err);
+bool folder_write(const char *path, FolderFiller *fill, void *context, Error *err);

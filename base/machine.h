@@ -1,0 +1,13 @@
+/* base/machine.h: what the operating system tells us about this machine and this process. */
+#pragma once
+
+#include <stdint.h>
+
+/* Seconds since some fixed moment; never goes back. */
+double machine_seconds(void);
+
+/* The main memory that this process may use: the machine's, or its container's limit. */
+int64_t machine_memory(void);
+
+/* The most main memory that this process has occupied so far. */
+int64_t machine_peak_memory(void);

@@ -1,0 +1,134 @@
+/* The parts of base/file.h that deal in names: paths, folders, renaming and removing. */
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+bool path_format(Path *path, Error *err, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(path->text, sizeof path->text, format, args);
+    va_end(args);
+    if (length >= 0 && length < (int)sizeof path->text) return true;
+    return fail(err, "the path %.80s... is too long; use a shorter one", path->text);
+}
+
+bool path_join(Path *path, const char *folder, const char *name, Error *err) {
+    return path_format(path, err, "%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
+}
+
+const char *path_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool path_exists(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0;
+}
+
+bool path_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+const char *path_absolute(const char *path, Pool *pool, Error *err) {
+    if (path[0] == '/') return path;
+    Path here;
+    if (getcwd(here.text, sizeof here.text))
+        return pool_format(pool, err, "%s/%s", here.text, path);
+    error_set(err, ERROR_SYSTEM, "cannot find the working directory");
+    return NULL;
+}
+
+bool folder_create(const char *path, Error *err) {
+    Path prefix;
+    if (!path_format(&prefix, err, "%s/", path)) return false;
+    for (char *slash = strchr(prefix.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (!path_is_folder(prefix.text) && mkdir(prefix.text, 0777) != 0 &&
+            !(errno == EEXIST && path_is_folder(prefix.text)))
+            return fail_system(err, "cannot create the folder %s", prefix.text);
+        *slash = '/';
+    }
+    return true;
+}
+
+bool folder_has(const char *folder, const char *name) {
+    Path path;
+    Error too_long;
+    return path_join(&path, folder, name, &too_long) && path_exists(path.text);
+}
+
+bool folder_list(Strings *names, const char *path, Pool *pool, Error *err) {
+    *names = (Strings){0};
+    DIR *folder = opendir(path);
+    if (!folder) return fail_system(err, "cannot open the folder %s", path);
+    bool ok = true;
+    while (ok) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry && errno != 0) ok = fail_system(err, "cannot read the folder %s", path);
+        if (!entry) break;
+        if (entry->d_name[0] != '.') ok = strings_add(names, entry->d_name, pool, err);
+    }
+    closedir(folder);
+    strings_sort(names);
+    return ok;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+bool path_remove(const char *path, Error *err) {
+    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT) return true;
+    return fail_system(err, "cannot remove %s", path);
+}
+
+/* A rename is an entry in the parent folder, and is on the disk only once that folder is. */
+static bool sync_parent(const char *path, Error *err) {
+    Path parent;
+    if (!path_format(&parent, err, "%.*s.", (int)(path_base_name(path) - path), path)) return false;
+    int descriptor = open(parent.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0) return fail_system(err, "cannot open the folder of %s", path);
+    bool ok = fsync(descriptor) == 0 || errno == EINVAL || /* some file systems have no such call */
+              fail_system(err, "cannot flush the folder of %s", path);
+    close(descriptor);
+    return ok;
+}
+
+bool path_publish(const char *from, const char *to, Error *err) {
+    Path old;
+    bool replaces_folder = path_is_folder(from) && path_is_folder(to);
+    if (replaces_folder) {
+        if (!path_format(&old, err, "%s.old", to) || !path_remove(old.text, err)) return false;
+        if (rename(to, old.text) != 0) return fail_system(err, "cannot replace %s", to);
+    }
+    if (rename(from, to) != 0) return fail_system(err, "cannot rename %s to %s", from, to);
+    return sync_parent(to, err) && (!replaces_folder || path_remove(old.text, err));
+}
+
+bool folder_write(const char *path, FolderFiller *fill, void *context, Error *err) {
+    Path partial, inside;
+    if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path) ||
+        !path_format(&inside, err, "%s/", partial.text) || !path_remove(partial.text, err) ||
+        !folder_create(partial.text, err))
+        return false;
+    Pool pool = {0};
+    bool filled = fill(context, partial.text, &pool, err) && sync_parent(inside.text, err);
+    pool_free(&pool);
+    if (filled) return path_publish(partial.text, path, err);
+    Error second; /* the disk may be full: give the space back, and report the first failure */
+    path_remove(partial.text, &second);
+    return false;
+}

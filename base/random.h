@@ -1,0 +1,65 @@
+/* base/random.h: randomness as a function, not a state.
+ *
+ * A key names a stream of numbers: (seed, purpose), then whatever else tells its uses apart, such
+ * as the step and the tensor. Any element of a stream is computed directly from its index, so it
+ * cannot depend on threads, on how a batch is split, or on whether the run was resumed. */
+#pragma once
+
+#include "base/dtype.h"
+
+typedef uint64_t RandomKey;
+
+/* Saved runs depend on these values: only ever add to the end. */
+typedef enum {
+    RANDOM_WEIGHTS,
+    RANDOM_ROUNDING,
+    RANDOM_DROPOUT,
+    RANDOM_DATA_ORDER,
+    RANDOM_SAMPLING,
+} RandomPurpose;
+
+/* The key of sub-stream `label`. The mixing is SplitMix64's (Steele, Lea and Flood, 2014). */
+ELEMENTWISE RandomKey random_fold(RandomKey key, uint64_t label) {
+    uint64_t x = key + (label + 1) * 0x9e3779b97f4a7c15u;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
+    x = (x ^ x >> 27) * 0x94d049bb133111ebu;
+    return x ^ x >> 31;
+}
+
+ELEMENTWISE RandomKey random_key(int64_t seed, RandomPurpose purpose) {
+    return random_fold(random_fold(0, (uint64_t)seed), purpose);
+}
+
+static inline RandomKey random_fold_name(RandomKey key, const char *name) {
+    for (; *name; name++) key = random_fold(key, (unsigned char)*name);
+    return key;
+}
+
+/* A bijection in which every input bit reaches every output bit (MurmurHash3's constants). */
+ELEMENTWISE uint32_t random_scramble(uint32_t x) {
+    x = (x ^ x >> 16) * 0x85ebca6bu;
+    x = (x ^ x >> 13) * 0xc2b2ae35u;
+    return x ^ x >> 16;
+}
+
+/* Element `index` of the stream. It multiplies in 32 bits, which vectors and GPUs do quickly. */
+ELEMENTWISE uint32_t random_bits(RandomKey key, uint64_t index) {
+    uint32_t low = random_scramble((uint32_t)index ^ (uint32_t)key);
+    return random_scramble(low + (uint32_t)(key >> 32) + (uint32_t)(index >> 32) * 0x9e3779b9u);
+}
+
+/* Uniform on [0, 1). */
+ELEMENTWISE double random_uniform(RandomKey key, uint64_t index) {
+    return random_bits(key, index) * 0x1p-32;
+}
+
+/* Mean 0, variance 1 and close to normal: the sum of twelve uniform numbers, centred. It needs no
+ * logarithm or cosine, whose last bits differ between machines. */
+ELEMENTWISE float random_normal(RandomKey key, uint64_t index) {
+    uint32_t sum = 0;
+    for (uint64_t part = 0; part < 6; part++) {
+        uint32_t bits = random_bits(random_fold(key, part), index);
+        sum += (bits >> 16) + (bits & 0xffff);
+    }
+    return (float)((int32_t)sum - 6 * 0xffff) * 0x1p-16f;
+}

@@ -1,0 +1,51 @@
+/* base/text.h: small tests on strings, and quantities written for people. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+static inline bool text_is(const char *a, const char *b) {
+    return strcmp(a, b) == 0;
+}
+
+static inline bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool ends_with(const char *text, const char *suffix) {
+    size_t length = strlen(text), tail = strlen(suffix);
+    return length >= tail && text_is(text + length - tail, suffix);
+}
+
+static inline bool is_control_code(char c) {
+    return (unsigned char)c < ' ' || c == 0x7f;
+}
+
+/* A file's contents, which may hold any bytes. */
+typedef struct {
+    char *data;
+    int64_t size;
+} Bytes;
+
+static inline bool bytes_start_with(Bytes bytes, const char *prefix) {
+    return bytes.size >= (int64_t)strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool is_utf16(Bytes text) {
+    return bytes_start_with(text, "\xff\xfe") || bytes_start_with(text, "\xfe\xff");
+}
+
+/* Without the byte-order mark that some editors put before UTF-8. */
+static inline Bytes without_mark(Bytes text) {
+    return bytes_start_with(text, "\xef\xbb\xbf") ? (Bytes){text.data + 3, text.size - 3} : text;
+}
+
+/* Returned by value, so that `show_bytes(n).text` can stand in any argument list. */
+typedef struct {
+    char text[32];
+} Shown;
+
+Shown show_count(int64_t count);     /* 124,439,808 */
+Shown show_bytes(int64_t bytes);     /* 1.36 GiB */
+Shown show_duration(double seconds); /* 3h50m, 2m05s, 12s */
