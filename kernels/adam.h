@@ -1,0 +1,90 @@
+/* kernels/adam.h: the mathematics of one Adam update, for every back end.
+ *
+ * For weight p with gradient g, at update t:
+ *
+ *     AdamW: p -= lr * decay * p             Adam: g += decay * p
+ *     m += (1 - beta1) * (g - m)             v += (1 - beta2) * (g^2 - v)
+ *     z = v                                  AMSGrad: z = max(z, v)
+ *     p -= lr * (m / (1 - beta1^t)) / (sqrt(z) / sqrt(1 - beta2^t) + eps)
+ *
+ * The step uses m and z as computed, before they are rounded for storage. Each written operation
+ * rounds once (the build forbids contraction), so all back ends give the same bits. */
+#pragma once
+
+#include <float.h>
+
+#include "base/random.h"
+#include "kernels/formats.h"
+
+/* How an updated weight becomes bf16. An update under half a unit in the last place is erased by
+ * nearest rounding, applied with the right probability by stochastic rounding, and carried over to
+ * the next step by Kahan's. */
+typedef enum { ROUND_STOCHASTIC, ROUND_NEAREST, ROUND_KAHAN } Rounding;
+
+/* One tensor's share of the update. All its parts are flat, with the same element count. */
+typedef struct {
+    Tensor weight, grad;
+    Tensor remainder; /* Kahan only: what rounding took from the weight, in bf16 */
+    Moment m, v;
+    Moment v_max; /* AMSGrad only */
+    double lr_scale;
+    float decay;
+    RandomKey key; /* for stochastic rounding */
+} AdamTensor;
+
+/* What all tensors share in one update. */
+typedef struct {
+    double lr;
+    float m_rate, v_rate;             /* 1 - beta */
+    float m_correction, v_correction; /* 1 - beta1^t and sqrt(1 - beta2^t) */
+    float eps;
+    bool decoupled, amsgrad;
+    Rounding rounding;
+    int64_t number;             /* t */
+    double max_norm;            /* of the whole gradient; 0 for no clipping */
+    const double *grad_squares; /* on the device: the whole gradient's squared norm */
+} AdamStep;
+
+/* If not, the update leaves everything as it was. A finite gradient whose square overflows is
+ * refused too, since it would make v infinite. */
+ELEMENTWISE bool gradient_is_usable(double squares) {
+    return squares <= FLT_MAX;
+}
+
+/* The factors that one tensor's elements need. */
+typedef struct {
+    float lr, clip;
+    float shrink; /* AdamW's lr * decay, else 0 */
+    float pull;   /* Adam's decay, else 0 */
+} AdamRates;
+
+ELEMENTWISE AdamRates adam_rates(const AdamStep *step, const AdamTensor *tensor) {
+    double clip = step->max_norm / (sqrt(*step->grad_squares) + 1e-6);
+    AdamRates rates;
+    rates.lr = (float)(step->lr * tensor->lr_scale);
+    rates.clip = step->max_norm > 0 && clip < 1 ? (float)clip : 1;
+    rates.shrink = step->decoupled ? rates.lr * tensor->decay : 0;
+    rates.pull = step->decoupled ? 0 : tensor->decay;
+    return rates;
+}
+
+/* a + rate * (b - a), measured from whichever end is nearer. */
+ELEMENTWISE float adam_mix(float a, float b, float rate) {
+    return fmaf(rate < 0.5f ? rate : rate - 1, b - a, rate < 0.5f ? a : b);
+}
+
+/* Advances m, v and z, and returns the new weight. Without AMSGrad, z is NULL. */
+ELEMENTWISE float adam_element(const AdamStep *step, AdamRates rates, float p, float g, float *m,
+                               float *v, float *z) {
+    g = g * rates.clip + rates.pull * p;
+    p = p - rates.shrink * p;
+    *m = adam_mix(*m, g, step->m_rate);
+    *v = adam_mix(*v, g * g, step->v_rate);
+    if (z) *z = *z > *v ? *z : *v;
+    float divisor = sqrtf(z ? *z : *v) / step->v_correction + step->eps;
+    return p - rates.lr * (*m / step->m_correction) / divisor;
+}
+
+ELEMENTWISE RandomKey adam_rounding_key(const AdamStep *step, const AdamTensor *tensor) {
+    return random_fold(tensor->key, (uint64_t)step->number);
+}

@@ -1,0 +1,117 @@
+#include "kernels/cpu/cpu.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "base/machine.h"
+#include "base/text.h"
+#include "kernels/reference/reference.h"
+
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)(address), (void)(size))
+#endif
+
+extern const Kernels BASELINE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;
+
+const Kernels *cpu_kernel_set(int index) {
+    const Kernels *sets[4];
+    int count = 0;
+#ifdef __x86_64__
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        sets[count++] = &AVX512_KERNELS;
+    if (avx2) sets[count++] = &AVX2_KERNELS;
+#endif
+    sets[count++] = &BASELINE_KERNELS;
+    sets[count++] = &REFERENCE_KERNELS;
+    return index < count ? sets[index] : NULL;
+}
+
+typedef struct {
+    void *data;
+    size_t bytes;
+} Mapping;
+
+static void unmap(void *object) {
+    const Mapping *mapping = object;
+    ASAN_UNPOISON_MEMORY_REGION(mapping->data, mapping->bytes);
+    munmap(mapping->data, mapping->bytes);
+}
+
+static void *allocate(Device *device, Place place, int64_t bytes, Pool *pool, Error *err) {
+    Mapping *mapping = pool_array(pool, 1, sizeof *mapping, err);
+    if (!mapping) return NULL;
+    mapping->bytes = (size_t)bytes;
+    mapping->data =
+        mmap(NULL, mapping->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping->data == MAP_FAILED) {
+        error_set(err, ERROR_SYSTEM, "cannot allocate %s (see `nibble plan`)",
+                  show_bytes(bytes).text);
+        return NULL;
+    }
+#ifdef MADV_HUGEPAGE
+    /* A walk down a matrix's column meets a new small page at every row. Only advice: may fail. */
+    madvise(mapping->data, mapping->bytes, MADV_HUGEPAGE);
+#endif
+    return pool_adopt(pool, unmap, mapping, err) ? mapping->data : NULL;
+}
+
+static void copy(Stream *s, void *to, const void *from, int64_t bytes) {
+    memcpy(to, from, (size_t)bytes);
+}
+
+static void zero(Stream *s, void *data, int64_t bytes) {
+    memset(data, 0, (size_t)bytes);
+}
+
+/* Work is done by the time it has been queued, so there is never anything to wait for. */
+static Event *create_event(Device *device, Pool *pool, Error *err) {
+    return pool_array(pool, 1, 1, err);
+}
+
+static void pass_event(Stream *s, Event *event) {}
+
+static bool synchronize(Stream *s, Error *err) {
+    return true;
+}
+
+static const Kernels *find_kernel_set(const char *name, Error *err) {
+    char known[64] = "";
+    for (int i = 0; cpu_kernel_set(i); i++) {
+        const Kernels *set = cpu_kernel_set(i);
+        if (!name || text_is(name, set->name)) return set;
+        size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", set->name);
+    }
+    error_set(err, ERROR_USAGE, "this processor has no '%s' kernels; it has %s", name, known);
+    return NULL;
+}
+
+Device *cpu_open(const char *kernel_set, int threads, Pool *pool, Error *err) {
+    const Kernels *kernels = find_kernel_set(kernel_set, err);
+    Device *device = kernels ? pool_array(pool, 1, sizeof *device, err) : NULL;
+    if (!device) return NULL;
+    if (threads == 0) threads = omp_get_max_threads();
+    *device = (Device){
+        .name = "cpu",
+        .description = pool_format(pool, err, "cpu, %d thread%s, %s kernels", threads,
+                                   threads == 1 ? "" : "s", kernels->name),
+        .capacity = machine_memory(),
+        .is_host = true,
+        .threads = threads,
+        .compute = {device, kernels},
+        .transfer = {device, kernels},
+        .allocate = allocate,
+        .copy = copy,
+        .zero = zero,
+        .create_event = create_event,
+        .record = pass_event,
+        .wait = pass_event,
+        .synchronize = synchronize,
+    };
+    return device->description ? device : NULL;
+}

@@ -1,0 +1,11 @@
+/* kernels/cpu/cpu.h: the processor as a Device. Work runs at once, on OpenMP threads. */
+#pragma once
+
+#include "kernels/device.h"
+
+/* The kernel sets that this processor can run, fastest first and the reference last; NULL past the
+ * end. All but the reference are kernels/cpu/kernels.c, compiled for some instruction set. */
+const Kernels *cpu_kernel_set(int index);
+
+/* `kernel_set` is a set's name, or NULL for the fastest. With 0 threads, OpenMP chooses. */
+Device *cpu_open(const char *kernel_set, int threads, Pool *pool, Error *err);

@@ -1,0 +1,34 @@
+/* The fast kernels. The build compiles this file once for each instruction set, naming the table
+ * with KERNEL_SET, and cpu_open picks among the tables at run time. All else here is static. */
+#include "kernels/cpu/adam.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/layers.h"
+#include "kernels/cpu/matmul.h"
+
+/* One operation runs at a time, so all share the same scratch memory. */
+static int64_t workspace_bytes(const Stream *s, KernelLimits limits) {
+    int threads = s->device->threads;
+    return size_max(size_max(matmul_workspace(threads), attention_workspace(threads, limits)),
+                    size_max(layers_workspace(limits), adam_workspace(threads)));
+}
+
+const Kernels KERNEL_SET = {
+    .name = INSTRUCTION_SET,
+    .workspace_bytes = workspace_bytes,
+    .convert = convert,
+    .fill_normal = fill_normal,
+    .add_sum = add_sum,
+    .matmul = matmul,
+    .sum_rows = sum_rows,
+    .embedding_forward = embedding_forward,
+    .embedding_backward = embedding_backward,
+    .layernorm_forward = layernorm_forward,
+    .layernorm_backward = layernorm_backward,
+    .gelu_forward = gelu_forward,
+    .gelu_backward = gelu_backward,
+    .dropout = dropout,
+    .attention_forward = attention_forward,
+    .attention_backward = attention_backward,
+    .cross_entropy = cross_entropy,
+    .adam_update = adam_update,
+};

@@ -1,0 +1,260 @@
+/* kernels/cpu/layers.h: the operations that visit each element once or twice.
+ * kernels/reference/layers.c has the mathematics.
+ *
+ * Threads take whole rows. A sum down the rows is made in groups whose bounds depend on the row
+ * count alone, and the groups' sums are added in order, so the threads cannot change a result. */
+#pragma once
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/matmul.h"
+
+enum { MAX_GROUPS = 64, MIN_GROUP_ROWS = 32 };
+
+static int64_t group_count(int64_t rows) {
+    return size_min(ceil_div(rows, MIN_GROUP_ROWS), MAX_GROUPS);
+}
+
+/* Adds the rows of x, in order, into the one row of `out`. */
+static void add_rows(Gradient out, Tensor x) {
+    if (!out.tensor.data) return;
+    enum { WIDE = 4 }; /* independent sums, to hide the adder's latency */
+    Row to = row_of(out.tensor, 0);
+    for (int64_t c = 0; c < x.cols; c += WIDE * LANES) {
+        Vec sums[WIDE] = {0};
+        for (int64_t r = 0; r < x.rows; r++) {
+            UNROLL for (int v = 0; v < WIDE; v++) sums[v] += row_load(row_of(x, r), c + v * LANES);
+        }
+        for (int64_t v = 0, at = c; v < WIDE && at < x.cols; v++, at += LANES)
+            row_store(to, at, out.accumulate ? sums[v] + row_load(to, at) : sums[v]);
+    }
+}
+
+static void convert(Stream *s, Tensor out, Tensor x) {
+#pragma omp parallel for num_threads(s->device->threads) if (x.rows > 1)
+    for (int64_t r = 0; r < x.rows; r++) copy_rows(tensor_rows(out, r, 1), tensor_rows(x, r, 1));
+}
+
+static void fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key) {
+    enum { RUN = 1024 };
+    out = tensor_flat(out);
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t first = 0; first < out.cols; first += RUN) {
+        float values[RUN];
+#pragma omp simd
+        for (int i = 0; i < RUN; i++)
+            values[i] = mean + deviation * random_normal(key, (uint64_t)(first + i));
+        copy_rows(tensor_cols(out, first, size_min(RUN, out.cols - first)),
+                  scratch_matrix(values, 1, RUN));
+    }
+}
+
+/* Short runs are summed in float, and the runs in double. */
+static double sum_of_row(Row x, SumOf what) {
+    enum { WIDE = 4, RUN = 16 * WIDE * LANES };
+    double total = 0;
+    for (int64_t first = 0; first < x.length; first += RUN) {
+        Vec sums[WIDE] = {0};
+        for (int64_t i = first; i < size_min(first + RUN, x.length); i += WIDE * LANES) {
+            UNROLL for (int v = 0; v < WIDE; v++) {
+                Vec term = row_load(x, i + v * LANES);
+                sums[v] = vec_fma(term, what == SUM_SQUARES ? term : vec_all(1), sums[v]);
+            }
+        }
+        total += vec_total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    return total;
+}
+
+static void add_sum(Stream *s, double *total, Tensor x, SumOf what) {
+    enum { GRAIN = 4096 };
+    x = tensor_flat(x);
+    int64_t groups = size_min(ceil_div(x.cols, GRAIN), MAX_GROUPS);
+    double sums[MAX_GROUPS];
+#pragma omp parallel for num_threads(s->device->threads) if (groups > 1)
+    for (int64_t g = 0; g < groups; g++) {
+        Span part = span_part(x.cols, GRAIN, groups, g);
+        sums[g] = sum_of_row(row_of(tensor_cols(x, part.first, part.count), 0), what);
+    }
+    for (int64_t g = 0; g < groups; g++) *total += sums[g];
+}
+
+static void sum_rows(Stream *s, Gradient out, Tensor x) {
+    if (!out.tensor.data) return;
+    Tensor sums = scratch_matrix(s->device->workspace, group_count(x.rows), x.cols);
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t g = 0; g < sums.rows; g++) {
+        Span part = span_part(x.rows, 1, sums.rows, g);
+        add_rows((Gradient){tensor_rows(sums, g, 1), false},
+                 tensor_rows(x, part.first, part.count));
+    }
+    add_rows(out, sums);
+}
+
+static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend) {
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t n = 0; n < out.rows; n++) {
+        Row to = row_of(out, n), entry = row_of(table, ((const int32_t *)ids.data)[n]);
+        for (int64_t c = 0; c < out.cols; c += LANES) {
+            Vec x = row_load(entry, c);
+            row_store(to, c, addend.data ? x + row_load(row_of(addend, n), c) : x);
+        }
+    }
+}
+
+/* Tokens are first chained by id. A row of the table is then summed by one thread and rounded once:
+ * in bf16, adding a frequent token's terms one at a time would lose most of them. */
+static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids) {
+    int64_t table_rows = dtable.tensor.rows;
+    int64_t *first_use = s->device->workspace, *next_use = first_use + table_rows;
+    for (int64_t id = 0; id < table_rows; id++) first_use[id] = -1;
+    for (int64_t n = dout.rows - 1; n >= 0; n--) {
+        int32_t id = ((const int32_t *)ids.data)[n];
+        next_use[n] = first_use[id];
+        first_use[id] = n;
+    }
+#pragma omp parallel for num_threads(s->device->threads) schedule(static, 8)
+    for (int64_t id = 0; id < table_rows; id++) {
+        if (first_use[id] < 0 && dtable.accumulate) continue;
+        Row to = row_of(dtable.tensor, id);
+        for (int64_t c = 0; c < dout.cols; c += LANES) {
+            Vec sum = vec_all(0);
+            for (int64_t n = first_use[id]; n >= 0; n = next_use[n])
+                sum += row_load(row_of(dout, n), c);
+            row_store(to, c, dtable.accumulate ? sum + row_load(to, c) : sum);
+        }
+    }
+}
+
+static void layernorm_forward(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
+                              Tensor bias, float eps) {
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t n = 0; n < x.rows; n++) {
+        Row in = row_of(x, n), to = row_of(out, n), w = row_of(weight, 0), b = row_of(bias, 0);
+        Vec sum = vec_all(0), squares = vec_all(0);
+        for (int64_t c = 0; c < in.length; c += LANES) sum += row_load(in, c);
+        float mean = vec_total(sum) / (float)in.length;
+        for (int64_t c = 0; c < in.length; c += LANES) {
+            Vec centred = vec_select(row_lanes(in, c), row_load(in, c) - mean, vec_all(0));
+            squares = vec_fma(centred, centred, squares);
+        }
+        float r = 1 / sqrtf(vec_total(squares) / (float)in.length + eps);
+        for (int64_t c = 0; c < in.length; c += LANES)
+            row_store(to, c, vec_fma((row_load(in, c) - mean) * r, row_load(w, c), row_load(b, c)));
+        float *saved = tensor_at(stats, n, 0);
+        saved[0] = mean, saved[1] = r;
+    }
+}
+
+INLINE void layernorm_row_backward(Row dx, bool add_to_dx, float *dweight, float *dbias, Row dout,
+                                   Row x, Row w, const float *stats) {
+    float mean = stats[0], r = stats[1];
+    Vec sum_du = vec_all(0), sum_du_u = vec_all(0);
+    for (int64_t c = 0; c < x.length; c += LANES) {
+        Vec dy = row_load(dout, c), u = (row_load(x, c) - mean) * r, du = dy * row_load(w, c);
+        sum_du += du;
+        sum_du_u = vec_fma(du, u, sum_du_u);
+        vec_store(dweight + c, vec_fma(dy, u, vec_load(dweight + c)));
+        vec_store(dbias + c, dy + vec_load(dbias + c));
+    }
+    float mean_du = vec_total(sum_du) / (float)x.length;
+    float mean_du_u = vec_total(sum_du_u) / (float)x.length;
+    for (int64_t c = 0; c < x.length; c += LANES) {
+        Vec u = (row_load(x, c) - mean) * r, du = row_load(dout, c) * row_load(w, c);
+        Vec through = (du - mean_du - u * mean_du_u) * r;
+        row_store(dx, c, add_to_dx ? through + row_load(dx, c) : through);
+    }
+}
+
+static void layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight,
+                               Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats) {
+    int64_t groups = group_count(x.rows), padded = round_up(x.cols, LANES);
+    Tensor sums = scratch_matrix(s->device->workspace, groups, 2 * padded); /* dweight | dbias */
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t g = 0; g < groups; g++) {
+        float *mine = tensor_at(sums, g, 0);
+        memset(mine, 0, (size_t)sums.cols * sizeof(float));
+        Span part = span_part(x.rows, 1, groups, g);
+        for (int64_t n = part.first; n < part.first + part.count; n++)
+            layernorm_row_backward(row_of(dx, n), add_to_dx, mine, mine + padded, row_of(dout, n),
+                                   row_of(x, n), row_of(weight, 0), tensor_at(stats, n, 0));
+    }
+    add_rows(dweight, tensor_cols(sums, 0, x.cols));
+    add_rows(dbias, tensor_cols(sums, padded, x.cols));
+}
+
+/* (1 + tanh(u)) / 2 is the logistic function of 2u, which costs one exp and one division. */
+INLINE Vec gelu_gate(Vec x) {
+    const float linear = -2 * GELU_SCALE, cubic = -2 * GELU_SCALE * GELU_CUBIC;
+    return 1 / (1 + vec_exp(x * vec_fma(x * x, vec_all(cubic), vec_all(linear))));
+}
+
+static void gelu_forward(Stream *s, Tensor out, Tensor x) {
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t n = 0; n < x.rows; n++) {
+        Row in = row_of(x, n), to = row_of(out, n);
+        for (int64_t c = 0; c < in.length; c += LANES) {
+            Vec z = row_load(in, c);
+            row_store(to, c, z * gelu_gate(z));
+        }
+    }
+}
+
+static void gelu_backward(Stream *s, Tensor dx, Tensor dout, Tensor x) {
+    const float linear = 2 * GELU_SCALE, square = 6 * GELU_SCALE * GELU_CUBIC;
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t n = 0; n < x.rows; n++) {
+        Row in = row_of(x, n), dy = row_of(dout, n), to = row_of(dx, n);
+        for (int64_t c = 0; c < in.length; c += LANES) {
+            Vec z = row_load(in, c), gate = gelu_gate(z);
+            Vec dgate = gate * (1 - gate) * vec_fma(z * z, vec_all(square), vec_all(linear));
+            row_store(to, c, row_load(dy, c) * vec_fma(z, dgate, gate));
+        }
+    }
+}
+
+static void dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout drop) {
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t n = 0; n < x.rows; n++) {
+        Row in = row_of(x, n), to = row_of(out, n);
+        for (int64_t c = 0; c < in.length; c += LANES) {
+            Vec left = row_load(in, c) * dropout_factors(drop, n * in.length + c);
+            row_store(to, c, addend.data ? left + row_load(row_of(addend, n), c) : left);
+        }
+    }
+}
+
+/* Returns the loss. Each of the three passes finds the row still in the cache. */
+static float cross_entropy_row(Row logits, int32_t target, float grad_scale) {
+    const Vec lowest = vec_all(-INFINITY);
+    Vec peaks = lowest, totals = vec_all(0);
+    for (int64_t v = 0; v < logits.length; v += LANES)
+        peaks = vec_max(peaks, vec_select(row_lanes(logits, v), row_load(logits, v), lowest));
+    float peak = vec_largest(peaks), at_target = row_load(logits, target)[0];
+    for (int64_t v = 0; v < logits.length; v += LANES)
+        totals += vec_exp(vec_select(row_lanes(logits, v), row_load(logits, v) - peak, lowest));
+    float total = vec_total(totals);
+    for (int64_t v = 0; grad_scale != 0 && v < logits.length; v += LANES) {
+        Vec p = vec_exp(row_load(logits, v) - peak) * (1 / total);
+        VecInt is_target = vec_lane_numbers() == (int32_t)(target - v);
+        row_store(logits, v, vec_select(is_target, p - 1, p) * grad_scale);
+    }
+    return logf(total) + (peak - at_target);
+}
+
+static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor targets,
+                          float grad_scale) {
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t n = 0; n < logits.rows; n++) {
+        int32_t target = ((const int32_t *)targets.data)[n];
+        Row row = row_of(logits, n);
+        ((float *)losses.data)[n] =
+            target == UNSCORED ? 0 : cross_entropy_row(row, target, grad_scale);
+        if (target == UNSCORED && grad_scale != 0)
+            memset(row.data, 0, (size_t)(row.length * DTYPES[logits.dtype].size));
+    }
+}
+
+static int64_t layers_workspace(KernelLimits limits) {
+    int64_t group_sums = 2 * MAX_GROUPS * round_up(limits.width, LANES) * (int64_t)sizeof(float);
+    return size_max(group_sums, size_mul(limits.table_rows + limits.tokens, sizeof(int64_t)));
+}

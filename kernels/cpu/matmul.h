@@ -1,0 +1,186 @@
+/* kernels/cpu/matmul.h: matrix products, arranged around the caches.
+ *
+ * Each thread owns a rectangle of the output, and works through it in blocks. For one block it
+ * copies ("packs") a piece of b into panels that the tile loop reads straight through, small
+ * enough to stay in the L2 cache, and sweeps all its rows of a past them. Packing is also where
+ * operands are transposed and bf16 is widened, so one inner loop serves every case. Meanwhile the
+ * next pieces of a and b are prefetched.
+ *
+ * The sum over k is cut at places that depend on K alone, so the threads cannot change a result. */
+#pragma once
+
+#include <omp.h>
+
+#include "kernels/cpu/tile.h"
+#include "kernels/device.h"
+
+#ifndef BD
+#define BD 384
+#endif
+#ifndef BC
+#define BC 256
+#endif
+enum {
+    BLOCK_DEPTH = BD,
+    BLOCK_COLS = LANES == 16 ? BC : 128, /* processors with AVX-512 have the larger L2 caches */
+    BLOCK_ROWS = 1056,                   /* only bounds `out` below */
+    STRIP_ROWS = 48,                     /* of a, packed at a time: whole tiles and whole lines */
+};
+
+typedef struct {
+    float b[BLOCK_DEPTH * BLOCK_COLS];
+    float a[STRIP_ROWS * (BLOCK_DEPTH + LANES)];
+    float bias[BLOCK_COLS];
+    float out[BLOCK_ROWS * BLOCK_COLS]; /* if the real output is bf16, or ends within a vector */
+} MatmulScratch;
+
+typedef struct {
+    int64_t first, count;
+} Span;
+
+/* Part `index` of `parts` nearly equal parts of [0, length), cut at multiples of `grain`. */
+static Span span_part(int64_t length, int64_t grain, int64_t parts, int64_t index) {
+    int64_t grains = ceil_div(length, grain);
+    int64_t first = size_min(grains * index / parts * grain, length);
+    return (Span){first, size_min(grains * (index + 1) / parts * grain, length) - first};
+}
+
+/* The same, for as few parts of `whole` as keep each within `limit`. Empty past the last. */
+static Span span_block(Span whole, int64_t grain, int64_t limit, int64_t index) {
+    Span part = span_part(whole.count, grain, ceil_div(whole.count, limit), index);
+    return (Span){whole.first + part.first, part.count};
+}
+
+typedef struct {
+    Span rows, cols, depth;
+} Block;
+
+/* A thread's blocks in order: down the sum, then across the columns, then down the rows. */
+static Block block_number(Block region, int64_t index) {
+    int64_t deep = ceil_div(region.depth.count, BLOCK_DEPTH);
+    int64_t wide = ceil_div(region.cols.count, BLOCK_COLS);
+    return (Block){span_block(region.rows, STRIP_ROWS, BLOCK_ROWS, index / deep / wide),
+                   span_block(region.cols, TILE_COLS, BLOCK_COLS, index / deep % wide),
+                   span_block(region.depth, 16, BLOCK_DEPTH, index % deep)};
+}
+
+/* Part of an operand, as it is stored. */
+static Tensor operand_block(Tensor t, bool transposed, Span rows, Span cols) {
+    return transposed ? tensor_block(t, cols.first, cols.count, rows.first, rows.count)
+                      : tensor_block(t, rows.first, rows.count, cols.first, cols.count);
+}
+
+static Tensor strip_of_a(const Matmul *op, Block block, int64_t m) {
+    Span rows = {block.rows.first + m, size_min(STRIP_ROWS, block.rows.count - m)};
+    return operand_block(op->a, op->transpose_a, rows, block.depth);
+}
+
+/* Panel p holds columns [p * TILE_COLS, (p + 1) * TILE_COLS) of every row of the block. */
+static void pack_b(float *panels, const Matmul *op, Block block) {
+    Tensor b = operand_block(op->b, op->transpose_b, block.depth, block.cols);
+    int64_t depth = block.depth.count, cols = block.cols.count;
+    if (op->transpose_b) {
+        for (int64_t n = 0; n < cols; n += TILE_COLS)
+            pack_transposed(panels + n * depth, TILE_COLS,
+                            tensor_rows(b, n, size_min(TILE_COLS, cols - n)));
+        return;
+    }
+    for (int64_t k = 0; k < depth; k++) {
+        Row row = row_of(b, k);
+        for (int64_t n = 0; n < cols; n += LANES) {
+            int64_t within = n & (TILE_COLS - 1);
+            vec_store(panels + (n - within) * depth + k * TILE_COLS + within, row_load(row, n));
+        }
+    }
+}
+
+/* The tile loop reads a one float at a time, so plain fp32 rows can stay where they are. */
+static Tensor pack_a(float *packed, Tensor a, bool transposed) {
+    if (!transposed && a.dtype == DTYPE_F32) return a;
+    Tensor out = {packed, DTYPE_F32, transposed ? a.cols : a.rows, transposed ? a.rows : a.cols,
+                  BLOCK_DEPTH + LANES};
+    (transposed ? pack_transposed : pack_rows)(packed, out.stride, a);
+    return out;
+}
+
+static void multiply_block(const Matmul *op, Block block, Block next, MatmulScratch *scratch) {
+    int64_t rows = block.rows.count, cols = block.cols.count, depth = block.depth.count;
+    bool starts = block.depth.first == 0;
+    bool ends = block.depth.first + depth == (op->transpose_a ? op->a.rows : op->a.cols);
+    Tensor result = operand_block(op->out, false, block.rows, block.cols);
+    bool direct = result.dtype == DTYPE_F32 && cols % LANES == 0;
+    Tensor sums = direct ? result : scratch_matrix(scratch->out, rows, cols);
+
+    Tensor addend = starts ? NO_TENSOR : sums;
+    if (starts && op->addend.data) {
+        addend = operand_block(op->addend, false, block.rows, block.cols);
+        if (!direct) pack_rows(sums.data, sums.stride, addend), addend = sums;
+    }
+    bool has_bias = starts && op->bias.data;
+    if (has_bias) pack_rows(scratch->bias, 0, tensor_cols(op->bias, block.cols.first, cols));
+    pack_b(scratch->b, op, block);
+
+    Lookahead next_b = {0};
+    if (next.rows.count > 0)
+        next_b = lookahead_over(operand_block(op->b, op->transpose_b, next.depth, next.cols));
+    for (int64_t m = 0; m < rows; m += STRIP_ROWS) {
+        Lookahead next_a = {0};
+        if (m + STRIP_ROWS < rows)
+            next_a = lookahead_over(strip_of_a(op, block, m + STRIP_ROWS));
+        else if (next.rows.count > 0)
+            next_a = lookahead_over(strip_of_a(op, next, 0));
+        Tensor a = pack_a(scratch->a, strip_of_a(op, block, m), op->transpose_a);
+        Tile strip = {.out = tensor_at(sums, m, 0),
+                      .out_stride = sums.stride,
+                      .a = a.data,
+                      .a_stride = a.stride,
+                      .a_step = 1,
+                      .b = scratch->b,
+                      .b_stride = TILE_COLS,
+                      .depth = depth,
+                      .bias = has_bias ? scratch->bias : NULL,
+                      .addend = addend.data ? tensor_at(addend, m, 0) : NULL,
+                      .addend_stride = addend.stride,
+                      .near = &next_a,
+                      .far = &next_b};
+        tiles_multiply(&strip, a.rows, round_up(cols, LANES), depth * TILE_COLS);
+        if (ends && !direct)
+            copy_rows(tensor_rows(result, m, a.rows), tensor_rows(sums, m, a.rows));
+    }
+}
+
+/* Of the grids that give every thread one rectangle, takes the one whose largest is cheapest.
+ * Besides its area, a rectangle pays to pack its columns of b and to fetch its rows of a. */
+static Block thread_region(const Matmul *op, int threads, int thread) {
+    int64_t M = op->out.rows, N = op->out.cols, K = op->transpose_a ? op->a.rows : op->a.cols;
+    int64_t best_down = 1, best_cost = INT64_MAX;
+    for (int64_t down = 1; down <= threads; down++) {
+        if (threads % down != 0) continue;
+        int64_t rows = size_min(round_up(ceil_div(M, down), 16), M);
+        int64_t cols = size_min(round_up(ceil_div(N, threads / down), TILE_COLS), N);
+        int64_t cost = rows * cols + 24 * cols + 16 * rows;
+        if (cost < best_cost) best_cost = cost, best_down = down;
+    }
+    return (Block){span_part(M, 16, best_down, thread % best_down),
+                   span_part(N, TILE_COLS, threads / best_down, thread / best_down),
+                   {0, K}};
+}
+
+static void matmul(Stream *s, const Matmul *op) {
+#pragma omp parallel num_threads(s->device->threads)
+    {
+        MatmulScratch *scratch = (MatmulScratch *)s->device->workspace + omp_get_thread_num();
+        Block region = thread_region(op, omp_get_num_threads(), omp_get_thread_num());
+        bool idle = region.rows.count == 0 || region.cols.count == 0;
+        Block block = idle ? (Block){0} : block_number(region, 0);
+        for (int64_t i = 1; block.rows.count > 0; i++) {
+            Block next = block_number(region, i);
+            multiply_block(op, block, next, scratch);
+            block = next;
+        }
+    }
+}
+
+static int64_t matmul_workspace(int threads) {
+    return threads * (int64_t)sizeof(MatmulScratch);
+}

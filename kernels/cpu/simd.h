@@ -1,0 +1,234 @@
+/* kernels/cpu/simd.h: a vector of floats, as wide as the instruction set being compiled for.
+ *
+ * The compiler's vector types supply the operators (a + b, a < b, bits >> 16, x[lane]), and a
+ * scalar operand stands for itself in every lane. This header adds what they lack. It is the only
+ * place that names an instruction set. */
+#pragma once
+
+#include "kernels/tensor.h"
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define INSTRUCTION_SET "avx512"
+enum { LANES = 16, REGISTERS = 32 };
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define INSTRUCTION_SET "avx2"
+enum { LANES = 8, REGISTERS = 16 };
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define INSTRUCTION_SET "neon"
+enum { LANES = 4, REGISTERS = 32 };
+#else
+#define INSTRUCTION_SET "portable"
+enum { LANES = 4, REGISTERS = 16 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t VecInt __attribute__((vector_size(4 * LANES))); /* a comparison gives 0 or -1 */
+typedef uint32_t VecBits __attribute__((vector_size(4 * LANES)));
+typedef uint16_t VecHalves __attribute__((vector_size(2 * LANES)));
+
+INLINE Vec vec_all(float x) {
+    return x - (Vec){0};
+}
+
+INLINE VecInt vec_load_ints(const int32_t *from) {
+    VecInt v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE VecInt vec_lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vec_load_ints(numbers);
+}
+
+INLINE Vec vec_load(const float *from) {
+    Vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void vec_store(float *to, Vec v) {
+    memcpy(to, &v, sizeof v);
+}
+
+INLINE Vec vec_select(VecInt condition, Vec yes, Vec no) {
+    return (Vec)((condition & (VecInt)yes) | (~condition & (VecInt)no));
+}
+
+INLINE Vec vec_abs(Vec v) {
+    return (Vec)((VecInt)v & 0x7fffffff);
+}
+
+/* vec_fma       a * b + c
+ * vec_max, min  give b if either is NaN
+ * vec_gather    table[index] in each lane, for any 32-bit type
+ * vec_zip       a0 b0 a1 b1 ... into two vectors
+ * vec_widen_halves  loads LANES 16-bit integers */
+#if defined(__AVX512F__)
+#define vec_fma(a, b, c) ((Vec)_mm512_fmadd_ps(a, b, c))
+#define vec_max(a, b) ((Vec)_mm512_max_ps(a, b))
+#define vec_min(a, b) ((Vec)_mm512_min_ps(a, b))
+#define vec_widen_halves(from)                                                                     \
+    ((VecBits)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(from))))
+INLINE VecInt vec_gather(const void *table, VecInt index) {
+    return (VecInt)_mm512_i32gather_epi32((__m512i)index, table, 4);
+}
+INLINE void vec_zip(Vec *out, Vec a, Vec b) {
+    VecInt lane = vec_lane_numbers(), source = lane / 2 + lane % 2 * LANES;
+    out[0] = _mm512_permutex2var_ps(a, (__m512i)source, b);
+    out[1] = _mm512_permutex2var_ps(a, (__m512i)(source + LANES / 2), b);
+}
+#elif defined(__AVX2__)
+#define vec_fma(a, b, c) ((Vec)_mm256_fmadd_ps(a, b, c))
+#define vec_max(a, b) ((Vec)_mm256_max_ps(a, b))
+#define vec_min(a, b) ((Vec)_mm256_min_ps(a, b))
+#define vec_widen_halves(from)                                                                     \
+    ((VecBits)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(from))))
+INLINE VecInt vec_gather(const void *table, VecInt index) {
+    return (VecInt)_mm256_i32gather_epi32(table, (__m256i)index, 4);
+}
+INLINE void vec_zip(Vec *out, Vec a, Vec b) {
+    Vec low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+    out[0] = _mm256_permute2f128_ps(low, high, 0x20);
+    out[1] = _mm256_permute2f128_ps(low, high, 0x31);
+}
+#else
+#if defined(__aarch64__)
+#define vec_fma(a, b, c) ((Vec)vfmaq_f32(c, a, b))
+#else
+#define vec_fma(a, b, c) ((a) * (b) + (c))
+#endif
+INLINE Vec vec_max(Vec a, Vec b) {
+    return vec_select(a > b, a, b);
+}
+INLINE Vec vec_min(Vec a, Vec b) {
+    return vec_select(a < b, a, b);
+}
+INLINE VecBits vec_widen_halves(const uint16_t *from) {
+    return (VecBits){from[0], from[1], from[2], from[3]};
+}
+INLINE VecInt vec_gather(const void *table, VecInt index) {
+    const int32_t *words = table;
+    return (VecInt){words[index[0]], words[index[1]], words[index[2]], words[index[3]]};
+}
+INLINE void vec_zip(Vec *out, Vec a, Vec b) {
+    out[0] = (Vec){a[0], b[0], a[1], b[1]};
+    out[1] = (Vec){a[2], b[2], a[3], b[3]};
+}
+#endif
+
+/* Zipping the first half of the rows with the second rotates the bits of (row, lane) by one place,
+ * so log2(LANES) rounds swap the two. */
+INLINE void vec_transpose(Vec rows[LANES]) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        Vec zipped[LANES];
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+            vec_zip(&zipped[2 * i], rows[i], rows[i + LANES / 2]);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
+    }
+}
+
+/* Across the lanes, by halving. */
+INLINE float vec_total(Vec v) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        Vec halves[2];
+        vec_zip(halves, v, v);
+        v = halves[0] + halves[1];
+    }
+    return v[0];
+}
+
+INLINE float vec_largest(Vec v) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        Vec halves[2];
+        vec_zip(halves, v, v);
+        v = vec_max(halves[0], halves[1]);
+    }
+    return v[0];
+}
+
+/* e^x = 2^n * e^r, where n is the integer nearest x / ln 2 and |r| <= 0.35. Taylor's series up to
+ * r^7 is then exact to 1e-8. Callers add the result to terms near 1, so below e^-60 it is 0, which
+ * keeps slow subnormal numbers out of later products, and it stops at e^60. NaN stays NaN. */
+INLINE Vec vec_exp(Vec x) {
+    const float ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;
+    const float to_integer = 0x1.8p23f + 127; /* leaves n + 127 in the sum's low bits */
+    VecInt negligible = x < -60;
+    x = vec_min(vec_all(60), vec_max(vec_all(-60), x));
+    Vec shifted = vec_fma(x, vec_all(1.44269504f), vec_all(to_integer)), n = shifted - to_integer;
+    Vec r = vec_fma(n, vec_all(-ln2_low), vec_fma(n, vec_all(-ln2_high), x));
+    static const float inverse_factorials[] = {1, 1, 1 / 2., 1 / 6., 1 / 24., 1 / 120., 1 / 720.};
+    Vec series = vec_all(1 / 5040.f);
+    UNROLL for (int k = 6; k >= 0; k--) series = vec_fma(series, r, vec_all(inverse_factorials[k]));
+    return vec_select(negligible, vec_all(0), series * (Vec)((VecBits)shifted << 23));
+}
+
+/* One row of an fp32 or bf16 tensor, read and written a vector at a time. Lanes past its end read
+ * as zero and are not written, so a loop needs no tail of its own. */
+typedef struct {
+    void *data;
+    bool is_bf16;
+    int64_t length;
+} Row;
+
+INLINE Row row_of(Tensor t, int64_t row) {
+    bool is_bf16 = t.dtype == DTYPE_BF16;
+    return (Row){(char *)t.data + row * t.stride * (is_bf16 ? 2 : 4), is_bf16, t.cols};
+}
+
+INLINE VecInt row_lanes(Row row, int64_t i) {
+    return vec_lane_numbers() < (int32_t)size_min(row.length - i, LANES);
+}
+
+INLINE Vec vec_load_as(const void *from, int64_t i, bool is_bf16) {
+    return is_bf16 ? (Vec)(vec_widen_halves((const uint16_t *)from + i) << 16)
+                   : vec_load((const float *)from + i);
+}
+
+/* bf16_nearest, in every lane. */
+INLINE void vec_store_as(void *to, int64_t i, bool is_bf16, Vec v) {
+    if (is_bf16) {
+        VecBits bits = (VecBits)v;
+        Vec nudged = (Vec)(bits + 0x7fff + (bits >> 16 & 1)), quiet_nan = (Vec)(bits | 0x400000);
+        Vec upper = vec_select((VecInt)vec_abs(v) > 0x7f800000, quiet_nan, nudged);
+        VecHalves halves = __builtin_convertvector((VecBits)upper >> 16, VecHalves);
+        memcpy((uint16_t *)to + i, &halves, sizeof halves);
+    } else {
+        vec_store((float *)to + i, v);
+    }
+}
+
+__attribute__((noinline)) static Vec row_load_last(const char *data, bool is_bf16, int64_t i,
+                                                   int64_t length) {
+    int64_t size = is_bf16 ? 2 : 4;
+    float padded[LANES] = {0};
+    if (i < length) memcpy(padded, data + i * size, (size_t)((length - i) * size));
+    return vec_load_as(padded, 0, is_bf16);
+}
+
+__attribute__((noinline)) static void row_store_last(char *data, bool is_bf16, int64_t i,
+                                                     int64_t length, Vec v) {
+    int64_t size = is_bf16 ? 2 : 4;
+    float padded[LANES];
+    vec_store_as(padded, 0, is_bf16, v);
+    memcpy(data + i * size, padded, (size_t)((length - i) * size));
+}
+
+INLINE Vec row_load(Row row, int64_t i) {
+    if (__builtin_expect(i + LANES <= row.length, 1)) return vec_load_as(row.data, i, row.is_bf16);
+    return row_load_last(row.data, row.is_bf16, i, row.length);
+}
+
+INLINE void row_store(Row row, int64_t i, Vec v) {
+    if (__builtin_expect(i + LANES <= row.length, 1))
+        vec_store_as(row.data, i, row.is_bf16, v);
+    else
+        row_store_last(row.data, row.is_bf16, i, row.length, v);
+}

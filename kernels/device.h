@@ -1,0 +1,40 @@
+/* kernels/device.h: a processor with its own memory and queues of work.
+ *
+ * The contract is a GPU's, and code above this layer keeps to it on a CPU too:
+ *  - The host never touches PLACE_DEVICE memory. Data crosses by `copy`, through PLACE_PINNED.
+ *  - Work on one stream runs in order. Streams are ordered against one another by events alone.
+ *  - The host may read a download, or reuse the source of an upload, only after `synchronize`. */
+#pragma once
+
+#include "base/pool.h"
+#include "kernels/kernels.h"
+
+typedef enum { PLACE_DEVICE, PLACE_PINNED, PLACE_HOST, PLACE_COUNT } Place;
+
+typedef struct Device Device;
+typedef struct Event Event;
+
+struct Stream {
+    Device *device;
+    const Kernels *run; /* as in s->run->matmul(s, ...) */
+};
+
+struct Device {
+    const char *name;        /* as in --device */
+    const char *description; /* for people */
+    int64_t capacity;        /* bytes of PLACE_DEVICE memory */
+    bool is_host;            /* all places are one memory */
+    int threads;
+    Stream compute, transfer;
+    void *workspace; /* the compute stream's scratch memory, of workspace_bytes */
+
+    /* Zeroed, aligned to 256 bytes, and owned by the pool. */
+    void *(*allocate)(Device *device, Place place, int64_t bytes, Pool *pool, Error *err);
+    void (*copy)(Stream *s, void *to, const void *from, int64_t bytes);
+    void (*zero)(Stream *s, void *data, int64_t bytes);
+
+    Event *(*create_event)(Device *device, Pool *pool, Error *err);
+    void (*record)(Stream *s, Event *event); /* marks the work queued so far */
+    void (*wait)(Stream *s, Event *event);   /* holds later work until the marked work is done */
+    bool (*synchronize)(Stream *s, Error *err);
+};

@@ -1,0 +1,87 @@
+/* kernels/formats.h: the number formats of optimizer state, each defined once.
+ *
+ * A quantised tensor is cut into blocks of consecutive elements; the last may be short. A block
+ * keeps one float scale, taken from its largest magnitude, and each element keeps a code:
+ *
+ *     code = nearest(x / scale)        x is about value(code) * scale
+ *
+ * A code is either an index into an ascending table (a "book") or an E4M3 float. Every rounding
+ * here is where torchao has it, so equal moments give equal codes and scales. */
+#pragma once
+
+#include <math.h>
+
+#include "kernels/tensor.h"
+
+typedef enum {
+    STATE_F32,
+    STATE_BF16,
+    STATE_S8, /* dynamic books (arXiv 2110.02861): signed for m, unsigned for v */
+    STATE_U8,
+    STATE_S4,
+    STATE_U4, /* linear and without zero (arXiv 2309.01507) */
+    STATE_E4M3,
+    STATE_FORMAT_COUNT,
+} StateFormat;
+
+typedef struct {
+    const char *name;  /* as in checkpoints */
+    const char *label; /* as in options and messages */
+    DType storage;
+    int bits;
+    int64_t block_size; /* the default; 0 for plain floats, which have no scales */
+    float largest;      /* the value that a block's largest magnitude maps to */
+    bool has_book;
+    bool starts_at_zero; /* code 0 means zero, and code 1 the least positive value */
+} StateTraits;
+
+extern const StateTraits STATE_FORMATS[STATE_FORMAT_COUNT];
+
+enum { MIN_BLOCK_SIZE = 16, MAX_BLOCK_SIZE = 4096 }; /* and a power of two */
+
+/* The format's 2^bits values in host memory, or NULL if it has no book. */
+const float *state_book(StateFormat format);
+
+/* One moment of one tensor. All-zero bytes decode to zero in every format. */
+typedef struct {
+    StateFormat format;
+    int64_t block_size;
+    /* Never store a positive value as zero. A second moment that vanished while the first survived
+     * would leave only eps in Adam's divisor, and throw the weight thousands of steps away. */
+    bool keep_positive;
+    Tensor values; /* floats or codes; of two 4-bit codes, the first is the high nibble */
+    Tensor scales; /* (1, blocks) fp32 */
+} Moment;
+
+ELEMENTWISE float block_scale(float largest_magnitude, float largest_value) {
+    return (largest_magnitude > 1e-12f ? largest_magnitude : 1e-12f) / largest_value;
+}
+
+/* The index of the entry nearest to y. A tie goes to the larger entry, and NaN to index 0. */
+ELEMENTWISE uint32_t book_nearest(const float *book, int bits, float y) {
+    uint32_t size = 1u << bits, below = 0;
+    for (uint32_t step = size / 2; step > 0; step /= 2) below += book[below + step] <= y ? step : 0;
+    uint32_t above = below + 1 < size ? below + 1 : below;
+    return y - book[below] >= (book[above] - book[below]) * 0.5f ? above : below;
+}
+
+/* E4M3 has no infinity: it saturates at 448, and the code after that is NaN. */
+enum { E4M3_SIGN = 0x80, E4M3_NAN = 0x7f };
+#define E4M3_LARGEST 448.0f
+
+ELEMENTWISE float e4m3_to_float(uint32_t code) {
+    uint32_t rest = code & (E4M3_SIGN - 1);
+    float magnitude = rest == E4M3_NAN ? NAN : minifloat_value(rest, 3, 7);
+    return float_from_bits(float_to_bits(magnitude) | (code & E4M3_SIGN) << 24);
+}
+
+ELEMENTWISE uint32_t e4m3_nearest(float x) {
+    float magnitude = fabsf(x);
+    uint32_t code = minifloat_code(magnitude < E4M3_LARGEST ? magnitude : E4M3_LARGEST, 3, 7);
+    return (isnan(x) ? E4M3_NAN : code) | (float_to_bits(x) >> 24 & E4M3_SIGN);
+}
+
+/* The rule behind Moment.keep_positive. */
+ELEMENTWISE uint32_t code_kept_positive(uint32_t code, float x) {
+    return code | ((code == 0) & (x > 0));
+}

@@ -1,0 +1,142 @@
+/* kernels/kernels.h: every operation that the model and the optimizer ask of a device.
+ *
+ * An operation is queued on a stream and may run later; if it fails, the stream's next
+ * synchronisation says so. Outputs come first. Floating-point tensors are fp32 or bf16 unless a
+ * type is named; sums are carried in fp32 or better and rounded once. Every sum has a fixed order,
+ * so the thread count never changes a result.
+ *
+ * N is the number of tokens in a batch, C the model's width and V its vocabulary.
+ * kernels/reference/ gives the mathematics of each operation in plain loops. */
+#pragma once
+
+#include "kernels/adam.h"
+
+typedef struct Stream Stream;
+
+/* out = a * b + bias + addend, where a is (M, K) and b is (K, N) after any transposition. */
+typedef struct {
+    Tensor out, a, b;
+    bool transpose_a, transpose_b;
+    Tensor bias;   /* optional, (1, N) */
+    Tensor addend; /* optional, (M, N) in out's dtype: a residual, or `out` itself to accumulate */
+} Matmul;
+
+/* Where a parameter's gradient goes. The first contribution of a step overwrites the buffer, so
+ * nothing needs clearing between steps. A frozen parameter has NO_TENSOR. */
+typedef struct {
+    Tensor tensor;
+    bool accumulate;
+} Gradient;
+
+/* Element i is dropped or kept according to element `first + i` of the key's stream. */
+typedef struct {
+    float rate;
+    RandomKey key;
+    uint64_t first;
+} Dropout;
+
+/* 0 for a dropped element, else the factor that keeps the mean unchanged. */
+ELEMENTWISE float dropout_factor(Dropout dropout, uint64_t i) {
+    bool dropped = random_bits(dropout.key, dropout.first + i) < (uint32_t)(dropout.rate * 0x1p32f);
+    return dropped ? 0 : 1 / (1 - dropout.rate);
+}
+
+/* Causal attention over `batch` sequences. Heads lie side by side in a row. If there are more keys
+ * than queries, the queries are the last positions and the earlier keys come from a cache. */
+typedef struct {
+    Tensor out, q; /* (batch * queries, C) */
+    Tensor k, v;   /* (batch * keys, C) */
+    Tensor lse;    /* (batch * queries, heads) fp32: log sum exp of the scores, kept for backward */
+    int64_t batch, heads;
+    Dropout dropout; /* of the probabilities, indexed as (batch, heads, keys, queries) */
+} Attention;
+
+typedef struct {
+    Tensor dq, dk, dv, dout;
+} AttentionGradients;
+
+/* The part of `t` that belongs to head number `index`, counting through all the sequences. */
+static inline Tensor attention_slice(Tensor t, const Attention *op, int64_t index) {
+    int64_t rows = t.rows / op->batch, cols = t.cols / op->heads;
+    return tensor_block(t, index / op->heads * rows, rows, index % op->heads * cols, cols);
+}
+
+/* That head as a problem of its own. */
+static inline Attention attention_head(const Attention *op, int64_t index) {
+    Attention head = *op;
+    head.out = attention_slice(op->out, op, index);
+    head.q = attention_slice(op->q, op, index);
+    head.k = attention_slice(op->k, op, index);
+    head.v = attention_slice(op->v, op, index);
+    head.lse = attention_slice(op->lse, op, index);
+    head.batch = head.heads = 1;
+    head.dropout.first += (uint64_t)(index * head.k.rows * head.q.rows);
+    return head;
+}
+
+static inline AttentionGradients attention_head_gradients(const AttentionGradients *all,
+                                                          const Attention *op, int64_t index) {
+    AttentionGradients head = {
+        attention_slice(all->dq, op, index), attention_slice(all->dk, op, index),
+        attention_slice(all->dv, op, index), attention_slice(all->dout, op, index)};
+    return head;
+}
+
+#define GELU_SCALE 0.7978845608028654 /* sqrt(2 / pi) */
+#define GELU_CUBIC 0.044715
+
+enum { UNSCORED = -100 }; /* a target that adds nothing to the loss or its gradient */
+
+typedef enum { SUM_VALUES, SUM_SQUARES } SumOf;
+
+/* The largest shapes that will be asked for, from which a back end sizes its workspace. */
+typedef struct {
+    int64_t tokens, width, table_rows, seq_len, head_size;
+} KernelLimits;
+
+typedef struct {
+    const char *name;
+    int64_t (*workspace_bytes)(const Stream *s, KernelLimits limits);
+
+    void (*convert)(Stream *s, Tensor out, Tensor x);
+
+    /* Element i becomes mean + deviation * random_normal(key, i). */
+    void (*fill_normal)(Stream *s, Tensor out, float mean, float deviation, RandomKey key);
+
+    /* *total += the sum over x. `total` is in the device's memory. */
+    void (*add_sum)(Stream *s, double *total, Tensor x, SumOf what);
+
+    void (*matmul)(Stream *s, const Matmul *op);
+
+    /* out (1, cols) gets the sum of x's rows. */
+    void (*sum_rows)(Stream *s, Gradient out, Tensor x);
+
+    /* out[n] = table[ids[n]] + addend[n]. ids: (N, 1) int32; addend is optional. */
+    void (*embedding_forward)(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
+    void (*embedding_backward)(Stream *s, Gradient dtable, Tensor dout, Tensor ids);
+
+    /* stats: (N, 2) fp32, each row's mean and 1 / deviation. Backward adds to dx if `add_to_dx`. */
+    void (*layernorm_forward)(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
+                              Tensor bias, float eps);
+    void (*layernorm_backward)(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight,
+                               Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats);
+
+    /* The tanh form. dx may be dout. */
+    void (*gelu_forward)(Stream *s, Tensor out, Tensor x);
+    void (*gelu_backward)(Stream *s, Tensor dx, Tensor dout, Tensor x);
+
+    /* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may be x.
+     */
+    void (*dropout)(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout dropout);
+
+    void (*attention_forward)(Stream *s, const Attention *op);
+    void (*attention_backward)(Stream *s, const AttentionGradients *grads, const Attention *op);
+
+    /* losses (N, 1) fp32 gets each row's loss against targets (N, 1) int32. Unless grad_scale is 0,
+     * logits (N, V) is then overwritten by grad_scale times the gradient of the summed loss. */
+    void (*cross_entropy)(Stream *s, Tensor losses, Tensor logits, Tensor targets,
+                          float grad_scale);
+
+    /* Clips, decodes, updates, encodes and rounds in one pass over each tensor. */
+    void (*adam_update)(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step);
+} Kernels;

@@ -1,0 +1,57 @@
+/* kernels/memory.h: memory is planned first, then allocated once.
+ *
+ * Set-up code reserves every buffer that it will need, saying where its address should be written.
+ * At that point the totals are exact and nothing large exists yet, which is all that `nibble plan`
+ * needs. memory_allocate then fills in the addresses; a training step allocates nothing. */
+#pragma once
+
+#include "kernels/device.h"
+
+typedef enum {
+    USE_WEIGHTS,
+    USE_GRADIENTS,
+    USE_OPTIMIZER,
+    USE_ACTIVATIONS,
+    USE_OTHER,
+    USE_COUNT,
+} Use;
+
+enum { MEMORY_ALIGNMENT = 256 };
+
+extern const char *const PLACE_NAMES[PLACE_COUNT];
+extern const char *const USE_NAMES[USE_COUNT];
+
+typedef struct {
+    const char *name;
+    Place place;
+    int64_t offset, bytes;
+    void *address_slot;
+} Buffer;
+
+typedef struct {
+    Device *device;
+    Pool *pool;
+    Buffer *buffers;
+    int64_t count;
+    int64_t bytes[PLACE_COUNT][USE_COUNT];
+    bool failed; /* a reservation could not be recorded; memory_check reports `failure` */
+    Error failure;
+} Memory;
+
+/* `address_slot` points to a pointer of any type, and must stay where it is until allocation. */
+void memory_reserve(Memory *memory, void *address_slot, const char *name, Place place, Use use,
+                    int64_t bytes);
+
+/* Shapes *tensor now, and reserves its data on the device. */
+void memory_tensor(Memory *memory, Tensor *tensor, const char *name, Use use, DType dtype,
+                   int64_t rows, int64_t cols);
+
+/* Whether the plan is whole, and small enough to be counted. */
+bool memory_check(const Memory *memory, Error *err);
+
+int64_t memory_total(const Memory *memory, Place place);
+bool memory_fits(const Memory *memory);
+const Buffer *memory_largest(const Memory *memory);
+
+/* Every buffer starts as zeros. */
+bool memory_allocate(Memory *memory, Error *err);

@@ -1,0 +1,88 @@
+/* The reference for the optimizer: decode a run of blocks, update it, and encode it again. */
+#include "kernels/reference/reference.h"
+
+static uint32_t code_at(const Moment *moment, int64_t i) {
+    const uint8_t *bytes = moment->values.data;
+    if (STATE_FORMATS[moment->format].bits == 8) return bytes[i];
+    return i % 2 == 0 ? bytes[i / 2] >> 4 : bytes[i / 2] & 15;
+}
+
+/* Codes are stored in order, so an odd count leaves the last low nibble zero. */
+static void set_code(const Moment *moment, int64_t i, uint32_t code) {
+    uint8_t *bytes = moment->values.data;
+    if (STATE_FORMATS[moment->format].bits == 8)
+        bytes[i] = (uint8_t)code;
+    else
+        bytes[i / 2] = (uint8_t)(i % 2 == 0 ? code << 4 : bytes[i / 2] | code);
+}
+
+void reference_decode(float *x, const Moment *moment, int64_t first, int64_t count) {
+    const float *book = state_book(moment->format), *scales = moment->scales.data;
+    for (int64_t i = first; i < first + count; i++) {
+        if (moment->block_size == 0) {
+            x[i - first] = (float)element(moment->values, 0, i);
+        } else {
+            uint32_t code = code_at(moment, i);
+            x[i - first] =
+                (book ? book[code] : e4m3_to_float(code)) * scales[i / moment->block_size];
+        }
+    }
+}
+
+static void encode_block(const Moment *moment, const float *x, int64_t first, int64_t count) {
+    const StateTraits *format = &STATE_FORMATS[moment->format];
+    const float *book = state_book(moment->format);
+    float largest = 0;
+    for (int64_t i = 0; i < count; i++) largest = fmaxf(largest, fabsf(x[i]));
+    float scale = block_scale(largest, format->largest);
+    set_element(moment->scales, 0, first / moment->block_size, scale);
+    for (int64_t i = 0; i < count; i++) {
+        float y = x[i] / scale;
+        uint32_t code = book ? book_nearest(book, format->bits, y) : e4m3_nearest(y);
+        set_code(moment, first + i, moment->keep_positive ? code_kept_positive(code, x[i]) : code);
+    }
+}
+
+void reference_encode(const Moment *moment, const float *x, int64_t first, int64_t count) {
+    if (moment->block_size == 0)
+        for (int64_t i = 0; i < count; i++) set_element(moment->values, 0, first + i, x[i]);
+    else
+        for (int64_t i = 0; i < count; i += moment->block_size)
+            encode_block(moment, x + i, first + i, size_min(moment->block_size, count - i));
+}
+
+static void store_weight(const AdamTensor *t, const AdamStep *step, int64_t i, float p) {
+    if (t->weight.dtype == DTYPE_BF16 && step->rounding == ROUND_STOCHASTIC)
+        p = bf16_to_float(bf16_stochastic(p, random_bits(adam_rounding_key(step, t), (uint64_t)i)));
+    set_element(t->weight, 0, i, p);
+    if (t->remainder.data) set_element(t->remainder, 0, i, p - (float)element(t->weight, 0, i));
+}
+
+/* A run of MAX_BLOCK_SIZE elements holds whole blocks of every size. */
+static void update_run(const AdamTensor *t, const AdamStep *step, int64_t first, int64_t count) {
+    float m[MAX_BLOCK_SIZE], v[MAX_BLOCK_SIZE], z[MAX_BLOCK_SIZE];
+    reference_decode(m, &t->m, first, count);
+    reference_decode(v, &t->v, first, count);
+    if (step->amsgrad) reference_decode(z, &t->v_max, first, count);
+
+    AdamRates rates = adam_rates(step, t);
+    for (int64_t i = 0; i < count; i++) {
+        float p = (float)element(t->weight, 0, first + i),
+              g = (float)element(t->grad, 0, first + i);
+        if (t->remainder.data) p += (float)element(t->remainder, 0, first + i);
+        p = adam_element(step, rates, p, g, &m[i], &v[i], step->amsgrad ? &z[i] : NULL);
+        store_weight(t, step, first + i, p);
+    }
+
+    reference_encode(&t->m, m, first, count);
+    reference_encode(&t->v, v, first, count);
+    if (step->amsgrad) reference_encode(&t->v_max, z, first, count);
+}
+
+void reference_adam_update(Stream *s, const AdamTensor *tensors, int64_t count,
+                           const AdamStep *step) {
+    if (!gradient_is_usable(*step->grad_squares)) return;
+    for (const AdamTensor *t = tensors; t < tensors + count; t++)
+        for (int64_t first = 0; first < t->weight.cols; first += MAX_BLOCK_SIZE)
+            update_run(t, step, first, size_min(MAX_BLOCK_SIZE, t->weight.cols - first));
+}

@@ -1,0 +1,194 @@
+/* The reference for everything but attention and the optimizer. Each backward follows its forward;
+ * `dy` is the gradient of the loss with respect to y. */
+#include "kernels/reference/reference.h"
+
+static int32_t id_at(Tensor ids, int64_t n) {
+    return *(const int32_t *)tensor_at(ids, n, 0);
+}
+
+static void contribute(Gradient grad, int64_t row, int64_t col, double value) {
+    if (!grad.tensor.data) return;
+    if (grad.accumulate) value += element(grad.tensor, row, col);
+    set_element(grad.tensor, row, col, value);
+}
+
+static void convert(Stream *s, Tensor out, Tensor x) {
+    for (int64_t r = 0; r < x.rows; r++)
+        for (int64_t c = 0; c < x.cols; c++) set_element(out, r, c, element(x, r, c));
+}
+
+static void fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key) {
+    out = tensor_flat(out);
+    for (int64_t i = 0; i < out.cols; i++)
+        set_element(out, 0, i, mean + deviation * random_normal(key, (uint64_t)i));
+}
+
+static void add_sum(Stream *s, double *total, Tensor x, SumOf what) {
+    x = tensor_flat(x);
+    for (int64_t i = 0; i < x.cols; i++)
+        *total += what == SUM_SQUARES ? element(x, 0, i) * element(x, 0, i) : element(x, 0, i);
+}
+
+static void matmul(Stream *s, const Matmul *op) {
+    int64_t depth = op->transpose_a ? op->a.rows : op->a.cols;
+    for (int64_t m = 0; m < op->out.rows; m++) {
+        for (int64_t n = 0; n < op->out.cols; n++) {
+            double sum = element_or_zero(op->bias, 0, n) + element_or_zero(op->addend, m, n);
+            for (int64_t k = 0; k < depth; k++)
+                sum += (op->transpose_a ? element(op->a, k, m) : element(op->a, m, k)) *
+                       (op->transpose_b ? element(op->b, n, k) : element(op->b, k, n));
+            set_element(op->out, m, n, sum);
+        }
+    }
+}
+
+static void sum_rows(Stream *s, Gradient out, Tensor x) {
+    for (int64_t c = 0; c < x.cols; c++) {
+        double sum = 0;
+        for (int64_t n = 0; n < x.rows; n++) sum += element(x, n, c);
+        contribute(out, 0, c, sum);
+    }
+}
+
+static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend) {
+    for (int64_t n = 0; n < out.rows; n++)
+        for (int64_t c = 0; c < out.cols; c++)
+            set_element(out, n, c,
+                        element(table, id_at(ids, n), c) + element_or_zero(addend, n, c));
+}
+
+/* A row of the table gets the sum of dout over the tokens that looked it up. */
+static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids) {
+    for (int64_t id = 0; id < dtable.tensor.rows; id++) {
+        for (int64_t c = 0; c < dout.cols; c++) {
+            double sum = 0;
+            for (int64_t n = 0; n < dout.rows; n++)
+                if (id_at(ids, n) == id) sum += element(dout, n, c);
+            contribute(dtable, id, c, sum);
+        }
+    }
+}
+
+/* In each row,   r = 1 / sqrt(variance(x) + eps)     u = (x - mean(x)) * r     out = u * w + b */
+static void layernorm_forward(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
+                              Tensor bias, float eps) {
+    double C = (double)x.cols;
+    for (int64_t n = 0; n < x.rows; n++) {
+        double mean = 0, variance = 0;
+        for (int64_t c = 0; c < x.cols; c++) mean += element(x, n, c) / C;
+        for (int64_t c = 0; c < x.cols; c++) variance += pow(element(x, n, c) - mean, 2) / C;
+        double r = 1 / sqrt(variance + eps);
+        set_element(stats, n, 0, mean);
+        set_element(stats, n, 1, r);
+        for (int64_t c = 0; c < x.cols; c++) {
+            double u = (element(x, n, c) - mean) * r;
+            set_element(out, n, c, u * element(weight, 0, c) + element(bias, 0, c));
+        }
+    }
+}
+
+static double normalised(Tensor x, Tensor stats, int64_t n, int64_t c) {
+    return (element(x, n, c) - element(stats, n, 0)) * element(stats, n, 1);
+}
+
+/* x reaches u directly, through the mean and through r. With du = dout * w, those three give
+ *     dx = r * (du - mean(du) - u * mean(du * u))
+ * and, summed over rows,   dw = dout * u   and   db = dout. */
+static void layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight,
+                               Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats) {
+    double C = (double)x.cols;
+    for (int64_t n = 0; n < x.rows; n++) {
+        double mean_du = 0, mean_du_u = 0;
+        for (int64_t c = 0; c < x.cols; c++) {
+            double du = element(dout, n, c) * element(weight, 0, c);
+            mean_du += du / C;
+            mean_du_u += du * normalised(x, stats, n, c) / C;
+        }
+        for (int64_t c = 0; c < x.cols; c++) {
+            double du = element(dout, n, c) * element(weight, 0, c);
+            double through = du - mean_du - normalised(x, stats, n, c) * mean_du_u;
+            contribute((Gradient){dx, add_to_dx}, n, c, element(stats, n, 1) * through);
+        }
+    }
+    for (int64_t c = 0; c < x.cols; c++) {
+        double sum = 0;
+        for (int64_t n = 0; n < x.rows; n++)
+            sum += element(dout, n, c) * normalised(x, stats, n, c);
+        contribute(dweight, 0, c, sum);
+    }
+    sum_rows(s, dbias, dout);
+}
+
+/* out = x * (1 + tanh(u)) / 2   where   u = sqrt(2 / pi) * (x + 0.044715 * x^3) */
+static void gelu_forward(Stream *s, Tensor out, Tensor x) {
+    for (int64_t n = 0; n < x.rows; n++) {
+        for (int64_t c = 0; c < x.cols; c++) {
+            double z = element(x, n, c), u = GELU_SCALE * (z + GELU_CUBIC * z * z * z);
+            set_element(out, n, c, z * (1 + tanh(u)) / 2);
+        }
+    }
+}
+
+/* By the product rule, and tanh' = 1 - tanh^2. */
+static void gelu_backward(Stream *s, Tensor dx, Tensor dout, Tensor x) {
+    for (int64_t n = 0; n < x.rows; n++) {
+        for (int64_t c = 0; c < x.cols; c++) {
+            double z = element(x, n, c), t = tanh(GELU_SCALE * (z + GELU_CUBIC * z * z * z));
+            double du_dz = GELU_SCALE * (1 + 3 * GELU_CUBIC * z * z);
+            set_element(dx, n, c, element(dout, n, c) * (1 + t + z * (1 - t * t) * du_dz) / 2);
+        }
+    }
+}
+
+static void dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout drop) {
+    for (int64_t n = 0; n < x.rows; n++) {
+        for (int64_t c = 0; c < x.cols; c++) {
+            double kept = element(x, n, c) * dropout_factor(drop, (uint64_t)(n * x.cols + c));
+            set_element(out, n, c, kept + element_or_zero(addend, n, c));
+        }
+    }
+}
+
+/* With p = softmax(logits):   loss = -log p[target]     dlogits = p - onehot(target)
+ * Subtracting the row's peak changes no p, and keeps exp from overflowing. */
+static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor targets,
+                          float grad_scale) {
+    for (int64_t n = 0; n < logits.rows; n++) {
+        int32_t target = id_at(targets, n);
+        bool scored = target != UNSCORED;
+        double peak = -INFINITY, sum = 0;
+        for (int64_t v = 0; v < logits.cols; v++) peak = fmax(peak, element(logits, n, v));
+        for (int64_t v = 0; v < logits.cols; v++) sum += exp(element(logits, n, v) - peak);
+        set_element(losses, n, 0, scored ? log(sum) + peak - element(logits, n, target) : 0);
+        if (grad_scale == 0) continue;
+        for (int64_t v = 0; v < logits.cols; v++) {
+            double p = exp(element(logits, n, v) - peak) / sum;
+            set_element(logits, n, v, scored ? grad_scale * (p - (v == target)) : 0);
+        }
+    }
+}
+
+static int64_t workspace_bytes(const Stream *s, KernelLimits limits) {
+    return reference_attention_workspace(limits);
+}
+
+const Kernels REFERENCE_KERNELS = {
+    .name = "reference",
+    .workspace_bytes = workspace_bytes,
+    .convert = convert,
+    .fill_normal = fill_normal,
+    .add_sum = add_sum,
+    .matmul = matmul,
+    .sum_rows = sum_rows,
+    .embedding_forward = embedding_forward,
+    .embedding_backward = embedding_backward,
+    .layernorm_forward = layernorm_forward,
+    .layernorm_backward = layernorm_backward,
+    .gelu_forward = gelu_forward,
+    .gelu_backward = gelu_backward,
+    .dropout = dropout,
+    .attention_forward = reference_attention_forward,
+    .attention_backward = reference_attention_backward,
+    .cross_entropy = cross_entropy,
+    .adam_update = reference_adam_update,
+};

@@ -1,0 +1,36 @@
+/* kernels/reference/: every operation of kernels/kernels.h as plain loops on one thread.
+ *
+ * This is the code to read first, and the judge of every faster version. It sums in double, since
+ * a judge must be more exact than what it judges. */
+#pragma once
+
+#include "kernels/device.h"
+
+extern const Kernels REFERENCE_KERNELS;
+
+static inline double element(Tensor t, int64_t row, int64_t col) {
+    const void *at = tensor_at(t, row, col);
+    return t.dtype == DTYPE_BF16 ? bf16_to_float(*(const uint16_t *)at) : *(const float *)at;
+}
+
+/* For optional arguments. */
+static inline double element_or_zero(Tensor t, int64_t row, int64_t col) {
+    return t.data ? element(t, row, col) : 0;
+}
+
+static inline void set_element(Tensor t, int64_t row, int64_t col, double value) {
+    if (t.dtype == DTYPE_BF16)
+        *(uint16_t *)tensor_at(t, row, col) = bf16_nearest((float)value);
+    else
+        *(float *)tensor_at(t, row, col) = (float)value;
+}
+
+void reference_attention_forward(Stream *s, const Attention *op);
+void reference_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op);
+int64_t reference_attention_workspace(KernelLimits limits);
+void reference_adam_update(Stream *s, const AdamTensor *tensors, int64_t count,
+                           const AdamStep *step);
+
+/* Elements [first, first + count) of a moment, where `first` starts a block. */
+void reference_decode(float *x, const Moment *moment, int64_t first, int64_t count);
+void reference_encode(const Moment *moment, const float *x, int64_t first, int64_t count);

@@ -1,0 +1,56 @@
+/* kernels/tensor.h: a view of a row-major matrix in a device's memory.
+ *
+ * Host code may slice a tensor but never follows `data`: only kernels and copies do. A vector is
+ * one row. Where an argument is optional, NO_TENSOR leaves it out. */
+#pragma once
+
+#include <assert.h>
+
+#include "base/dtype.h"
+#include "base/sizes.h"
+
+typedef struct {
+    void *data;
+    DType dtype;
+    int64_t rows, cols;
+    int64_t stride; /* elements from one row to the next */
+} Tensor;
+
+#define NO_TENSOR ((Tensor){0})
+
+static inline Tensor tensor_make(void *data, DType dtype, int64_t rows, int64_t cols) {
+    Tensor t = {data, dtype, rows, cols, cols};
+    return t;
+}
+
+static inline int64_t tensor_count(Tensor t) {
+    return size_mul(t.rows, t.cols);
+}
+
+static inline int64_t tensor_bytes(Tensor t) {
+    return size_mul(tensor_count(t), DTYPES[t.dtype].size);
+}
+
+static inline void *tensor_at(Tensor t, int64_t row, int64_t col) {
+    return (char *)t.data + (row * t.stride + col) * DTYPES[t.dtype].size;
+}
+
+static inline Tensor tensor_block(Tensor t, int64_t row, int64_t rows, int64_t col, int64_t cols) {
+    assert(row >= 0 && row + rows <= t.rows && col >= 0 && col + cols <= t.cols);
+    Tensor block = {tensor_at(t, row, col), t.dtype, rows, cols, t.stride};
+    return block;
+}
+
+static inline Tensor tensor_rows(Tensor t, int64_t first, int64_t count) {
+    return tensor_block(t, first, count, 0, t.cols);
+}
+
+static inline Tensor tensor_cols(Tensor t, int64_t first, int64_t count) {
+    return tensor_block(t, 0, t.rows, first, count);
+}
+
+/* All the elements of a tensor without gaps, as one row. */
+static inline Tensor tensor_flat(Tensor t) {
+    assert(t.stride == t.cols || t.rows == 1);
+    return tensor_make(t.data, t.dtype, 1, tensor_count(t));
+}
