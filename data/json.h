@@ -1,0 +1,31 @@
+/* data/json.h: JSON files, through Jansson. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/file.h"
+
+/* Gives a new value to the pool. Jansson passes a NULL up through its constructors when memory runs
+ * out, so this is also the one place to check a value that was built in several calls. */
+json_t *json_in_pool(json_t *value, Pool *pool, Error *err);
+
+/* `text` must hold an object. `origin` names it in messages. */
+json_t *json_parse_object(Bytes text, const char *origin, Pool *pool, Error *err);
+json_t *json_read_object(const char *path, Pool *pool, Error *err);
+
+/* Floats get 9 significant digits, which is enough to tell any two fp32 numbers apart. */
+enum { JSON_SHORT_FLOATS = JSON_REAL_PRECISION(9) };
+
+const char *json_to_text(const json_t *value, size_t flags, Pool *pool, Error *err);
+bool json_write_file(const char *folder, const char *name, const json_t *value, Error *err);
+
+/* JSON has no infinity or NaN: those become null. */
+json_t *json_float(double x);
+
+/* The member's value, or `fallback` if it is missing or of another type. */
+const char *json_get_text(const json_t *object, const char *key, const char *fallback);
+int64_t json_get_integer(const json_t *object, const char *key, int64_t fallback);
+
+/* Both take over `value`. If they fail, or either argument is NULL, the container becomes NULL. */
+void json_set_or_drop(json_t **object, const char *key, json_t *value);
+void json_append_or_drop(json_t **array, json_t *value);

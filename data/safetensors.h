@@ -1,0 +1,37 @@
+/* data/safetensors.h: Hugging Face's file of named tensors.
+ *
+ * It holds a 64-bit little-endian length, that many bytes of JSON giving each tensor's dtype, shape
+ * and place, and then the tensors' bytes with no gaps. */
+#pragma once
+
+#include "base/dtype.h"
+#include "data/json.h"
+
+enum { MAX_RANK = 8 };
+
+typedef struct {
+    const char *name;
+    DType dtype; /* DTYPE_COUNT for one that we have no use for */
+    int rank;
+    int64_t shape[MAX_RANK];
+    int64_t count;
+    int64_t offset, bytes; /* in the file */
+} StoredTensor;
+
+typedef struct {
+    const Reader *reader;
+    StoredTensor *tensors; /* sorted by name */
+    int64_t count;
+} Safetensors;
+
+/* Reads the header, and checks that its tensors tile the rest of the file exactly. */
+bool safetensors_open(Safetensors *file, const char *path, Pool *pool, Error *err);
+
+const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
+
+/* The caller then writes the tensors' bytes in the same order. Offsets are not consulted. */
+bool safetensors_write_header(Writer *writer, const StoredTensor *tensors, int64_t count,
+                              Pool *pool, Error *err);
+
+json_t *shape_to_json(const StoredTensor *tensor);
+Shown show_shape(const StoredTensor *tensor); /* 768 x 2304 */

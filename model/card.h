@@ -1,0 +1,30 @@
+/* model/card.h: everything about a model but its weights, as in a Hugging Face folder's config.json
+ * and tokenizer files. */
+#pragma once
+
+#include "base/dtype.h"
+#include "data/json.h"
+#include "data/tokenizer.h"
+#include "model/shape.h"
+
+enum { MAX_END_TOKENS = 16 };
+
+typedef struct {
+    ModelShape shape;
+    Tokenizer tokenizer;
+    int32_t end_tokens[MAX_END_TOKENS]; /* any ends a sample; the first joins documents */
+    int end_token_count;
+    const char *folder;     /* where its weights are, or NULL if they are to be random */
+    int64_t trained_length; /* positions whose embeddings have been trained */
+    int64_t step;           /* of the run that saved it, or 0 */
+    const json_t *original; /* a config.json whose other settings are passed on, or NULL */
+} ModelCard;
+
+ModelCard card_for_shape(ModelShape shape);
+
+/* Refuses any setting that changes the arithmetic in a way that we do not implement. */
+bool card_read(ModelCard *card, const char *folder, Pool *pool, Error *err);
+
+bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *pool, Error *err);
+
+bool card_is_end_token(const ModelCard *card, int32_t token);

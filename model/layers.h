@@ -1,0 +1,36 @@
+/* model/layers.h: the layers that have weights, each with its backward pass.
+ *
+ * `dy` is the gradient of the loss with respect to y. A backward pass takes dy and what the forward
+ * pass read, contributes to the weights' gradients, and gives dx. */
+#pragma once
+
+#include "params/params.h"
+
+typedef struct {
+    Param *weight; /* (in, out), or (out, in) if transposed */
+    Param *bias;   /* optional */
+    bool transposed;
+} Linear;
+
+/* y = x W + b + residual, which is optional. */
+void linear_forward(Stream *s, const Linear *layer, Tensor y, Tensor x, Tensor residual);
+void linear_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dy, Tensor x);
+
+typedef struct {
+    Param *weight, *bias;
+    float eps;
+} Norm;
+
+/* What a norm leaves for the backward pass. */
+typedef struct {
+    Tensor y;     /* (N, C) */
+    Tensor stats; /* (N, 2) */
+} Normed;
+
+void norm_forward(Stream *s, const Norm *layer, Normed out, Tensor x);
+void norm_backward(Stream *s, const Norm *layer, Tensor dx, bool add_to_dx, Tensor dy, Tensor x,
+                   Normed out);
+
+/* y[n] = table[ids[n]] + addend[n], which is optional. */
+void lookup_forward(Stream *s, const Param *table, Tensor y, Tensor ids, Tensor addend);
+void lookup_backward(Stream *s, Param *table, Tensor dy, Tensor ids);

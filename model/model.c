@@ -1,0 +1,130 @@
+/* The passes over the whole model, unit by unit. */
+#include "model/block.h"
+
+static Tensor first_stream(const Model *model) {
+    return *model->blocks[0].in;
+}
+
+static Tensor last_stream(const Model *model) {
+    return *model->blocks[model->shape.layers - 1].out;
+}
+
+static Dropout embedding_dropout(const Model *model, const Batch *batch) {
+    return batch_dropout(batch, 0, SITE_EMBEDDING, batch->length * model->shape.width);
+}
+
+/* x = dropout(token_table[token] + position_table[position]) */
+static void embedding_forward(Model *model, const Batch *batch) {
+    Stream *s = model->params->stream;
+    Tensor x = first_stream(model);
+    lookup_forward(s, model->token_table, x, batch->tokens, NO_TENSOR);
+    lookup_forward(s, model->position_table, x, batch->positions, x);
+    if (batch->dropout > 0) s->run->dropout(s, x, x, NO_TENSOR, embedding_dropout(model, batch));
+}
+
+static void embedding_backward(Model *model, const Batch *batch) {
+    Stream *s = model->params->stream;
+    Tensor dx = model->dstream;
+    if (batch->dropout > 0) s->run->dropout(s, dx, dx, NO_TENSOR, embedding_dropout(model, batch));
+    lookup_backward(s, model->token_table, dx, batch->tokens);
+    lookup_backward(s, model->position_table, dx, batch->positions);
+}
+
+/* A tied head borrows the embedding's table, so that unit is needed at both ends of the model. */
+static void acquire_head(Model *model) {
+    params_acquire(model->params, model->head);
+    if (model->shape.tied) params_acquire(model->params, model->embedding);
+}
+
+static void release_head(Model *model) {
+    if (model->shape.tied) params_release(model->params, model->embedding);
+    params_release(model->params, model->head);
+}
+
+/* Logits would be the largest activation by far, N by V. But a token's loss and gradient need only
+ * its own row, so the head goes forward and at once backward, a chunk of rows at a time. With a
+ * scale of 0 there is no backward. */
+static void head_loss(Model *model, const Batch *batch, double *loss, float scale) {
+    Stream *s = model->params->stream;
+    Tensor x = last_stream(model);
+    norm_forward(s, &model->final_norm, model->final, x);
+    for (int64_t n = 0; n < x.rows; n += model->logits.rows) {
+        int64_t rows = size_min(model->logits.rows, x.rows - n);
+        Tensor logits = tensor_block(model->logits, 0, rows, 0, model->shape.vocab);
+        Tensor features = tensor_rows(model->final.y, n, rows);
+        linear_forward(s, &model->classifier, logits, features, NO_TENSOR);
+        s->run->cross_entropy(s, tensor_rows(model->losses, n, rows), logits,
+                              tensor_rows(batch->targets, n, rows), scale);
+        if (scale != 0)
+            linear_backward(s, &model->classifier, tensor_rows(model->dnormed, n, rows), logits,
+                            features);
+    }
+    s->run->add_sum(s, loss, model->losses, SUM_VALUES);
+    if (scale != 0)
+        norm_backward(s, &model->final_norm, model->dstream, false, model->dnormed, x,
+                      model->final);
+}
+
+/* Everything before the head. */
+static void forward(Model *model, const Batch *batch) {
+    Params *params = model->params;
+    assert(batch->size <= model->workload.batch && batch->length <= model->workload.length);
+    for (int64_t i = 0; i < model->per_token_count; i++)
+        model->per_token[i]->rows = batch->size * batch->length;
+
+    params_acquire(params, model->embedding);
+    embedding_forward(model, batch);
+    params_release(params, model->embedding);
+    for (const Block *block = model->blocks; block < model->blocks + model->shape.layers; block++) {
+        params_acquire(params, block->unit);
+        block_forward(model, block, batch);
+        params_release(params, block->unit);
+    }
+}
+
+/* Everything before the head, in reverse, as far down as anything trains. */
+static void backward(Model *model, const Batch *batch) {
+    Params *params = model->params;
+    int64_t last = model->shape.layers - 1;
+    for (int64_t i = last; i >= 0 && params_train_up_to(params, model->blocks[i].unit); i--) {
+        const Block *block = &model->blocks[i];
+        params_acquire(params, block->unit);
+        if (model->workload.recomputes && i < last) block_recompute(model, block, batch);
+        block_backward(model, block, batch);
+        params_release(params, block->unit);
+        params_gradient_ready(params, block->unit);
+    }
+    if (!params_train_up_to(params, model->embedding)) return;
+    params_acquire(params, model->embedding);
+    embedding_backward(model, batch);
+    params_release(params, model->embedding);
+    params_gradient_ready(params, model->embedding);
+}
+
+static void forward_to_loss(Model *model, const Batch *batch, double *loss, float scale) {
+    forward(model, batch);
+    acquire_head(model);
+    head_loss(model, batch, loss, scale);
+    release_head(model);
+}
+
+void model_evaluate(Model *model, const Batch *batch, double *loss) {
+    forward_to_loss(model, batch, loss, 0);
+}
+
+void model_train(Model *model, const Batch *batch, double *loss, float scale) {
+    assert(model->workload.trains && scale != 0);
+    forward_to_loss(model, batch, loss, scale);
+    params_gradient_ready(model->params, model->head);
+    backward(model, batch);
+}
+
+void model_predict(Model *model, const Batch *batch, Tensor logits) {
+    Stream *s = model->params->stream;
+    forward(model, batch);
+    acquire_head(model);
+    norm_forward(s, &model->final_norm, model->final, last_stream(model));
+    Tensor last_token = tensor_rows(model->final.y, model->final.y.rows - 1, 1);
+    linear_forward(s, &model->classifier, logits, last_token, NO_TENSOR);
+    release_head(model);
+}

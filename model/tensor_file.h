@@ -1,0 +1,35 @@
+/* model/tensor_file.h: moves tensors between a device and safetensors files.
+ * They pass through a small buffer, so the host never holds a whole tensor. */
+#pragma once
+
+#include "data/safetensors.h"
+#include "kernels/memory.h"
+
+typedef struct {
+    Stream *stream;
+    void *device_side; /* pinned, in the tensor's dtype */
+    void *file_side;   /* in the file's */
+} Staging;
+
+void staging_reserve(Staging *staging, Stream *stream, Memory *memory);
+
+/* A tensor on the device, and how a file is to hold it. */
+typedef struct {
+    StoredTensor stored;
+    Tensor tensor;
+} NamedTensor;
+
+NamedTensor named_tensor(const char *name, Tensor tensor, bool is_vector, DType file_dtype);
+
+/* An upper bound on what the tensor adds to a file, header included. */
+int64_t named_tensor_bytes(const NamedTensor *named);
+
+bool tensor_file_write(Checksum *written, const char *path, const NamedTensor *tensors,
+                       int64_t count, const Staging *staging, Pool *pool, Error *err);
+
+/* Whether `found` has the shape of `wanted`, and a dtype that can become its tensor's. */
+bool tensor_file_check(const Safetensors *file, const StoredTensor *found,
+                       const NamedTensor *wanted, Error *err);
+
+bool tensor_file_read(Tensor to, const Safetensors *file, const StoredTensor *from,
+                      const Staging *staging, Error *err);

@@ -1,0 +1,164 @@
+#include "optim/optimizer.h"
+
+#include <stdio.h>
+
+#include "base/text.h"
+
+static const struct {
+    StateFormat m, v;
+} FORMATS[WIDTH_COUNT] = {
+    [WIDTH_FP32] = {STATE_F32, STATE_F32},
+    [WIDTH_8BIT] = {STATE_S8, STATE_U8},
+    [WIDTH_4BIT] = {STATE_S4, STATE_U4},
+    [WIDTH_FP8] = {STATE_E4M3, STATE_E4M3},
+};
+
+enum { SMALLEST_QUANTISED = 4096 }; /* smaller tensors, biases and norms, would save too little */
+
+/* Decided from the whole tensor. We let the last block be short, where torchao gives up on the
+ * tensor; and we keep plain state in fp32, where torchao follows the weights into bf16, whose 8
+ * digits cannot register a change of 1 - beta2. */
+static Moment choose_moment(const OptimizerSettings *s, const Param *p, Group group, bool second) {
+    StateFormat format = second ? FORMATS[s->v_width].v : FORMATS[s->m_width].m;
+    const StateTraits *traits = &STATE_FORMATS[format];
+    int64_t count = tensor_count(p->stored);
+    int64_t block_size = s->block_size ? s->block_size : traits->block_size;
+    if (group.fp32_state) return (Moment){.format = STATE_F32};
+    if (format != STATE_F32 && count >= SMALLEST_QUANTISED &&
+        !(s->like_torchao && count % block_size != 0))
+        return (Moment){.format = format,
+                        .block_size = block_size,
+                        .keep_positive = second && traits->starts_at_zero && !s->like_torchao};
+    bool in_bf16 = s->like_torchao && p->stored.dtype == DTYPE_BF16;
+    return (Moment){.format = in_bf16 ? STATE_BF16 : STATE_F32};
+}
+
+static void reserve_moment(Moment *moment, const Param *p, Memory *memory) {
+    const StateTraits *traits = &STATE_FORMATS[moment->format];
+    int64_t count = tensor_count(p->stored),
+            stored = traits->bits == 4 ? ceil_div(count, 2) : count;
+    memory_tensor(memory, &moment->values, p->name, USE_OPTIMIZER, traits->storage, 1, stored);
+    if (moment->block_size > 0)
+        memory_tensor(memory, &moment->scales, p->name, USE_OPTIMIZER, DTYPE_F32, 1,
+                      ceil_div(count, moment->block_size));
+}
+
+static void plan_tensor(AdamTensor *t, const OptimizerSettings *s, const Param *p, Group group,
+                        Memory *memory) {
+    *t = (AdamTensor){
+        .m = choose_moment(s, p, group, false),
+        .v = choose_moment(s, p, group, true),
+        .lr_scale = group.lr_scale,
+        .decay = group.decays ? (float)s->weight_decay : 0,
+        .key = random_fold_name(random_key(s->seed, RANDOM_ROUNDING), p->name),
+    };
+    if (s->amsgrad) t->v_max = t->v;
+    reserve_moment(&t->m, p, memory);
+    reserve_moment(&t->v, p, memory);
+    if (s->amsgrad) reserve_moment(&t->v_max, p, memory);
+    if (s->rounding == ROUND_KAHAN && p->stored.dtype == DTYPE_BF16)
+        memory_tensor(memory, &t->remainder, p->name, USE_OPTIMIZER, DTYPE_BF16, 1,
+                      tensor_count(p->stored));
+}
+
+/* Clipping needs the norm of the whole gradient, which is gathered unit by unit. */
+static void add_to_norm(void *listener, const Unit *unit) {
+    Optimizer *opt = listener;
+    Stream *s = opt->params->stream;
+    for (int64_t i = unit->first; i < unit->first + unit->count; i++) {
+        const Param *p = opt->params->all[i];
+        if (!p->frozen) s->run->add_sum(s, opt->grad_squares, p->grad, SUM_SQUARES);
+    }
+}
+
+bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *params,
+                    Memory *memory, Error *err) {
+    *opt = (Optimizer){
+        .settings = *settings,
+        .params = params,
+        .tensors = pool_array(params->pool, params->count, sizeof(AdamTensor), err),
+        .owners = pool_array(params->pool, params->count, sizeof(Param *), err),
+    };
+    Group *groups = pool_array(params->pool, params->count, sizeof *groups, err);
+    if (!opt->tensors || !opt->owners || !groups) return false;
+    if (!groups_assign(groups, &settings->groups, params, err)) return false;
+    for (int64_t i = 0; i < params->count; i++) {
+        Param *p = params->all[i];
+        p->frozen = groups[i].frozen;
+        if (p->frozen) continue;
+        opt->owners[opt->count] = p;
+        plan_tensor(&opt->tensors[opt->count++], settings, p, groups[i], memory);
+    }
+    memory_reserve(memory, &opt->grad_squares, "norm", PLACE_DEVICE, USE_OTHER, sizeof(double));
+    memory_reserve(memory, &opt->seen_squares, "norm", PLACE_PINNED, USE_OTHER, sizeof(double));
+    params->on_gradient = add_to_norm;
+    params->listener = opt;
+    return true;
+}
+
+void optimizer_begin(Optimizer *opt) {
+    Stream *s = opt->params->stream;
+    s->device->zero(s, opt->grad_squares, sizeof(double));
+}
+
+/* The kernel reads the norm where it is, and clips or skips by itself: the host does not wait. */
+void optimizer_update(Optimizer *opt, double lr) {
+    const OptimizerSettings *set = &opt->settings;
+    int64_t t = opt->updates + 1;
+    AdamStep step = {
+        .lr = lr,
+        .m_rate = (float)(1 - set->beta1),
+        .v_rate = (float)(1 - set->beta2),
+        .m_correction = 1 - powf((float)set->beta1, (float)t),
+        .v_correction = sqrtf(1 - powf((float)set->beta2, (float)t)),
+        .eps = (float)set->eps,
+        .decoupled = set->decoupled,
+        .amsgrad = set->amsgrad,
+        .rounding = set->rounding,
+        .number = t,
+        .max_norm = set->max_norm,
+        .grad_squares = opt->grad_squares,
+    };
+    for (int64_t i = 0; i < opt->count; i++) {
+        opt->tensors[i].weight = tensor_flat(opt->owners[i]->stored);
+        opt->tensors[i].grad = tensor_flat(opt->owners[i]->grad);
+    }
+    Stream *s = opt->params->stream;
+    s->run->adam_update(s, opt->tensors, opt->count, &step);
+    s->device->copy(s, opt->seen_squares, opt->grad_squares, sizeof(double));
+    params_changed(opt->params);
+}
+
+bool optimizer_finish(Optimizer *opt, double *grad_norm) {
+    bool applied = gradient_is_usable(*opt->seen_squares);
+    *grad_norm = sqrt(*opt->seen_squares);
+    opt->updates += applied;
+    return applied;
+}
+
+static int64_t bytes_labelled(const Optimizer *opt, const char *label) {
+    int64_t bytes = 0;
+    for (const AdamTensor *t = opt->tensors; t < opt->tensors + opt->count; t++) {
+        const Moment *moments[] = {&t->m, &t->v, &t->v_max};
+        for (int64_t i = 0; i < COUNT(moments); i++)
+            if (text_is(STATE_FORMATS[moments[i]->format].label, label))
+                bytes += tensor_bytes(moments[i]->values) + tensor_bytes(moments[i]->scales);
+        if (text_is(DTYPES[t->remainder.dtype].name, label)) bytes += tensor_bytes(t->remainder);
+    }
+    return bytes;
+}
+
+StateSummary describe_state(const Optimizer *opt) {
+    static const StateFormat one_of_each[] = {STATE_S4, STATE_S8, STATE_E4M3, STATE_BF16,
+                                              STATE_F32};
+    StateSummary summary = {""};
+    for (int64_t i = 0; i < COUNT(one_of_each); i++) {
+        const char *label = STATE_FORMATS[one_of_each[i]].label;
+        int64_t bytes = bytes_labelled(opt, label);
+        size_t used = strlen(summary.text);
+        if (bytes > 0)
+            snprintf(summary.text + used, sizeof summary.text - used, "%s%s in %s",
+                     used ? ", " : "", show_bytes(bytes).text, label);
+    }
+    return summary;
+}

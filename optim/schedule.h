@@ -1,0 +1,15 @@
+/* optim/schedule.h: the learning rate as a function of the step. */
+#pragma once
+
+#include <stdint.h>
+
+typedef enum { CURVE_COSINE, CURVE_CONSTANT, CURVE_LINEAR, CURVE_WSD } Curve;
+
+typedef struct {
+    Curve curve;
+    double peak, floor;
+    int64_t warmup, steps;
+} Schedule;
+
+/* Steps count from 1. The rate climbs to its peak over the warm-up, and the curve starts there. */
+double schedule_rate(const Schedule *schedule, int64_t step);
