@@ -1,0 +1,73 @@
+cmake_minimum_required(VERSION 3.16)
+project(nibble VERSION 0.1.0 LANGUAGES C)
+
+option(NIBBLE_TESTS "Build the tests, if cmocka is found" ON)
+option(NIBBLE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(NIBBLE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release or Debug" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O3 -g1") # assertions stay on: none is in an inner loop
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+find_path(JANSSON_INCLUDE_DIR jansson.h)
+find_library(JANSSON_LIBRARY jansson)
+if(NOT JANSSON_INCLUDE_DIR OR NOT JANSSON_LIBRARY)
+  message(FATAL_ERROR "Jansson is missing (libjansson-dev). scripts/install-packages installs it.")
+endif()
+
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${JANSSON_INCLUDE_DIR})
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 NIBBLE_VERSION="${PROJECT_VERSION}")
+# Results are defined to the bit, so the compiler may not fuse a * b + c by itself. The other two
+# flags change no value; they let loops with sqrtf and selects vectorise.
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+                    -Wno-unused-parameter -Wno-missing-field-initializers)
+if(NIBBLE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(NIBBLE_SANITIZE)
+  add_compile_options(-O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Everything but main and the fast kernels, which the tests link too.
+file(GLOB sources CONFIGURE_DEPENDS base/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c
+     params/*.c optim/*.c data/*.c model/*.c train/*.c)
+list(FILTER sources EXCLUDE REGEX "/(train/main|kernels/cpu/kernels)\\.c$")
+add_library(nibble-core STATIC ${sources})
+target_link_libraries(nibble-core PUBLIC OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB
+                      ${JANSSON_LIBRARY} m)
+
+# The fast kernels, once for each instruction set. Nothing else is built for more than the baseline.
+function(add_kernel_set table)
+  add_library(${table} OBJECT kernels/cpu/kernels.c)
+  target_compile_definitions(${table} PRIVATE KERNEL_SET=${table})
+  target_compile_options(${table} PRIVATE ${ARGN})
+  target_link_libraries(${table} PRIVATE OpenMP::OpenMP_C)
+  target_sources(nibble-core PRIVATE $<TARGET_OBJECTS:${table}>)
+endfunction()
+add_kernel_set(BASELINE_KERNELS)
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" TARGET_IS_X86_64)
+if(TARGET_IS_X86_64)
+  add_kernel_set(AVX2_KERNELS -mavx2 -mfma -mtune=haswell)
+  add_kernel_set(AVX512_KERNELS -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma
+                 -mtune=skylake-avx512 -mprefer-vector-width=512)
+endif()
+
+add_executable(nibble train/main.c)
+target_link_libraries(nibble PRIVATE nibble-core)
+
+if(NIBBLE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

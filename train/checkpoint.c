@@ -1,0 +1,156 @@
+#include "train/checkpoint.h"
+
+/* The optimizer's tensors, by their names in the file. */
+typedef struct {
+    NamedTensor *tensors;
+    int64_t count;
+    Pool *pool;
+    Error *err;
+} StateList;
+
+enum { MOST_PER_PARAM = 7 }; /* three moments with their scales, and Kahan's remainder */
+
+static bool list_tensor(StateList *list, const Param *owner, const char *part, const char *format,
+                        Tensor tensor) {
+    if (tensor.cols == 0) return true;
+    const char *name = pool_format(list->pool, list->err, "%s.%s.%s", owner->name, part, format);
+    list->tensors[list->count++] = named_tensor(name, tensor, true, tensor.dtype);
+    return name != NULL;
+}
+
+/* The format is part of the name, so codes can never be read with another format's book. */
+static bool list_moment(StateList *list, const Param *owner, const char *part,
+                        const Moment *moment) {
+    return list_tensor(list, owner, part, STATE_FORMATS[moment->format].name, moment->values) &&
+           list_tensor(list, owner, part, "scales", moment->scales);
+}
+
+static bool list_state(StateList *list, const Optimizer *opt, Pool *pool, Error *err) {
+    *list = (StateList){pool_array(pool, MOST_PER_PARAM * opt->count, sizeof(NamedTensor), err), 0,
+                        pool, err};
+    for (int64_t i = 0; list->tensors && i < opt->count; i++) {
+        const AdamTensor *t = &opt->tensors[i];
+        const Param *owner = opt->owners[i];
+        if (!list_moment(list, owner, "m", &t->m) || !list_moment(list, owner, "v", &t->v) ||
+            !list_moment(list, owner, "v_max", &t->v_max) ||
+            !list_tensor(list, owner, "remainder", DTYPES[DTYPE_BF16].name, t->remainder))
+            return false;
+    }
+    return list->tensors != NULL;
+}
+
+typedef struct {
+    const Trainer *trainer;
+    const ModelCard *card;
+    DType dtype;
+    const Dataset *data, *validation;
+    Checksum weights;
+} Saving;
+
+static bool write_model(void *context, const char *folder, Pool *pool, Error *err) {
+    Saving *s = context;
+    return weights_file_write(&s->weights, &s->trainer->model, s->dtype, folder,
+                              &s->trainer->staging, pool, err) &&
+           card_write(s->card, s->dtype, folder, pool, err);
+}
+
+static bool write_checkpoint(void *context, const char *folder, Pool *pool, Error *err) {
+    Saving *s = context;
+    const Trainer *t = s->trainer;
+    Manifest manifest = {.step = s->card->step,
+                         .updates = t->optimizer.updates,
+                         .data = dataset_fingerprint(s->data, pool, err),
+                         .validation = dataset_fingerprint(s->validation, pool, err)};
+    StateList state;
+    Path path;
+    Checksum state_sum;
+    if (!manifest.data || !manifest.validation || !write_model(s, folder, pool, err) ||
+        !list_state(&state, &t->optimizer, pool, err) ||
+        !path_join(&path, folder, OPTIMIZER_FILE, err) ||
+        !tensor_file_write(&state_sum, path.text, state.tensors, state.count, &t->staging, pool,
+                           err) ||
+        !path_join(&path, folder, SETTINGS_FILE, err) ||
+        !config_write_file(t->config, path.text, err))
+        return false;
+    manifest.files = json_object();
+    manifest_add(&manifest, WEIGHTS_FILE, s->weights);
+    manifest_add(&manifest, OPTIMIZER_FILE, state_sum);
+    return manifest_write(&manifest, folder, pool, err);
+}
+
+static bool rename_checkpoint(Path *renamed, const Checkpoints *list, int64_t step,
+                              const char *suffix, Error *err) {
+    Path path;
+    return checkpoints_path(&path, list, step, err) &&
+           path_format(renamed, err, "%s%s", path.text, suffix) &&
+           path_publish(path.text, renamed->text, err);
+}
+
+static bool save_and_prune(Saving *saving, Pool *pool, Error *err) {
+    const Config *config = saving->trainer->config;
+    Checkpoints older;
+    Path path;
+    if (!checkpoints_list(&older, config->out, pool, err) ||
+        !checkpoints_path(&path, &older, saving->card->step, err) ||
+        !folder_write(path.text, write_checkpoint, saving, err))
+        return false;
+    /* Each is renamed first, so that one which is half deleted cannot pass for a checkpoint. */
+    for (int64_t i = config->keep - 1; config->keep > 0 && i < older.count; i++)
+        if (!rename_checkpoint(&path, &older, older.steps[i], PARTIAL_SUFFIX, err) ||
+            !path_remove(path.text, err))
+            return false;
+    return true;
+}
+
+bool checkpoint_save(const Trainer *t, const ModelCard *card, const Dataset *data,
+                     const Dataset *validation, Error *err) {
+    Pool pool = {0};
+    Saving saving = {t, card, t->params.precision.stored, data, validation};
+    bool ok = save_and_prune(&saving, &pool, err);
+    pool_free(&pool);
+    return ok;
+}
+
+bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool, Error *err) {
+    StateList state;
+    Safetensors file;
+    Path path;
+    if (!list_state(&state, &t->optimizer, pool, err) ||
+        !path_join(&path, manifest->folder, OPTIMIZER_FILE, err) ||
+        !safetensors_open(&file, path.text, pool, err))
+        return false;
+    for (const NamedTensor *wanted = state.tensors; wanted < state.tensors + state.count;
+         wanted++) {
+        const StoredTensor *found = safetensors_find(&file, wanted->stored.name);
+        if (!tensor_file_check(&file, found, wanted, err) ||
+            !tensor_file_read(wanted->tensor, &file, found, &t->staging, err))
+            return false;
+    }
+    t->optimizer.updates = manifest->updates;
+    return true;
+}
+
+bool checkpoints_tidy(const char *run, int64_t step, Pool *pool, Error *err) {
+    Checkpoints list;
+    Path renamed;
+    if (!checkpoints_list(&list, run, pool, err)) return false;
+    for (int64_t i = 0; i < list.partial.count; i++)
+        if (!path_remove(list.partial.items[i], err)) return false;
+    for (int64_t i = 0; i < list.count && list.steps[i] > step; i++)
+        if (!rename_checkpoint(&renamed, &list, list.steps[i], ".damaged", err)) return false;
+    return true;
+}
+
+bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Pool *pool, Error *err) {
+    StateList state;
+    if (!list_state(&state, &t->optimizer, pool, err)) return false;
+    *bytes = weights_file_bytes(&t->model);
+    for (int64_t i = 0; i < state.count; i++)
+        *bytes = size_add(*bytes, named_tensor_bytes(&state.tensors[i]));
+    return true;
+}
+
+bool model_export(const Trainer *t, const ModelCard *card, const char *path, Error *err) {
+    Saving saving = {t, card, config_export_dtype(t->config)};
+    return folder_write(path, write_model, &saving, err);
+}

@@ -1,0 +1,120 @@
+#include "train/commands.h"
+
+#include "base/machine.h"
+#include "train/checkpoint.h"
+#include "train/generate.h"
+#include "train/inputs.h"
+#include "train/metrics.h"
+#include "train/run.h"
+#include "train/score.h"
+#include "train/stop.h"
+
+const CommandRow COMMANDS[] = {
+    {"train", TRAIN, command_train, "--model M --data PATH... --out DIR",
+     "train a model, or go on training one",
+     "  nibble train --model gpt2-tiny --data book.txt --optim adamw8bit --steps 600 --out run\n"
+     "  nibble train --model gpt2/ --data tokens/ --precision bf16-true --time-limit 3h50m --out "
+     "run\n"
+     "  nibble train --out run --resume\n"},
+    {"eval", EVAL, command_eval, "--model M --data PATH...", "give the loss and perplexity on data",
+     "  nibble eval --model run --data other-book.txt\n"
+     "  nibble eval --model gpt2/ --data val.bin --json\n"},
+    {"sample", SAMPLE, command_sample, "--model M --prompt TEXT", "continue a text",
+     "  nibble sample --model run --prompt \"ROMEO:\"\n"
+     "  nibble sample --model run --prompt \"ROMEO:\" --tokens 1000 --top-p 0.9 --seed 7\n"},
+    {"plan", PLAN, command_plan, "--model M",
+     "say how much memory `train` would need, without training",
+     "  nibble plan --model gpt2-124m --batch-size 8 --optim adamw4bit\n"
+     "  nibble plan --model gpt2-1558m --recompute --device-memory 16GiB --json\n"},
+    {"inspect", INSPECT, command_inspect, "PATH",
+     "describe and verify a run, a checkpoint, a model or data",
+     "  nibble inspect run/checkpoints/step-600\n"
+     "  nibble inspect tokens/ --json\n"},
+    {0},
+};
+
+bool print_json(json_t *value, Pool *pool, Error *err) {
+    const char *text =
+        json_in_pool(value, pool, err) ? json_to_text(value, JSON_SHORT_FLOATS, pool, err) : NULL;
+    if (text) puts(text);
+    return text != NULL;
+}
+
+bool command_train(Invocation *call, Error *err) {
+    Run run = {.config = call->config, .started_at = machine_seconds()};
+    return stop_listen(err) && run_set_up(&run, call->arguments, call->pool, err) &&
+           (!run.has_work || run_loop(&run, &call->exit_status, err));
+}
+
+static bool plan_model(Trainer *t, ModelCard *card, Invocation *call, Error *err) {
+    return open_model(card, &call->config, call->pool, err) &&
+           config_settle(&call->config, card, err) &&
+           trainer_plan(t, &call->config, &card->shape, call->pool, err);
+}
+
+bool command_eval(Invocation *call, Error *err) {
+    ModelCard card;
+    Trainer t;
+    Dataset data;
+    Score score;
+    if (!plan_model(&t, &card, call, err) ||
+        !open_all_data(&data, &call->config, &card, call->pool, err) ||
+        !trainer_start(&t, card.folder, err))
+        return false;
+    announce_model(&card, params_elements(&t.params));
+    if (!score_dataset(&score, &t, &data, err)) return false;
+    if (call->config.json)
+        return print_json(json_pack("{s:o, s:o, s:I, s:I}", "loss", json_float(score.loss),
+                                    "perplexity", json_float(exp(score.loss)), "samples",
+                                    (json_int_t)score.samples, "tokens", (json_int_t)score.tokens),
+                          call->pool, err);
+    printf("loss %.4f, perplexity %.2f, over %s tokens in %s samples\n", score.loss,
+           exp(score.loss), show_count(score.tokens).text, show_count(score.samples).text);
+    return true;
+}
+
+bool command_sample(Invocation *call, Error *err) {
+    ModelCard card;
+    Trainer t;
+    if (!plan_model(&t, &card, call, err) || !check_reads_text(&card, "a sample", err) ||
+        !trainer_start(&t, card.folder, err))
+        return false;
+    if (!card.folder) announce_model(&card, params_elements(&t.params));
+    return generate(&t, &card, stdout, err);
+}
+
+static void print_plan(const Trainer *t, int64_t checkpoint) {
+    int64_t parameters = params_elements(&t->params),
+            total = memory_total(&t->memory, PLACE_DEVICE);
+    printf("%s parameters on %s\n", show_count(parameters).text, t->device->description);
+    for (Use use = 0; use <= USE_COUNT; use++) {
+        int64_t bytes = use < USE_COUNT ? t->memory.bytes[PLACE_DEVICE][use] : total;
+        printf("  %-12s %10s %18s bytes %9.3f per parameter\n",
+               use < USE_COUNT ? USE_NAMES[use] : "total", show_bytes(bytes).text,
+               show_count(bytes).text, (double)bytes / (double)parameters);
+    }
+    printf("optimizer state: %s\n", describe_state(&t->optimizer).text);
+    printf("a checkpoint takes %s\n", show_bytes(checkpoint).text);
+    Error why;
+    if (trainer_check_fit(t, &why))
+        printf("it fits in %s\n", show_bytes(t->device->capacity).text);
+    else
+        printf("it does not fit: %s\n", why.message);
+}
+
+bool command_plan(Invocation *call, Error *err) {
+    ModelCard card;
+    Trainer t;
+    int64_t checkpoint = 0;
+    if (!plan_model(&t, &card, call, err) || !checkpoint_bytes(&checkpoint, &t, call->pool, err))
+        return false;
+    for (int i = 0; i < TOKENIZER_FILES; i++) checkpoint += card.tokenizer.files[i].size;
+    if (!call->config.json) {
+        print_plan(&t, checkpoint);
+        return true;
+    }
+    json_t *plan = metrics_plan(&t);
+    json_set_or_drop(&plan, "fits", json_boolean(memory_fits(&t.memory)));
+    json_set_or_drop(&plan, "checkpoint_bytes", json_integer(checkpoint));
+    return print_json(plan, call->pool, err);
+}

@@ -1,0 +1,34 @@
+/* train/commands.h: what `nibble COMMAND` does once its arguments have been read. */
+#pragma once
+
+#include "train/config.h"
+
+typedef struct {
+    Config config;
+    Arguments arguments;
+    Pool *pool;
+    int exit_status; /* on success */
+} Invocation;
+
+bool command_train(Invocation *call, Error *err);
+bool command_eval(Invocation *call, Error *err);
+bool command_sample(Invocation *call, Error *err);
+bool command_plan(Invocation *call, Error *err);
+bool command_inspect(Invocation *call, Error *err);
+
+/* Takes over `value`, and prints it as one line of standard output. */
+bool print_json(json_t *value, Pool *pool, Error *err);
+
+typedef struct {
+    const char *name;
+    Command command;
+    bool (*run)(Invocation *call, Error *err);
+    const char *arguments, *summary, *examples;
+} CommandRow;
+
+/* Ends with a row that has no name. */
+extern const CommandRow COMMANDS[];
+
+void print_overview(FILE *out);
+void print_command_help(const CommandRow *row);
+void print_version(void);

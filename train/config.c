@@ -1,0 +1,223 @@
+/* Settings from flags and from files, and back into a file. */
+#include "train/config.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { LARGEST_CONFIG = 16 << 20, LONGEST_NAME = 63 };
+
+static const Option *find_option(const char *name) {
+    for (const Option *option = OPTIONS; option->name; option++)
+        if (text_is(name, option->name)) return option;
+    return NULL;
+}
+
+/* Also finds the switch X under the name no-X. */
+static const Option *find_spelling(const char *name, bool *negated) {
+    const Option *option = find_option(name);
+    *negated = !option && starts_with(name, "no-");
+    if (!*negated) return option;
+    option = find_option(name + strlen("no-"));
+    return option && option->type == OPT_SWITCH ? option : NULL;
+}
+
+/* The fewest insertions, deletions and replacements that turn one name into the other. */
+static int64_t edit_distance(const char *a, const char *b) {
+    int64_t row[LONGEST_NAME + 1], length = size_min((int64_t)strlen(b), LONGEST_NAME);
+    for (int64_t j = 0; j <= length; j++) row[j] = j;
+    for (; *a; a++) {
+        int64_t diagonal = row[0]++;
+        for (int64_t j = 1; j <= length; j++) {
+            int64_t best = size_min(size_min(row[j], row[j - 1]) + 1, diagonal + (*a != b[j - 1]));
+            diagonal = row[j];
+            row[j] = best;
+        }
+    }
+    return row[length];
+}
+
+static bool refuse_name(const Config *config, const char *name, const Option *found, Error *err) {
+    if (found) return fail_usage(err, "this command has no option --%s; see its --help", name);
+    const Option *nearest = NULL;
+    int64_t least = size_min(3, (int64_t)strlen(name) - 1);
+    for (const Option *option = OPTIONS; option->name; option++) {
+        bool abbreviates = strlen(name) > 2 && starts_with(option->name, name);
+        int64_t distance = abbreviates ? 1 : edit_distance(name, option->name);
+        if (option->commands & config->command && distance < least)
+            least = distance, nearest = option;
+    }
+    if (!nearest) return fail_usage(err, "unknown option --%s; see --help", name);
+    return fail_usage(err, "unknown option --%s; did you mean --%s?", name, nearest->name);
+}
+
+/* Every value enters here. A layer's first item of a list replaces what earlier layers had. */
+static bool set(Config *config, const char *name, const char *text, Pool *pool, Error *err) {
+    bool negated = false;
+    const Option *option = find_spelling(name, &negated);
+    if (!option || !(option->commands & config->command))
+        return refuse_name(config, name, option, err);
+    int *layer = &config->layer_of[option - OPTIONS];
+    if (*layer != config->layer && !option_reset(option, config, pool, err)) return false;
+    if (!option_parse(option, config, text, pool, err)) return false;
+    if (negated) *(bool *)((char *)config + option->offset) ^= true;
+    bool is_auto = text_is(text, "auto") && option->initial && text_is(option->initial, "auto");
+    *layer = is_auto ? 0 : config->layer;
+
+    const Option *rival = option->excludes && !is_auto ? find_option(option->excludes) : NULL;
+    if (!rival) return true;
+    if (config->layer_of[rival - OPTIONS] == config->layer)
+        return fail_usage(err, "give --%s or --%s, not both", rival->name, option->name);
+    config->layer_of[rival - OPTIONS] = 0;
+    return option_reset(rival, config, pool, err);
+}
+
+bool config_start(Config *config, Command command, Pool *pool, Error *err) {
+    *config = (Config){.command = command};
+    for (const Option *option = OPTIONS; option->name; option++)
+        if (!option_reset(option, config, pool, err)) return false;
+    return true;
+}
+
+static char *trim(char *text) {
+    while (isspace((unsigned char)*text)) text++;
+    for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)
+        *--end = '\0';
+    return text;
+}
+
+/* A value runs to a # that starts a word, or is quoted. Double quotes know \", \\, \n and \r.
+ * Returns NULL if a quote is not closed or something follows it. */
+static char *unquote(char *text) {
+    char quote = *text;
+    if (quote != '"' && quote != '\'') {
+        char *c = text;
+        while (*c && !(*c == '#' && (c == text || isspace((unsigned char)c[-1])))) c++;
+        *c = '\0';
+        return trim(text);
+    }
+    char *to = text, *from = text + 1;
+    for (; *from != quote; from++) {
+        if (!*from) return NULL;
+        bool escape = quote == '"' && from[0] == '\\' && from[1] && strchr("\"\\nr", from[1]);
+        from += escape;
+        *to++ = (char)(escape && *from == 'n' ? '\n' : escape && *from == 'r' ? '\r' : *from);
+    }
+    *to = '\0';
+    const char *rest = trim(from + 1);
+    return !*rest || *rest == '#' ? text : NULL;
+}
+
+static bool read_line(Config *config, char *line, Pool *pool, Error *err) {
+    line = trim(line);
+    if (!*line || *line == '#') return true;
+    char *equals = strchr(line, '=');
+    if (!equals) return fail_usage(err, "expected `name = value`, not '%.60s'", line);
+    *equals = '\0';
+    const char *name = trim(line), *value = unquote(trim(equals + 1));
+    if (starts_with(name, "--")) name += 2;
+    if (!value) return fail_usage(err, "the quotes around the value of %s do not match", name);
+    if (text_is(name, "config")) return fail_usage(err, "a config file cannot name another");
+    return set(config, name, value, pool, err);
+}
+
+bool config_read_file(Config *config, const char *path, Pool *pool, Error *err) {
+    Bytes text;
+    if (!file_read(&text, path, LARGEST_CONFIG, pool, err)) return false;
+    if (is_utf16(text) || memchr(text.data, '\0', (size_t)text.size))
+        return fail_usage(err, "%s is not UTF-8 text; save it as that", path);
+    config->layer++;
+    char *line = without_mark(text).data;
+    for (int64_t number = 1; *line; number++) {
+        char *end = line + strcspn(line, "\r\n");
+        char *next = end + (starts_with(end, "\r\n") ? 2 : *end != '\0');
+        *end = '\0';
+        if (!read_line(config, line, pool, err))
+            return fail_usage(err, "%s:%" PRId64 ": %s", path, number, err->message);
+        line = next;
+    }
+    return true;
+}
+
+/* --name, --name=value, --name value, or for a list, --name and every word up to the next flag. */
+static bool read_flag(Config *config, Arguments arguments, int *at, Pool *pool, Error *err) {
+    char *name = pool_format(pool, err, "%s", arguments.words[(*at)++] + 2);
+    if (!name) return false;
+    char *equals = strchr(name, '=');
+    if (equals) *equals = '\0';
+    if (equals) return set(config, name, equals + 1, pool, err);
+    bool negated = false;
+    const Option *option = find_spelling(name, &negated);
+    if (!option || option->type == OPT_SWITCH) return set(config, name, "true", pool, err);
+    int first = *at;
+    for (; *at < arguments.count && (*at == first || option->type == OPT_LIST); ++*at) {
+        const char *word = arguments.words[*at];
+        if (starts_with(word, "--") && isalpha((unsigned char)word[2])) break;
+        if (!set(config, name, word, pool, err)) return false;
+    }
+    return *at > first || fail_usage(err, "--%s needs a value", name);
+}
+
+static bool read_flags(Config *config, Arguments arguments, Pool *pool, Error *err) {
+    config->layer++;
+    for (int at = 0; at < arguments.count;) {
+        const char *word = arguments.words[at];
+        if (starts_with(word, "--")) {
+            if (!read_flag(config, arguments, &at, pool, err)) return false;
+        } else if (config->command == INSPECT && !config->path) {
+            config->path = arguments.words[at++];
+        } else {
+            return fail_usage(err, "unexpected argument '%s'; options start with --, see --help",
+                              word);
+        }
+    }
+    return true;
+}
+
+bool config_read_arguments(Config *config, Arguments arguments, Pool *pool, Error *err) {
+    Config flags_alone;
+    if (!config_start(&flags_alone, config->command, pool, err) ||
+        !read_flags(&flags_alone, arguments, pool, err))
+        return false;
+    if (flags_alone.config_file && !config_read_file(config, flags_alone.config_file, pool, err))
+        return false;
+    return read_flags(config, arguments, pool, err);
+}
+
+static void print_value(FILE *file, const char *value) {
+    bool plain = *value && !strpbrk(value, "#\"' \t\n\r\v\f");
+    if (!plain) fputc('"', file);
+    for (const char *c = value; *c; c++) {
+        if (!plain && strchr("\"\\\n\r", *c)) fputc('\\', file);
+        fputc(*c == '\n' ? 'n' : *c == '\r' ? 'r' : *c, file);
+    }
+    fputs(plain ? "\n" : "\"\n", file);
+}
+
+static bool print_settings(FILE *file, const Config *config, Pool *pool, Error *err) {
+    fputs(CONFIG_HEADER, file);
+    for (const Option *option = OPTIONS; option->name; option++) {
+        Strings values = {0};
+        if (option->heading) fprintf(file, "\n# %s\n", option->heading);
+        if (!option->unsaved && !option_values(&values, option, config, pool, err)) return false;
+        for (int64_t i = 0; i < values.count; i++) {
+            fprintf(file, "%s = ", option->name);
+            print_value(file, values.items[i]);
+        }
+    }
+    return !ferror(file) || fail(err, "out of memory while writing the settings");
+}
+
+bool config_write_file(const Config *config, const char *path, Error *err) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *file = open_memstream(&text, &size);
+    if (!file) return fail_system(err, "cannot write %s", path);
+    Pool pool = {0};
+    bool ok = print_settings(file, config, &pool, err);
+    if (fclose(file) != 0 && ok) ok = fail_system(err, "cannot write %s", path);
+    ok = ok && file_write(path, text, (int64_t)size, err);
+    free(text);
+    pool_free(&pool);
+    return ok;
+}

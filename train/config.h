@@ -1,0 +1,94 @@
+/* train/config.h: every setting of every command.
+ *
+ * Settings come in layers, and a later layer wins: the defaults, a resumed run's saved settings, a
+ * --config file, and the flags. config_table.c lists the options, config.c reads and writes them,
+ * and config_rules.c settles what depends on several of them or on the model. */
+#pragma once
+
+#include "model/card.h"
+#include "optim/optimizer.h"
+#include "train/option.h"
+
+typedef enum { TRAIN = 1, EVAL = 2, SAMPLE = 4, PLAN = 8, INSPECT = 16 } Command;
+
+/* These follow the order of their options' choices. */
+enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16_MIXED, PRECISION_BF16_TRUE };
+enum { CHOSE_AUTO, CHOSE_FIRST }; /* where the choices after "auto" are some other enum's values */
+
+enum { MAX_OPTIONS = 96, MAX_BATCH = 1 << 24 };
+#define MAX_STEPS 1e11
+
+typedef struct {
+    Command command;
+    const char *path; /* inspect's argument */
+
+    const char *model;
+    bool from_scratch;
+    int64_t layers, width, heads;
+    int tokenizer;
+
+    Strings data, val;
+    double val_fraction;
+    int64_t eval_every, sample_every;
+
+    int64_t steps, stop_after;
+    double epochs, time_limit;
+    int64_t batch_size, grad_accum, global_batch, seq_len, seed;
+    bool shuffle;
+
+    int optim, m_format, v_format, compat;
+    bool amsgrad;
+    double beta1, beta2, eps, weight_decay, grad_clip;
+    int64_t block_size;
+    GroupRules groups;
+
+    double lr, min_lr;
+    int schedule;
+    StepCount warmup;
+
+    int precision, rounding, grad_dtype;
+    double dropout;
+    bool recompute;
+
+    const char *prompt;
+    int64_t tokens, top_k;
+    double temperature, top_p;
+
+    int device;
+    int64_t threads, device_memory;
+
+    const char *out, *config_file;
+    int64_t save_every, keep;
+    int export_dtype;
+    bool save, resume, overwrite, json;
+
+    int layer, layer_of[MAX_OPTIONS]; /* which layer last set each option; 0 is the defaults */
+} Config;
+
+/* Ends with a row that has no name. */
+extern const Option OPTIONS[];
+
+typedef struct {
+    int count;
+    char **words;
+} Arguments;
+
+bool config_start(Config *config, Command command, Pool *pool, Error *err);
+
+/* Each of these adds a layer. The arguments add two if they name a --config file. */
+bool config_read_file(Config *config, const char *path, Pool *pool, Error *err);
+bool config_read_arguments(Config *config, Arguments arguments, Pool *pool, Error *err);
+
+/* Writes the settings that belong to the run, in the form that config_read_file reads. */
+#define CONFIG_HEADER "# nibble: the settings of this run\n"
+bool config_write_file(const Config *config, const char *path, Error *err);
+
+/* Replaces `auto` by a value wherever that depends only on other settings and on the model. */
+bool config_settle(Config *config, const ModelCard *card, Error *err);
+
+/* These need settled settings. */
+int64_t config_micro_batches(const Config *config);
+int64_t config_global_batch(const Config *config);
+Precision config_precision(const Config *config);
+DType config_export_dtype(const Config *config);
+OptimizerSettings config_optimizer(const Config *config);

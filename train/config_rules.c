@@ -1,0 +1,99 @@
+/* Rules that span several options, and what `auto` comes to. */
+#include "train/config.h"
+
+#include <inttypes.h>
+
+enum { USUAL_BATCH_TOKENS = 2048, USUAL_MOST_SAMPLES = 16, USUAL_LONGEST = 1024 };
+
+static bool settle_batch(Config *c, const ModelCard *card, Error *err) {
+    if (c->seq_len == AUTO) c->seq_len = size_min(card->trained_length, USUAL_LONGEST);
+    if (c->seq_len > card->shape.context)
+        return fail_usage(
+            err, "--seq-len %" PRId64 " is more than the model's %" PRId64 " positions; lower it",
+            c->seq_len, card->shape.context);
+    if (c->batch_size == AUTO) {
+        c->batch_size = size_max(1, size_min(USUAL_BATCH_TOKENS / c->seq_len, USUAL_MOST_SAMPLES));
+        while (c->global_batch != AUTO && c->global_batch % c->batch_size != 0) c->batch_size--;
+    }
+    if (c->global_batch == AUTO && c->grad_accum == AUTO) c->grad_accum = 1;
+    if (c->global_batch != AUTO && c->global_batch % c->batch_size != 0)
+        return fail_usage(err,
+                          "--batch-size %" PRId64 " must divide the --global-batch of %" PRId64,
+                          c->batch_size, c->global_batch);
+    if (config_global_batch(c) > MAX_BATCH)
+        return fail_usage(err, "--batch-size times --grad-accum must be at most %d", MAX_BATCH);
+    return true;
+}
+
+static bool settle_precision(Config *c, Error *err) {
+    if (c->precision == PRECISION_AUTO) c->precision = PRECISION_FP32;
+    bool rounds = c->precision == PRECISION_BF16_TRUE;
+    if (!rounds && c->rounding != CHOSE_AUTO)
+        return fail_usage(err,
+                          "--rounding applies only to bf16 weights; add --precision bf16-true");
+    if (rounds && c->rounding == CHOSE_AUTO)
+        c->rounding = CHOSE_FIRST + (c->compat ? ROUND_NEAREST : ROUND_STOCHASTIC);
+    return true;
+}
+
+static bool settle_optimizer(Config *c, const ModelCard *card, Error *err) {
+    if (c->block_size != AUTO && (c->block_size & (c->block_size - 1)) != 0)
+        return fail_usage(err, "--block-size must be a power of two, not %" PRId64, c->block_size);
+    if ((float)c->beta1 == 1 || (float)c->beta2 == 1)
+        return fail_usage(err, "--beta1 and --beta2 must be below 1 in fp32: at most 0.9999999");
+    /* Adam moves every weight by about the rate, so a layer's output moves by rate times width. */
+    if (c->lr == AUTO)
+        c->lr = (card->folder ? 0.0384 : 0.384) / (double)size_max(card->shape.width, 128);
+    if (c->min_lr > c->lr)
+        return fail_usage(err, "--min-lr %g is above --lr %g; lower it", c->min_lr, c->lr);
+    return true;
+}
+
+bool config_settle(Config *config, const ModelCard *card, Error *err) {
+    if (config->steps == AUTO && config->epochs == AUTO) config->epochs = 1;
+    return settle_batch(config, card, err) && settle_precision(config, err) &&
+           settle_optimizer(config, card, err);
+}
+
+int64_t config_global_batch(const Config *c) {
+    return c->global_batch == AUTO ? c->batch_size * c->grad_accum : c->global_batch;
+}
+
+int64_t config_micro_batches(const Config *c) {
+    return config_global_batch(c) / c->batch_size;
+}
+
+Precision config_precision(const Config *c) {
+    DType compute = c->precision == PRECISION_FP32 ? DTYPE_F32 : DTYPE_BF16;
+    bool updates = c->command & (TRAIN | PLAN); /* fp32 master weights serve nothing else */
+    DType stored = c->precision == PRECISION_BF16_MIXED && updates ? DTYPE_F32 : compute;
+    DType gradient = config_micro_batches(c) == 1 ? stored : DTYPE_F32;
+    if (c->grad_dtype != CHOSE_AUTO) gradient = (DType)(c->grad_dtype - CHOSE_FIRST);
+    return (Precision){stored, compute, gradient};
+}
+
+DType config_export_dtype(const Config *c) {
+    return c->export_dtype == CHOSE_AUTO ? config_precision(c).stored
+                                         : (DType)(c->export_dtype - CHOSE_FIRST);
+}
+
+OptimizerSettings config_optimizer(const Config *c) {
+    int own_width = c->optim % WIDTH_COUNT;
+    return (OptimizerSettings){
+        .decoupled = c->optim < WIDTH_COUNT,
+        .amsgrad = c->amsgrad,
+        .beta1 = c->beta1,
+        .beta2 = c->beta2,
+        .eps = c->eps,
+        .weight_decay = c->weight_decay,
+        .max_norm = c->grad_clip,
+        .m_width = (StateWidth)(c->m_format == CHOSE_AUTO ? own_width : c->m_format - CHOSE_FIRST),
+        .v_width = (StateWidth)(c->v_format == CHOSE_AUTO ? own_width : c->v_format - CHOSE_FIRST),
+        .block_size = c->block_size == AUTO ? 0 : c->block_size,
+        .like_torchao = c->compat,
+        .rounding =
+            c->rounding == CHOSE_AUTO ? ROUND_NEAREST : (Rounding)(c->rounding - CHOSE_FIRST),
+        .seed = c->seed,
+        .groups = c->groups,
+    };
+}

@@ -1,0 +1,24 @@
+/* train/inputs.h: what --model and --data refer to. */
+#pragma once
+
+#include "data/dataset.h"
+#include "train/config.h"
+
+#define MODEL_FOLDER "model" /* in a run's folder */
+
+/* Finds the model, in a path or else among the presets, and applies the options that reshape it. */
+bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err);
+
+/* Refuses, with the remedy, a model for which we cannot turn text into tokens. */
+bool check_reads_text(const ModelCard *card, const char *what, Error *err);
+
+/* One line that says what the model is and where its weights come from. */
+void announce_model(const ModelCard *card, int64_t parameters);
+
+/* All of --data. */
+bool open_all_data(Dataset *data, const Config *config, const ModelCard *card, Pool *pool,
+                   Error *err);
+
+/* --data and its validation part, which may be empty. The first holds at least one step's batch. */
+bool open_split_data(Dataset *data, Dataset *validation, const Config *config,
+                     const ModelCard *card, Pool *pool, Error *err);

@@ -1,0 +1,195 @@
+/* `nibble inspect`: gathers the facts about a path as JSON, and prints them as that or as text. */
+#include "train/commands.h"
+
+#include <inttypes.h>
+
+#include "data/files.h"
+#include "train/inputs.h"
+#include "train/manifest.h"
+#include "train/metrics.h"
+#include "train/run_folder.h"
+
+static void add_count(json_t **facts, const char *key, int64_t count) {
+    json_set_or_drop(facts, key, json_integer(count));
+}
+
+static bool check_finite(const Safetensors *file, const StoredTensor *t, Error *err) {
+    enum { PIECE = 1 << 13 };
+    int64_t size = DTYPES[t->dtype].size;
+    for (int64_t first = 0; first < t->count; first += PIECE) {
+        float raw[PIECE], values[PIECE];
+        int64_t count = size_min(PIECE, t->count - first);
+        if (!reader_read(file->reader, t->offset + first * size, raw, count * size, err))
+            return false;
+        dtype_convert(values, DTYPE_F32, raw, t->dtype, count);
+        for (int64_t i = 0; i < count; i++)
+            if (!isfinite(values[i]))
+                return fail(err, "%s: element %" PRId64 " of %s is not finite; use earlier weights",
+                            file->reader->path, first + i, t->name);
+    }
+    return true;
+}
+
+static bool describe_model(json_t **facts, const ModelCard *card, Pool *pool, Error *err) {
+    Params params = {.pool = pool};
+    Model model;
+    WeightsFile weights;
+    if (!model_declare(&model, &card->shape, &params, err) ||
+        !weights_file_open(&weights, &model, card->folder, pool, err))
+        return false;
+    for (int64_t i = 0; i < params.count; i++)
+        if (!check_finite(&weights.file, weights.sources[i], err)) return false;
+
+    const ModelShape *shape = &card->shape;
+    json_set_or_drop(facts, "architecture", json_string("gpt2"));
+    add_count(facts, "params", params_elements(&params));
+    add_count(facts, "layers", shape->layers);
+    add_count(facts, "width", shape->width);
+    add_count(facts, "heads", shape->heads);
+    add_count(facts, "vocab_size", shape->vocab);
+    add_count(facts, "positions", shape->context);
+    json_set_or_drop(facts, "tied", json_boolean(shape->tied));
+    json_set_or_drop(facts, "tokenizer", json_string(tokenizer_name(&card->tokenizer)));
+    json_t *tensors = json_object();
+    for (int64_t i = 0; i < params.count; i++) {
+        const StoredTensor *t = weights.sources[i];
+        json_set_or_drop(
+            &tensors, params.all[i]->name,
+            json_pack("{s:s, s:o}", "dtype", DTYPES[t->dtype].name, "shape", shape_to_json(t)));
+    }
+    json_set_or_drop(facts, "tensors", tensors);
+    return true;
+}
+
+/* Bytes by the last part of the tensors' names: a format, or `scales`. */
+static bool describe_optimizer(json_t **facts, const char *folder, Pool *pool, Error *err) {
+    Path path;
+    Safetensors file;
+    if (!path_join(&path, folder, OPTIMIZER_FILE, err) ||
+        !safetensors_open(&file, path.text, pool, err))
+        return false;
+    json_t *bytes = json_object();
+    for (const StoredTensor *t = file.tensors; t < file.tensors + file.count; t++) {
+        const char *dot = strrchr(t->name, '.'), *format = dot ? dot + 1 : t->name;
+        add_count(&bytes, format, json_get_integer(bytes, format, 0) + t->bytes);
+    }
+    json_set_or_drop(facts, "optimizer_bytes", bytes);
+    return true;
+}
+
+static bool describe_checkpoint(json_t **facts, const char *folder, Pool *pool, Error *err) {
+    Manifest manifest;
+    ModelCard card;
+    if (!manifest_read(&manifest, folder, VERIFY_ALL, pool, err)) return false;
+    add_count(facts, "format", manifest.format);
+    add_count(facts, "step", manifest.step);
+    add_count(facts, "skipped_steps", manifest.step - manifest.updates);
+    return describe_optimizer(facts, folder, pool, err) && card_read(&card, folder, pool, err) &&
+           describe_model(facts, &card, pool, err);
+}
+
+static bool describe_saved_model(json_t **facts, Invocation *call, Error *err) {
+    ModelCard card;
+    call->config.model = call->config.path;
+    if (!open_model(&card, &call->config, call->pool, err)) return false;
+    if (card.step > 0) add_count(facts, "step", card.step);
+    return describe_model(facts, &card, call->pool, err);
+}
+
+static bool describe_run(json_t **facts, Invocation *call, Error *err) {
+    const char *run = call->config.path;
+    Checkpoints list;
+    int64_t finished_at = 0;
+    if (!checkpoints_list(&list, run, call->pool, err) ||
+        !metrics_finished_at(&finished_at, run, call->pool, err))
+        return false;
+    for (int64_t i = 0; i < list.count; i++) {
+        Path path;
+        Manifest manifest;
+        if (!checkpoints_path(&path, &list, list.steps[i], err) ||
+            !manifest_read(&manifest, path.text, VERIFY_ALL, call->pool, err))
+            return false;
+    }
+    json_t *steps = json_array();
+    for (int64_t i = list.count - 1; i >= 0; i--)
+        json_append_or_drop(&steps, json_integer(list.steps[i]));
+    json_set_or_drop(facts, "finished", json_boolean(finished_at > 0));
+    json_set_or_drop(facts, "checkpoints", steps);
+    return (list.count == 0 && !folder_has(run, MODEL_FOLDER)) ||
+           describe_saved_model(facts, call, err);
+}
+
+static bool describe_data(json_t **facts, const char *path, Pool *pool, Error *err) {
+    Strings files = {0}, paths = {&path, 1};
+    Corpus corpus;
+    CorpusSummary summary;
+    if (!data_files_find(&files, NULL, &paths, pool, err) ||
+        !corpus_open(&corpus, &files, 0, pool, err) ||
+        !corpus_scan(&summary, &corpus, MAX_VOCAB, err))
+        return false;
+    add_count(facts, "files", corpus.files);
+    add_count(facts, "text_files", corpus.text_files);
+    add_count(facts, "tokens", corpus.tokens);
+    add_count(facts, "largest_id", summary.largest_id);
+    return true;
+}
+
+static bool describe(json_t **facts, Invocation *call, Error *err) {
+    const char *path = call->config.path;
+    bool is_preset = !path_exists(path) && preset_find(path);
+    if (ends_with(path, ".safetensors") || is_preset)
+        return fail_usage(err, "%s is not a model's folder; give the one that holds config.json",
+                          path);
+    const char *kind = is_checkpoint(path)               ? "checkpoint"
+                       : folder_has(path, "config.json") ? "model"
+                       : folder_holds_run(path)          ? "run"
+                                                         : "data";
+    json_set_or_drop(facts, "kind", json_string(kind));
+    if (text_is(kind, "checkpoint")) return describe_checkpoint(facts, path, call->pool, err);
+    if (text_is(kind, "model")) return describe_saved_model(facts, call, err);
+    if (text_is(kind, "run")) return describe_run(facts, call, err);
+    return describe_data(facts, path, call->pool, err);
+}
+
+/* A value on one line. Of an object, only the values are shown. */
+static void print_inline(json_t *value) {
+    if (json_is_string(value)) fputs(json_string_value(value), stdout);
+    if (json_is_integer(value)) fputs(show_count(json_integer_value(value)).text, stdout);
+    if (json_is_boolean(value)) fputs(json_is_true(value) ? "yes" : "no", stdout);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        printf("%s%" JSON_INTEGER_FORMAT "%s", i ? ", " : "[",
+               json_integer_value(json_array_get(value, i)),
+               i + 1 < json_array_size(value) ? "" : "]");
+    const char *key;
+    json_t *member;
+    json_object_foreach(value, key, member) {
+        print_inline(member);
+        putchar(' ');
+    }
+}
+
+static void print_facts(json_t *facts, bool nested) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(facts, key, value) {
+        bool is_section = !nested && json_is_object(value);
+        printf(is_section ? "%s" : nested ? "  %-38s " : "%-14s ", key);
+        if (!is_section) print_inline(value);
+        putchar('\n');
+        if (is_section) print_facts(value, true);
+    }
+}
+
+bool command_inspect(Invocation *call, Error *err) {
+    if (!call->config.path)
+        return fail_usage(err, "give a path to inspect, as in `nibble inspect run`");
+    json_t *facts = json_object();
+    if (!describe(&facts, call, err)) {
+        json_decref(facts);
+        return false;
+    }
+    if (call->config.json) return print_json(facts, call->pool, err);
+    if (!json_in_pool(facts, call->pool, err)) return false;
+    print_facts(facts, false);
+    return true;
+}

@@ -1,0 +1,144 @@
+/* The training loop: steps, and what happens between them. train/step.c is one step. */
+#include "train/run.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+#include "base/machine.h"
+#include "train/checkpoint.h"
+#include "train/generate.h"
+#include "train/inputs.h"
+#include "train/metrics.h"
+#include "train/progress.h"
+#include "train/score.h"
+#include "train/stop.h"
+
+enum { MOST_SKIPPED_IN_A_ROW = 5 };
+
+typedef struct {
+    const char *reason; /* NULL while the run goes on */
+    int exit_status;
+} Ending;
+
+static Ending signal_ending(void) {
+    if (!stop_signal()) return (Ending){0};
+    return (Ending){stop_signal() == SIGINT ? "interrupt" : "signal",
+                    stop_exit_status(stop_signal())};
+}
+
+static Ending ending_after_step(const Run *run) {
+    const Config *config = &run->config;
+    if (stop_signal()) return signal_ending();
+    if (run->step == run->schedule.steps) return (Ending){REASON_FINISHED};
+    if (run->step == config->stop_after) return (Ending){"stop-after"};
+    if (config->time_limit > 0 && machine_seconds() - run->started_at >= config->time_limit)
+        return (Ending){"time-limit", EXIT_RESUMABLE};
+    return (Ending){0};
+}
+
+/* Step s takes places (s - 1) * G to s * G - 1 in an endless sequence of epochs. */
+static void feed_step(Run *run) {
+    int64_t batch = config_global_batch(&run->config);
+    for (int64_t row = 0; row < batch; row++) {
+        int64_t position = (run->step - 1) * batch + row;
+        int64_t sample = run->config.shuffle
+                             ? dataset_shuffled(&run->data, run->config.seed, position)
+                             : position % dataset_samples(&run->data);
+        trainer_feed(&run->trainer, row, &run->data, sample);
+    }
+}
+
+static bool take_step(Run *run, StepResult *result, Error *err) {
+    double began = machine_seconds(), lr = schedule_rate(&run->schedule, ++run->step);
+    feed_step(run);
+    if (!trainer_step(&run->trainer, run->step, lr, result, err)) return false;
+    if (result->skipped) notice("step %" PRId64 " skipped: its gradient is not finite", run->step);
+    return metrics_step(run->metrics, run->step, result, lr, machine_seconds() - began, err);
+}
+
+/* A signal cuts it short, since whoever sent it may not wait long for the checkpoint. */
+static bool validate(Run *run, Error *err) {
+    Score score;
+    if (run->validation.tokens == 0) return true;
+    if (!score_dataset(&score, &run->trainer, &run->validation, err)) return false;
+    if (score.samples < dataset_samples(&run->validation)) return true;
+    notice("step %" PRId64 ": validation loss %.4f, perplexity %.2f", run->step, score.loss,
+           exp(score.loss));
+    return metrics_eval(run->metrics, run->step, score.loss, err);
+}
+
+/* Failing to show a sample is no reason to lose the run. */
+static void show_sample(Run *run) {
+    Error problem;
+    notice("step %" PRId64 ": a sample", run->step);
+    if (!generate(&run->trainer, &run->card, stderr, &problem))
+        notice("warning: %s", problem.message);
+}
+
+static bool save(Run *run, Error *err) {
+    run->card.step = run->step;
+    if (!run->config.save || run->saved_step == run->step) return true;
+    /* A resume keeps the metrics up to its checkpoint, so they must reach the disk first. */
+    if (!writer_sync(run->metrics, err) ||
+        !checkpoint_save(&run->trainer, &run->card, &run->data, &run->validation, err))
+        return fail(err, "%s; the earlier checkpoints are untouched, so mend that and --resume",
+                    err->message);
+    run->saved_step = run->step;
+    return true;
+}
+
+static bool is_due(const Run *run, int64_t every) {
+    return every > 0 && run->step % every == 0;
+}
+
+static bool between_steps(Run *run, Error *err) {
+    const Config *config = &run->config;
+    if (is_due(run, config->eval_every) && run->step < run->schedule.steps && !validate(run, err))
+        return false;
+    if (is_due(run, config->sample_every)) show_sample(run);
+    return !is_due(run, config->save_every) || save(run, err);
+}
+
+/* Saves nothing: these weights give no usable gradient, and would push out a better checkpoint. */
+static bool give_up(Run *run, Error *err) {
+    return metrics_end(run->metrics, run->step, "non-finite", err) &&
+           fail(err,
+                "the gradient was not finite in %d steps in a row, up to step %" PRId64
+                "; lower --lr, or check the weights with `nibble inspect`",
+                MOST_SKIPPED_IN_A_ROW, run->step);
+}
+
+static bool finish(Run *run, Ending *ending, Error *err) {
+    Path model;
+    if (!validate(run, err)) return false;
+    if (stop_signal()) *ending = signal_ending();
+    if (stop_signal() || !run->config.save) return true;
+    if (!path_join(&model, run->config.out, MODEL_FOLDER, err) ||
+        !model_export(&run->trainer, &run->card, model.text, err))
+        return false;
+    notice("the model is in %s", model.text);
+    return true;
+}
+
+bool run_loop(Run *run, int *exit_status, Error *err) {
+    Progress progress = progress_start("step", run->step, run->schedule.steps, false);
+    Ending ending = {run->step == run->schedule.steps ? REASON_FINISHED : NULL};
+    for (int skipped_in_a_row = 0; !ending.reason; ending = ending_after_step(run)) {
+        StepResult result;
+        if (!take_step(run, &result, err)) return false;
+        progress_update(&progress, run->step, result.tokens, result.loss);
+        skipped_in_a_row = result.skipped ? skipped_in_a_row + 1 : 0;
+        if (skipped_in_a_row == MOST_SKIPPED_IN_A_ROW) return give_up(run, err);
+        if (!between_steps(run, err)) return false;
+    }
+
+    if (!save(run, err)) return false;
+    if (text_is(ending.reason, REASON_FINISHED) && !finish(run, &ending, err)) return false;
+    notice("%s at step %" PRId64 " after %s%s", ending.reason, run->step,
+           show_duration(machine_seconds() - run->started_at).text,
+           text_is(ending.reason, REASON_FINISHED) || !run->config.save
+               ? ""
+               : ": saved; go on with --resume");
+    *exit_status = ending.exit_status;
+    return metrics_end(run->metrics, run->step, ending.reason, err);
+}

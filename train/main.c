@@ -1,0 +1,48 @@
+/* nibble: picks the command, and is the one place that prints an error and ends the process.
+ * To follow a training run, go on to command_train in commands.c, then loop.c and step.c. */
+#include <stdlib.h>
+
+#include "train/commands.h"
+#include "train/stop.h"
+
+static bool asks_for_help(const char *word) {
+    return text_is(word, "--help") || text_is(word, "-h");
+}
+
+static const CommandRow *find_command(const char *name, Error *err) {
+    for (const CommandRow *row = COMMANDS; row->name; row++)
+        if (text_is(name, row->name)) return row;
+    error_set(err, ERROR_USAGE, "unknown command '%s'; `nibble --help` lists them", name);
+    return NULL;
+}
+
+static bool dispatch(Invocation *call, int argc, char **argv, Error *err) {
+    bool help = asks_for_help(argv[1]) || text_is(argv[1], "help");
+    if (text_is(argv[1], "--version")) return print_version(), true;
+    if (help && argc == 2) return print_overview(stdout), true;
+    const CommandRow *row = find_command(argv[help ? 2 : 1], err);
+    if (!row) return false;
+    for (int i = 2; i < argc; i++) help |= asks_for_help(argv[i]);
+    if (help) return print_command_help(row), true;
+    call->arguments = (Arguments){argc - 2, argv + 2};
+    return config_start(&call->config, row->command, call->pool, err) &&
+           config_read_arguments(&call->config, call->arguments, call->pool, err) &&
+           row->run(call, err);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    Pool pool = {0};
+    Error err;
+    Invocation call = {.pool = &pool};
+    bool ok = dispatch(&call, argc, argv, &err);
+    if (ok && (fflush(stdout) != 0 || ferror(stdout)))
+        ok = fail_system(&err, "cannot write the output");
+    pool_free(&pool);
+    if (ok) return call.exit_status;
+    notice("nibble: %s", err.message);
+    return err.kind == ERROR_USAGE ? EXIT_USAGE : EXIT_FAILURE;
+}

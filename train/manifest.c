@@ -1,0 +1,157 @@
+#include "train/manifest.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+const char *dataset_fingerprint(const Dataset *data, Pool *pool, Error *err) {
+    if (data->tokens == 0) return "none";
+    return pool_format(pool, err, "tokens %" PRId64 "+%" PRId64 " of crc32 %08" PRIx32, data->first,
+                       data->tokens, data->checksum.crc32);
+}
+
+void manifest_add(Manifest *manifest, const char *name, Checksum sum) {
+    json_set_or_drop(
+        &manifest->files, name,
+        json_pack("{s:I, s:I}", "bytes", (json_int_t)sum.bytes, "crc32", (json_int_t)sum.crc32));
+}
+
+/* Of everything else in the manifest, written compactly with sorted keys. */
+static bool own_checksum(Checksum *sum, const json_t *root, Pool *pool, Error *err) {
+    const char *text = json_to_text(root, JSON_COMPACT | JSON_SORT_KEYS, pool, err);
+    *sum = (Checksum){0};
+    if (text) checksum_add(sum, text, (int64_t)strlen(text));
+    return text != NULL;
+}
+
+static bool add_other_files(Manifest *manifest, const char *folder, Pool *pool, Error *err) {
+    Strings names;
+    if (!folder_list(&names, folder, pool, err)) return false;
+    for (int64_t i = 0; i < names.count; i++) {
+        Path path;
+        Checksum sum;
+        if (json_object_get(manifest->files, names.items[i])) continue;
+        if (!path_join(&path, folder, names.items[i], err) || !file_checksum(&sum, path.text, err))
+            return false;
+        manifest_add(manifest, names.items[i], sum);
+    }
+    return true;
+}
+
+bool manifest_write(Manifest *m, const char *folder, Pool *pool, Error *err) {
+    bool listed = add_other_files(m, folder, pool, err);
+    json_t *root = json_pack("{s:i, s:I, s:I, s:s, s:s, s:o}", "format", CHECKPOINT_FORMAT, "step",
+                             (json_int_t)m->step, "updates", (json_int_t)m->updates, "data",
+                             m->data, "validation", m->validation, "files", m->files);
+    Checksum sum;
+    if (!json_in_pool(root, pool, err) || !listed || !own_checksum(&sum, root, pool, err))
+        return false;
+    if (json_object_set_new(root, "crc32", json_integer(sum.crc32)) != 0)
+        return fail(err, "out of memory while writing " MANIFEST_FILE);
+    return json_write_file(folder, MANIFEST_FILE, root, err);
+}
+
+static bool verify_files(const Manifest *manifest, Verify verify, Error *err) {
+    const char *name;
+    const json_t *entry;
+    json_object_foreach(manifest->files, name, entry) {
+        if (verify != VERIFY_ALL && (verify == VERIFY_MANIFEST || text_is(name, OPTIMIZER_FILE)))
+            continue;
+        Path path;
+        Checksum sum;
+        if (strchr(name, '/')) return fail(err, "%s lists a file outside it", manifest->folder);
+        if (!path_join(&path, manifest->folder, name, err) || !file_checksum(&sum, path.text, err))
+            return false;
+        if (sum.bytes != json_get_integer(entry, "bytes", -1) ||
+            sum.crc32 != json_get_integer(entry, "crc32", -1))
+            return fail(err, "%s is damaged: it does not match the checksum in its manifest",
+                        path.text);
+    }
+    return true;
+}
+
+bool is_checkpoint(const char *folder) {
+    return folder_has(folder, SETTINGS_FILE) &&
+           (folder_has(folder, MANIFEST_FILE) || folder_has(folder, OPTIMIZER_FILE));
+}
+
+bool manifest_read(Manifest *m, const char *folder, Verify verify, Pool *pool, Error *err) {
+    *m = (Manifest){.folder = pool_format(pool, err, "%s", folder)};
+    Path path;
+    if (!m->folder || !path_join(&path, folder, MANIFEST_FILE, err)) return false;
+    json_t *root = json_read_object(path.text, pool, err);
+    if (!root) return false;
+    m->format = json_get_integer(root, "format", 0);
+    if (m->format > CHECKPOINT_FORMAT)
+        return fail(err,
+                    "%s has checkpoint format %" PRId64 ", and this nibble reads up to format %d; "
+                    "use a newer nibble",
+                    folder, m->format, CHECKPOINT_FORMAT);
+    m->step = json_get_integer(root, "step", -1);
+    m->updates = json_get_integer(root, "updates", -1);
+    m->data = json_get_text(root, "data", "");
+    m->validation = json_get_text(root, "validation", "");
+    m->files = json_object_get(root, "files");
+
+    Checksum sum;
+    int64_t claimed = json_get_integer(root, "crc32", -1);
+    json_object_del(root, "crc32");
+    if (!own_checksum(&sum, root, pool, err)) return false;
+    if (sum.crc32 != claimed || m->format < 1 || m->updates < 0 || m->step < m->updates)
+        return fail(err, "%s is damaged: it does not match its own checksum", path.text);
+    return verify_files(m, verify, err);
+}
+
+static int newest_first(const void *left, const void *right) {
+    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    return (a < b) - (a > b);
+}
+
+bool checkpoints_list(Checkpoints *list, const char *run, Pool *pool, Error *err) {
+    *list = (Checkpoints){0};
+    Strings names = {0};
+    if (!path_join(&list->folder, run, CHECKPOINTS_FOLDER, err)) return false;
+    if (path_exists(list->folder.text) && !folder_list(&names, list->folder.text, pool, err))
+        return false;
+    list->steps = pool_array(pool, names.count, sizeof *list->steps, err);
+    if (!list->steps) return false;
+    for (int64_t i = 0; i < names.count; i++) {
+        if (!starts_with(names.items[i], "step-")) continue;
+        const char *digits = names.items[i] + strlen("step-");
+        char *rest = NULL;
+        int64_t step = strtoll(digits, &rest, 10);
+        Path path;
+        if (*digits < '1' || *digits > '9') continue;
+        if (!*rest) list->steps[list->count++] = step;
+        if (text_is(rest, PARTIAL_SUFFIX) &&
+            (!path_join(&path, list->folder.text, names.items[i], err) ||
+             !strings_add(&list->partial, path.text, pool, err)))
+            return false;
+    }
+    qsort(list->steps, (size_t)list->count, sizeof *list->steps, newest_first);
+    return true;
+}
+
+bool checkpoints_path(Path *path, const Checkpoints *list, int64_t step, Error *err) {
+    return path_format(path, err, "%s/step-%" PRId64, list->folder.text, step);
+}
+
+bool checkpoints_newest(Manifest *manifest, const char *run, Verify verify, Pool *pool,
+                        Error *err) {
+    Checkpoints list;
+    *manifest = (Manifest){0};
+    if (!checkpoints_list(&list, run, pool, err)) return false;
+    for (int64_t i = 0; i < list.partial.count; i++)
+        notice("skipping %s, which was not written to its end", list.partial.items[i]);
+    for (int64_t i = 0; i < list.count; i++) {
+        Path path;
+        if (!checkpoints_path(&path, &list, list.steps[i], err)) return false;
+        if (manifest_read(manifest, path.text, verify, pool, err)) return true;
+        if (manifest->format > CHECKPOINT_FORMAT) return false;
+        if (i + 1 < list.count) notice("skipping %s: %s", path.text, err->message);
+    }
+    return list.count == 0 ||
+           fail(err,
+                "%s; no whole checkpoint is left, so restore one from a copy, or train again with "
+                "--overwrite",
+                err->message);
+}

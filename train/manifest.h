@@ -1,0 +1,51 @@
+/* train/manifest.h: what says that a checkpoint is whole, and finding the newest one that is.
+ * docs/formats.md describes the files. */
+#pragma once
+
+#include "data/dataset.h"
+#include "data/json.h"
+
+enum { CHECKPOINT_FORMAT = 1 };
+
+#define MANIFEST_FILE "manifest.json"
+#define OPTIMIZER_FILE "optimizer.safetensors"
+#define SETTINGS_FILE "config"
+#define CHECKPOINTS_FOLDER "checkpoints"
+
+typedef struct {
+    const char *folder; /* NULL where a search found none */
+    int64_t format;
+    int64_t step;    /* fixes the place in the data and in the schedule, and all random numbers */
+    int64_t updates; /* the steps that were not skipped */
+    const char *data, *validation; /* fingerprints */
+    json_t *files;                 /* name: {bytes, crc32} */
+} Manifest;
+
+const char *dataset_fingerprint(const Dataset *data, Pool *pool, Error *err);
+
+/* Lists a file whose checksum is known already. */
+void manifest_add(Manifest *manifest, const char *name, Checksum sum);
+
+/* Lists all the other files in `folder`, and writes the manifest there. Uses up manifest->files. */
+bool manifest_write(Manifest *manifest, const char *folder, Pool *pool, Error *err);
+
+/* How much of a checkpoint is about to be used, and so is worth reading through first. */
+typedef enum { VERIFY_MANIFEST, VERIFY_MODEL, VERIFY_ALL } Verify;
+
+/* Whether the folder is, or was once, one of our checkpoints. */
+bool is_checkpoint(const char *folder);
+
+bool manifest_read(Manifest *manifest, const char *folder, Verify verify, Pool *pool, Error *err);
+
+typedef struct {
+    Path folder;
+    int64_t *steps; /* of the published checkpoints, newest first */
+    int64_t count;
+    Strings partial; /* the paths of those whose writing was cut off */
+} Checkpoints;
+
+bool checkpoints_list(Checkpoints *list, const char *run, Pool *pool, Error *err);
+bool checkpoints_path(Path *path, const Checkpoints *list, int64_t step, Error *err);
+
+/* Names and skips any that is partial or damaged. It is an error if only damaged ones exist. */
+bool checkpoints_newest(Manifest *manifest, const char *run, Verify verify, Pool *pool, Error *err);

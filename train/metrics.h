@@ -1,0 +1,25 @@
+/* train/metrics.h: a run's metrics.jsonl, one JSON object a line. docs/formats.md has the fields.
+ */
+#pragma once
+
+#include "data/json.h"
+#include "train/trainer.h"
+
+#define METRICS_FILE "metrics.jsonl"
+#define REASON_FINISHED "finished"
+
+/* The step at which the run in this folder finished, or 0 if its last line says nothing so. */
+bool metrics_finished_at(int64_t *step, const char *run, Pool *pool, Error *err);
+
+/* Opens the file to go on after `step` of `steps`, dropping the lines that will be written again.
+ */
+Writer *metrics_open(const char *run, int64_t step, int64_t steps, Pool *pool, Error *err);
+
+/* What `plan --json` and the `start` line share. NULL if memory runs out. */
+json_t *metrics_plan(const Trainer *t);
+
+bool metrics_start(Writer *file, const Trainer *t, Error *err);
+bool metrics_step(Writer *file, int64_t step, const StepResult *result, double lr, double seconds,
+                  Error *err);
+bool metrics_eval(Writer *file, int64_t step, double loss, Error *err);
+bool metrics_end(Writer *file, int64_t step, const char *reason, Error *err);

@@ -1,0 +1,23 @@
+/* train/progress.h: how far a long job is, on standard error.
+ * A terminal gets a bar that redraws itself; a log gets a plain line now and then. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    const char *unit; /* what is counted: "step" */
+    int64_t total;
+    bool quiet_in_logs; /* unless it takes long */
+    int64_t done;
+    double updated_at, shown_at;
+    double seconds, units, tokens; /* sums in which the past fades */
+} Progress;
+
+Progress progress_start(const char *unit, int64_t done, int64_t total, bool quiet_in_logs);
+
+/* `tokens` have been processed since the last call. */
+void progress_update(Progress *p, int64_t done, int64_t tokens, double loss);
+
+/* Takes the bar off the screen. */
+void progress_clear(void);

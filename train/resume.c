@@ -1,0 +1,90 @@
+#include "train/resume.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool read_saved(Config *config, const char *folder, Pool *pool, Error *err) {
+    Path path;
+    return config_start(config, TRAIN, pool, err) && path_join(&path, folder, SETTINGS_FILE, err) &&
+           config_read_file(config, path.text, pool, err);
+}
+
+bool resume_settings(Config *config, Arguments arguments, const Manifest *checkpoint, Pool *pool,
+                     Error *err) {
+    /* The run's own copy is the later one: flags may have changed it since the checkpoint. */
+    const char *source = folder_has(config->out, SETTINGS_FILE) ? config->out : checkpoint->folder;
+    if (!source) return true;
+    if (!read_saved(config, source, pool, err)) return false;
+    if (checkpoint->folder && config->batch_size != AUTO && config->grad_accum != AUTO) {
+        config->global_batch = config_global_batch(config); /* a new --batch-size splits it anew */
+        config->grad_accum = AUTO;
+    }
+    return config_read_arguments(config, arguments, pool, err);
+}
+
+static const char *show_values(const Option *option, const Config *config, Pool *pool, Error *err) {
+    Strings values;
+    if (!option_values(&values, option, config, pool, err)) return NULL;
+    const char *text = values.count ? values.items[0] : "unset";
+    for (int64_t i = 1; text && i < values.count; i++)
+        text = pool_format(pool, err, "%s %s", text, values.items[i]);
+    return text;
+}
+
+static bool is_same_path(const char *real, const char *other) {
+    Path resolved;
+    return realpath(other, resolved.text) && text_is(real, resolved.text);
+}
+
+/* The weights come from the checkpoint, so the first model need not be where it was. */
+static bool names_same_model(const Config *config, const Config *saved) {
+    if (!config->model || !saved->model || is_same_path(config->model, config->out)) return true;
+    return saved->model[0] == '/' && !path_exists(saved->model) && !preset_find(config->model);
+}
+
+bool resume_check_settings(Config *config, const Manifest *checkpoint, Pool *pool, Error *err) {
+    Config saved;
+    if (!read_saved(&saved, checkpoint->folder, pool, err)) return false;
+    if (names_same_model(config, &saved)) config->model = saved.model;
+    if (config_global_batch(config) != config_global_batch(&saved))
+        return fail_usage(err,
+                          "--batch-size times --grad-accum (the --global-batch) is %" PRId64
+                          ", but must stay %" PRId64 " in a resumed run",
+                          config_global_batch(config), config_global_batch(&saved));
+    const char *changes = "";
+    for (const Option *option = OPTIONS; option->name; option++) {
+        if (option->unsaved || option->excludes) continue;
+        const char *was = show_values(option, &saved, pool, err);
+        const char *is = was ? show_values(option, config, pool, err) : NULL;
+        if (!is) return false;
+        if (text_is(was, is)) continue;
+        if (option->fixed)
+            return fail_usage(err,
+                              "--%s cannot change from %s to %s in a resumed run; leave it out, or "
+                              "start a new run with --model %s and another --out",
+                              option->name, was, is, config->out);
+        changes = pool_format(pool, err, "%s%s--%s from %s to %s", changes, *changes ? ", " : "",
+                              option->name, was, is);
+        if (!changes) return false;
+    }
+    if (*changes) notice("changed    %s", changes);
+    return true;
+}
+
+static bool check_fingerprint(const Dataset *data, const char *saved, const char *option,
+                              Pool *pool, Error *err) {
+    const char *found = dataset_fingerprint(data, pool, err);
+    if (!found || text_is(found, saved)) return found != NULL;
+    return fail(
+        err,
+        "%s has changed since the checkpoint (from %s to %s); restore it, or start a new run "
+        "from the checkpoint with --model",
+        option, saved, found);
+}
+
+bool resume_check_data(const Dataset *data, const Dataset *validation, const Manifest *checkpoint,
+                       Pool *pool, Error *err) {
+    return check_fingerprint(data, checkpoint->data, "--data", pool, err) &&
+           check_fingerprint(validation, checkpoint->validation, "the validation data (--val)",
+                             pool, err);
+}

@@ -1,0 +1,16 @@
+/* train/resume.h: which settings a resumed run has, and which it may change. */
+#pragma once
+
+#include "train/config.h"
+#include "train/manifest.h"
+
+/* Reads the arguments again, this time over the settings that were saved in config->out. */
+bool resume_settings(Config *config, Arguments arguments, const Manifest *checkpoint, Pool *pool,
+                     Error *err);
+
+/* Refuses by name a settled setting that the checkpoint cannot honour, and reports other changes.
+ */
+bool resume_check_settings(Config *config, const Manifest *checkpoint, Pool *pool, Error *err);
+
+bool resume_check_data(const Dataset *data, const Dataset *validation, const Manifest *checkpoint,
+                       Pool *pool, Error *err);

@@ -1,0 +1,15 @@
+#include "train/score.h"
+
+#include "train/progress.h"
+#include "train/stop.h"
+
+bool score_dataset(Score *score, Trainer *t, const Dataset *data, Error *err) {
+    Progress progress = progress_start("scoring", 0, dataset_samples(data), true);
+    for (*score = (Score){0}; score->samples < progress.total && !stop_signal();) {
+        int64_t tokens_before = score->tokens;
+        if (!trainer_score_batch(t, data, score, err)) return false;
+        progress_update(&progress, score->samples, score->tokens - tokens_before, score->loss);
+    }
+    progress_clear();
+    return true;
+}

@@ -1,0 +1,128 @@
+#include "train/run.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "train/checkpoint.h"
+#include "train/inputs.h"
+#include "train/metrics.h"
+#include "train/resume.h"
+#include "train/run_folder.h"
+#include "train/stop.h"
+
+/* Saved settings must mean the same from any working directory. */
+static bool anchor_paths(Config *config, Pool *pool, Error *err) {
+    Strings *lists[] = {&config->data, &config->val};
+    for (int64_t i = 0; i < COUNT(lists); i++)
+        for (int64_t j = 0; j < lists[i]->count; j++)
+            if (!(lists[i]->items[j] = path_absolute(lists[i]->items[j], pool, err))) return false;
+    Path real;
+    if (!config->model || !realpath(config->model, real.text)) return true;
+    return (config->model = pool_format(pool, err, "%s", real.text)) != NULL;
+}
+
+static bool settle_model(Run *run, const Manifest *checkpoint, Pool *pool, Error *err) {
+    Config *config = &run->config;
+    ModelCard *card = &run->card;
+    if (!(checkpoint->folder ? card_read(card, checkpoint->folder, pool, err)
+                             : open_model(card, config, pool, err)) ||
+        !config_settle(config, card, err) || !anchor_paths(config, pool, err) ||
+        (checkpoint->folder && !resume_check_settings(config, checkpoint, pool, err)))
+        return false;
+    card->trained_length = size_max(card->folder ? card->trained_length : 0, config->seq_len);
+    return config->sample_every == 0 || check_reads_text(card, "what --sample-every prints", err);
+}
+
+static bool settle_schedule(Run *run, Error *err) {
+    const Config *c = &run->config;
+    int64_t batch = config_global_batch(c);
+    double epoch_steps = c->epochs * (double)dataset_samples(&run->data) / (double)batch;
+    double steps = c->steps == AUTO ? ceil(epoch_steps) : (double)c->steps;
+    if (steps > MAX_STEPS)
+        return fail_usage(err, "--epochs comes to over %g steps; lower it", MAX_STEPS);
+    double warmup = c->warmup.is_percent ? ceil(steps * c->warmup.amount / 100) : c->warmup.amount;
+    run->schedule =
+        (Schedule){(Curve)c->schedule, c->lr, c->min_lr, (int64_t)warmup, (int64_t)steps};
+    return run->schedule.steps >= run->step ||
+           fail_usage(
+               err,
+               "--steps or --epochs ends the run at step %.0f, but it has reached step %" PRId64,
+               steps, run->step);
+}
+
+/* A resumed run may have nothing left to do. */
+static bool find_work(Run *run, Pool *pool, Error *err) {
+    const Config *config = &run->config;
+    int64_t finished_at = 0;
+    if (config->resume && !metrics_finished_at(&finished_at, config->out, pool, err)) return false;
+    bool exported = folder_has(config->out, MODEL_FOLDER);
+    if (finished_at == run->schedule.steps && (exported || !config->save))
+        notice("%s has finished its %" PRId64 " steps; raise --steps to train on", config->out,
+               finished_at);
+    else if (config->stop_after > 0 && config->stop_after <= run->step &&
+             run->step < run->schedule.steps)
+        notice("%s has reached step %" PRId64 " already", config->out, run->step);
+    else if (config->resume && run->step == 0 && exported)
+        return fail(err,
+                    "%s has a final model but no checkpoint to resume from; start a new run with "
+                    "--model %s and another --out",
+                    config->out, config->out);
+    else
+        run->has_work = true;
+    return true;
+}
+
+static void announce(const Run *run) {
+    const Trainer *t = &run->trainer;
+    const Config *c = &run->config;
+    int64_t batch = config_global_batch(c);
+    announce_model(&run->card, params_elements(&t->params));
+    notice("data       %s tokens to train on, %s to validate on", show_count(run->data.tokens).text,
+           show_count(run->validation.tokens).text);
+    notice("length     %s steps of %" PRId64 " x %" PRId64
+           " tokens (%.3g epochs), at a rate of up to %g",
+           show_count(run->schedule.steps).text, batch, c->seq_len,
+           (double)run->schedule.steps * (double)batch / (double)dataset_samples(&run->data),
+           c->lr);
+    notice("state      %s", describe_state(&t->optimizer).text);
+    notice("device     %s, %s of memory", t->device->description,
+           show_bytes(memory_total(&t->memory, PLACE_DEVICE)).text);
+    if (run->step > 0) notice("resuming after step %" PRId64, run->step);
+    if (run->step == 0 && c->resume) notice("%s has no checkpoint: starting afresh", c->out);
+}
+
+bool run_set_up(Run *run, Arguments arguments, Pool *pool, Error *err) {
+    Config *config = &run->config;
+    Trainer *t = &run->trainer;
+    Manifest checkpoint = {0};
+    bool locked = false;
+    if (!config->out) return fail_usage(err, "--out is missing; name a folder for the run");
+    if (config->resume && config->overwrite)
+        return fail_usage(err, "give --resume or --overwrite, not both");
+    if (!run_folder_claim(&locked, config, pool, err)) return false;
+    if (config->resume && (!checkpoints_newest(&checkpoint, config->out, VERIFY_ALL, pool, err) ||
+                           !resume_settings(config, arguments, &checkpoint, pool, err)))
+        return false;
+    run->step = run->saved_step = checkpoint.step;
+
+    if (!settle_model(run, &checkpoint, pool, err) ||
+        !trainer_plan(t, config, &run->card.shape, pool, err) || !trainer_check_fit(t, err) ||
+        !open_split_data(&run->data, &run->validation, config, &run->card, pool, err) ||
+        (checkpoint.folder &&
+         !resume_check_data(&run->data, &run->validation, &checkpoint, pool, err)) ||
+        !settle_schedule(run, err) || !find_work(run, pool, err))
+        return false;
+    if (!run->has_work) return true;
+    if (!trainer_start(t, run->card.folder, err) ||
+        (checkpoint.folder && !checkpoint_load_optimizer(t, &checkpoint, pool, err)))
+        return false;
+
+    stop_defer();
+    if (!run_folder_prepare(&locked, config, pool, err) ||
+        !checkpoints_tidy(config->out, run->step, pool, err))
+        return false;
+    run->metrics = metrics_open(config->out, run->step, run->schedule.steps, pool, err);
+    if (!run->metrics || !metrics_start(run->metrics, t, err)) return false;
+    announce(run);
+    return true;
+}
