@@ -73,16 +73,20 @@ ELEMENTWISE float adam_mix(float a, float b, float rate) {
     return fmaf(rate < 0.5f ? rate : rate - 1, b - a, rate < 0.5f ? a : b);
 }
 
-/* Advances m, v and z, and returns the new weight. Without AMSGrad, z is NULL. */
-ELEMENTWISE float adam_element(const AdamStep *step, AdamRates rates, float p, float g, float *m,
-                               float *v, float *z) {
-    g = g * rates.clip + rates.pull * p;
-    p = p - rates.shrink * p;
-    *m = adam_mix(*m, g, step->m_rate);
-    *v = adam_mix(*v, g * g, step->v_rate);
-    if (z) *z = *z > *v ? *z : *v;
-    float divisor = sqrtf(z ? *z : *v) / step->v_correction + step->eps;
-    return p - rates.lr * (*m / step->m_correction) / divisor;
+typedef struct {
+    float p, m, v;
+    float z; /* 0 on the way in, without AMSGrad */
+} AdamElement;
+
+ELEMENTWISE AdamElement adam_element(const AdamStep *step, AdamRates rates, AdamElement e,
+                                     float g) {
+    g = g * rates.clip + rates.pull * e.p;
+    e.p -= rates.shrink * e.p;
+    e.m = adam_mix(e.m, g, step->m_rate);
+    e.v = adam_mix(e.v, g * g, step->v_rate);
+    e.z = e.z > e.v ? e.z : e.v;
+    e.p -= rates.lr * (e.m / step->m_correction) / (sqrtf(e.z) / step->v_correction + step->eps);
+    return e;
 }
 
 ELEMENTWISE RandomKey adam_rounding_key(const AdamStep *step, const AdamTensor *tensor) {

@@ -80,8 +80,3 @@ ELEMENTWISE uint32_t e4m3_nearest(float x) {
     uint32_t code = minifloat_code(magnitude < E4M3_LARGEST ? magnitude : E4M3_LARGEST, 3, 7);
     return (isnan(x) ? E4M3_NAN : code) | (float_to_bits(x) >> 24 & E4M3_SIGN);
 }
-
-/* The rule behind Moment.keep_positive. */
-ELEMENTWISE uint32_t code_kept_positive(uint32_t code, float x) {
-    return code | ((code == 0) & (x > 0));
-}

@@ -73,11 +73,9 @@ INLINE Vec masked_scores(const Attention *head, TilePlace at, Tensor scores_t, i
 }
 
 INLINE Vec dropout_factors(Dropout dropout, int64_t first) {
-    float factors[LANES];
-#pragma omp simd
-    for (int lane = 0; lane < LANES; lane++)
-        factors[lane] = dropout_factor(dropout, (uint64_t)(first + lane));
-    return vec_load(factors);
+    Vec factors;
+    EACH_LANE(lane) factors[lane] = dropout_factor(dropout, (uint64_t)(first + lane));
+    return factors;
 }
 
 INLINE Vec kept(const Attention *head, TilePlace at, int64_t j, int64_t i, Vec x) {

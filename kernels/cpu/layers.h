@@ -247,7 +247,7 @@ static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor target
     for (int64_t n = 0; n < logits.rows; n++) {
         int32_t target = ((const int32_t *)targets.data)[n];
         Row row = row_of(logits, n);
-        ((float *)losses.data)[n] =
+        *(float *)tensor_at(losses, n, 0) =
             target == UNSCORED ? 0 : cross_entropy_row(row, target, grad_scale);
         if (target == UNSCORED && grad_scale != 0)
             memset(row.data, 0, (size_t)(row.length * DTYPES[logits.dtype].size));

@@ -14,17 +14,11 @@
 #include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 
-#ifndef BD
-#define BD 384
-#endif
-#ifndef BC
-#define BC 256
-#endif
 enum {
-    BLOCK_DEPTH = BD,
-    BLOCK_COLS = LANES == 16 ? BC : 128, /* processors with AVX-512 have the larger L2 caches */
-    BLOCK_ROWS = 1056,                   /* only bounds `out` below */
-    STRIP_ROWS = 48,                     /* of a, packed at a time: whole tiles and whole lines */
+    BLOCK_DEPTH = 384,
+    BLOCK_COLS = LANES == 16 ? 256 : 128, /* processors with AVX-512 have the larger L2 caches */
+    BLOCK_ROWS = 1056,                    /* only bounds `out` below */
+    STRIP_ROWS = 48,                      /* of a, packed at a time: whole tiles and whole lines */
 };
 
 typedef struct {

@@ -27,6 +27,9 @@ enum { LANES = 4, REGISTERS = 16 };
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 
+/* A loop that applies scalar code to a vector's lanes, and that compiles to vector instructions. */
+#define EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; lane < LANES; lane++)
+
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t VecInt __attribute__((vector_size(4 * LANES))); /* a comparison gives 0 or -1 */
 typedef uint32_t VecBits __attribute__((vector_size(4 * LANES)));
@@ -65,19 +68,36 @@ INLINE Vec vec_abs(Vec v) {
     return (Vec)((VecInt)v & 0x7fffffff);
 }
 
-/* vec_fma       a * b + c
- * vec_max, min  give b if either is NaN
- * vec_gather    table[index] in each lane, for any 32-bit type
- * vec_zip       a0 b0 a1 b1 ... into two vectors
- * vec_widen_halves  loads LANES 16-bit integers */
+/* vec_fma            a * b + c
+ * vec_max, vec_min   give b if either is NaN
+ * vec_any            whether a comparison holds in any lane
+ * vec_widen_halves   loads LANES 16-bit integers
+ * vec_look_up_N      table[index % N] in each lane
+ * vec_zip            a0 b0 a1 b1 ... into two vectors */
 #if defined(__AVX512F__)
 #define vec_fma(a, b, c) ((Vec)_mm512_fmadd_ps(a, b, c))
 #define vec_max(a, b) ((Vec)_mm512_max_ps(a, b))
 #define vec_min(a, b) ((Vec)_mm512_min_ps(a, b))
-#define vec_widen_halves(from)                                                                     \
-    ((VecBits)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(from))))
-INLINE VecInt vec_gather(const void *table, VecInt index) {
-    return (VecInt)_mm512_i32gather_epi32((__m512i)index, table, 4);
+#define vec_any(condition) (_mm512_movepi32_mask((__m512i)(condition)) != 0)
+INLINE VecBits vec_widen_halves(const uint16_t *from) {
+    return (VecBits)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from));
+}
+INLINE Vec vec_look_up_16(const float *table, VecInt index) {
+    return _mm512_permutexvar_ps((__m512i)index, vec_load(table));
+}
+/* Eight look-ups in registers, and a choice among them, take half the time of a gather. */
+INLINE Vec vec_look_up_256(const float *table, VecInt index) {
+    Vec found[8];
+    UNROLL for (int i = 0; i < 8; i++, table += 32) {
+        found[i] = _mm512_permutex2var_ps(vec_load(table), (__m512i)index, vec_load(table + 16));
+    }
+    UNROLL for (int level = 0; level < 3; level++) {
+        __mmask16 upper = _mm512_movepi32_mask((__m512i)((VecBits)index << (26 - level)));
+        UNROLL for (int i = 0; i < 4 >> level; i++) {
+            found[i] = _mm512_mask_blend_ps(upper, found[2 * i], found[2 * i + 1]);
+        }
+    }
+    return found[0];
 }
 INLINE void vec_zip(Vec *out, Vec a, Vec b) {
     VecInt lane = vec_lane_numbers(), source = lane / 2 + lane % 2 * LANES;
@@ -88,10 +108,17 @@ INLINE void vec_zip(Vec *out, Vec a, Vec b) {
 #define vec_fma(a, b, c) ((Vec)_mm256_fmadd_ps(a, b, c))
 #define vec_max(a, b) ((Vec)_mm256_max_ps(a, b))
 #define vec_min(a, b) ((Vec)_mm256_min_ps(a, b))
-#define vec_widen_halves(from)                                                                     \
-    ((VecBits)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(from))))
-INLINE VecInt vec_gather(const void *table, VecInt index) {
-    return (VecInt)_mm256_i32gather_epi32(table, (__m256i)index, 4);
+#define vec_any(condition) (_mm256_movemask_ps((Vec)(condition)) != 0)
+INLINE VecBits vec_widen_halves(const uint16_t *from) {
+    return (VecBits)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from));
+}
+INLINE Vec vec_look_up_16(const float *table, VecInt index) {
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(vec_load(table), (__m256i)index),
+                            _mm256_permutevar8x32_ps(vec_load(table + 8), (__m256i)index),
+                            (Vec)((VecBits)index << 28));
+}
+INLINE Vec vec_look_up_256(const float *table, VecInt index) {
+    return _mm256_i32gather_ps(table, (__m256i)(index & 255), 4);
 }
 INLINE void vec_zip(Vec *out, Vec a, Vec b) {
     Vec low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
@@ -110,12 +137,20 @@ INLINE Vec vec_max(Vec a, Vec b) {
 INLINE Vec vec_min(Vec a, Vec b) {
     return vec_select(a < b, a, b);
 }
+INLINE bool vec_any(VecInt condition) {
+    return condition[0] | condition[1] | condition[2] | condition[3];
+}
 INLINE VecBits vec_widen_halves(const uint16_t *from) {
     return (VecBits){from[0], from[1], from[2], from[3]};
 }
-INLINE VecInt vec_gather(const void *table, VecInt index) {
-    const int32_t *words = table;
-    return (VecInt){words[index[0]], words[index[1]], words[index[2]], words[index[3]]};
+INLINE Vec vec_look_up_256(const float *table, VecInt index) {
+    float found[LANES]; /* copied as bytes, since some tables hold integers */
+    UNROLL for (int i = 0; i < LANES; i++)
+        memcpy(&found[i], table + (index[i] & 255), sizeof(float));
+    return vec_load(found);
+}
+INLINE Vec vec_look_up_16(const float *table, VecInt index) {
+    return vec_look_up_256(table, index & 15);
 }
 INLINE void vec_zip(Vec *out, Vec a, Vec b) {
     out[0] = (Vec){a[0], b[0], a[1], b[1]};
@@ -192,13 +227,17 @@ INLINE Vec vec_load_as(const void *from, int64_t i, bool is_bf16) {
                    : vec_load((const float *)from + i);
 }
 
-/* bf16_nearest, in every lane. */
+/* bf16_truncate_after, in every lane. */
+INLINE Vec vec_to_bf16(Vec v, VecBits nudges) {
+    Vec nudged = (Vec)((VecBits)v + nudges), quiet_nan = (Vec)((VecBits)v | 0x400000);
+    return (Vec)((VecBits)vec_select((VecInt)vec_abs(v) > 0x7f800000, quiet_nan, nudged) &
+                 0xffff0000);
+}
+
 INLINE void vec_store_as(void *to, int64_t i, bool is_bf16, Vec v) {
     if (is_bf16) {
-        VecBits bits = (VecBits)v;
-        Vec nudged = (Vec)(bits + 0x7fff + (bits >> 16 & 1)), quiet_nan = (Vec)(bits | 0x400000);
-        Vec upper = vec_select((VecInt)vec_abs(v) > 0x7f800000, quiet_nan, nudged);
-        VecHalves halves = __builtin_convertvector((VecBits)upper >> 16, VecHalves);
+        Vec nearest = vec_to_bf16(v, 0x7fff + ((VecBits)v >> 16 & 1));
+        VecHalves halves = __builtin_convertvector((VecBits)nearest >> 16, VecHalves);
         memcpy((uint16_t *)to + i, &halves, sizeof halves);
     } else {
         vec_store((float *)to + i, v);
@@ -231,4 +270,9 @@ INLINE void row_store(Row row, int64_t i, Vec v) {
         vec_store_as(row.data, i, row.is_bf16, v);
     else
         row_store_last(row.data, row.is_bf16, i, row.length, v);
+}
+
+/* `i` may lie past the end. */
+INLINE void row_prefetch(Row row, int64_t i) {
+    __builtin_prefetch((const char *)row.data + (i << (row.is_bf16 ? 1 : 2)), 0, 2);
 }

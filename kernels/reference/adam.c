@@ -39,7 +39,7 @@ static void encode_block(const Moment *moment, const float *x, int64_t first, in
     for (int64_t i = 0; i < count; i++) {
         float y = x[i] / scale;
         uint32_t code = book ? book_nearest(book, format->bits, y) : e4m3_nearest(y);
-        set_code(moment, first + i, moment->keep_positive ? code_kept_positive(code, x[i]) : code);
+        set_code(moment, first + i, moment->keep_positive && code == 0 && x[i] > 0 ? 1 : code);
     }
 }
 
@@ -60,18 +60,18 @@ static void store_weight(const AdamTensor *t, const AdamStep *step, int64_t i, f
 
 /* A run of MAX_BLOCK_SIZE elements holds whole blocks of every size. */
 static void update_run(const AdamTensor *t, const AdamStep *step, int64_t first, int64_t count) {
-    float m[MAX_BLOCK_SIZE], v[MAX_BLOCK_SIZE], z[MAX_BLOCK_SIZE];
+    float m[MAX_BLOCK_SIZE], v[MAX_BLOCK_SIZE], z[MAX_BLOCK_SIZE] = {0};
     reference_decode(m, &t->m, first, count);
     reference_decode(v, &t->v, first, count);
     if (step->amsgrad) reference_decode(z, &t->v_max, first, count);
 
     AdamRates rates = adam_rates(step, t);
     for (int64_t i = 0; i < count; i++) {
-        float p = (float)element(t->weight, 0, first + i),
-              g = (float)element(t->grad, 0, first + i);
-        if (t->remainder.data) p += (float)element(t->remainder, 0, first + i);
-        p = adam_element(step, rates, p, g, &m[i], &v[i], step->amsgrad ? &z[i] : NULL);
-        store_weight(t, step, first + i, p);
+        AdamElement e = {(float)element(t->weight, 0, first + i), m[i], v[i], z[i]};
+        if (t->remainder.data) e.p += (float)element(t->remainder, 0, first + i);
+        e = adam_element(step, rates, e, (float)element(t->grad, 0, first + i));
+        store_weight(t, step, first + i, e.p);
+        m[i] = e.m, v[i] = e.v, z[i] = e.z;
     }
 
     reference_encode(&t->m, m, first, count);
