@@ -1,0 +1,324 @@
+/* The optimizer on gradients that the tests make up. */
+#include "tests/support/check.h"
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/reference/reference.h"
+#include "optim/optimizer.h"
+
+/* A unit of matrices named a, b, c... with an optimizer. It must stay where it is. */
+typedef struct {
+    Pool pool;
+    Memory memory;
+    Params params;
+    Unit *unit;
+    Optimizer opt;
+} Rig;
+
+typedef struct {
+    int64_t sizes[6];
+    Precision precision;
+    OptimizerSettings settings;
+    Init init;
+    const char *kernels;
+    int threads;
+} Setup;
+
+static const Precision BF16 = {DTYPE_BF16, DTYPE_BF16, DTYPE_BF16};
+
+static Setup setup_with(StateWidth width) {
+    return (Setup){.sizes = {4096},
+                   .threads = 1,
+                   .settings = {.decoupled = true,
+                                .beta1 = 0.9,
+                                .beta2 = 0.999,
+                                .eps = 1e-8,
+                                .m_width = width,
+                                .v_width = width}};
+}
+
+static void rig_start(Rig *rig, const Setup *setup) {
+    *rig = (Rig){0};
+    Device *device = cpu_open(setup->kernels, setup->threads, &rig->pool, &test_error);
+    expect_ok(device);
+    Stream *s = &device->compute;
+    rig->memory = (Memory){.device = device, .pool = &rig->pool};
+    rig->params = (Params){.pool = &rig->pool, .stream = s, .precision = setup->precision};
+    expect_ok(rig->unit = params_add_unit(&rig->params, ROLE_BLOCK, &test_error));
+    static const char *const names[] = {"a", "b", "c", "d", "e"};
+    for (int i = 0; setup->sizes[i]; i++)
+        expect_ok(params_add(&rig->params, rig->unit, names[i], 1, setup->sizes[i], setup->init,
+                             &test_error));
+    expect_ok(optimizer_plan(&rig->opt, &setup->settings, &rig->params, &rig->memory, &test_error));
+    params_reserve(&rig->params, &rig->memory);
+    memory_reserve(&rig->memory, &device->workspace, "workspace", PLACE_DEVICE, USE_OTHER,
+                   s->run->workspace_bytes(s, (KernelLimits){0}));
+    expect_ok(memory_allocate(&rig->memory, &test_error));
+    params_initialise(&rig->params, 0);
+}
+
+typedef double GradientAt(int64_t step, int64_t element);
+
+/* Returns whether the update was applied. */
+static bool rig_step(Rig *rig, GradientAt *gradient_at, int64_t step, double lr) {
+    optimizer_begin(&rig->opt);
+    for (int64_t t = 0; t < rig->params.count; t++) {
+        Tensor grad = param_gradient(rig->params.all[t]).tensor;
+        for (int64_t i = 0; i < grad.cols; i++) set_element(grad, 0, i, gradient_at(step, i));
+    }
+    params_gradient_ready(&rig->params, rig->unit);
+    optimizer_update(&rig->opt, lr);
+    double norm;
+    return optimizer_finish(&rig->opt, &norm);
+}
+
+static double weight(const Rig *rig, int tensor, int64_t i) {
+    return element(rig->params.all[tensor]->stored, 0, i);
+}
+
+static bool same_bytes(Tensor a, Tensor b) {
+    return tensor_bytes(a) == tensor_bytes(b) &&
+           (!a.data || memcmp(a.data, b.data, (size_t)tensor_bytes(a)) == 0);
+}
+
+static bool same_moment(const Moment *a, const Moment *b) {
+    return same_bytes(a->values, b->values) && same_bytes(a->scales, b->scales);
+}
+
+static bool same_state(const Rig *left, const Rig *right) {
+    for (int64_t i = 0; i < left->opt.count; i++) {
+        const AdamTensor *a = &left->opt.tensors[i], *b = &right->opt.tensors[i];
+        if (!same_bytes(a->weight, b->weight) || !same_bytes(a->remainder, b->remainder) ||
+            !same_moment(&a->m, &b->m) || !same_moment(&a->v, &b->v) ||
+            !same_moment(&a->v_max, &b->v_max))
+            return false;
+    }
+    return left->opt.updates == right->opt.updates;
+}
+
+/* Ten decades of magnitudes, and some blocks of zeros. */
+static double wild(int64_t step, int64_t i) {
+    double magnitude = pow(10, -10 * random_uniform(1, (uint64_t)i));
+    return i / 512 == 3 ? 0 : random_normal((RandomKey)step, (uint64_t)i) * magnitude;
+}
+
+/* Draws a combination of settings. Clipping is left out, since sums differ between kernel sets. */
+static Setup drawn_setup(RandomKey key) {
+    Setup s = setup_with((StateWidth)(key % WIDTH_COUNT));
+    uint32_t coins = random_bits(key, 0);
+    memcpy(s.sizes, (int64_t[]){1, 4096, 4095, 4097, 9003}, 5 * sizeof(int64_t));
+    s.init.deviation = 0.02f;
+    s.precision = (Precision){coins & 1 ? DTYPE_BF16 : DTYPE_F32,
+                              .gradient = coins & 2 ? DTYPE_BF16 : DTYPE_F32};
+    s.settings.decoupled = coins & 4;
+    s.settings.amsgrad = coins & 8;
+    s.settings.like_torchao = coins & 16;
+    s.settings.weight_decay = coins & 32 ? 0.1 : 0;
+    s.settings.beta1 = coins & 64 ? 0.9 : 0.3;
+    if (coins & 128) s.settings.v_width = (StateWidth)(random_bits(key, 1) % WIDTH_COUNT);
+    if (coins & 256) s.settings.block_size = MIN_BLOCK_SIZE << random_bits(key, 2) % 9;
+    s.settings.rounding = (Rounding)(random_bits(key, 3) % 3);
+    return s;
+}
+
+static void every_kernel_set_gives_the_references_bits(void **state) {
+    for (RandomKey key = 0; key < 96; key++) {
+        Setup setup = drawn_setup(key);
+        Rig wanted, got;
+        setup.kernels = "reference";
+        rig_start(&wanted, &setup);
+        for (int step = 1; step <= 3; step++) rig_step(&wanted, wild, step, 1e-3);
+        for (int set = 0; cpu_kernel_set(set) != &REFERENCE_KERNELS; set++) {
+            setup.kernels = cpu_kernel_set(set)->name;
+            setup.threads = 1 + (int)key % 3;
+            rig_start(&got, &setup);
+            for (int step = 1; step <= 3; step++) rig_step(&got, wild, step, 1e-3);
+            expect(got.opt.updates == 3 && same_state(&wanted, &got), "%s differs in draw %d",
+                   setup.kernels, (int)key);
+            pool_free(&got.pool);
+        }
+        pool_free(&wanted.pool);
+    }
+}
+
+static double one_nan(int64_t step, int64_t i) {
+    return i == 77 ? NAN : 1;
+}
+
+static double one_huge(int64_t step, int64_t i) {
+    return i == 77 ? 1e30 : 1; /* finite, but its square is not */
+}
+
+static void a_bad_gradient_changes_nothing(void **state) {
+    for (RandomKey key = 0; key < 16; key++) {
+        Setup setup = drawn_setup(key);
+        setup.kernels = key < 12 ? NULL : "reference";
+        Rig clean, troubled;
+        rig_start(&clean, &setup);
+        rig_start(&troubled, &setup);
+        for (int step = 1; step <= 2; step++) {
+            assert_true(rig_step(&clean, wild, step, 1e-3) &&
+                        rig_step(&troubled, wild, step, 1e-3));
+            assert_false(rig_step(&troubled, step == 1 ? one_nan : one_huge, step, 1e-3));
+            assert_true(same_state(&clean, &troubled));
+        }
+        pool_free(&clean.pool);
+        pool_free(&troubled.pool);
+    }
+}
+
+static double small_then_zero(int64_t step, int64_t i) {
+    return i != 1 ? 1 : step <= 20 ? 3e-4 : 0;
+}
+
+/* In fp32 the last step moves the weight by 0.91 * lr. torchao's v has rounded to zero by then. */
+static void a_small_second_moment_never_vanishes(void **state) {
+    for (int variant = 0; variant < 4; variant++) {
+        Setup setup = setup_with(variant / 2 ? WIDTH_FP8 : WIDTH_8BIT);
+        setup.settings.like_torchao = variant % 2;
+        Rig rig;
+        rig_start(&rig, &setup);
+        for (int step = 1; step <= 20; step++) rig_step(&rig, small_then_zero, step, 1e-3);
+        double before = weight(&rig, 0, 1);
+        rig_step(&rig, small_then_zero, 21, 1e-3);
+        double moved = fabs(weight(&rig, 0, 1) - before) / 1e-3;
+        expect(setup.settings.like_torchao ? moved > 10000 : moved <= 1, "moved %g * lr", moved);
+        pool_free(&rig.pool);
+    }
+}
+
+static double minus_one(int64_t step, int64_t i) {
+    return -1;
+}
+
+static void plain_state_does_not_stall_beside_bf16_weights(void **state) {
+    for (int like_torchao = 0; like_torchao < 2; like_torchao++) {
+        Setup setup = setup_with(WIDTH_8BIT);
+        setup.sizes[0] = 16;
+        setup.precision = BF16;
+        setup.settings.like_torchao = like_torchao;
+        Rig rig;
+        rig_start(&rig, &setup);
+        for (int step = 1; step <= 1500; step++) rig_step(&rig, minus_one, step, 0);
+        /* Each step rounds once, and the error then fades over 1 / (1 - beta2) steps. */
+        double wanted = like_torchao ? 0.25 : 1 - pow(0.999, 1500);
+        assert_true(fabs(element(rig.opt.tensors[0].v.values, 0, 0) - wanted) <= 1000 * 0x1p-24);
+        pool_free(&rig.pool);
+    }
+}
+
+static double loud_then_quiet(int64_t step, int64_t i) {
+    return step == 1 ? -1 : -0.01;
+}
+
+/* With beta1 = 0 a step is lr * g * sqrt(1 - beta2^t) / sqrt(z), and z stays at its first value. */
+static void amsgrad_remembers_in_every_format(void **state) {
+    for (StateWidth width = 0; width < WIDTH_COUNT; width++) {
+        Setup setup = setup_with(width);
+        setup.settings.amsgrad = true;
+        setup.settings.beta1 = 0;
+        setup.settings.beta2 = 0.5;
+        Rig rig;
+        rig_start(&rig, &setup);
+        for (int step = 1; step < 30; step++) rig_step(&rig, loud_then_quiet, step, 0);
+        rig_step(&rig, loud_then_quiet, 30, 1);
+        /* A block of equal values loses only its scale's roundings, two in each step. */
+        assert_true(fabs(weight(&rig, 0, 5) / (0.01 / sqrt(0.5)) - 1) <= 64 * 0x1p-24);
+        pool_free(&rig.pool);
+    }
+}
+
+static void the_format_follows_the_whole_tensor_and_not_the_dtype(void **state) {
+    for (int variant = 0; variant < 4; variant++) {
+        bool like_torchao = variant % 2, in_bf16 = variant / 2;
+        Setup setup = setup_with(WIDTH_4BIT);
+        memcpy(setup.sizes, (int64_t[]){4096, 4095, 4097, 8192}, 4 * sizeof(int64_t));
+        setup.precision = in_bf16 ? BF16 : (Precision){0};
+        setup.settings.like_torchao = like_torchao;
+        setup.settings.groups.fp32_state = (Strings){(const char *[]){"d"}, 1};
+        Rig rig;
+        rig_start(&rig, &setup);
+        const AdamTensor *t = rig.opt.tensors;
+        StateFormat plain = like_torchao && in_bf16 ? STATE_BF16 : STATE_F32;
+        assert_true(t[0].m.format == STATE_S4 && t[0].v.format == STATE_U4);
+        assert_int_equal(tensor_bytes(t[0].m.values) + tensor_bytes(t[0].m.scales),
+                         4096 / 2 + 32 * 4);
+        assert_int_equal(t[1].m.format, plain);
+        assert_int_equal(t[2].m.format, like_torchao ? plain : STATE_S4);
+        assert_int_equal(t[2].m.scales.cols, like_torchao ? 0 : 33);
+        assert_int_equal(t[3].v.format, STATE_F32);
+        pool_free(&rig.pool);
+    }
+}
+
+/* A constant gradient moves each weight by lr, here 1e-4: a 78th of bf16's spacing at 1. */
+static void small_updates_reach_bf16_weights(void **state) {
+    for (Rounding rounding = ROUND_STOCHASTIC; rounding <= ROUND_KAHAN; rounding++) {
+        Setup setup = setup_with(WIDTH_FP32);
+        setup.precision = BF16;
+        setup.init.mean = 1;
+        setup.settings.rounding = rounding;
+        Rig rig;
+        rig_start(&rig, &setup);
+        for (int step = 1; step <= 1000; step++) rig_step(&rig, minus_one, step, 1e-4);
+        double mean = 0, variance = 0;
+        for (int i = 0; i < 4096; i++) mean += weight(&rig, 0, i) / 4096;
+        for (int i = 0; i < 4096; i++) variance += pow(weight(&rig, 0, i) - mean, 2) / 4096;
+        expect(fabs(mean - (rounding == ROUND_NEAREST ? 1 : 1.1)) <= 0.005, "the mean is %g", mean);
+        /* Independent draws make a binomial spread, which 4096 weights estimate to 2.2%. */
+        double p = 1e-4 / 0x1p-7,
+               binomial = rounding == ROUND_STOCHASTIC ? 1000 * p * (1 - p) * 0x1p-14 : 0;
+        expect(fabs(variance - binomial) <= 0.1 * binomial, "the variance is %g", variance);
+        pool_free(&rig.pool);
+    }
+}
+
+/* Adam's first step is lr, whatever the gradient's size, so each rule can be read off a weight. */
+static void groups_have_their_own_rate_and_decay(void **state) {
+    for (StateWidth width = 0; width < WIDTH_COUNT; width++) {
+        Setup setup = setup_with(width);
+        memcpy(setup.sizes, (int64_t[]){4096, 4096, 4096, 4096}, 4 * sizeof(int64_t));
+        setup.init.mean = 1;
+        setup.settings.weight_decay = 0.25;
+        setup.settings.groups = (GroupRules){.freeze = {(const char *[]){"d"}, 1},
+                                             .no_decay = {(const char *[]){"c"}, 1},
+                                             .lr_scale = {(const char *[]){"[ab]=0.1", "a=2"}, 2}};
+        Rig rig;
+        rig_start(&rig, &setup);
+        rig_step(&rig, minus_one, 1, 0.125);
+        const double wanted[] = {1 + 0.25 * 0.75, 1 + 0.0125 * 0.75, 1 + 0.125, 1};
+        /* 1 - beta2 is known to a part in 10^5, once in v and once in its correction. */
+        for (int t = 0; t < 4; t++)
+            assert_true(fabs(weight(&rig, t, 9) - wanted[t]) <= 0.25 * 1e-5);
+        assert_int_equal(rig.memory.bytes[PLACE_DEVICE][USE_GRADIENTS], 3 * 4096 * 4);
+        pool_free(&rig.pool);
+    }
+}
+
+/* The gradient's norm is 64. */
+static void clipping_scales_the_gradient_before_the_moments(void **state) {
+    for (int limit = 0; limit <= 128; limit += 32) {
+        Setup setup = setup_with(WIDTH_FP32);
+        setup.settings.max_norm = limit;
+        Rig rig;
+        rig_start(&rig, &setup);
+        rig_step(&rig, minus_one, 1, 0);
+        double wanted = limit == 32 ? -0.05 : -0.1;
+        assert_true(fabs(element(rig.opt.tensors[0].m.values, 0, 0) / wanted - 1) <= 4 * 0x1p-24);
+        pool_free(&rig.pool);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_kernel_set_gives_the_references_bits),
+        cmocka_unit_test(a_bad_gradient_changes_nothing),
+        cmocka_unit_test(a_small_second_moment_never_vanishes),
+        cmocka_unit_test(plain_state_does_not_stall_beside_bf16_weights),
+        cmocka_unit_test(amsgrad_remembers_in_every_format),
+        cmocka_unit_test(the_format_follows_the_whole_tensor_and_not_the_dtype),
+        cmocka_unit_test(small_updates_reach_bf16_weights),
+        cmocka_unit_test(groups_have_their_own_rate_and_decay),
+        cmocka_unit_test(clipping_scales_the_gradient_before_the_moments),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
