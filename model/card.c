@@ -14,7 +14,7 @@ static const struct {
     {"n_layer", "num_hidden_layers", offsetof(ModelShape, layers), 12, MAX_LAYERS},
     {"n_embd", "hidden_size", offsetof(ModelShape, width), 768, MAX_WIDTH},
     {"n_head", "num_attention_heads", offsetof(ModelShape, heads), 12, MAX_WIDTH},
-    {"n_inner", NULL, offsetof(ModelShape, hidden), 0, 4 * MAX_WIDTH},
+    {"n_inner", NULL, offsetof(ModelShape, hidden), 0, MAX_HIDDEN},
     {"vocab_size", NULL, offsetof(ModelShape, vocab), 50257, MAX_VOCAB},
     {"n_positions", "max_position_embeddings", offsetof(ModelShape, context), 1024, MAX_CONTEXT},
 };

@@ -9,6 +9,7 @@
 enum {
     MAX_LAYERS = 1 << 10,
     MAX_WIDTH = 1 << 20,
+    MAX_HIDDEN = 4 * MAX_WIDTH,
     MAX_VOCAB = 1 << 26,
     MAX_CONTEXT = 1 << 24,
 };

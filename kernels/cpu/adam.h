@@ -25,7 +25,7 @@ typedef struct {
 INLINE void store_weight(const Update *u, int64_t at, Vec p) {
     if (u->stochastic) {
         VecBits nudges;
-        EACH_LANE(lane) nudges[lane] = ~random_bits(u->key, (uint64_t)(at + lane)) & 0xffff;
+        EACH_LANE nudges[lane] = ~random_bits(u->key, (uint64_t)(at + lane)) & 0xffff;
         p = vec_to_bf16(p, nudges);
     }
     row_store(u->weight, at, p);
@@ -41,7 +41,7 @@ static void update_run(const Update u, int64_t first, int64_t count) {
         if (u.remainder.data) p += row_load(u.remainder, first + i);
         row_prefetch(u.weight, first + i + SHORTEST_RUN);
         row_prefetch(u.grad, first + i + SHORTEST_RUN);
-        EACH_LANE(lane) {
+        EACH_LANE {
             AdamElement e = {p[lane], m[lane], v[lane], z[lane]};
             e = adam_element(&u.step, u.rates, e, g[lane]);
             p[lane] = e.p, m[lane] = e.m, v[lane] = e.v, z[lane] = e.z;
@@ -57,7 +57,8 @@ static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, con
     if (!gradient_is_usable(*step->grad_squares)) return;
 #pragma omp parallel num_threads(s->device->threads)
     for (const AdamTensor *t = tensors; t < tensors + count; t++) {
-        RunBuffer *buffers = (RunBuffer *)s->device->workspace + MOMENTS * omp_get_thread_num();
+        RunBuffer *buffers =
+            (RunBuffer *)s->device->workspace + (int64_t)MOMENTS * omp_get_thread_num();
         Update u = {.weight = row_of(t->weight, 0),
                     .grad = row_of(t->grad, 0),
                     .remainder = row_of(t->remainder, 0),
@@ -84,5 +85,5 @@ static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, con
 }
 
 static int64_t adam_workspace(int threads) {
-    return threads * MOMENTS * (int64_t)sizeof(RunBuffer);
+    return (int64_t)sizeof(RunBuffer) * MOMENTS * threads;
 }

@@ -74,7 +74,7 @@ INLINE Vec masked_scores(const Attention *head, TilePlace at, Tensor scores_t, i
 
 INLINE Vec dropout_factors(Dropout dropout, int64_t first) {
     Vec factors;
-    EACH_LANE(lane) factors[lane] = dropout_factor(dropout, (uint64_t)(first + lane));
+    EACH_LANE factors[lane] = dropout_factor(dropout, (uint64_t)(first + lane));
     return factors;
 }
 
@@ -230,5 +230,6 @@ static void attention_backward(Stream *s, const AttentionGradients *all, const A
 }
 
 static int64_t attention_workspace(int threads, KernelLimits limits) {
-    return size_mul(head_scratch(NULL, limits.seq_len, limits.head_size).floats, 4 * threads);
+    return size_mul(head_scratch(NULL, limits.seq_len, limits.head_size).floats,
+                    (int64_t)sizeof(float) * threads);
 }

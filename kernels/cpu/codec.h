@@ -42,7 +42,7 @@ static Codec codec_for(const Moment *moment, RunBuffer *run) {
 static void codec_open(const Codec *codec, int64_t first, int64_t count) {
     const uint8_t *bytes = codec->bytes + first * codec->bits / 8;
     int32_t *codes = codec->run->codes;
-    if (codec->bits == 8) {
+    if (codec->bits == 8) { // NOLINT(bugprone-branch-clone): it cannot see into the pragmas
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) codes[i] = bytes[i];
     } else {
@@ -63,7 +63,7 @@ INLINE Vec codec_read(const Codec *codec, int64_t first, int64_t i) {
     else if (codec->book)
         values = vec_look_up_256(codec->book, codes);
     else
-        EACH_LANE(lane) values[lane] = e4m3_to_float((uint32_t)codes[lane]);
+        EACH_LANE values[lane] = e4m3_to_float((uint32_t)codes[lane]);
     return values * codec->scales[(first + i) >> codec->block_shift];
 }
 
@@ -131,7 +131,7 @@ static void choose_codes(const Codec codec, int64_t count) {
     }
     if (!codec.keep_positive) return;
 #pragma omp simd
-    for (int64_t i = 0; i < count; i++) codes[i] = (codes[i] == 0) & (values[i] > 0) ? 1 : codes[i];
+    for (int64_t i = 0; i < count; i++) codes[i] |= (codes[i] == 0) & (values[i] > 0);
 }
 
 static void codec_close(const Codec *codec, int64_t first, int64_t count) {

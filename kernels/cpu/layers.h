@@ -50,7 +50,7 @@ static void fill_normal(Stream *s, Tensor out, float mean, float deviation, Rand
 
 /* Short runs are summed in float, and the runs in double. */
 static double sum_of_row(Row x, SumOf what) {
-    enum { WIDE = 4, RUN = 16 * WIDE * LANES };
+    enum { WIDE = 4, RUN = WIDE * LANES * 16 };
     double total = 0;
     for (int64_t first = 0; first < x.length; first += RUN) {
         Vec sums[WIDE] = {0};
@@ -184,7 +184,7 @@ static void layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dw
 
 /* (1 + tanh(u)) / 2 is the logistic function of 2u, which costs one exp and one division. */
 INLINE Vec gelu_gate(Vec x) {
-    const float linear = -2 * GELU_SCALE, cubic = -2 * GELU_SCALE * GELU_CUBIC;
+    const float linear = (float)(-2 * GELU_SCALE), cubic = (float)(-2 * GELU_SCALE * GELU_CUBIC);
     return 1 / (1 + vec_exp(x * vec_fma(x * x, vec_all(cubic), vec_all(linear))));
 }
 
@@ -200,7 +200,7 @@ static void gelu_forward(Stream *s, Tensor out, Tensor x) {
 }
 
 static void gelu_backward(Stream *s, Tensor dx, Tensor dout, Tensor x) {
-    const float linear = 2 * GELU_SCALE, square = 6 * GELU_SCALE * GELU_CUBIC;
+    const float linear = (float)(2 * GELU_SCALE), square = (float)(6 * GELU_SCALE * GELU_CUBIC);
 #pragma omp parallel for num_threads(s->device->threads)
     for (int64_t n = 0; n < x.rows; n++) {
         Row in = row_of(x, n), dy = row_of(dout, n), to = row_of(dx, n);
@@ -255,6 +255,6 @@ static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor target
 }
 
 static int64_t layers_workspace(KernelLimits limits) {
-    int64_t group_sums = 2 * MAX_GROUPS * round_up(limits.width, LANES) * (int64_t)sizeof(float);
+    int64_t group_sums = 2 * round_up(limits.width, LANES) * MAX_GROUPS * (int64_t)sizeof(float);
     return size_max(group_sums, size_mul(limits.table_rows + limits.tokens, sizeof(int64_t)));
 }

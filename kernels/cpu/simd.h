@@ -10,25 +10,29 @@
 #if defined(__AVX512F__)
 #include <immintrin.h>
 #define INSTRUCTION_SET "avx512"
-enum { LANES = 16, REGISTERS = 32 };
+#define LANES INT64_C(16)
+#define REGISTERS 32
 #elif defined(__AVX2__)
 #include <immintrin.h>
 #define INSTRUCTION_SET "avx2"
-enum { LANES = 8, REGISTERS = 16 };
+#define LANES INT64_C(8)
+#define REGISTERS 16
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #define INSTRUCTION_SET "neon"
-enum { LANES = 4, REGISTERS = 32 };
+#define LANES INT64_C(4)
+#define REGISTERS 32
 #else
 #define INSTRUCTION_SET "portable"
-enum { LANES = 4, REGISTERS = 16 };
+#define LANES INT64_C(4)
+#define REGISTERS 16
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 
-/* A loop that applies scalar code to a vector's lanes, and that compiles to vector instructions. */
-#define EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; lane < LANES; lane++)
+/* A loop over `lane` that applies scalar code to a vector, and compiles to vector instructions. */
+#define EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < (int)LANES; lane++)
 
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t VecInt __attribute__((vector_size(4 * LANES))); /* a comparison gives 0 or -1 */
@@ -93,16 +97,16 @@ INLINE Vec vec_look_up_256(const float *table, VecInt index) {
     }
     UNROLL for (int level = 0; level < 3; level++) {
         __mmask16 upper = _mm512_movepi32_mask((__m512i)((VecBits)index << (26 - level)));
-        UNROLL for (int i = 0; i < 4 >> level; i++) {
+        UNROLL for (int64_t i = 0; i < 4 >> level; i++) {
             found[i] = _mm512_mask_blend_ps(upper, found[2 * i], found[2 * i + 1]);
         }
     }
     return found[0];
 }
 INLINE void vec_zip(Vec *out, Vec a, Vec b) {
-    VecInt lane = vec_lane_numbers(), source = lane / 2 + lane % 2 * LANES;
+    VecInt lane = vec_lane_numbers(), source = lane / 2 + lane % 2 * 16;
     out[0] = _mm512_permutex2var_ps(a, (__m512i)source, b);
-    out[1] = _mm512_permutex2var_ps(a, (__m512i)(source + LANES / 2), b);
+    out[1] = _mm512_permutex2var_ps(a, (__m512i)(source + 8), b);
 }
 #elif defined(__AVX2__)
 #define vec_fma(a, b, c) ((Vec)_mm256_fmadd_ps(a, b, c))
@@ -163,7 +167,7 @@ INLINE void vec_zip(Vec *out, Vec a, Vec b) {
 INLINE void vec_transpose(Vec rows[LANES]) {
     UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
         Vec zipped[LANES];
-        UNROLL for (int i = 0; i < LANES / 2; i++) {
+        UNROLL for (int64_t i = 0; i < LANES / 2; i++) {
             vec_zip(&zipped[2 * i], rows[i], rows[i + LANES / 2]);
         }
         UNROLL for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
@@ -199,7 +203,8 @@ INLINE Vec vec_exp(Vec x) {
     x = vec_min(vec_all(60), vec_max(vec_all(-60), x));
     Vec shifted = vec_fma(x, vec_all(1.44269504f), vec_all(to_integer)), n = shifted - to_integer;
     Vec r = vec_fma(n, vec_all(-ln2_low), vec_fma(n, vec_all(-ln2_high), x));
-    static const float inverse_factorials[] = {1, 1, 1 / 2., 1 / 6., 1 / 24., 1 / 120., 1 / 720.};
+    static const float inverse_factorials[] = {1,        1,         1 / 2.f,  1 / 6.f,
+                                               1 / 24.f, 1 / 120.f, 1 / 720.f};
     Vec series = vec_all(1 / 5040.f);
     UNROLL for (int k = 6; k >= 0; k--) series = vec_fma(series, r, vec_all(inverse_factorials[k]));
     return vec_select(negligible, vec_all(0), series * (Vec)((VecBits)shifted << 23));

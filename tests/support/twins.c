@@ -30,7 +30,7 @@ void bench_case(Bench *b, KernelLimits limits, const char *format, ...) {
     va_start(args, format);
     vsnprintf(b->label + used, sizeof b->label - (size_t)used, format, args);
     va_end(args);
-    EACH_SIDE(b, s, side) {
+    EACH_SIDE(b) {
         int64_t bytes = s->run->workspace_bytes(s, limits);
         expect_ok(s->device->workspace = pool_array(&b->pool, bytes, 1, &test_error));
     }

@@ -29,8 +29,8 @@ void on_every_bench(void (*test)(Bench *b));
 /* Starts a case: names it for messages, and gives it exactly the workspace that it asks for. */
 PRINTF_LIKE(3) void bench_case(Bench *b, KernelLimits limits, const char *format, ...);
 
-/* Runs the next statement once for each side. */
-#define EACH_SIDE(b, s, i)                                                                         \
+/* Runs the next statement once for each side, numbered `i`, with its stream `s`. */
+#define EACH_SIDE(b)                                                                               \
     for (int i = 0; i < SIDES; i++)                                                                \
         for (Stream *s = (b)->streams[i]; s; s = NULL)
 

@@ -74,7 +74,7 @@ static void search_finds_the_nearest_entry_of_any_book(void **state) {
         float book[256];
         for (int c = 0; c < 1 << bits; c++) book[c] = (float)random_uniform(1, (uint64_t)c);
         qsort(book, (size_t)1 << bits, sizeof *book, ascending);
-        for (uint64_t i = 0; i < 32 * 1024; i++) {
+        for (uint64_t i = 0; i < 32768; i++) {
             float y = (float)random_uniform(2, i);
             int nearest = 0;
             for (int c = 1; c < 1 << bits; c++)
@@ -177,7 +177,8 @@ static float through(DType dtype, float x) {
 
 static void halves_round_to_even(void **state) {
     for (DType dtype = DTYPE_BF16; dtype <= DTYPE_F16; dtype++) {
-        for (uint16_t code = 0; code < (dtype == DTYPE_F16 ? 0x7bff : 0x7f00); code++) {
+        uint16_t last = dtype == DTYPE_F16 ? 0x7bff : 0x7f00;
+        for (uint16_t code = 0; code < last; code++) {
             float pair[2];
             dtype_convert(pair, DTYPE_F32, (uint16_t[]){code, code + 1}, dtype, 2);
             float tie = pair[0] + (pair[1] - pair[0]) / 2;
