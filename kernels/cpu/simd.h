@@ -29,10 +29,16 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
 
-/* A loop over `lane` that applies scalar code to a vector, and compiles to vector instructions. */
+/* UNROLL goes before a loop whose count is a constant. EACH_LANE is a loop over `lane` that applies
+ * scalar code to a vector, written in the way that each compiler turns into vector instructions. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#define EACH_LANE UNROLL for (int lane = 0; lane < (int)LANES; lane++)
+#else
+#define UNROLL _Pragma("GCC unroll 16")
 #define EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < (int)LANES; lane++)
+#endif
 
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t VecInt __attribute__((vector_size(4 * LANES))); /* a comparison gives 0 or -1 */

@@ -33,7 +33,7 @@ static void encode_block(const Moment *moment, const float *x, int64_t first, in
     const StateTraits *format = &STATE_FORMATS[moment->format];
     const float *book = state_book(moment->format);
     float largest = 0;
-    for (int64_t i = 0; i < count; i++) largest = fmaxf(largest, fabsf(x[i]));
+    for (int64_t i = 0; i < count; i++) largest = (float)larger(largest, fabsf(x[i]));
     float scale = block_scale(largest, format->largest);
     set_element(moment->scales, 0, first / moment->block_size, scale);
     for (int64_t i = 0; i < count; i++) {

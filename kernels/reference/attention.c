@@ -28,7 +28,7 @@ static void head_forward(const Attention *head, double *weights) {
     for (int64_t i = 0; i < head->q.rows; i++) {
         int64_t keys = visible_keys(head, i);
         double peak = -INFINITY, sum = 0;
-        for (int64_t j = 0; j < keys; j++) peak = fmax(peak, score(head, i, j));
+        for (int64_t j = 0; j < keys; j++) peak = larger(peak, score(head, i, j));
         for (int64_t j = 0; j < keys; j++) sum += exp(score(head, i, j) - peak);
         double lse = peak + log(sum);
         set_element(head->lse, i, 0, lse);

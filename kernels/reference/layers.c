@@ -157,7 +157,7 @@ static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor target
         int32_t target = id_at(targets, n);
         bool scored = target != UNSCORED;
         double peak = -INFINITY, sum = 0;
-        for (int64_t v = 0; v < logits.cols; v++) peak = fmax(peak, element(logits, n, v));
+        for (int64_t v = 0; v < logits.cols; v++) peak = larger(peak, element(logits, n, v));
         for (int64_t v = 0; v < logits.cols; v++) sum += exp(element(logits, n, v) - peak);
         set_element(losses, n, 0, scored ? log(sum) + peak - element(logits, n, target) : 0);
         if (grad_scale == 0) continue;

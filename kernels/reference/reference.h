@@ -13,6 +13,11 @@ static inline double element(Tensor t, int64_t row, int64_t col) {
     return t.dtype == DTYPE_BF16 ? bf16_to_float(*(const uint16_t *)at) : *(const float *)at;
 }
 
+/* fmax, where only b can be NaN. gcc 12 for Arm crashes on some loops that call fmax itself. */
+static inline double larger(double a, double b) {
+    return b > a ? b : a;
+}
+
 /* For optional arguments. */
 static inline double element_or_zero(Tensor t, int64_t row, int64_t col) {
     return t.data ? element(t, row, col) : 0;
