@@ -5,6 +5,10 @@
 
 #include "base/sizes.h"
 
+#define GENERATION_FILE "generation_config.json"
+
+enum { LARGEST_GENERATION_FILE = 16 << 20 };
+
 /* The sizes in config.json. One that is missing has the value that transformers would give it. */
 static const struct {
     const char *key, *alias;
@@ -119,6 +123,10 @@ bool card_read(ModelCard *card, const char *folder, Pool *pool, Error *err) {
     card->folder = pool_format(pool, err, "%s", folder);
     if (!card->folder) return false;
     read_end_tokens(card, json_object_get(config, "eos_token_id"));
+    if (!path_join(&path, folder, GENERATION_FILE, err) ||
+        (path_exists(path.text) &&
+         !file_read(&card->generation, path.text, LARGEST_GENERATION_FILE, pool, err)))
+        return false;
 
     const json_t *ours = json_object_get(config, "nibble");
     int64_t trained = json_get_integer(ours, "trained_length", shape.context);
@@ -142,6 +150,12 @@ static json_t *new_config(const ModelCard *card) {
                      "eos_token_id", end);
 }
 
+static bool write_generation(Bytes file, const char *folder, Error *err) {
+    Path path;
+    return !file.data || (path_join(&path, folder, GENERATION_FILE, err) &&
+                          file_write(path.text, file.data, file.size, err));
+}
+
 bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *pool, Error *err) {
     const ModelShape *shape = &card->shape;
     json_t *config = card->original ? json_deep_copy(card->original) : new_config(card);
@@ -160,6 +174,7 @@ bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *
                                (json_int_t)card->trained_length, "reads_bytes",
                                card->tokenizer.kind == TOKENIZER_BYTES));
     return json_in_pool(config, pool, err) && json_write_file(folder, "config.json", config, err) &&
+           write_generation(card->generation, folder, err) &&
            tokenizer_write(&card->tokenizer, folder, pool, err);
 }
 

@@ -18,6 +18,7 @@ typedef struct {
     int64_t trained_length; /* positions whose embeddings have been trained */
     int64_t step;           /* of the run that saved it, or 0 */
     const json_t *original; /* a config.json whose other settings are passed on, or NULL */
+    Bytes generation;       /* a generation_config.json to pass on, or no data */
 } ModelCard;
 
 ModelCard card_for_shape(ModelShape shape);
