@@ -48,8 +48,10 @@ static bool write_byte_tokenizer(const char *folder, Pool *pool, Error *err) {
                   "pre_tokenizer", byte_level_stage(), "decoder", byte_level_stage(), "model",
                   "type", "BPE", "vocab", byte_vocabulary(), "merges");
     if (!json_in_pool(rules, pool, err)) return false;
-    json_t *config = json_pack("{s:s, s:b}", "tokenizer_class", "PreTrainedTokenizerFast",
-                               "clean_up_tokenization_spaces", false);
+    /* Unless the inputs are named, transformers 4 adds token_type_ids, which GPT-2 would embed. */
+    json_t *config = json_pack("{s:s, s:b, s:[ss]}", "tokenizer_class", "PreTrainedTokenizerFast",
+                               "clean_up_tokenization_spaces", false, "model_input_names",
+                               "input_ids", "attention_mask");
     return json_in_pool(config, pool, err) &&
            json_write_file(folder, "tokenizer.json", rules, err) &&
            json_write_file(folder, "tokenizer_config.json", config, err);
