@@ -1,0 +1,14 @@
+"""The oracle tests: PyTorch, torchao and transformers judge nibble's results as the tests run.
+
+    scripts/judge python -m pytest tests/oracle
+
+NIBBLE_BUILD names the build folder, if it is not build/.
+"""
+
+import os
+
+# Read when PyTorch loads. Compiling torchao's step would take minutes, for the same codes.
+os.environ["TORCHDYNAMO_DISABLE"] = "1"
+# The judge's idle threads would otherwise spin on the cores that nibble needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
