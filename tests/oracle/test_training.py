@@ -1,0 +1,86 @@
+"""Twenty steps of training, step by step against transformers with PyTorch's or torchao's Adam."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import gpt2
+import nibble
+import pytest
+import torch
+from recipe import Recipe
+from runs import Run, by_judge, by_nibble, gap, learnt
+
+# PyTorch drifts from itself by 1e-6 in loss over these 20 steps when each gradient is disturbed in
+# its last bit. With low-bit state a flipped code moves a weight by a good part of the rate, and the
+# drift reaches 4e-4. The limits leave room for another forward pass.
+FP32_LOSS = 1e-4
+LOW_BIT_LOSS = {"8bit": 2e-3, "4bit": 1e-3, "fp8": 2e-3}
+# That disturbance moves the weights by 3e-6 of their size, which is 1e-4 of what they have learnt.
+# Allowing ten times as much still catches a missing decay, which is 4e-3 of it.
+FP32_LEARNT = 1e-3
+
+
+def assert_same_run(ours: Run, theirs: Run, folder: Path) -> None:
+    print(f"loss gap {gap(ours.loss, theirs.loss):.1e}")
+    assert gap(ours.loss, theirs.loss) <= FP32_LOSS
+    assert gap(ours.grad_norm / theirs.grad_norm, torch.ones(1)) <= FP32_LOSS
+    torch.testing.assert_close(ours.lr, theirs.lr, rtol=1e-8, atol=0)  # nine digits are written
+    assert ours.weights.keys() == theirs.weights.keys()
+    moved = learnt(ours, folder)
+    for name, expected in learnt(theirs, folder).items():
+        assert (moved[name] - expected).norm() <= FP32_LEARNT * expected.norm(), name
+
+
+@pytest.mark.parametrize("kernels", nibble.kernel_sets())
+@pytest.mark.parametrize("shape", gpt2.SHAPES)
+def test_fp32_adamw(shape: str, kernels: str, tmp_path: Path) -> None:
+    folder = gpt2.save_random(tmp_path / "start", gpt2.SHAPES[shape])
+    recipe = Recipe(batch_size=3, seq_len=29) if shape == "awkward" else Recipe()
+    assert_same_run(by_nibble(recipe, folder, kernels), by_judge(recipe, folder), folder)
+
+
+VARIANTS = {
+    "clipping": Recipe(grad_clip=1.5),
+    "accumulation": Recipe(batch_size=2, grad_accum=3, grad_clip=1),
+    "cosine": Recipe(schedule="cosine", warmup=4, min_lr=1e-4),
+    "linear": Recipe(schedule="linear", min_lr=2e-4),
+    "wsd": Recipe(schedule="wsd", warmup=5),
+    "betas": Recipe(beta1=0.8, beta2=0.999, eps=1e-5),
+    "amsgrad": Recipe(amsgrad=True),
+    "coupled": Recipe("adam", grad_clip=1),
+    "decay": Recipe(decay_1d=True, no_decay=("*.wte.*", "*.ln_f.*")),
+    "rates": Recipe(lr_scale=("*.h.*=0.5", "*.h.1.mlp.*=2", "*.wpe.*=0")),
+    "frozen bottom": Recipe(freeze=("*.w?e.*", "*.h.0.*"), grad_clip=1),
+    "frozen parts": Recipe(freeze=("*.c_attn.weight", "*.ln_2.bias", "*.ln_f.weight", "*.c_fc.*")),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_fp32_options(variant: str, tmp_path: Path) -> None:
+    folder = gpt2.save_random(tmp_path / "start", gpt2.TIED)
+    ours = by_nibble(VARIANTS[variant], folder)
+    assert_same_run(ours, by_judge(VARIANTS[variant], folder), folder)
+    with pytest.raises(AssertionError):  # the options matter enough to be seen
+        assert_same_run(ours, by_judge(Recipe(), folder), folder)
+
+
+def test_recomputing(tmp_path: Path) -> None:
+    folder = gpt2.save_random(tmp_path / "start", gpt2.AWKWARD)
+    assert_same_run(by_nibble(Recipe(), folder, recompute=True), by_judge(Recipe(), folder), folder)
+
+
+# Not fp8 untied: there torchao throws the embeddings of rare tokens so far that, on some texts, it
+# does not stay within the limit of itself.
+@pytest.mark.parametrize(
+    ("state", "shape"),
+    [("8bit", "tied"), ("8bit", "untied"), ("4bit", "tied"), ("4bit", "untied"), ("fp8", "tied")],
+)
+def test_low_bit_matches_torchao(state: str, shape: str, tmp_path: Path) -> None:
+    """By loss only: one flipped code is enough to set single weights far apart."""
+    folder = gpt2.save_random(tmp_path / "start", gpt2.SHAPES[shape])
+    recipe = Recipe(f"adamw{state}", compat="torchao", beta2=0.999)
+    ours, theirs = by_nibble(recipe, folder), by_judge(recipe, folder)
+    plain = by_judge(replace(recipe, optim="adamw"), folder)
+    print(f"loss gap {gap(ours.loss, theirs.loss):.1e}, fp32 {gap(ours.loss, plain.loss):.1e}")
+    assert gap(ours.loss, theirs.loss) <= LOW_BIT_LOSS[state]
+    assert gap(ours.loss, theirs.loss) < gap(ours.loss, plain.loss)
