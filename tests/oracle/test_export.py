@@ -30,6 +30,7 @@ def test_exported_folder(shape: str, dtype: str, tmp_path: Path) -> None:
 
     model = gpt2.load(run / "model", "auto")
     assert model.dtype == DTYPES[dtype]
+    assert gpt2.SHAPES[shape].items() <= model.config.to_dict().items()
     assert (model.lm_head.weight is model.transformer.wte.weight) == (shape != "untied")
     trained = load_file(run / "checkpoints/step-4/model.safetensors")
     assert trained.keys() == dict(model.named_parameters()).keys()
