@@ -53,9 +53,7 @@ ELEMENTWISE bool gradient_is_usable(double squares) {
 
 /* The factors that one tensor's elements need. */
 typedef struct {
-    float lr, clip;
-    float shrink; /* AdamW's lr * decay, else 0 */
-    float pull;   /* Adam's decay, else 0 */
+    float lr, clip, decay;
 } AdamRates;
 
 ELEMENTWISE AdamRates adam_rates(const AdamStep *step, const AdamTensor *tensor) {
@@ -63,8 +61,7 @@ ELEMENTWISE AdamRates adam_rates(const AdamStep *step, const AdamTensor *tensor)
     AdamRates rates;
     rates.lr = (float)(step->lr * tensor->lr_scale);
     rates.clip = step->max_norm > 0 && clip < 1 ? (float)clip : 1;
-    rates.shrink = step->decoupled ? rates.lr * tensor->decay : 0;
-    rates.pull = step->decoupled ? 0 : tensor->decay;
+    rates.decay = tensor->decay;
     return rates;
 }
 
@@ -80,8 +77,8 @@ typedef struct {
 
 ELEMENTWISE AdamElement adam_element(const AdamStep *step, AdamRates rates, AdamElement e,
                                      float g) {
-    g = g * rates.clip + rates.pull * e.p;
-    e.p -= rates.shrink * e.p;
+    g = step->decoupled ? g * rates.clip : g * rates.clip + rates.decay * e.p;
+    e.p = step->decoupled ? e.p - rates.lr * rates.decay * e.p : e.p;
     e.m = adam_mix(e.m, g, step->m_rate);
     e.v = adam_mix(e.v, g * g, step->v_rate);
     e.z = e.z > e.v ? e.z : e.v;

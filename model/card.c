@@ -7,7 +7,7 @@
 
 #define GENERATION_FILE "generation_config.json"
 
-enum { LARGEST_GENERATION_FILE = 16 << 20 };
+enum { LARGEST_GENERATION_FILE = 16 << 20, GPT2_END_TOKEN = 50256 /* if the config is silent */ };
 
 /* The sizes in config.json. One that is missing has the value that transformers would give it. */
 static const struct {
@@ -93,7 +93,7 @@ static void read_end_tokens(ModelCard *card, const json_t *ids) {
     card->end_token_count = 0;
     for (size_t i = 0; i < count && card->end_token_count < MAX_END_TOKENS; i++) {
         const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
-        int64_t token = json_is_integer(id) ? json_integer_value(id) : -1;
+        int64_t token = json_is_integer(id) ? json_integer_value(id) : ids ? -1 : GPT2_END_TOKEN;
         if (token >= 0 && token < card->shape.vocab)
             card->end_tokens[card->end_token_count++] = (int32_t)token;
     }

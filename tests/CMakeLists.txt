@@ -1,3 +1,7 @@
+# Lets the oracle tests drive the optimizer with recorded gradients.
+add_executable(replay oracle/replay.c)
+target_link_libraries(replay PRIVATE nibble-core)
+
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
@@ -23,9 +27,3 @@ foreach(suite ${suites})
   # Tests ask for more threads than there are cores, and spinning threads would starve one another.
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endforeach()
-
-# Lets the oracle tests drive the optimizer with recorded gradients.
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/oracle/replay.c)
-  add_executable(replay oracle/replay.c)
-  target_link_libraries(replay PRIVATE nibble-core)
-endif()

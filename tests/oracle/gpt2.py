@@ -1,14 +1,28 @@
 """transformers' GPT-2 as a judge: small models, text for them, and their loss."""
 
+import random
 from pathlib import Path
 from typing import Any
 
 import torch
-from nibble import SOURCE
 from torch import Tensor
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
-TEXT = b"".join(path.read_bytes() for path in sorted(SOURCE.glob("base/*.[ch]")))
+
+def make_text(sentences: int) -> bytes:
+    """Common words and rare ones, by Zipf's law. Always the same, so that results repeat."""
+    words = (
+        "the of a and to is in that it weight for each step with gradient block as by one loss "
+        "scale from bits code model rate token layer 8 small keeps memory (zero) Adam quickly "
+        "4,096 GPT-2 just vector's exactly; why? QKV 10% x^2 [1] {k} #7 naïve"
+    )
+    ranked, draw = words.split(), random.Random(0)
+    shares = [1 / rank for rank in range(1, len(ranked) + 1)]
+    lines = (draw.choices(ranked, shares, k=draw.randint(4, 16)) for _ in range(sentences))
+    return "".join(" ".join(line).capitalize() + ".\n" for line in lines).encode()
+
+
+TEXT = make_text(500)
 
 # Two fp32 forward passes differ by their order of summation. A sum of n terms is off by about
 # sqrt(n) * 2^-24 of its size; for n up to 3,072 and a loss of up to 6 that comes to 2e-5.

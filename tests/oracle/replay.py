@@ -46,7 +46,7 @@ def random_recording(steps: int, dtype: torch.dtype = torch.float32) -> Recordin
     for step in range(steps):
         g = {name: size * torch.randn_like(size) / 3 ** (step % 4) for name, size in sizes.items()}
         blocks = g["matrix"].view(-1, 256)
-        blocks[0] = 0
+        blocks[0] *= 0  # zeros of both signs
         blocks[1] = -blocks[1].abs()
         blocks[2] *= 1e-12
         if step >= 3:

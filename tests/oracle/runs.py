@@ -52,8 +52,11 @@ def forward(model: Any, recipe: Recipe) -> Any:
     return lambda *args, **kwargs: torch.func.functional_call(model, cast, args, kwargs)
 
 
-def by_judge(recipe: Recipe, folder: Path) -> Run:
-    """A step's samples make one batch here, however nibble splits them."""
+def by_judge(recipe: Recipe, folder: Path, noise: float = 0) -> Run:
+    """A step's samples make one batch here, however nibble splits them.
+
+    `noise` disturbs each gradient element by that share of itself.
+    """
     model = gpt2.load(folder, torch.bfloat16 if recipe.precision == "bf16-true" else torch.float32)
     weights = dict(model.named_parameters())
     for name, p in weights.items():
@@ -68,6 +71,9 @@ def by_judge(recipe: Recipe, folder: Path) -> Run:
         optimizer.zero_grad()
         loss = gpt2.batch_loss(forward(model, recipe), batch)
         loss.backward()
+        for p in weights.values():
+            if noise and p.grad is not None:
+                p.grad *= 1 + noise * torch.randn_like(p)
         gradients = [p.grad.double() for p in weights.values() if p.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
         if recipe.grad_clip:
