@@ -19,7 +19,11 @@ bool resume_settings(Config *config, Arguments arguments, const Manifest *checkp
         config->global_batch = config_global_batch(config); /* a new --batch-size splits it anew */
         config->grad_accum = AUTO;
     }
-    return config_read_arguments(config, arguments, pool, err);
+    double saved_lr = config->lr;
+    if (!config_read_arguments(config, arguments, pool, err)) return false;
+    /* Settled again, `auto` would take the checkpoint for a trained model and lower the rate. */
+    if (checkpoint->folder && config->lr == AUTO) config->lr = saved_lr;
+    return true;
 }
 
 static const char *show_values(const Option *option, const Config *config, Pool *pool, Error *err) {
