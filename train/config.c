@@ -72,6 +72,10 @@ static bool set(Config *config, const char *name, const char *text, Pool *pool, 
     return option_reset(rival, config, pool, err);
 }
 
+int config_layer_of(const Config *config, const char *name) {
+    return config->layer_of[find_option(name) - OPTIONS];
+}
+
 bool config_start(Config *config, Command command, Pool *pool, Error *err) {
     *config = (Config){.command = command};
     for (const Option *option = OPTIONS; option->name; option++)

@@ -79,6 +79,9 @@ bool config_start(Config *config, Command command, Pool *pool, Error *err);
 bool config_read_file(Config *config, const char *path, Pool *pool, Error *err);
 bool config_read_arguments(Config *config, Arguments arguments, Pool *pool, Error *err);
 
+/* The layer that last set the option of this name, which must exist. */
+int config_layer_of(const Config *config, const char *name);
+
 /* Writes the settings that belong to the run, in the form that config_read_file reads. */
 #define CONFIG_HEADER "# nibble: the settings of this run\n"
 bool config_write_file(const Config *config, const char *path, Error *err);

@@ -28,6 +28,8 @@ static bool settle_batch(Config *c, const ModelCard *card, Error *err) {
 static bool settle_precision(Config *c, Error *err) {
     if (c->precision == PRECISION_AUTO) c->precision = PRECISION_FP32;
     bool rounds = c->precision == PRECISION_BF16_TRUE;
+    if (!rounds && config_layer_of(c, "rounding") < config_layer_of(c, "precision"))
+        c->rounding = CHOSE_AUTO; /* it belonged to the precision that has been overridden */
     if (!rounds && c->rounding != CHOSE_AUTO)
         return fail_usage(err,
                           "--rounding applies only to bf16 weights; add --precision bf16-true");
