@@ -33,14 +33,20 @@ static bool settle_model(Run *run, const Manifest *checkpoint, Pool *pool, Error
     return config->sample_every == 0 || check_reads_text(card, "what --sample-every prints", err);
 }
 
+/* Decimals are inexact in binary: 1.1 epochs of 10 steps come to a hair more than 11. */
+static double whole_steps(double steps) {
+    return ceil(steps * (1 - 1e-14));
+}
+
 static bool settle_schedule(Run *run, Error *err) {
     const Config *c = &run->config;
     int64_t batch = config_global_batch(c);
     double epoch_steps = c->epochs * (double)dataset_samples(&run->data) / (double)batch;
-    double steps = c->steps == AUTO ? ceil(epoch_steps) : (double)c->steps;
+    double steps = c->steps == AUTO ? whole_steps(epoch_steps) : (double)c->steps;
     if (steps > MAX_STEPS)
         return fail_usage(err, "--epochs comes to over %g steps; lower it", MAX_STEPS);
-    double warmup = c->warmup.is_percent ? ceil(steps * c->warmup.amount / 100) : c->warmup.amount;
+    double warmup =
+        c->warmup.is_percent ? whole_steps(steps * c->warmup.amount / 100) : c->warmup.amount;
     run->schedule =
         (Schedule){(Curve)c->schedule, c->lr, c->min_lr, (int64_t)warmup, (int64_t)steps};
     return run->schedule.steps >= run->step ||
