@@ -111,7 +111,8 @@ bool path_publish(const char *from, const char *to, Error *err) {
     Path old;
     bool replaces_folder = path_is_folder(from) && path_is_folder(to);
     if (replaces_folder) {
-        if (!path_format(&old, err, "%s.old", to) || !path_remove(old.text, err)) return false;
+        if (!path_format(&old, err, "%s" PARTIAL_SUFFIX ".old", to) || !path_remove(old.text, err))
+            return false;
         if (rename(to, old.text) != 0) return fail_system(err, "cannot replace %s", to);
     }
     if (rename(from, to) != 0) return fail_system(err, "cannot rename %s to %s", from, to);
