@@ -1,5 +1,7 @@
 #include "train/checkpoint.h"
 
+#include <unistd.h>
+
 /* The optimizer's tensors, by their names in the file. */
 typedef struct {
     NamedTensor *tensors;
@@ -86,27 +88,25 @@ static bool rename_checkpoint(Path *renamed, const Checkpoints *list, int64_t st
            path_publish(path.text, renamed->text, err);
 }
 
-static bool save_and_prune(Saving *saving, Pool *pool, Error *err) {
-    const Config *config = saving->trainer->config;
-    Checkpoints older;
-    Path path;
-    if (!checkpoints_list(&older, config->out, pool, err) ||
-        !checkpoints_path(&path, &older, saving->card->step, err) ||
-        !folder_write(path.text, write_checkpoint, saving, err))
-        return false;
-    /* Each is renamed first, so that one which is half deleted cannot pass for a checkpoint. */
-    for (int64_t i = config->keep - 1; config->keep > 0 && i < older.count; i++)
-        if (!rename_checkpoint(&path, &older, older.steps[i], PARTIAL_SUFFIX, err) ||
-            !path_remove(path.text, err))
-            return false;
-    return true;
-}
-
 bool checkpoint_save(const Trainer *t, const ModelCard *card, const Dataset *data,
                      const Dataset *validation, Error *err) {
-    Pool pool = {0};
     Saving saving = {t, card, t->params.precision.stored, data, validation};
-    bool ok = save_and_prune(&saving, &pool, err);
+    Checkpoints place;
+    Path path;
+    return path_join(&place.folder, t->config->out, CHECKPOINTS_FOLDER, err) &&
+           checkpoints_path(&path, &place, card->step, err) &&
+           folder_write(path.text, write_checkpoint, &saving, err);
+}
+
+/* Each is renamed first, so that one which is half deleted cannot pass for a checkpoint. */
+bool checkpoints_prune(const char *run, int64_t keep, Error *err) {
+    Pool pool = {0};
+    Checkpoints list;
+    Path path;
+    bool ok = checkpoints_list(&list, run, &pool, err);
+    for (int64_t i = keep; ok && i < list.count; i++)
+        ok = rename_checkpoint(&path, &list, list.steps[i], PARTIAL_SUFFIX, err) &&
+             path_remove(path.text, err);
     pool_free(&pool);
     return ok;
 }
@@ -130,14 +130,27 @@ bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool,
     return true;
 }
 
+static bool remove_all(const Strings *paths, Error *err) {
+    for (int64_t i = 0; i < paths->count; i++)
+        if (!path_remove(paths->items[i], err)) return false;
+    return true;
+}
+
+bool checkpoints_clear(const char *run, Pool *pool, Error *err) {
+    Checkpoints list;
+    if (!checkpoints_list(&list, run, pool, err) || !remove_all(&list.partial, err) ||
+        !remove_all(&list.damaged, err) || !checkpoints_prune(run, 0, err))
+        return false;
+    rmdir(list.folder.text); /* fails, as it should, if anything else is in it */
+    return true;
+}
+
 bool checkpoints_tidy(const char *run, int64_t step, Pool *pool, Error *err) {
     Checkpoints list;
     Path renamed;
-    if (!checkpoints_list(&list, run, pool, err)) return false;
-    for (int64_t i = 0; i < list.partial.count; i++)
-        if (!path_remove(list.partial.items[i], err)) return false;
+    if (!checkpoints_list(&list, run, pool, err) || !remove_all(&list.partial, err)) return false;
     for (int64_t i = 0; i < list.count && list.steps[i] > step; i++)
-        if (!rename_checkpoint(&renamed, &list, list.steps[i], ".damaged", err)) return false;
+        if (!rename_checkpoint(&renamed, &list, list.steps[i], DAMAGED_SUFFIX, err)) return false;
     return true;
 }
 

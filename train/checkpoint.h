@@ -7,12 +7,18 @@
 #include "train/manifest.h"
 #include "train/trainer.h"
 
-/* The step is card->step. Then deletes all but the newest config->keep. */
+/* The step is card->step. */
 bool checkpoint_save(const Trainer *t, const ModelCard *card, const Dataset *data,
                      const Dataset *validation, Error *err);
 
 /* The weights come from the same folder, by trainer_start. */
 bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool, Error *err);
+
+/* Deletes all but the newest `keep`. */
+bool checkpoints_prune(const char *run, int64_t keep, Error *err);
+
+/* Deletes every one, whole or not, but nothing that the user has put beside them. */
+bool checkpoints_clear(const char *run, Pool *pool, Error *err);
 
 /* Removes partial checkpoints. Any after `step` was skipped as damaged, and is renamed so. */
 bool checkpoints_tidy(const char *run, int64_t step, Pool *pool, Error *err);

@@ -84,7 +84,9 @@ static bool save(Run *run, Error *err) {
         return fail(err, "%s; the earlier checkpoints are untouched, so mend that and --resume",
                     err->message);
     run->saved_step = run->step;
-    return true;
+    /* Weights that give no usable gradient must not push out a better checkpoint. */
+    return run->config.keep == 0 || run->skipped_in_a_row > 0 ||
+           checkpoints_prune(run->config.out, run->config.keep, err);
 }
 
 static bool is_due(const Run *run, int64_t every) {
@@ -99,13 +101,13 @@ static bool between_steps(Run *run, Error *err) {
     return !is_due(run, config->save_every) || save(run, err);
 }
 
-/* Saves nothing: these weights give no usable gradient, and would push out a better checkpoint. */
+/* Saves nothing: these weights give no usable gradient. */
 static bool give_up(Run *run, Error *err) {
     return metrics_end(run->metrics, run->step, "non-finite", err) &&
            fail(err,
                 "the gradient was not finite in %d steps in a row, up to step %" PRId64
                 "; lower --lr, or check the weights with `nibble inspect`",
-                MOST_SKIPPED_IN_A_ROW, run->step);
+                run->skipped_in_a_row, run->step);
 }
 
 static bool finish(Run *run, Ending *ending, Error *err) {
@@ -123,12 +125,13 @@ static bool finish(Run *run, Ending *ending, Error *err) {
 bool run_loop(Run *run, int *exit_status, Error *err) {
     Progress progress = progress_start("step", run->step, run->schedule.steps, false);
     Ending ending = {run->step == run->schedule.steps ? REASON_FINISHED : NULL};
-    for (int skipped_in_a_row = 0; !ending.reason; ending = ending_after_step(run)) {
+    for (; !ending.reason; ending = ending_after_step(run)) {
         StepResult result;
         if (!take_step(run, &result, err)) return false;
         progress_update(&progress, run->step, result.tokens, result.loss);
-        skipped_in_a_row = result.skipped ? skipped_in_a_row + 1 : 0;
-        if (skipped_in_a_row == MOST_SKIPPED_IN_A_ROW) return give_up(run, err);
+        run->skipped_in_a_row = result.skipped ? run->skipped_in_a_row + 1 : 0;
+        if (run->skipped_in_a_row == size_min(MOST_SKIPPED_IN_A_ROW, run->schedule.steps))
+            return give_up(run, err);
         if (!between_steps(run, err)) return false;
     }
 

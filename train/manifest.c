@@ -122,9 +122,11 @@ bool checkpoints_list(Checkpoints *list, const char *run, Pool *pool, Error *err
         Path path;
         if (*digits < '1' || *digits > '9') continue;
         if (!*rest) list->steps[list->count++] = step;
-        if (text_is(rest, PARTIAL_SUFFIX) &&
-            (!path_join(&path, list->folder.text, names.items[i], err) ||
-             !strings_add(&list->partial, path.text, pool, err)))
+        Strings *others = text_is(rest, PARTIAL_SUFFIX)   ? &list->partial
+                          : text_is(rest, DAMAGED_SUFFIX) ? &list->damaged
+                                                          : NULL;
+        if (others && (!path_join(&path, list->folder.text, names.items[i], err) ||
+                       !strings_add(others, path.text, pool, err)))
             return false;
     }
     qsort(list->steps, (size_t)list->count, sizeof *list->steps, newest_first);

@@ -11,6 +11,7 @@ enum { CHECKPOINT_FORMAT = 1 };
 #define OPTIMIZER_FILE "optimizer.safetensors"
 #define SETTINGS_FILE "config"
 #define CHECKPOINTS_FOLDER "checkpoints"
+#define DAMAGED_SUFFIX ".damaged"
 
 typedef struct {
     const char *folder; /* NULL where a search found none */
@@ -42,6 +43,7 @@ typedef struct {
     int64_t *steps; /* of the published checkpoints, newest first */
     int64_t count;
     Strings partial; /* the paths of those whose writing was cut off */
+    Strings damaged; /* and of those that a resume has set aside */
 } Checkpoints;
 
 bool checkpoints_list(Checkpoints *list, const char *run, Pool *pool, Error *err);

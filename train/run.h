@@ -13,6 +13,7 @@ typedef struct {
     Writer *metrics;
     int64_t step;       /* the last one done */
     int64_t saved_step; /* that of the newest checkpoint */
+    int skipped_in_a_row;
     double started_at;
     bool has_work;
 } Run;

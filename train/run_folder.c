@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <sys/file.h>
 
+#include "train/checkpoint.h"
 #include "train/inputs.h"
-#include "train/manifest.h"
 #include "train/metrics.h"
 
-/* All that a run writes. The settings are written first and deleted last. */
+/* All that a run writes. */
 static const char *const RUN_ENTRIES[] = {CHECKPOINTS_FOLDER, MODEL_FOLDER, METRICS_FILE,
                                           SETTINGS_FILE};
 
@@ -80,13 +80,19 @@ bool run_folder_claim(bool *locked, const Config *config, Pool *pool, Error *err
     return true;
 }
 
+/* The settings stay until they are replaced: they are what marks the folder as a run's. */
+static bool clear_run(const char *run, Pool *pool, Error *err) {
+    Path model, metrics;
+    return checkpoints_clear(run, pool, err) && path_join(&model, run, MODEL_FOLDER, err) &&
+           path_remove(model.text, err) && path_join(&metrics, run, METRICS_FILE, err) &&
+           path_remove(metrics.text, err);
+}
+
 bool run_folder_prepare(bool *locked, const Config *config, Pool *pool, Error *err) {
     Path path;
     if (!folder_create(config->out, err) || !run_folder_claim(locked, config, pool, err))
         return false;
-    for (int64_t i = 0; config->overwrite && i < COUNT(RUN_ENTRIES); i++)
-        if (!path_join(&path, config->out, RUN_ENTRIES[i], err) || !path_remove(path.text, err))
-            return false;
+    if (config->overwrite && !clear_run(config->out, pool, err)) return false;
     return path_join(&path, config->out, SETTINGS_FILE, err) &&
            config_write_file(config, path.text, err);
 }
