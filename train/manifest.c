@@ -69,9 +69,11 @@ static bool verify_files(const Manifest *manifest, Verify verify, Error *err) {
     return true;
 }
 
+/* Any one of the three may have been lost, and any one alone may be another program's. */
 bool is_checkpoint(const char *folder) {
-    return folder_has(folder, SETTINGS_FILE) &&
-           (folder_has(folder, MANIFEST_FILE) || folder_has(folder, OPTIMIZER_FILE));
+    return folder_has(folder, SETTINGS_FILE) + folder_has(folder, MANIFEST_FILE) +
+               folder_has(folder, OPTIMIZER_FILE) >=
+           2;
 }
 
 bool manifest_read(Manifest *m, const char *folder, Verify verify, Pool *pool, Error *err) {
