@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "data/files.h"
+#include "train/run_folder.h"
 
 enum { USUAL_HELD_OUT_PERCENT = 5, USUAL_MOST_HELD_OUT = 1 << 18 };
 
@@ -19,6 +20,14 @@ static bool open_files(Dataset *data, const Strings *files, const Config *config
     data->checksum = summary.checksum;
     data->tokens = data->corpus.tokens;
     return true;
+}
+
+/* A run's folder may lie in its data's, as with `--data . --out run`. */
+static void drop_own_files(Strings *files, const char *run) {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < files->count; i++)
+        if (!is_part_of_run(files->items[i], run)) files->items[kept++] = files->items[i];
+    files->count = kept;
 }
 
 static bool find_data(Strings *files, Strings *validation, const Config *config, Pool *pool,
@@ -59,9 +68,10 @@ bool open_split_data(Dataset *data, Dataset *validation, const Config *config,
     Strings files = {0}, validation_files = {0};
     if (!find_data(&files, &validation_files, config, pool, err)) return false;
     if (config->val.count > 0) validation_files = (Strings){0};
-    if (!data_files_find(&validation_files, NULL, &config->val, pool, err) ||
-        !open_files(data, &files, config, card, pool, err))
-        return false;
+    if (!data_files_find(&validation_files, NULL, &config->val, pool, err)) return false;
+    drop_own_files(&files, config->out);
+    drop_own_files(&validation_files, config->out);
+    if (!open_files(data, &files, config, card, pool, err)) return false;
     bool split = validation_files.count == 0
                      ? hold_out(data, validation, config->val_fraction, err)
                      : open_files(validation, &validation_files, config, card, pool, err) &&

@@ -38,17 +38,17 @@ static bool lock(const char *path, Pool *pool, Error *err) {
            fail(err, "another run is using %s; wait for it, or choose another --out", path);
 }
 
-/* Whether `path` is the run's folder, or lies in what a new run would delete. */
-static bool is_part_of_run(const char *path, const char *run) {
+bool is_part_of_run(const char *path, const char *run) {
     Path real, root;
     if (!realpath(path, real.text) || !realpath(run, root.text) ||
         !starts_with(real.text, root.text))
         return false;
     const char *rest = real.text + strlen(root.text);
-    for (int64_t i = 0; *rest == '/' && i < COUNT(RUN_ENTRIES); i++)
-        if (starts_with(rest + 1, RUN_ENTRIES[i]) &&
-            strcspn(rest + 1, "/") == strlen(RUN_ENTRIES[i]))
-            return true;
+    for (int64_t i = 0; *rest == '/' && i < COUNT(RUN_ENTRIES); i++) {
+        if (!starts_with(rest + 1, RUN_ENTRIES[i])) continue;
+        const char *after = rest + 1 + strlen(RUN_ENTRIES[i]);
+        if (!*after || *after == '/' || starts_with(after, PARTIAL_SUFFIX)) return true;
+    }
     return !*rest;
 }
 
