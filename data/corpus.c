@@ -47,6 +47,9 @@ static bool describe_text(Segment *s, Bytes file, Error *err) {
     if (ends_with(s->path, ".jsonl"))
         return fail(err, "%s is JSONL, which cannot be read yet; extract its text to a .txt file",
                     s->path);
+    if (file.size > 0 && memchr(file.data, 0, (size_t)size_min(file.size, TEXT_PROBE_BYTES)))
+        notice("warning: %s has NUL bytes but is read as text; a token file must end in .bin",
+               s->path);
     s->token_bytes = 1;
     s->file_offset = file.size - without_mark(file).size;
     return true;

@@ -33,6 +33,9 @@ static bool walk(Strings *found, const char *folder, Pool *pool, Error *err) {
         if (lstat(path.text, &entry) != 0 || stat(path.text, &target) != 0)
             return fail_system(err, "cannot open %s", path.text);
         if (S_ISDIR(entry.st_mode) && !walk(found, path.text, pool, err)) return false;
+        if (S_ISDIR(target.st_mode) && !S_ISDIR(entry.st_mode))
+            notice("warning: %s is a link to a folder, and is left out unless you name it",
+                   path.text);
         if (S_ISREG(target.st_mode) && !strings_add(found, path.text, pool, err)) return false;
     }
     return true;
@@ -40,7 +43,7 @@ static bool walk(Strings *found, const char *folder, Pool *pool, Error *err) {
 
 /* Text has no NUL bytes. UTF-16 has, but passes here so that it is refused by name later. */
 static bool looks_like_text(bool *is_text, const char *path, Error *err) {
-    unsigned char start[4096] = {0};
+    unsigned char start[TEXT_PROBE_BYTES] = {0};
     Pool pool = {0};
     const Reader *reader = reader_open(path, &pool, err);
     int64_t bytes = reader ? size_min(reader->size, sizeof start) : 0;
@@ -82,7 +85,7 @@ static bool add_existing(Search *search, const char *path) {
 static bool add_path(Search *search, const char *path) {
     if (path_exists(path)) return add_existing(search, path);
     if (!strpbrk(path, "*?[")) return fail_system(search->err, "cannot open the data at %s", path);
-    glob_t matches;
+    glob_t matches = {0};
     bool ok = glob(path, GLOB_NOSORT, NULL, &matches) == 0 ||
               fail(search->err, "no file matches %s; check the pattern", path);
     for (size_t i = 0; ok && i < matches.gl_pathc; i++)

@@ -3,6 +3,8 @@
 
 #include "base/file.h"
 
+enum { TEXT_PROBE_BYTES = 4096 }; /* a file with a NUL this early is not text */
+
 bool is_token_file(const char *path);
 
 /* Appends to `files`, sorted bytewise. Where `validation` is not NULL, a folder's val.bin and
