@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 enum { LARGEST_CONFIG = 16 << 20, LONGEST_NAME = 63 };
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 static const Option *find_option(const char *name) {
     for (const Option *option = OPTIONS; option->name; option++)
@@ -83,10 +84,17 @@ bool config_start(Config *config, Command command, Pool *pool, Error *err) {
     return true;
 }
 
+/* The bytes of the space at `text`, if any. Lines pasted from a web page have no-break ones. */
+static int space_at(const char *text) {
+    return isspace((unsigned char)*text) ? 1 : starts_with(text, NO_BREAK_SPACE) ? 2 : 0;
+}
+
 static char *trim(char *text) {
-    while (isspace((unsigned char)*text)) text++;
-    for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)
-        *--end = '\0';
+    while (space_at(text)) text += space_at(text);
+    char *end = text;
+    for (char *c = text; *c; c += size_max(space_at(c), 1))
+        if (!space_at(c)) end = c + 1;
+    *end = '\0';
     return text;
 }
 
@@ -189,7 +197,7 @@ bool config_read_arguments(Config *config, Arguments arguments, Pool *pool, Erro
 }
 
 static void print_value(FILE *file, const char *value) {
-    bool plain = *value && !strpbrk(value, "#\"' \t\n\r\v\f");
+    bool plain = *value && !strpbrk(value, "#\"' \t\n\r\v\f") && !strstr(value, NO_BREAK_SPACE);
     if (!plain) fputc('"', file);
     for (const char *c = value; *c; c++) {
         if (!plain && strchr("\"\\\n\r", *c)) fputc('\\', file);
