@@ -1,0 +1,198 @@
+/* The parts of cli.h that deal in processes. */
+#include "tests/support/cli.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/support/cli_files.h"
+
+struct Child {
+    const char *command, *out, *err; /* the last two are files */
+    pid_t pid;                       /* 0 once it has been waited for */
+    int terminal;                    /* our side of it, or -1 */
+};
+
+enum { MOST_WORDS = 128 };
+
+Pool cli_pool;
+static Path scratch;
+
+int cli_enter(void **state) {
+    const char *parent = getenv("TMPDIR");
+    expect_ok(path_join(&scratch, parent && *parent ? parent : "/tmp", "nibble-test-XXXXXX",
+                        &test_error));
+    expect(mkdtemp(scratch.text) && chdir(scratch.text) == 0 &&
+               getcwd(scratch.text, sizeof scratch.text),
+           "cannot work in %s", scratch.text);
+    put_prose("text.txt", TEXT_BYTES, 0);
+    return 0;
+}
+
+int cli_leave(void **state) {
+    pool_free(&cli_pool);
+    return chdir("..") == 0 && path_remove(scratch.text, &test_error) ? 0 : -1;
+}
+
+static const char *format_list(const char *format, va_list args) {
+    char *text = NULL;
+    expect(vasprintf(&text, format, args) >= 0, "out of memory");
+    expect_ok(pool_adopt(&cli_pool, free, text, &test_error));
+    return text;
+}
+
+/* Declares `text`, from a variadic function's own arguments. */
+#define FORMAT_INTO(text, format)                                                                  \
+    va_list args;                                                                                  \
+    va_start(args, format);                                                                        \
+    const char *text = format_list(format, args);                                                  \
+    va_end(args)
+
+const char *formatted(const char *format, ...) {
+    FORMAT_INTO(text, format);
+    return text;
+}
+
+static void split_words(char **words, const char *command) {
+    int count = 0;
+    for (const char *c = command; *(c += strspn(c, " "));) {
+        bool quoted = *c == '\'';
+        int length = (int)strcspn(c + quoted, quoted ? "'" : " ");
+        expect(count + 1 < MOST_WORDS && (!quoted || c[1 + length]), "cannot split %s", command);
+        words[count++] = (char *)formatted("%.*s", length, c + quoted);
+        c += length + 2 * quoted;
+    }
+    words[count] = NULL;
+}
+
+/* `words` has a free place before its first. */
+static _Noreturn void become_nibble(const Child *child, char **words, int64_t largest_file) {
+    const struct rlimit limit = {(rlim_t)largest_file, (rlim_t)largest_file};
+    const char *err = child->terminal < 0 ? child->err : ptsname(child->terminal);
+    if (!freopen(child->out, "w", stdout) || !freopen(err, "w", stderr) ||
+        (largest_file > 0 && setrlimit(RLIMIT_FSIZE, &limit) != 0))
+        _exit(127);
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* an endless run must not outlive a test that crashes */
+    signal(SIGHUP, SIG_DFL);          /* even if the tests run under nohup */
+    while (*words && **words >= 'A' && **words <= 'Z' && strchr(*words, '=')) putenv(*words++);
+    words[-1] = NIBBLE_BINARY;
+    execv(NIBBLE_BINARY, words - 1);
+    _exit(127);
+}
+
+static int open_terminal(void) {
+    int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    const struct winsize size = {.ws_row = 24, .ws_col = TERMINAL_COLUMNS};
+    expect(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0 &&
+               ioctl(terminal, TIOCSWINSZ, &size) == 0,
+           "cannot open a terminal");
+    return terminal;
+}
+
+static void end_child(void *object) {
+    const Child *child = object;
+    if (child->pid > 0 && kill(child->pid, SIGKILL) == 0) waitpid(child->pid, NULL, 0);
+    if (child->terminal >= 0) close(child->terminal);
+}
+
+Child *child_start(const char *command, Surroundings surroundings) {
+    static int serial;
+    char *words[1 + MOST_WORDS];
+    split_words(words + 1, command);
+    Child *child = pool_array(&cli_pool, 1, sizeof *child, &test_error);
+    expect_ok(child);
+    serial++;
+    /* The dots hide these files from a command that reads the whole folder. */
+    *child = (Child){command, formatted("%s/.out-%d", scratch.text, serial),
+                     formatted("%s/.err-%d", scratch.text, serial),
+                     .terminal = surroundings.on_terminal ? open_terminal() : -1};
+    expect_ok(pool_adopt(&cli_pool, end_child, child, &test_error));
+    fflush(NULL);
+    child->pid = fork();
+    expect(child->pid >= 0, "cannot start a process");
+    if (child->pid == 0) become_nibble(child, words + 1, surroundings.largest_file);
+    return child;
+}
+
+void child_await_step(Child *child, const char *run, int64_t step) {
+    const char *path = formatted("%s/metrics.jsonl", run);
+    while (!path_exists(path) || (int64_t)json_array_size(events(run, "step")) < step) {
+        bool ended = waitpid(child->pid, NULL, WNOHANG) != 0;
+        if (ended) child->pid = 0;
+        expect(!ended, "`%s` ended early:\n%s", child->command, contents(child->err).data);
+        usleep(2000);
+    }
+}
+
+void child_signal(const Child *child, int signal_number) {
+    expect(child->pid > 0 && kill(child->pid, signal_number) == 0, "cannot signal the process");
+}
+
+static const char *read_terminal(int terminal) {
+    const char *text = "";
+    char piece[4096];
+    for (ssize_t got; (got = read(terminal, piece, sizeof piece)) > 0;)
+        text = formatted("%s%.*s", text, (int)got, piece);
+    return text;
+}
+
+Outcome child_finish(Child *child) {
+    const char *shown = child->terminal < 0 ? NULL : read_terminal(child->terminal);
+    int status = 0;
+    expect(waitpid(child->pid, &status, 0) == child->pid, "cannot wait for the process");
+    child->pid = 0;
+    Outcome o = {child->command, WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
+                 contents(child->out).data, shown ? shown : contents(child->err).data};
+    /* The sanitizers exit with 1, which would pass for a refusal. */
+    expect(!strstr(o.err, "Sanitizer") && !strstr(o.err, "runtime error"), "`%s`:\n%s", o.command,
+           o.err);
+    return o;
+}
+
+Outcome nibble(const char *format, ...) {
+    FORMAT_INTO(command, format);
+    return child_finish(child_start(command, (Surroundings){0}));
+}
+
+Outcome succeeds(const char *format, ...) {
+    FORMAT_INTO(command, format);
+    Outcome outcome = nibble("%s", command);
+    expect_status(outcome, 0);
+    return outcome;
+}
+
+json_t *json_from(const char *format, ...) {
+    FORMAT_INTO(command, format);
+    const char *out = succeeds("%s --json", command).out;
+    json_t *value = json_parse_object((Bytes){(char *)out, (int64_t)strlen(out)}, command,
+                                      &cli_pool, &test_error);
+    expect_ok(value);
+    return value;
+}
+
+void expect_phrases(const char *text, const char *phrases) {
+    for (int length; *phrases; phrases += length + (phrases[length] == '|')) {
+        length = (int)strcspn(phrases, "|");
+        expect(memmem(text, strlen(text), phrases, (size_t)length), "`%.*s` is not in:\n%s", length,
+               phrases, text);
+    }
+}
+
+void expect_status(Outcome o, int status) {
+    expect(o.status == status, "`%s` ended with %d, not %d:\n%s", o.command, o.status, status,
+           o.err);
+}
+
+void expect_error(Outcome o, int status, const char *phrases) {
+    expect_status(o, status);
+    const char *message = starts_with(o.err, "nibble: ") ? o.err : strstr(o.err, "\nnibble: ");
+    const char *end = message ? strchr(message + 1, '\n') : NULL;
+    expect(end && !end[1] && !*o.out, "`%s` did not end with one message:\n%s%s", o.command, o.out,
+           o.err);
+    expect_phrases(message, phrases);
+}
