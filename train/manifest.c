@@ -69,9 +69,11 @@ static bool verify_files(const Manifest *manifest, Verify verify, Error *err) {
     return true;
 }
 
+/* Any one of the three may have been lost, and any one alone may be another program's. */
 bool is_checkpoint(const char *folder) {
-    return folder_has(folder, SETTINGS_FILE) &&
-           (folder_has(folder, MANIFEST_FILE) || folder_has(folder, OPTIMIZER_FILE));
+    return folder_has(folder, SETTINGS_FILE) + folder_has(folder, MANIFEST_FILE) +
+               folder_has(folder, OPTIMIZER_FILE) >=
+           2;
 }
 
 bool manifest_read(Manifest *m, const char *folder, Verify verify, Pool *pool, Error *err) {
@@ -122,9 +124,11 @@ bool checkpoints_list(Checkpoints *list, const char *run, Pool *pool, Error *err
         Path path;
         if (*digits < '1' || *digits > '9') continue;
         if (!*rest) list->steps[list->count++] = step;
-        if (text_is(rest, PARTIAL_SUFFIX) &&
-            (!path_join(&path, list->folder.text, names.items[i], err) ||
-             !strings_add(&list->partial, path.text, pool, err)))
+        Strings *others = text_is(rest, PARTIAL_SUFFIX)   ? &list->partial
+                          : text_is(rest, DAMAGED_SUFFIX) ? &list->damaged
+                                                          : NULL;
+        if (others && (!path_join(&path, list->folder.text, names.items[i], err) ||
+                       !strings_add(others, path.text, pool, err)))
             return false;
     }
     qsort(list->steps, (size_t)list->count, sizeof *list->steps, newest_first);

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <sys/file.h>
 
+#include "train/checkpoint.h"
 #include "train/inputs.h"
-#include "train/manifest.h"
 #include "train/metrics.h"
 
-/* All that a run writes. The settings are written first and deleted last. */
+/* All that a run writes. */
 static const char *const RUN_ENTRIES[] = {CHECKPOINTS_FOLDER, MODEL_FOLDER, METRICS_FILE,
                                           SETTINGS_FILE};
 
@@ -38,17 +38,17 @@ static bool lock(const char *path, Pool *pool, Error *err) {
            fail(err, "another run is using %s; wait for it, or choose another --out", path);
 }
 
-/* Whether `path` is the run's folder, or lies in what a new run would delete. */
-static bool is_part_of_run(const char *path, const char *run) {
+bool is_part_of_run(const char *path, const char *run) {
     Path real, root;
     if (!realpath(path, real.text) || !realpath(run, root.text) ||
         !starts_with(real.text, root.text))
         return false;
     const char *rest = real.text + strlen(root.text);
-    for (int64_t i = 0; *rest == '/' && i < COUNT(RUN_ENTRIES); i++)
-        if (starts_with(rest + 1, RUN_ENTRIES[i]) &&
-            strcspn(rest + 1, "/") == strlen(RUN_ENTRIES[i]))
-            return true;
+    for (int64_t i = 0; *rest == '/' && i < COUNT(RUN_ENTRIES); i++) {
+        if (!starts_with(rest + 1, RUN_ENTRIES[i])) continue;
+        const char *after = rest + 1 + strlen(RUN_ENTRIES[i]);
+        if (!*after || *after == '/' || starts_with(after, PARTIAL_SUFFIX)) return true;
+    }
     return !*rest;
 }
 
@@ -80,13 +80,19 @@ bool run_folder_claim(bool *locked, const Config *config, Pool *pool, Error *err
     return true;
 }
 
+/* The settings stay until they are replaced: they are what marks the folder as a run's. */
+static bool clear_run(const char *run, Pool *pool, Error *err) {
+    Path model, metrics;
+    return checkpoints_clear(run, pool, err) && path_join(&model, run, MODEL_FOLDER, err) &&
+           path_remove(model.text, err) && path_join(&metrics, run, METRICS_FILE, err) &&
+           path_remove(metrics.text, err);
+}
+
 bool run_folder_prepare(bool *locked, const Config *config, Pool *pool, Error *err) {
     Path path;
     if (!folder_create(config->out, err) || !run_folder_claim(locked, config, pool, err))
         return false;
-    for (int64_t i = 0; config->overwrite && i < COUNT(RUN_ENTRIES); i++)
-        if (!path_join(&path, config->out, RUN_ENTRIES[i], err) || !path_remove(path.text, err))
-            return false;
+    if (config->overwrite && !clear_run(config->out, pool, err)) return false;
     return path_join(&path, config->out, SETTINGS_FILE, err) &&
            config_write_file(config, path.text, err);
 }
