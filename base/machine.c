@@ -1,5 +1,6 @@
 #include "base/machine.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -26,11 +27,32 @@ static int64_t read_number(const char *path, const char *label, int64_t fallback
     return number > 0 ? number : fallback;
 }
 
+/* The least limit of a control group and of those above it. `group` is used up. */
+static int64_t group_limit(const char *root, char *group, const char *file, int64_t bytes) {
+    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+        char path[2 * PATH_MAX];
+        *end = '\0';
+        snprintf(path, sizeof path, "%s%s/%s", root, group, file);
+        bytes = size_min(bytes, read_number(path, "", bytes));
+    }
+    return bytes;
+}
+
 int64_t machine_memory(void) {
     long pages = sysconf(_SC_PHYS_PAGES), page_size = sysconf(_SC_PAGESIZE);
     int64_t bytes = pages > 0 && page_size > 0 ? size_mul(pages, page_size) : INT64_C(1) << 60;
-    bytes = size_min(bytes, read_number("/sys/fs/cgroup/memory.max", "", bytes));
-    return size_min(bytes, read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", "", bytes));
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    if (!groups) return bytes;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, groups);) {
+        char *version_1 = strstr(line, ":memory:");
+        if (version_1)
+            bytes = group_limit("/sys/fs/cgroup/memory", version_1 + strlen(":memory:"),
+                                "memory.limit_in_bytes", bytes);
+        else if (starts_with(line, "0::"))
+            bytes = group_limit("/sys/fs/cgroup", line + strlen("0::"), "memory.max", bytes);
+    }
+    fclose(groups);
+    return bytes;
 }
 
 int64_t machine_peak_memory(void) {

@@ -6,7 +6,7 @@
 /* Seconds since some fixed moment; never goes back. */
 double machine_seconds(void);
 
-/* The main memory that this process may use: the machine's, or its container's limit. */
+/* The main memory that this process may use: the machine's, or its container's or job's limit. */
 int64_t machine_memory(void);
 
 /* The most main memory that this process has occupied so far. */

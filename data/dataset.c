@@ -1,5 +1,7 @@
 #include "data/dataset.h"
 
+#include <assert.h>
+
 #include "base/random.h"
 #include "base/sizes.h"
 
@@ -28,6 +30,7 @@ static uint64_t permute(RandomKey key, int half, uint64_t x) {
 }
 
 int64_t dataset_shuffled(const Dataset *data, int64_t seed, int64_t position) {
+    assert(dataset_samples(data) > 0);
     uint64_t count = (uint64_t)dataset_samples(data), sample = (uint64_t)position % count;
     RandomKey key = random_fold(random_key(seed, RANDOM_DATA_ORDER), (uint64_t)position / count);
     int half = 2;

@@ -88,8 +88,12 @@ static bool add_path(Search *search, const char *path) {
     glob_t matches = {0};
     bool ok = glob(path, GLOB_NOSORT, NULL, &matches) == 0 ||
               fail(search->err, "no file matches %s; check the pattern", path);
-    for (size_t i = 0; ok && i < matches.gl_pathc; i++)
+    for (size_t i = 0; ok && i < matches.gl_pathc; i++) {
         ok = add_existing(search, matches.gl_pathv[i]);
+        if (search->validation && is_validation_file(matches.gl_pathv[i]))
+            notice("warning: %s matches %s and so is trained on; name its folder to hold it out",
+                   matches.gl_pathv[i], path);
+    }
     globfree(&matches);
     return ok;
 }

@@ -133,13 +133,12 @@ static bool read_line(Config *config, char *line, Pool *pool, Error *err) {
     return set(config, name, value, pool, err);
 }
 
-bool config_read_file(Config *config, const char *path, Pool *pool, Error *err) {
-    Bytes text;
-    if (!file_read(&text, path, LARGEST_CONFIG, pool, err)) return false;
+static bool read_text(Config *config, Bytes text, const char *path, Pool *pool, Error *err) {
     if (is_utf16(text) || memchr(text.data, '\0', (size_t)text.size))
         return fail_usage(err, "%s is not UTF-8 text; save it as that", path);
     config->layer++;
-    char *line = without_mark(text).data;
+    char *line = pool_format(pool, err, "%s", without_mark(text).data);
+    if (!line) return false;
     for (int64_t number = 1; *line; number++) {
         char *end = line + strcspn(line, "\r\n");
         char *next = end + (starts_with(end, "\r\n") ? 2 : *end != '\0');
@@ -149,6 +148,12 @@ bool config_read_file(Config *config, const char *path, Pool *pool, Error *err) 
         line = next;
     }
     return true;
+}
+
+bool config_read_file(Config *config, const char *path, Pool *pool, Error *err) {
+    Bytes text;
+    return file_read(&text, path, LARGEST_CONFIG, pool, err) &&
+           read_text(config, text, path, pool, err);
 }
 
 /* --name, --name=value, --name value, or for a list, --name and every word up to the next flag. */
@@ -186,14 +191,16 @@ static bool read_flags(Config *config, Arguments arguments, Pool *pool, Error *e
     return true;
 }
 
-bool config_read_arguments(Config *config, Arguments arguments, Pool *pool, Error *err) {
+bool config_read_arguments(Config *config, Arguments *arguments, Pool *pool, Error *err) {
     Config flags_alone;
     if (!config_start(&flags_alone, config->command, pool, err) ||
-        !read_flags(&flags_alone, arguments, pool, err))
+        !read_flags(&flags_alone, *arguments, pool, err))
         return false;
-    if (flags_alone.config_file && !config_read_file(config, flags_alone.config_file, pool, err))
-        return false;
-    return read_flags(config, arguments, pool, err);
+    const char *path = flags_alone.config_file;
+    Bytes *text = &arguments->config_text;
+    if (path && !text->data && !file_read(text, path, LARGEST_CONFIG, pool, err)) return false;
+    return (!path || read_text(config, *text, path, pool, err)) &&
+           read_flags(config, *arguments, pool, err);
 }
 
 static void print_value(FILE *file, const char *value) {

@@ -71,13 +71,14 @@ extern const Option OPTIONS[];
 typedef struct {
     int count;
     char **words;
+    Bytes config_text; /* kept once read: a resume needs it again, and it may come from a pipe */
 } Arguments;
 
 bool config_start(Config *config, Command command, Pool *pool, Error *err);
 
 /* Each of these adds a layer. The arguments add two if they name a --config file. */
 bool config_read_file(Config *config, const char *path, Pool *pool, Error *err);
-bool config_read_arguments(Config *config, Arguments arguments, Pool *pool, Error *err);
+bool config_read_arguments(Config *config, Arguments *arguments, Pool *pool, Error *err);
 
 /* The layer that last set the option of this name, which must exist. */
 int config_layer_of(const Config *config, const char *name);

@@ -113,8 +113,9 @@ static bool give_up(Run *run, Error *err) {
 static bool finish(Run *run, Ending *ending, Error *err) {
     Path model;
     if (!validate(run, err)) return false;
-    if (stop_signal()) *ending = signal_ending();
-    if (stop_signal() || !run->config.save) return true;
+    Ending cut_short = signal_ending();
+    if (cut_short.reason) *ending = cut_short;
+    if (cut_short.reason || !run->config.save) return true;
     if (!path_join(&model, run->config.out, MODEL_FOLDER, err) ||
         !model_export(&run->trainer, &run->card, model.text, err))
         return false;

@@ -26,7 +26,7 @@ static bool dispatch(Invocation *call, int argc, char **argv, Error *err) {
     if (help) return print_command_help(row), true;
     call->arguments = (Arguments){argc - 2, argv + 2};
     return config_start(&call->config, row->command, call->pool, err) &&
-           config_read_arguments(&call->config, call->arguments, call->pool, err) &&
+           config_read_arguments(&call->config, &call->arguments, call->pool, err) &&
            row->run(call, err);
 }
 

@@ -71,9 +71,9 @@ static bool verify_files(const Manifest *manifest, Verify verify, Error *err) {
 
 /* Any one of the three may have been lost, and any one alone may be another program's. */
 bool is_checkpoint(const char *folder) {
-    return folder_has(folder, SETTINGS_FILE) + folder_has(folder, MANIFEST_FILE) +
-               folder_has(folder, OPTIMIZER_FILE) >=
-           2;
+    int present = folder_has(folder, SETTINGS_FILE) + folder_has(folder, MANIFEST_FILE) +
+                  folder_has(folder, OPTIMIZER_FILE);
+    return present >= 2;
 }
 
 bool manifest_read(Manifest *m, const char *folder, Verify verify, Pool *pool, Error *err) {

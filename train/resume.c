@@ -20,7 +20,7 @@ bool resume_settings(Config *config, Arguments arguments, const Manifest *checkp
         config->grad_accum = AUTO;
     }
     double saved_lr = config->lr;
-    if (!config_read_arguments(config, arguments, pool, err)) return false;
+    if (!config_read_arguments(config, &arguments, pool, err)) return false;
     /* Settled again, `auto` would take the checkpoint for a trained model and lower the rate. */
     if (checkpoint->folder && config->lr == AUTO) config->lr = saved_lr;
     return true;

@@ -15,8 +15,8 @@ static int64_t planned_total(const json_t *plan) {
     int64_t total = 0;
     const char *use;
     const json_t *bytes;
-    json_object_foreach(member_at(plan, "bytes/device"), use, bytes) total +=
-        json_integer_value(bytes);
+    json_object_foreach(member_at(plan, "bytes/device"), use, bytes)
+        total += json_integer_value(bytes);
     return total;
 }
 

@@ -44,6 +44,18 @@ static void a_signal_finishes_the_step_and_saves(void **state) {
     expect_to_resume_exactly();
 }
 
+/* 67 million tokens, in a sparse file, take many minutes to score. */
+static void a_signal_cuts_the_last_validation_short(void **state) {
+    put_bytes("long.bin", "", 0);
+    cut_file("long.bin", INT64_C(1) << 27);
+    Child *child = child_start(TRAIN_SMALL "--steps 2 --val long.bin --out run", (Surroundings){0});
+    child_await_step(child, "run", 2);
+    child_signal(child, SIGTERM);
+    expect_status(child_finish(child), 75);
+    expect_saved_and_ended("signal");
+    assert_int_equal(json_array_size(events("run", "eval")), 0);
+}
+
 /* No step is quick enough for this limit, and a run always takes one. */
 static void the_time_limit_saves(void **state) {
     expect_status(nibble(ENDLESS "--out run --time-limit 1e-6s"), 75);
@@ -84,8 +96,11 @@ static void a_killed_run_resumes_exactly(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cli_test(a_signal_finishes_the_step_and_saves), cli_test(the_time_limit_saves),
-        cli_test(a_run_that_ends_in_time_is_finished),  cli_test(stop_after_saves_and_succeeds),
+        cli_test(a_signal_finishes_the_step_and_saves),
+        cli_test(a_signal_cuts_the_last_validation_short),
+        cli_test(the_time_limit_saves),
+        cli_test(a_run_that_ends_in_time_is_finished),
+        cli_test(stop_after_saves_and_succeeds),
         cli_test(a_killed_run_resumes_exactly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -29,7 +29,7 @@ typedef struct {
 static bool read_settings(Config *config, Arguments flags, Pool *pool, Error *err) {
     ModelCard card = card_for_shape(preset_shape(&PRESETS[0])); /* decides only what is unused */
     return config_start(config, TRAIN, pool, err) &&
-           config_read_arguments(config, flags, pool, err) && config_settle(config, &card, err);
+           config_read_arguments(config, &flags, pool, err) && config_settle(config, &card, err);
 }
 
 static bool declare(Replay *r, const Safetensors *weights, Error *err) {

@@ -46,7 +46,7 @@ static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
     Trainer *t = &rig->trainer;
     expect_ok(
         config_start(&rig->config, TRAIN, &rig->pool, &test_error) &&
-        config_read_arguments(&rig->config, (Arguments){count, words}, &rig->pool, &test_error) &&
+        config_read_arguments(&rig->config, &(Arguments){count, words}, &rig->pool, &test_error) &&
         config_settle(&rig->config, &card, &test_error) &&
         trainer_plan(t, &rig->config, &shape, &rig->pool, &test_error) &&
         trainer_start(t, NULL, &test_error));
