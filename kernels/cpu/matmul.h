@@ -17,7 +17,7 @@
 enum {
     BLOCK_DEPTH = 384,
     BLOCK_COLS = LANES == 16 ? 256 : 128, /* processors with AVX-512 have the larger L2 caches */
-    BLOCK_ROWS = 1056,                    /* only bounds `out` below */
+    BLOCK_ROWS = 1056,                    /* limited only so that the scratch `out` is */
     STRIP_ROWS = 48,                      /* of a, packed at a time: whole tiles and whole lines */
 };
 

@@ -27,8 +27,8 @@ INLINE Lookahead lookahead_over(Tensor t) {
     return (Lookahead){t.data, 0, t.cols * size, t.stride * size, t.rows};
 }
 
+/* There must be rows left. */
 INLINE void lookahead_step(Lookahead *walk) {
-    if (walk->rows_left == 0) return;
     __builtin_prefetch(walk->row + walk->offset, 0, 2);
     walk->offset += CACHE_LINE;
     if (walk->offset < walk->row_bytes) return;
@@ -72,11 +72,9 @@ INLINE void tile_of_size(const Tile *t, int rows, int vectors) {
     int64_t k = 0, a_stride = t->a_stride, a_step = t->a_step, b_stride = t->b_stride;
     if (t->near) {
         Lookahead *chosen = t->near->rows_left > 0 ? t->near : t->far, walk = *chosen;
-        for (; k + 4 <= t->depth && walk.rows_left > 0; k += 4) {
-            lookahead_step(&walk);
-            UNROLL for (int i = 0; i < 4; i++, a += a_step, b += b_stride) {
-                tile_step(sums, a, a_stride, b, rows, vectors);
-            }
+        for (; k < t->depth && walk.rows_left > 0; k++, a += a_step, b += b_stride) {
+            if (k % 4 == 0) lookahead_step(&walk);
+            tile_step(sums, a, a_stride, b, rows, vectors);
         }
         *chosen = walk;
     }
