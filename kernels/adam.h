@@ -30,6 +30,7 @@ typedef struct {
     double lr_scale;
     float decay;
     RandomKey key; /* for stochastic rounding */
+    int64_t first; /* where this lies in the whole tensor, if it is a slice of whole blocks */
 } AdamTensor;
 
 /* What all tensors share in one update. */
@@ -38,6 +39,9 @@ typedef struct {
     float m_rate, v_rate;             /* 1 - beta */
     float m_correction, v_correction; /* 1 - beta1^t and sqrt(1 - beta2^t) */
     float eps;
+    /* Smaller moments become zero. Without a gradient they would decay into subnormal numbers and
+     * stick there, and a CPU is ten times slower on those. */
+    float least_moment;
     bool decoupled, amsgrad;
     Rounding rounding;
     int64_t number;             /* t */
@@ -81,6 +85,8 @@ ELEMENTWISE AdamElement adam_element(const AdamStep *step, AdamRates rates, Adam
     e.p = step->decoupled ? e.p - rates.lr * rates.decay * e.p : e.p;
     e.m = adam_mix(e.m, g, step->m_rate);
     e.v = adam_mix(e.v, g * g, step->v_rate);
+    e.m = fabsf(e.m) < step->least_moment ? 0 : e.m;
+    e.v = e.v < step->least_moment ? 0 : e.v;
     e.z = e.z > e.v ? e.z : e.v;
     e.p -= rates.lr * (e.m / step->m_correction) / (sqrtf(e.z) / step->v_correction + step->eps);
     return e;

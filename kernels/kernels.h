@@ -1,7 +1,8 @@
 /* kernels/kernels.h: every operation that the model and the optimizer ask of a device.
  *
  * An operation is queued on a stream and may run later; if it fails, the stream's next
- * synchronisation says so. Outputs come first. Floating-point tensors are fp32 or bf16 unless a
+ * synchronisation says so. Its descriptors are read before the call returns.
+ * Outputs come first. Floating-point tensors are fp32 or bf16 unless a
  * type is named; sums are carried in fp32 or better and rounded once. Every sum has a fixed order,
  * so the thread count never changes a result.
  *
@@ -100,8 +101,9 @@ typedef struct {
 
     void (*convert)(Stream *s, Tensor out, Tensor x);
 
-    /* Element i becomes mean + deviation * random_normal(key, i). */
-    void (*fill_normal)(Stream *s, Tensor out, float mean, float deviation, RandomKey key);
+    /* Element i becomes mean + deviation * random_normal(key, first + i). */
+    void (*fill_normal)(Stream *s, Tensor out, float mean, float deviation, RandomKey key,
+                        int64_t first);
 
     /* *total += the sum over x. `total` is in the device's memory. */
     void (*add_sum)(Stream *s, double *total, Tensor x, SumOf what);

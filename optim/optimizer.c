@@ -17,7 +17,7 @@ enum { SMALLEST_QUANTISED = 4096 }; /* smaller tensors, biases and norms, would 
 
 /* Decided from the whole tensor. We let the last block be short, where torchao gives up on the
  * tensor; and we keep plain state in fp32, where torchao follows the weights into bf16, whose 8
- * digits cannot register a change of 1 - beta2. */
+ * bits cannot register a change of 1 - beta2. */
 static Moment choose_moment(const OptimizerSettings *s, const Param *p, Group group, bool second) {
     StateFormat format = second ? FORMATS[s->v_width].v : FORMATS[s->m_width].m;
     const StateTraits *traits = &STATE_FORMATS[format];
@@ -112,6 +112,7 @@ void optimizer_update(Optimizer *opt, double lr) {
         .m_correction = 1 - powf((float)set->beta1, (float)t),
         .v_correction = sqrtf(1 - powf((float)set->beta2, (float)t)),
         .eps = (float)set->eps,
+        .least_moment = set->like_torchao ? 0 : FLT_MIN,
         .decoupled = set->decoupled,
         .amsgrad = set->amsgrad,
         .rounding = set->rounding,

@@ -54,7 +54,7 @@ void params_initialise(Params *params, int64_t seed) {
     for (int64_t i = 0; i < params->count; i++) {
         const Param *p = params->all[i];
         RandomKey key = random_fold_name(random_key(seed, RANDOM_WEIGHTS), p->name);
-        s->run->fill_normal(s, p->stored, p->init.mean, p->init.deviation, key);
+        s->run->fill_normal(s, p->stored, p->init.mean, p->init.deviation, key, 0);
     }
     params_changed(params);
 }

@@ -38,7 +38,7 @@ static int64_t begin(Trainer *t, int64_t rows) {
     return scored;
 }
 
-/* The one place where the host waits for the device. */
+/* The one place in a step where the host waits for the device. */
 static bool fetch_loss(Trainer *t, Error *err) {
     t->device->copy(&t->device->compute, t->seen_loss, t->loss, sizeof *t->loss);
     return t->device->synchronize(&t->device->compute, err);

@@ -20,12 +20,14 @@ typedef struct {
     AdamRates rates;
     bool stochastic;
     RandomKey key;
+    int64_t key_offset;
 } Update;
 
 INLINE void store_weight(const Update *u, int64_t at, Vec p) {
     if (u->stochastic) {
         VecBits nudges;
-        EACH_LANE nudges[lane] = ~random_bits(u->key, (uint64_t)(at + lane)) & 0xffff;
+        EACH_LANE nudges[lane] =
+            ~random_bits(u->key, (uint64_t)(u->key_offset + at + lane)) & 0xffff;
         p = vec_to_bf16(p, nudges);
     }
     row_store(u->weight, at, p);
@@ -69,7 +71,8 @@ static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, con
                     .rates = adam_rates(step, t),
                     .stochastic =
                         t->weight.dtype == DTYPE_BF16 && step->rounding == ROUND_STOCHASTIC,
-                    .key = adam_rounding_key(step, t)};
+                    .key = adam_rounding_key(step, t),
+                    .key_offset = t->first};
         const Codec *codecs[MOMENTS] = {&u.m, &u.v, &u.v_max};
         int64_t run = size_max(SHORTEST_RUN, size_max(t->m.block_size, t->v.block_size));
 #pragma omp for nowait

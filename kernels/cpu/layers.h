@@ -34,16 +34,17 @@ static void convert(Stream *s, Tensor out, Tensor x) {
     for (int64_t r = 0; r < x.rows; r++) copy_rows(tensor_rows(out, r, 1), tensor_rows(x, r, 1));
 }
 
-static void fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key) {
+static void fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key,
+                        int64_t first) {
     enum { RUN = 1024 };
     out = tensor_flat(out);
 #pragma omp parallel for num_threads(s->device->threads)
-    for (int64_t first = 0; first < out.cols; first += RUN) {
+    for (int64_t at = 0; at < out.cols; at += RUN) {
         float values[RUN];
 #pragma omp simd
         for (int i = 0; i < RUN; i++)
-            values[i] = mean + deviation * random_normal(key, (uint64_t)(first + i));
-        copy_rows(tensor_cols(out, first, size_min(RUN, out.cols - first)),
+            values[i] = mean + deviation * random_normal(key, (uint64_t)(first + at + i));
+        copy_rows(tensor_cols(out, at, size_min(RUN, out.cols - at)),
                   scratch_matrix(values, 1, RUN));
     }
 }

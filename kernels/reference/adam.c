@@ -53,7 +53,8 @@ void reference_encode(const Moment *moment, const float *x, int64_t first, int64
 
 static void store_weight(const AdamTensor *t, const AdamStep *step, int64_t i, float p) {
     if (t->weight.dtype == DTYPE_BF16 && step->rounding == ROUND_STOCHASTIC)
-        p = bf16_to_float(bf16_stochastic(p, random_bits(adam_rounding_key(step, t), (uint64_t)i)));
+        p = bf16_to_float(
+            bf16_stochastic(p, random_bits(adam_rounding_key(step, t), (uint64_t)(t->first + i))));
     set_element(t->weight, 0, i, p);
     if (t->remainder.data) set_element(t->remainder, 0, i, p - (float)element(t->weight, 0, i));
 }

@@ -17,10 +17,11 @@ static void convert(Stream *s, Tensor out, Tensor x) {
         for (int64_t c = 0; c < x.cols; c++) set_element(out, r, c, element(x, r, c));
 }
 
-static void fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key) {
+static void fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key,
+                        int64_t first) {
     out = tensor_flat(out);
     for (int64_t i = 0; i < out.cols; i++)
-        set_element(out, 0, i, mean + deviation * random_normal(key, (uint64_t)i));
+        set_element(out, 0, i, mean + deviation * random_normal(key, (uint64_t)(first + i)));
 }
 
 static void add_sum(Stream *s, double *total, Tensor x, SumOf what) {

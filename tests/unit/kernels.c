@@ -65,7 +65,7 @@ static void fill_and_sum(Bench *b) {
     for (int64_t k = 0; k < COUNT(counts); k++) {
         bench_case(b, (KernelLimits){0}, "%ld elements", (long)counts[k]);
         Twin x = twin_blank(b, b->dtype, 1, counts[k]);
-        EACH_SIDE(b) s->run->fill_normal(s, x.on[i], 1, 0.125f, 7);
+        EACH_SIDE(b) s->run->fill_normal(s, x.on[i], 1, 0.125f, 7, 1000);
         expect_close(b, "filled", x, 0);
         for (SumOf what = SUM_VALUES; what <= SUM_SQUARES; what++) {
             double totals[SIDES] = {5, 5, 5, 5};

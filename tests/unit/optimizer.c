@@ -272,6 +272,46 @@ static void small_updates_reach_bf16_weights(void **state) {
     }
 }
 
+/* What sharding relies on: a slice starts and rounds as it would within the whole. */
+static void slices_draw_the_whole_tensors_random_numbers(void **state) {
+    for (int set = 0; cpu_kernel_set(set); set++) {
+        Setup setup = setup_with(WIDTH_8BIT);
+        setup.precision = BF16;
+        setup.init.deviation = 1;
+        setup.kernels = cpu_kernel_set(set)->name;
+        Rig whole, half;
+        rig_start(&half, &setup);
+        setup.sizes[0] = 8192;
+        rig_start(&whole, &setup);
+        Stream *s = half.params.stream;
+        Tensor slice = half.params.all[0]->stored;
+        s->run->fill_normal(s, slice, 0, 1, random_fold_name(random_key(0, RANDOM_WEIGHTS), "a"),
+                            4096);
+        half.opt.tensors[0].first = 4096;
+        rig_step(&whole, minus_one, 1, 1e-3);
+        rig_step(&half, minus_one, 1, 1e-3);
+        assert_true(same_bytes(slice, tensor_cols(whole.params.all[0]->stored, 4096, 4096)));
+        pool_free(&whole.pool);
+        pool_free(&half.pool);
+    }
+}
+
+static double once(int64_t step, int64_t i) {
+    return step == 1;
+}
+
+static void idle_moments_reach_zero(void **state) {
+    Setup setup = setup_with(WIDTH_FP32);
+    setup.sizes[0] = 1;
+    setup.settings.beta2 = 0.9;
+    Rig rig;
+    rig_start(&rig, &setup);
+    for (int step = 1; step <= 1000; step++) rig_step(&rig, once, step, 0); /* 0.9^1000 is 2e-46 */
+    const AdamTensor *t = rig.opt.tensors;
+    assert_true(element(t->m.values, 0, 0) == 0 && element(t->v.values, 0, 0) == 0);
+    pool_free(&rig.pool);
+}
+
 /* Adam's first step is lr, whatever the gradient's size, so each rule can be read off a weight. */
 static void groups_have_their_own_rate_and_decay(void **state) {
     for (StateWidth width = 0; width < WIDTH_COUNT; width++) {
@@ -317,6 +357,8 @@ int main(void) {
         cmocka_unit_test(amsgrad_remembers_in_every_format),
         cmocka_unit_test(the_format_follows_the_whole_tensor_and_not_the_dtype),
         cmocka_unit_test(small_updates_reach_bf16_weights),
+        cmocka_unit_test(slices_draw_the_whole_tensors_random_numbers),
+        cmocka_unit_test(idle_moments_reach_zero),
         cmocka_unit_test(groups_have_their_own_rate_and_decay),
         cmocka_unit_test(clipping_scales_the_gradient_before_the_moments),
     };
