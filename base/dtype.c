@@ -11,8 +11,6 @@ const DTypeTraits DTYPES[DTYPE_COUNT] = {
     [DTYPE_U8] = {"uint8", "U8", "uint8", 1, 0},
 };
 
-enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_NAN = 0x7e00 };
-
 static float f16_to_float(uint16_t x) {
     uint32_t code = x & (F16_SIGN - 1);
     float special = code == F16_INFINITY ? INFINITY : NAN;

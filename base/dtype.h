@@ -26,6 +26,8 @@ typedef struct {
 
 extern const DTypeTraits DTYPES[DTYPE_COUNT];
 
+enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_NAN = 0x7e00 };
+
 /* Converts `count` floating-point elements in host memory, rounding to nearest even. */
 void dtype_convert(void *to, DType to_type, const void *from, DType from_type, int64_t count);
 

@@ -23,6 +23,13 @@ int64_t named_tensor_bytes(const NamedTensor *named) {
     return named->stored.bytes + (int64_t)strlen(named->stored.name) + HEADER_BYTES_BESIDE_NAME;
 }
 
+/* Of our dtypes, only fp16 lacks fp32's range. */
+static bool overflows(const void *values, DType dtype, int64_t count) {
+    for (int64_t i = 0; dtype == DTYPE_F16 && i < count; i++)
+        if ((((const uint16_t *)values)[i] & ~F16_SIGN) == F16_INFINITY) return true;
+    return false;
+}
+
 static bool write_tensor(Writer *writer, const NamedTensor *named, const Staging *staging,
                          Error *err) {
     Stream *s = staging->stream;
@@ -33,6 +40,9 @@ static bool write_tensor(Writer *writer, const NamedTensor *named, const Staging
         s->device->copy(s, staging->device_side, part.data, tensor_bytes(part));
         if (!s->device->synchronize(s, err)) return false;
         dtype_convert(staging->file_side, dtype, staging->device_side, part.dtype, part.cols);
+        if (overflows(staging->file_side, dtype, part.cols))
+            return fail(err, "%s has values too large for fp16; resume with --export-dtype bf16",
+                        named->stored.name);
         if (!writer_write(writer, staging->file_side, part.cols * DTYPES[dtype].size, err))
             return false;
     }

@@ -64,6 +64,7 @@ static bool validate(Run *run, Error *err) {
     if (score.samples < dataset_samples(&run->validation)) return true;
     notice("step %" PRId64 ": validation loss %.4f, perplexity %.2f", run->step, score.loss,
            exp(score.loss));
+    run->validation_loss = score.loss;
     return metrics_eval(run->metrics, run->step, score.loss, err);
 }
 
@@ -115,7 +116,13 @@ static bool finish(Run *run, Ending *ending, Error *err) {
     if (!validate(run, err)) return false;
     Ending cut_short = signal_ending();
     if (cut_short.reason) *ending = cut_short;
-    if (cut_short.reason || !run->config.save) return true;
+    if (cut_short.reason) return true;
+    /* No gradient follows the last update, so only this can show that it ruined the weights. */
+    if (!isfinite(run->validation_loss))
+        return metrics_end(run->metrics, run->step, "non-finite", err) &&
+               fail(err,
+                    "the final validation loss is not finite, so no model is written; lower --lr");
+    if (!run->config.save) return true;
     if (!path_join(&model, run->config.out, MODEL_FOLDER, err) ||
         !model_export(&run->trainer, &run->card, model.text, err))
         return false;

@@ -185,6 +185,17 @@ static void a_short_run_that_never_updates_is_a_failure(void **state) {
     assert_false(path_exists("run/model"));
 }
 
+static void ruined_weights_are_not_exported(void **state) {
+    expect_error(nibble(TRAIN_SMALL "--steps 1 --lr 1e30 --out nan"), 1, "not finite|--lr");
+    assert_string_equal(text_at(last_event("nan", "end"), "reason"), "non-finite");
+    expect_error(
+        nibble(TRAIN_SMALL "--steps 1 --lr 1e5 --val-fraction 0 --export-dtype fp16 --out big"), 1,
+        "too large for fp16|--export-dtype");
+    assert_false(path_exists("nan/model") || path_exists("big/model"));
+    succeeds("train --out big --resume --export-dtype bf16");
+    succeeds("inspect big/model");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(schedules_give_their_rates),
@@ -195,6 +206,7 @@ int main(void) {
         cli_test(only_matrices_decay_unless_asked),
         cli_test(a_bad_gradient_skips_its_step_and_changes_nothing),
         cli_test(a_resume_remembers_skipped_steps),
+        cli_test(ruined_weights_are_not_exported),
         cli_test(five_bad_gradients_in_a_row_end_the_run),
         cli_test(skipped_steps_push_out_no_checkpoint),
         cli_test(a_short_run_that_never_updates_is_a_failure),
