@@ -86,7 +86,7 @@ static void announce(const Run *run) {
     notice("data       %s tokens to train on, %s to validate on", show_count(run->data.tokens).text,
            show_count(run->validation.tokens).text);
     notice("length     %s steps of %" PRId64 " x %" PRId64
-           " tokens (%.3g epochs), at a rate of up to %g",
+           " tokens (%.2f epochs), at a rate of up to %g",
            show_count(run->schedule.steps).text, batch, c->seq_len,
            (double)run->schedule.steps * (double)batch / (double)dataset_samples(&run->data),
            c->lr);
