@@ -103,7 +103,8 @@ INLINE Vec vec_look_up_256(const float *table, VecInt index) {
     }
     UNROLL for (int level = 0; level < 3; level++) {
         __mmask16 upper = _mm512_movepi32_mask((__m512i)((VecBits)index << (26 - level)));
-        UNROLL for (int64_t i = 0; i < 4 >> level; i++) {
+        int64_t pairs = 4 >> level;
+        UNROLL for (int64_t i = 0; i < pairs; i++) {
             found[i] = _mm512_mask_blend_ps(upper, found[2 * i], found[2 * i + 1]);
         }
     }
