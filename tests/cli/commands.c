@@ -11,7 +11,7 @@ static void put_constant_model(const char *tokens, const double *probabilities, 
     float *table = weight_named(weights, "transformer.wte.weight")->values;
     for (int c = 0; c < 64; c++) {
         weight_named(weights, "transformer.ln_f.weight")->values[c] = 0;
-        weight_named(weights, "transformer.ln_f.bias")->values[c] = c == 0;
+        weight_named(weights, "transformer.ln_f.bias")->values[c] = c == 0 ? 1.f : 0.f;
     }
     for (int64_t v = 0; v < 256; v++) table[v * 64] = -100;
     for (int i = 0; i < count; i++) table[(int64_t)tokens[i] * 64] = (float)log(probabilities[i]);

@@ -36,7 +36,7 @@ static double validation_loss(void) {
 
 #define expect_loss(found, wanted)                                                                 \
     do {                                                                                           \
-        double loss = found, expected = wanted;                                                    \
+        double loss = (found), expected = (wanted);                                                \
         expect_near(loss, expected, LOSS_TOLERANCE);                                               \
     } while (0)
 
@@ -46,7 +46,7 @@ static void unshuffled_steps_take_consecutive_samples(void **state) {
                     "--steps 5");
     for (int step = 1; step <= 5; step++)
         expect_loss(step_metric("run", step, "loss"),
-                    loss_of(text_part((step - 1) % 3 * 4 * T, 4 * T + 1)));
+                    loss_of(text_part((int64_t)(step - 1) % 3 * 4 * T, 4 * T + 1)));
     assert_int_equal(json_array_size(events("run", "eval")), 0);
 }
 
@@ -159,7 +159,7 @@ static void a_folder_of_shards_brings_its_validation(void **state) {
 /* The file is a hole of 2^31 tokens and then 64 of text, which are what is held out. */
 static void tokens_beyond_4_gib_are_read(void **state) {
     put_tokens("end.bin", HEADERLESS, text_part(0, 64));
-    patch_file("huge.bin", INT64_C(1) << 32, contents("end.bin").data, 2 * 64);
+    patch_file("huge.bin", INT64_C(1) << 32, contents("end.bin").data, 64 * sizeof(uint16_t));
     Outcome o = succeeds(FROZEN "--data huge.bin --steps 1 --val-fraction %.17g", 64 / 0x1p31);
     expect_phrases(o.err, "2,147,483,648 tokens to train on, 64 to validate on");
     expect_loss(validation_loss(), loss_on("end.bin"));
@@ -196,7 +196,7 @@ static void bad_data_is_refused_before_anything_is_written(void **state) {
     put_bytes("pictures/a.png", "\x89PNG\0\0", 6);
     assert_int_equal(mkfifo("pipe", 0666), 0);
     put_text("empty.txt", "");
-    put_part("short.txt", 0, 4 * T);
+    put_part("short.txt", 0, (int64_t)4 * T);
     put_bytes("utf16.txt", "\xff\xfeh\0i\0", 6);
     put_text("packed.gz", "\x1f\x8b\x08");
     put_text("records.jsonl", "{\"text\": \"a\"}\n");

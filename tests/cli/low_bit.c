@@ -53,7 +53,7 @@ static void the_log_and_the_checkpoint_give_bytes_by_format(void **state) {
     };
     for (int64_t i = 0; i < COUNT(cases); i++) {
         int64_t count = cases[i].quantised, plain = 8 * (MATRICES + VECTORS - count);
-        int64_t codes = 2 * count * cases[i].bits / 8, scales = 2 * 4 * count / cases[i].block;
+        int64_t codes = 2 * count * cases[i].bits / 8, scales = 2 * count * 4 / cases[i].block;
         Outcome o = succeeds(TRAIN_SMALL "--steps 1 --out run --overwrite %s", cases[i].options);
         expect_phrases(o.err, formatted("%s in %s, %s in fp32", show_bytes(codes + scales).text,
                                         cases[i].format, show_bytes(plain).text));

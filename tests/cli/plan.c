@@ -23,7 +23,7 @@ static int64_t planned_total(const json_t *plan) {
 /* All of this batch's logits would be over 2^31 numbers. */
 static void a_large_batch_is_counted_exactly(void **state) {
     const int64_t N = INT64_C(48) * 1024, C = 768, layers = 12, heads = 12, params = 124439808;
-    int64_t norm = C + 2, attention = 3 * C + heads + C, mlp = 2 * 4 * C;
+    int64_t norm = C + 2, attention = 3 * C + heads + C, mlp = 2 * (4 * C);
     int64_t block = C + norm + attention + C + norm + mlp, head = C + norm + 1;
     int64_t in_flight = 5 * C, logits = N / 16 * round_up(50257, 32);
     const json_t *plan = json_from("plan --model gpt2-124m --batch-size 48 --seq-len 1024");
@@ -42,9 +42,9 @@ static void seven_billion_parameters_are_counted_exactly(void **state) {
         int64_t weights, gradients, optimizer; /* bytes for 256 parameters */
     } cases[] = {
         {"", 1024, 1024, 2048},
-        {"--optim adamw8bit", 1024, 1024, 2 * (256 + 4)},
-        {"--optim adamwfp8 --amsgrad", 1024, 1024, 3 * (256 + 4)},
-        {"--optim adamw4bit --precision bf16-true", 512, 512, 2 * (128 + 8)},
+        {"--optim adamw8bit", 1024, 1024, INT64_C(2) * (256 + 4)},
+        {"--optim adamwfp8 --amsgrad", 1024, 1024, INT64_C(3) * (256 + 4)},
+        {"--optim adamw4bit --precision bf16-true", 512, 512, INT64_C(2) * (128 + 8)},
         {"--precision bf16-true --grad-accum 2", 512, 1024, 2048},
         {"--precision bf16-true --rounding kahan --grad-dtype fp32", 512, 1024, 2048 + 512},
     };
@@ -86,7 +86,8 @@ static void the_plan_is_what_the_run_logs_and_saves(void **state) {
     int64_t estimate = integer_at(plan, "checkpoint_bytes");
     int64_t saved = contents("run/checkpoints/step-1/model.safetensors").size +
                     contents("run/checkpoints/step-1/optimizer.safetensors").size;
-    assert_in_range(estimate, saved, saved + 28 * 5 * 112); /* a header entry's allowance, each */
+    assert_in_range(estimate, saved,
+                    saved + INT64_C(28) * 5 * 112); /* a header entry's allowance, each */
     json_object_del(plan, "checkpoint_bytes");
     json_object_del(plan, "fits");
     json_object_del(start, "event");
@@ -97,8 +98,8 @@ static void the_plan_is_what_the_run_logs_and_saves(void **state) {
 static void the_plan_is_within_a_tenth_of_the_peak(void **state) {
     static const char *const set_ups[] = {
         "--layers 3 --width 512 --seq-len 16 --batch-size 2",
-        "--layers 6 --width 512 --seq-len 16 --batch-size 2 --optim adamw4bit --precision "
-        "bf16-true",
+        ("--layers 6 --width 512 --seq-len 16 --batch-size 2 --optim adamw4bit --precision "
+         "bf16-true"),
         "--layers 8 --width 64 --seq-len 64 --batch-size 64 --optim adamw8bit",
     };
     if (SANITIZED) {

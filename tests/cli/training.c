@@ -127,7 +127,7 @@ static void poison(const char *steps) {
     put_model("base");
     untie_model("base");
     Weights *weights = read_weights("base");
-    weight_named(weights, WTE)->values['#' * 64] = NAN;
+    weight_named(weights, WTE)->values[(int64_t)'#' * 64] = NAN;
     put_weights("base", weights);
     for (int64_t i = 0; steps[i]; i++)
         if (steps[i] == '#') patch_file("text.txt", i * 64 + 5, "#", 1);

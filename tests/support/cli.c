@@ -50,7 +50,7 @@ static const char *format_list(const char *format, va_list args) {
 #define FORMAT_INTO(text, format)                                                                  \
     va_list args;                                                                                  \
     va_start(args, format);                                                                        \
-    const char *text = format_list(format, args);                                                  \
+    const char *(text) = format_list(format, args);                                                \
     va_end(args)
 
 const char *formatted(const char *format, ...) {
