@@ -69,9 +69,15 @@ ELEMENTWISE AdamRates adam_rates(const AdamStep *step, const AdamTensor *tensor)
     return rates;
 }
 
+/* A choice made by a mask. gcc may turn a chain of ?: into branches, and then cannot vectorise. */
+ELEMENTWISE float pick(bool condition, float yes, float no) {
+    uint32_t mask = 0u - condition;
+    return float_from_bits((float_to_bits(yes) & mask) | (float_to_bits(no) & ~mask));
+}
+
 /* a + rate * (b - a), measured from whichever end is nearer. */
 ELEMENTWISE float adam_mix(float a, float b, float rate) {
-    return fmaf(rate < 0.5f ? rate : rate - 1, b - a, rate < 0.5f ? a : b);
+    return fmaf(pick(rate < 0.5f, rate, rate - 1), b - a, pick(rate < 0.5f, a, b));
 }
 
 typedef struct {
@@ -81,12 +87,12 @@ typedef struct {
 
 ELEMENTWISE AdamElement adam_element(const AdamStep *step, AdamRates rates, AdamElement e,
                                      float g) {
-    g = step->decoupled ? g * rates.clip : g * rates.clip + rates.decay * e.p;
-    e.p = step->decoupled ? e.p - rates.lr * rates.decay * e.p : e.p;
+    g = pick(step->decoupled, g * rates.clip, g * rates.clip + rates.decay * e.p);
+    e.p = pick(step->decoupled, e.p - rates.lr * rates.decay * e.p, e.p);
     e.m = adam_mix(e.m, g, step->m_rate);
     e.v = adam_mix(e.v, g * g, step->v_rate);
-    e.m = fabsf(e.m) < step->least_moment ? 0 : e.m;
-    e.v = e.v < step->least_moment ? 0 : e.v;
+    e.m = pick(fabsf(e.m) < step->least_moment, 0, e.m);
+    e.v = pick(e.v < step->least_moment, 0, e.v);
     e.z = e.z > e.v ? e.z : e.v;
     e.p -= rates.lr * (e.m / step->m_correction) / (sqrtf(e.z) / step->v_correction + step->eps);
     return e;
