@@ -1,6 +1,7 @@
-cmake_minimum_required(VERSION 3.16)
+cmake_minimum_required(VERSION 3.18)
 project(nibble VERSION 0.1.0 LANGUAGES C)
 
+option(NIBBLE_CUDA "Build the CUDA back end, if nvcc is found" ON)
 option(NIBBLE_TESTS "Build the tests, if cmocka is found" ON)
 option(NIBBLE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(NIBBLE_WERROR "Treat warnings as errors" OFF)
@@ -28,20 +29,22 @@ include_directories(SYSTEM ${JANSSON_INCLUDE_DIR})
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 NIBBLE_VERSION="${PROJECT_VERSION}")
 # Results are defined to the bit, so the compiler may not fuse a * b + c by itself. The other two
 # flags change no value; they let loops with sqrtf and selects vectorise.
-add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
-add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
-                    -Wno-unused-parameter -Wno-missing-field-initializers)
+set(host_options -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow -Wvla
+                 -Wno-unused-parameter -Wno-missing-field-initializers)
 if(NIBBLE_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND host_options -Werror)
 endif()
 if(NIBBLE_SANITIZE)
-  add_compile_options(-O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  list(APPEND host_options -O1 -fsanitize=address,undefined,float-cast-overflow
+       -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>"
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 
-# Everything but main and the fast kernels, which the tests link too.
+# Everything but main, the fast kernels and the GPU. The tests link it too.
 file(GLOB sources CONFIGURE_DEPENDS base/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c
-     params/*.c optim/*.c data/*.c model/*.c train/*.c)
+     kernels/selftest/*.c kernels/cuda/plan.c params/*.c optim/*.c data/*.c model/*.c train/*.c)
 list(FILTER sources EXCLUDE REGEX "/(train/main|kernels/cpu/kernels)\\.c$")
 add_library(nibble-core STATIC ${sources})
 target_link_libraries(nibble-core PUBLIC OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB
@@ -64,8 +67,10 @@ if(TARGET_IS_X86_64)
                  -mtune=skylake-avx512 -mprefer-vector-width=512)
 endif()
 
+include(kernels/cuda/build.cmake)
+
 add_executable(nibble train/main.c)
-target_link_libraries(nibble PRIVATE nibble-core)
+target_link_libraries(nibble PRIVATE nibble-gpu nibble-core)
 
 if(NIBBLE_TESTS)
   enable_testing()

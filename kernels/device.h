@@ -3,7 +3,9 @@
  * The contract is a GPU's, and code above this layer keeps to it on a CPU too:
  *  - The host never touches PLACE_DEVICE memory. Data crosses by `copy`, through PLACE_PINNED.
  *  - Work on one stream runs in order. Streams are ordered against one another by events alone.
- *  - The host may read a download, or reuse the source of an upload, only after `synchronize`. */
+ *  - The host may read a download, or reuse the source of an upload, only after `synchronize` or
+ *    `await` has covered it.
+ *  - Queueing never fails. What went wrong is reported when the host next waits. */
 #pragma once
 
 #include "base/pool.h"
@@ -17,6 +19,7 @@ typedef struct Event Event;
 struct Stream {
     Device *device;
     const Kernels *run; /* as in s->run->matmul(s, ...) */
+    void *queue;        /* the back end's own handle */
 };
 
 struct Device {
@@ -25,8 +28,12 @@ struct Device {
     int64_t capacity;        /* bytes of PLACE_DEVICE memory */
     bool is_host;            /* all places are one memory */
     int threads;
-    Stream compute, transfer;
-    void *workspace; /* the compute stream's scratch memory, of workspace_bytes */
+    /* cuBLASLt wants the extents of a product to be multiples of this; 1 where any will do. */
+    int64_t row_multiple;
+    double peak_flops[DTYPE_COUNT];   /* of matrix products in that dtype; 0 where unknown */
+    Stream compute, upload, download; /* kernels run on the first alone */
+    void *workspace;                  /* the compute stream's scratch memory */
+    int64_t workspace_size;           /* at least workspace_bytes for the shapes that will come */
 
     /* Zeroed, aligned to 256 bytes, and owned by the pool. */
     void *(*allocate)(Device *device, Place place, int64_t bytes, Pool *pool, Error *err);
@@ -36,5 +43,6 @@ struct Device {
     Event *(*create_event)(Device *device, Pool *pool, Error *err);
     void (*record)(Stream *s, Event *event); /* marks the work queued so far */
     void (*wait)(Stream *s, Event *event);   /* holds later work until the marked work is done */
+    bool (*await)(Device *device, Event *event, Error *err); /* holds the host until then */
     bool (*synchronize)(Stream *s, Error *err);
 };

@@ -42,14 +42,16 @@ ELEMENTWISE float dropout_factor(Dropout dropout, uint64_t i) {
     return dropped ? 0 : 1 / (1 - dropout.rate);
 }
 
-/* Causal attention over `batch` sequences. Heads lie side by side in a row. If there are more keys
- * than queries, the queries are the last positions and the earlier keys come from a cache. */
+/* Attention over `batch` sequences. Heads lie side by side in a row. If there are more keys than
+ * queries, the queries are the last positions and the earlier keys come from a cache. If k and v
+ * have fewer heads than q, each serves a group of consecutive query heads. */
 typedef struct {
     Tensor out, q; /* (batch * queries, C) */
-    Tensor k, v;   /* (batch * keys, C) */
+    Tensor k, v;   /* (batch * keys, C / the size of a group) */
     Tensor lse;    /* (batch * queries, heads) fp32: log sum exp of the scores, kept for backward */
     int64_t batch, heads;
-    Dropout dropout; /* of the probabilities, indexed as (batch, heads, keys, queries) */
+    Dropout dropout;    /* of the probabilities, indexed as (batch, heads, keys, queries) */
+    bool bidirectional; /* a query sees every key, not just those up to its own position */
 } Attention;
 
 typedef struct {
@@ -92,7 +94,7 @@ typedef enum { SUM_VALUES, SUM_SQUARES } SumOf;
 
 /* The largest shapes that will be asked for, from which a back end sizes its workspace. */
 typedef struct {
-    int64_t tokens, width, table_rows, seq_len, head_size;
+    int64_t tokens, width, table_rows, seq_len, head_size, heads;
 } KernelLimits;
 
 typedef struct {

@@ -40,6 +40,12 @@ void memory_tensor(Memory *memory, Tensor *tensor, const char *name, Use use, DT
     memory_reserve(memory, &tensor->data, name, PLACE_DEVICE, use, tensor_bytes(*tensor));
 }
 
+void memory_workspace(Memory *memory, Device *device, Place place, KernelLimits limits) {
+    device->workspace_size = device->compute.run->workspace_bytes(&device->compute, limits);
+    memory_reserve(memory, &device->workspace, "the kernels' workspace", place, USE_OTHER,
+                   device->workspace_size);
+}
+
 int64_t memory_total(const Memory *memory, Place place) {
     int64_t total = 0;
     for (Use use = 0; use < USE_COUNT; use++) total = size_add(total, memory->bytes[place][use]);
@@ -80,8 +86,7 @@ bool memory_allocate(Memory *memory, Error *err) {
             if (b->place != place) continue;
             char *address = arena + b->offset;
             memcpy(b->address_slot, &address, sizeof address);
-            if (device->is_host)
-                ASAN_POISON_MEMORY_REGION(address + b->bytes, padded(b->bytes) - b->bytes);
+            ASAN_POISON_MEMORY_REGION(address + b->bytes, padded(b->bytes) - b->bytes);
         }
     }
     return true;

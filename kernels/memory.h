@@ -46,6 +46,9 @@ void memory_reserve(Memory *memory, void *address_slot, const char *name, Place 
 void memory_tensor(Memory *memory, Tensor *tensor, const char *name, Use use, DType dtype,
                    int64_t rows, int64_t cols);
 
+/* Reserves the scratch memory that this device's kernels need for shapes within the limits. */
+void memory_workspace(Memory *memory, Device *device, Place place, KernelLimits limits);
+
 /* Whether the plan is whole, and small enough to be counted. */
 bool memory_check(const Memory *memory, Error *err);
 

@@ -89,13 +89,12 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
         if (work.drops) activation(model, memory, &model->dbranch, "a branch's gradient", C);
     }
 
-    Stream *s = model->params->stream;
     KernelLimits limits = {.tokens = N,
                            .width = size_max(3 * C, shape->hidden),
                            .table_rows = size_max(shape->vocab, shape->context),
                            .seq_len = work.length,
-                           .head_size = C / shape->heads};
-    memory_reserve(memory, &s->device->workspace, "the kernels' workspace", PLACE_DEVICE, USE_OTHER,
-                   s->run->workspace_bytes(s, limits));
+                           .head_size = C / shape->heads,
+                           .heads = shape->heads};
+    memory_workspace(memory, memory->device, PLACE_DEVICE, limits);
     return true;
 }

@@ -21,7 +21,7 @@ file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} unit/*.c
 foreach(suite ${suites})
   string(REGEX REPLACE "(.*)/(.*)\\.c" "\\1-\\2" name ${suite})
   add_executable(${name} ${suite})
-  target_link_libraries(${name} PRIVATE test-support)
+  target_link_libraries(${name} PRIVATE nibble-no-gpu test-support)
   add_dependencies(${name} nibble)
   add_test(NAME ${name} COMMAND ${name})
   # Tests ask for more threads than there are cores, and spinning threads would starve one another.

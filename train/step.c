@@ -13,9 +13,9 @@ void trainer_upload(Trainer *t, int64_t rows, int64_t length, int64_t first_posi
     const Feed *feeds[] = {&t->tokens, &t->positions, &t->targets};
     for (int64_t i = 0; i < COUNT(feeds); i++) {
         Tensor used = tensor_rows(feeds[i]->device, 0, rows * length);
-        d->copy(&d->transfer, used.data, feeds[i]->host, tensor_bytes(used));
+        d->copy(&d->upload, used.data, feeds[i]->host, tensor_bytes(used));
     }
-    d->record(&d->transfer, t->uploaded);
+    d->record(&d->upload, t->uploaded);
     d->wait(&d->compute, t->uploaded);
 }
 

@@ -75,6 +75,10 @@ static Event *create_event(Device *device, Pool *pool, Error *err) {
 
 static void pass_event(Stream *s, Event *event) {}
 
+static bool await(Device *device, Event *event, Error *err) {
+    return true;
+}
+
 static bool synchronize(Stream *s, Error *err) {
     return true;
 }
@@ -103,14 +107,17 @@ Device *cpu_open(const char *kernel_set, int threads, Pool *pool, Error *err) {
         .capacity = machine_memory(),
         .is_host = true,
         .threads = threads,
+        .row_multiple = 1,
         .compute = {device, kernels},
-        .transfer = {device, kernels},
+        .upload = {device, kernels},
+        .download = {device, kernels},
         .allocate = allocate,
         .copy = copy,
         .zero = zero,
         .create_event = create_event,
         .record = pass_event,
         .wait = pass_event,
+        .await = await,
         .synchronize = synchronize,
     };
     return device->description ? device : NULL;

@@ -1,0 +1,16 @@
+/* What a build without CUDA has in place of the rest of this folder. */
+#include "kernels/cuda/cuda.h"
+
+const char *cuda_version(void) {
+    return NULL;
+}
+
+Device *cuda_open(int index, Pool *pool, Error *err) {
+    error_set(err, ERROR_FAILURE,
+              "this nibble was built without CUDA, which takes nvcc 12.4 or later");
+    return NULL;
+}
+
+void cuda_check_wrappers(Device *device, WrapperReport *report, void *listener) {
+    assert(!"no card can have been opened");
+}

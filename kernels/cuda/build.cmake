@@ -1,0 +1,45 @@
+# The targets nibble-gpu, which is the CUDA back end if that can be built, and nibble-no-gpu, which
+# stands in for it otherwise. The emulated GPU compiles CUDA_HOST_SOURCES and CUDA_KERNEL_SOURCES too.
+file(GLOB CUDA_HOST_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+list(FILTER CUDA_HOST_SOURCES EXCLUDE REGEX "/(absent|plan)\\.c$")
+file(GLOB CUDA_KERNEL_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)
+
+add_library(nibble-no-gpu OBJECT ${CMAKE_CURRENT_LIST_DIR}/absent.c)
+
+find_package(CUDAToolkit 12.4 QUIET)
+if(NIBBLE_CUDA AND CUDAToolkit_FOUND)
+  include(CheckLanguage)
+  set(ENV{PATH} "$ENV{PATH}:${CUDAToolkit_BIN_DIR}") # installers often leave nvcc off the path
+  check_language(CUDA) # compiles and links a probe
+endif()
+if(NOT NIBBLE_CUDA OR NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER
+   OR NOT TARGET CUDA::cudart_static OR NOT TARGET CUDA::cublasLt)
+  message(STATUS "Building without CUDA: that needs NIBBLE_CUDA and a working toolkit, 12.4 or later")
+  add_library(nibble-gpu ALIAS nibble-no-gpu)
+  return()
+endif()
+
+# Machine code for each, and for the last also PTX, which the driver compiles for later cards.
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(architectures 80-real 86-real 89-real 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs to compile for")
+endif()
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_FLAGS_RELEASE "-O3")
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+
+add_library(nibble-gpu OBJECT ${CUDA_HOST_SOURCES} ${CUDA_KERNEL_SOURCES})
+# As on the CPU, a * b + c is fused only where the code says fmaf.
+set(nvcc_options -fmad=false -Xptxas=--warn-on-spills)
+if(NIBBLE_WERROR)
+  list(APPEND nvcc_options --Werror=all-warnings)
+endif()
+target_compile_options(nibble-gpu PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
+string(REPLACE "-real" "" built_for "${CMAKE_CUDA_ARCHITECTURES}")
+string(REPLACE ";" " sm_" built_for "sm_${built_for}")
+target_compile_definitions(nibble-gpu PRIVATE "$<$<COMPILE_LANGUAGE:C>:BUILT_FOR=\"${built_for}\">")
+target_link_libraries(nibble-gpu PUBLIC CUDA::cudart_static ${CMAKE_DL_LIBS})

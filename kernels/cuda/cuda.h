@@ -1,0 +1,20 @@
+/* kernels/cuda/cuda.h: an NVIDIA card as a Device.
+ * This needs no CUDA header. In a build without CUDA, absent.c answers. */
+#pragma once
+
+#include "kernels/device.h"
+
+/* For --version, as in "13.0 for sm_80 sm_90"; NULL in a build without CUDA. */
+const char *cuda_version(void);
+
+/* Opens card number `index`. If that fails, `err` says what is missing, with no remedy: only the
+ * caller knows which options there are. */
+Device *cuda_open(int index, Pool *pool, Error *err);
+
+/* A card that need not exist, with which memory can be planned and nothing else. */
+Device *cuda_imagine(int64_t capacity, Pool *pool, Error *err);
+
+/* Tries each wrapper of hardware.cuh on an open card, against what it is defined to do, and
+ * reports on each: `problem` is NULL if it works. */
+typedef void WrapperReport(void *listener, const char *wrapper, const char *problem);
+void cuda_check_wrappers(Device *device, WrapperReport *report, void *listener);

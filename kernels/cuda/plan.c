@@ -1,0 +1,40 @@
+#include "kernels/cuda/plan.h"
+
+#include "kernels/cuda/cuda.h"
+
+/* A million partial sums are threads enough to fill the largest card. */
+enum { PARTIAL_SUMS = 1 << 20, LEAST_GROUP = 16 };
+
+int64_t cuda_row_groups(int64_t rows, int64_t cols) {
+    return size_max(1, size_min(rows / LEAST_GROUP, PARTIAL_SUMS / cols));
+}
+
+/* One operation runs at a time, so all share the same memory. */
+int64_t cuda_workspace_bytes(const Stream *s, KernelLimits limits) {
+    int64_t partial_sums = size_min(size_max(1, limits.tokens / LEAST_GROUP) * limits.width,
+                                    size_max(PARTIAL_SUMS, limits.width));
+    const int64_t needs[] = {
+        /* cuBLASLt splits deep products into partial ones. NVIDIA advises 32 MiB for Hopper. */
+        size_min(32 << 20, size_mul(16 * limits.width, limits.width)),
+        MOST_PARTIAL_SUMS * (int64_t)sizeof(double),
+        2 * partial_sums * (int64_t)sizeof(float), /* a norm's two gradients */
+        2 * limits.table_rows *
+            (int64_t)sizeof(uint64_t), /* where each id is first and last used */
+        size_mul(limits.tokens, limits.heads * (int64_t)sizeof(float)), /* attention's dout . out */
+    };
+    int64_t most = 0;
+    for (int64_t i = 0; i < COUNT(needs); i++) most = size_max(most, needs[i]);
+    return most;
+}
+
+Device *cuda_imagine(int64_t capacity, Pool *pool, Error *err) {
+    static const Kernels planning = {.name = "cuda", .workspace_bytes = cuda_workspace_bytes};
+    Device *device = pool_array(pool, 1, sizeof *device, err);
+    if (!device) return NULL;
+    *device = (Device){.name = "cuda",
+                       .description = "a CUDA card",
+                       .capacity = capacity,
+                       .row_multiple = CUDA_ROW_MULTIPLE,
+                       .compute = {device, &planning}};
+    return device;
+}

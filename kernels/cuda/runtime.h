@@ -1,0 +1,56 @@
+/* kernels/cuda/runtime.h: what the files of the CUDA back end share. C and CUDA both include it. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "kernels/cuda/cuda.h"
+#include "kernels/cuda/plan.h"
+
+typedef struct Blas Blas;
+
+typedef struct {
+    Device device; /* first, so that a Device's address is its Card's */
+    Blas *blas;
+    bool failed; /* a call has failed; the host's next wait reports `failure` */
+    Error failure;
+} Card;
+
+static inline Card *card_of(const Stream *s) {
+    return (Card *)s->device;
+}
+
+static inline cudaStream_t queue_of(const Stream *s) {
+    return (cudaStream_t)s->queue;
+}
+
+/* Whether the call succeeded. If not, the card keeps the first failure. */
+bool card_check(Card *card, cudaError_t status, const char *what);
+
+/* The operations of kernels/kernels.h. */
+void cuda_convert(Stream *s, Tensor out, Tensor x);
+void cuda_fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key,
+                      int64_t first);
+void cuda_add_sum(Stream *s, double *total, Tensor x, SumOf what);
+void cuda_matmul(Stream *s, const Matmul *op);
+void cuda_sum_rows(Stream *s, Gradient out, Tensor x);
+void cuda_embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
+void cuda_embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids);
+void cuda_layernorm_forward(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
+                            Tensor bias, float eps);
+void cuda_layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight, Gradient dbias,
+                             Tensor dout, Tensor x, Tensor weight, Tensor stats);
+void cuda_gelu_forward(Stream *s, Tensor out, Tensor x);
+void cuda_gelu_backward(Stream *s, Tensor dx, Tensor dout, Tensor x);
+void cuda_dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout dropout);
+void cuda_attention_forward(Stream *s, const Attention *op);
+void cuda_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op);
+void cuda_cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor targets, float grad_scale);
+void cuda_adam_update(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step);
+
+#ifdef __cplusplus
+}
+#endif
