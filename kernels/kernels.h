@@ -58,10 +58,27 @@ typedef struct {
     Tensor dq, dk, dv, dout;
 } AttentionGradients;
 
+/* How many query heads share one head of k and v. */
+static inline int64_t attention_group(const Attention *op) {
+    return op->q.cols / op->k.cols;
+}
+
+/* Query i sees the keys up to i + lead, of those that there are. */
+static inline int64_t attention_lead(const Attention *op) {
+    return (op->k.rows - (op->bidirectional ? 0 : op->q.rows)) / op->batch;
+}
+
 /* The part of `t` that belongs to head number `index`, counting through all the sequences. */
 static inline Tensor attention_slice(Tensor t, const Attention *op, int64_t index) {
     int64_t rows = t.rows / op->batch, cols = t.cols / op->heads;
     return tensor_block(t, index / op->heads * rows, rows, index % op->heads * cols, cols);
+}
+
+/* The same for a tensor of k's shape: the part that serves that head's group. */
+static inline Tensor attention_key_slice(Tensor t, const Attention *op, int64_t index) {
+    int64_t rows = t.rows / op->batch, cols = op->q.cols / op->heads;
+    int64_t head = index % op->heads / attention_group(op);
+    return tensor_block(t, index / op->heads * rows, rows, head * cols, cols);
 }
 
 /* That head as a problem of its own. */
@@ -69,8 +86,8 @@ static inline Attention attention_head(const Attention *op, int64_t index) {
     Attention head = *op;
     head.out = attention_slice(op->out, op, index);
     head.q = attention_slice(op->q, op, index);
-    head.k = attention_slice(op->k, op, index);
-    head.v = attention_slice(op->v, op, index);
+    head.k = attention_key_slice(op->k, op, index);
+    head.v = attention_key_slice(op->v, op, index);
     head.lse = attention_slice(op->lse, op, index);
     head.batch = head.heads = 1;
     head.dropout.first += (uint64_t)(index * head.k.rows * head.q.rows);
@@ -80,8 +97,8 @@ static inline Attention attention_head(const Attention *op, int64_t index) {
 static inline AttentionGradients attention_head_gradients(const AttentionGradients *all,
                                                           const Attention *op, int64_t index) {
     AttentionGradients head = {
-        attention_slice(all->dq, op, index), attention_slice(all->dk, op, index),
-        attention_slice(all->dv, op, index), attention_slice(all->dout, op, index)};
+        attention_slice(all->dq, op, index), attention_key_slice(all->dk, op, index),
+        attention_key_slice(all->dv, op, index), attention_slice(all->dout, op, index)};
     return head;
 }
 

@@ -5,7 +5,8 @@
  * runs over keys, so it is then plain lane-wise arithmetic down the rows. A name that ends in `_t`
  * is a transposed matrix, with one column for each query.
  *
- * One thread does one head, so every sum has a fixed order. */
+ * One thread does one head, or in the backward pass one group of heads, so every sum has a fixed
+ * order. */
 #pragma once
 
 #include <omp.h>
@@ -60,13 +61,13 @@ static void product(Tensor out, bool accumulate, Tensor a, bool transpose_a, Ten
 /* Where a tile lies in its head. */
 typedef struct {
     int64_t query, queries, key, keys;
+    int64_t lead; /* the head's attention_lead */
 } TilePlace;
 
 /* Scores of key `key + j` against queries `query + i` and on; minus infinity where it comes later.
  */
-INLINE Vec masked_scores(const Attention *head, TilePlace at, Tensor scores_t, int64_t j, int64_t i,
-                         float scale) {
-    int64_t first_to_see = at.key + j - (head->k.rows - head->q.rows) - at.query - i;
+INLINE Vec masked_scores(TilePlace at, Tensor scores_t, int64_t j, int64_t i, float scale) {
+    int64_t first_to_see = at.key + j - at.lead - at.query - i;
     Vec scores = vec_load((const float *)scores_t.data + j * SPAN + i) * scale;
     if (first_to_see <= 0) return scores;
     return vec_select(vec_lane_numbers() >= (int32_t)first_to_see, scores, vec_all(-INFINITY));
@@ -85,7 +86,7 @@ INLINE Vec kept(const Attention *head, TilePlace at, int64_t j, int64_t i, Vec x
 
 /* The keys that the tile's last query can see. */
 static int64_t keys_in_sight(const Attention *head, TilePlace at) {
-    return head->k.rows - head->q.rows + at.query + at.queries;
+    return size_min(head->k.rows, at.query + at.queries + at.lead);
 }
 
 /* Transposes a (D, queries) result into its rows of `out`. */
@@ -102,9 +103,9 @@ static void softmax_tile(const Attention *head, TilePlace at, Tensor p_t, Tensor
     for (int64_t i = 0; i < at.queries; i += LANES) {
         Vec old_peak = vec_load(peaks + i), peak = old_peak, total = vec_all(0);
         for (int64_t j = 0; j < at.keys; j++)
-            peak = vec_max(peak, masked_scores(head, at, p_t, j, i, scale));
+            peak = vec_max(peak, masked_scores(at, p_t, j, i, scale));
         for (int64_t j = 0; j < at.keys; j++) {
-            Vec weight = vec_exp(masked_scores(head, at, p_t, j, i, scale) - peak);
+            Vec weight = vec_exp(masked_scores(at, p_t, j, i, scale) - peak);
             total += weight;
             vec_store(p + j * SPAN + i, kept(head, at, j, i, weight));
         }
@@ -148,7 +149,7 @@ static void softmax_tile_backward(const Attention *head, TilePlace at, Tensor p_
     float scale = 1 / sqrtf((float)head->q.cols), *p = p_t.data, *ds = ds_t.data;
     for (int64_t j = 0; j < at.keys; j++) {
         for (int64_t i = 0; i < at.queries; i += LANES) {
-            Vec all = vec_exp(masked_scores(head, at, p_t, j, i, scale) - vec_load(lse + i));
+            Vec all = vec_exp(masked_scores(at, p_t, j, i, scale) - vec_load(lse + i));
             Vec left = kept(head, at, j, i, all), dp = vec_load(ds + j * SPAN + i);
             vec_store(p + j * SPAN + i, left);
             vec_store(ds + j * SPAN + i, (left * dp - all * vec_load(expected_dp + i)) * scale);
@@ -201,7 +202,9 @@ static HeadScratch start_head(Stream *s, const Attention *head) {
 }
 
 static TilePlace queries_from(const Attention *head, int64_t query) {
-    return (TilePlace){.query = query, .queries = size_min(SPAN, head->q.rows - query)};
+    return (TilePlace){.query = query,
+                       .queries = size_min(SPAN, head->q.rows - query),
+                       .lead = attention_lead(head)};
 }
 
 static void attention_forward(Stream *s, const Attention *op) {
@@ -214,19 +217,28 @@ static void attention_forward(Stream *s, const Attention *op) {
     }
 }
 
-static void attention_backward(Stream *s, const AttentionGradients *all, const Attention *op) {
-#pragma omp parallel for num_threads(s->device->threads)
-    for (int64_t index = 0; index < op->batch * op->heads; index++) {
-        Attention head = attention_head(op, index);
+/* The heads from `first` on that share one k and v. */
+static void backward_group(Stream *s, const AttentionGradients *all, const Attention *op,
+                           int64_t first) {
+    Attention head = attention_head(op, first);
+    HeadScratch h = start_head(s, &head);
+    memset(h.dk.data, 0, (size_t)(h.dk.rows * h.dk.stride) * sizeof(float));
+    memset(h.dv.data, 0, (size_t)(h.dv.rows * h.dv.stride) * sizeof(float));
+    for (int64_t index = first; index < first + attention_group(op); index++) {
+        head = attention_head(op, index);
         AttentionGradients grads = attention_head_gradients(all, op, index);
-        HeadScratch h = start_head(s, &head);
-        memset(h.dk.data, 0, (size_t)(h.dk.rows * h.dk.stride) * sizeof(float));
-        memset(h.dv.data, 0, (size_t)(h.dv.rows * h.dv.stride) * sizeof(float));
         for (int64_t query = 0; query < head.q.rows; query += SPAN)
             backward_queries(&grads, &head, queries_from(&head, query), &h);
-        copy_rows(grads.dk, h.dk);
-        copy_rows(grads.dv, h.dv);
     }
+    copy_rows(attention_key_slice(all->dk, op, first), h.dk);
+    copy_rows(attention_key_slice(all->dv, op, first), h.dv);
+}
+
+static void attention_backward(Stream *s, const AttentionGradients *all, const Attention *op) {
+    int64_t group = attention_group(op);
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t first = 0; first < op->batch * op->heads; first += group)
+        backward_group(s, all, op, first);
 }
 
 static int64_t attention_workspace(int threads, KernelLimits limits) {

@@ -1,4 +1,5 @@
-/* The reference for attention. In one head of size D, query i sees the keys j up to its position:
+/* The reference for attention. In one head of size D, query i sees the keys j up to its position,
+ * or all of them if attention is bidirectional:
  *
  *     s[j] = q[i] . k[j] / sqrt(D)     p = softmax(s)     out[i] = sum of keep[j] * p[j] * v[j]
  *
@@ -21,7 +22,7 @@ static double keep(const Attention *head, int64_t i, int64_t j) {
 }
 
 static int64_t visible_keys(const Attention *head, int64_t i) {
-    return head->k.rows - head->q.rows + i + 1;
+    return size_min(head->k.rows, i + attention_lead(head) + 1);
 }
 
 static void head_forward(const Attention *head, double *weights) {
@@ -46,28 +47,44 @@ static void head_forward(const Attention *head, double *weights) {
  * That last sum equals dout[i] . out[i]. Then
  *
  *     dq[i] += ds[j] * k[j] / sqrt(D)    dk[j] += ds[j] * q[i] / sqrt(D)
- *     dv[j] += keep[j] * p[j] * dout[i] */
-static void head_backward(const AttentionGradients *grads, const Attention *head, double *sums) {
-    int64_t D = head->q.cols, size = head->k.rows * D;
-    double *dq = sums, *dk = dq + size, *dv = dk + size;
-    memset(sums, 0, 3 * (size_t)size * sizeof *sums);
+ *     dv[j] += keep[j] * p[j] * dout[i]
+ *
+ * This stores dq, and adds to the sums in dk and dv. */
+static void head_backward(const AttentionGradients *grads, const Attention *head, double *dq,
+                          double *dk, double *dv) {
+    int64_t D = head->q.cols;
     for (int64_t i = 0; i < head->q.rows; i++) {
+        memset(dq, 0, (size_t)D * sizeof *dq);
         double expected_dp = dot_rows(grads->dout, i, head->out, i);
         for (int64_t j = 0; j < visible_keys(head, i); j++) {
             double p = exp(score(head, i, j) - element(head->lse, i, 0));
             double dp = keep(head, i, j) * dot_rows(grads->dout, i, head->v, j);
             double ds = p * (dp - expected_dp) / sqrt((double)D);
             for (int64_t d = 0; d < D; d++) {
-                dq[i * D + d] += ds * element(head->k, j, d);
+                dq[d] += ds * element(head->k, j, d);
                 dk[j * D + d] += ds * element(head->q, i, d);
                 dv[j * D + d] += keep(head, i, j) * p * element(grads->dout, i, d);
             }
         }
+        for (int64_t d = 0; d < D; d++) set_element(grads->dq, i, d, dq[d]);
+    }
+}
+
+/* The heads from `first` on that share one k and v, whose gradients are the sums over them all. */
+static void group_backward(const AttentionGradients *all, const Attention *op, int64_t first,
+                           double *sums) {
+    AttentionGradients shared = attention_head_gradients(all, op, first);
+    int64_t D = shared.dk.cols, size = shared.dk.rows * D;
+    double *dk = sums, *dv = dk + size, *dq = dv + size;
+    memset(sums, 0, 2 * (size_t)size * sizeof *sums);
+    for (int64_t h = first; h < first + attention_group(op); h++) {
+        Attention head = attention_head(op, h);
+        AttentionGradients grads = attention_head_gradients(all, op, h);
+        head_backward(&grads, &head, dq, dk, dv);
     }
     for (int64_t at = 0; at < size; at++) {
-        if (at / D < head->q.rows) set_element(grads->dq, at / D, at % D, dq[at]);
-        set_element(grads->dk, at / D, at % D, dk[at]);
-        set_element(grads->dv, at / D, at % D, dv[at]);
+        set_element(shared.dk, at / D, at % D, dk[at]);
+        set_element(shared.dv, at / D, at % D, dv[at]);
     }
 }
 
@@ -79,11 +96,8 @@ void reference_attention_forward(Stream *s, const Attention *op) {
 }
 
 void reference_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op) {
-    for (int64_t h = 0; h < op->batch * op->heads; h++) {
-        Attention head = attention_head(op, h);
-        AttentionGradients head_grads = attention_head_gradients(grads, op, h);
-        head_backward(&head_grads, &head, s->device->workspace);
-    }
+    for (int64_t h = 0; h < op->batch * op->heads; h += attention_group(op))
+        group_backward(grads, op, h, s->device->workspace);
 }
 
 int64_t reference_attention_workspace(KernelLimits limits) {
