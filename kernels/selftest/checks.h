@@ -1,0 +1,24 @@
+/* kernels/selftest/checks.h: the checks. Each is run in every dtype and layout. */
+#pragma once
+
+#include "base/text.h"
+#include "kernels/selftest/twins.h"
+
+void check_convert(Bench *b);
+void check_fill_normal(Bench *b);
+void check_add_sum(Bench *b);
+void check_sum_rows(Bench *b);
+void check_embedding_forward(Bench *b);
+void check_embedding_backward(Bench *b);
+void check_layernorm(Bench *b);
+void check_gelu(Bench *b);
+void check_dropout(Bench *b);
+void check_cross_entropy(Bench *b);
+void check_attention(Bench *b);
+void check_adam_update(Bench *b);
+
+/* A form says which operands are transposed and what is added. b->variant chooses one. */
+enum { MATMUL_FORMS = 24 };
+Shown show_matmul_form(int form);
+void check_matmul_form(Bench *b);
+void check_matmul_at_full_size(Bench *b);

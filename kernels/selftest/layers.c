@@ -1,0 +1,202 @@
+/* The operations that visit each element once or twice. */
+#include "kernels/selftest/checks.h"
+
+/* Both sides of every vector, warp and block; several groups of rows; and rows too wide for one
+ * block of threads to hold, with a ragged end. */
+static const struct {
+    int64_t rows, cols;
+} SHAPES[] = {{1, 1},   {3, 15},   {2, 16},   {33, 17},  {70, 64},
+              {5, 131}, {2100, 7}, {35, 776}, {3, 8192}, {3, 8213}};
+
+/* Runs the next statement for each shape, of `N` rows and `C` columns. */
+#define EACH_SHAPE(b)                                                                              \
+    for (int64_t shape = 0, N, C;                                                                  \
+         shape < COUNT(SHAPES) && start_shape(b, N = SHAPES[shape].rows, C = SHAPES[shape].cols);  \
+         shape++)
+
+enum { TABLE_ROWS = 21 };
+
+static bool start_shape(Bench *b, int64_t N, int64_t C) {
+    bench_case(b, (KernelLimits){N, C, TABLE_ROWS}, "%ld x %ld", (long)N, (long)C);
+    return true;
+}
+
+void check_convert(Bench *b) {
+    EACH_SHAPE(b) {
+        for (DType to = DTYPE_F32; to <= DTYPE_BF16; to++) {
+            Twin x = twin_random(b, b->dtype, N, C, 100), out = twin_blank(b, to, N, C);
+            EACH_SIDE(b) s->run->convert(s, out.on[i], x.on[i]);
+            expect_same(b, "out", out);
+        }
+    }
+}
+
+static const int64_t COUNTS[] = {1, 17, 1025, 300001};
+
+void check_fill_normal(Bench *b) {
+    for (int64_t k = 0; k < COUNT(COUNTS); k++) {
+        bench_case(b, (KernelLimits){0}, "%ld elements", (long)COUNTS[k]);
+        Twin x = twin_blank(b, b->dtype, 1, COUNTS[k]);
+        int64_t first = k % 2 ? 1000 : (INT64_C(1) << 32) - 9; /* the index outgrows 32 bits */
+        EACH_SIDE(b) s->run->fill_normal(s, x.on[i], 1, 0.125f, 7, first);
+        expect_same(b, "out", x);
+    }
+}
+
+static void try_add_sum(Bench *b, int64_t count) {
+    bench_case(b, (KernelLimits){0}, "%ld elements", (long)count);
+    Twin x = twin_random(b, b->dtype, 1, count, 0.5);
+    for (int64_t k = 0; k < count; k++) set_element(x.on[0], 0, k, 1 + element(x.on[0], 0, k));
+    for (SumOf what = SUM_VALUES; what <= SUM_SQUARES; what++) {
+        Twin total = twin_double(b, 5);
+        EACH_SIDE(b) s->run->add_sum(s, total.on[i].data, x.on[i], what);
+        double got = *(double *)twin_result(b, "the sum", total).data;
+        double wanted = *(double *)total.on[0].data;
+        /* All terms are positive, and each meets at most 16 + 2 + 4 roundings in fp32. */
+        if (!(fabs(got / wanted - 1) <= 22 * ROUNDOFF))
+            bench_fail(b, "the sum is %.17g, not %.17g", got, wanted);
+    }
+}
+
+void check_add_sum(Bench *b) {
+    for (int64_t k = 0; k < COUNT(COUNTS); k++) try_add_sum(b, COUNTS[k]);
+}
+
+/* A gradient in either dtype that is overwritten or added to. */
+enum { GRADIENT_VARIANTS = 4 };
+
+static Twin gradient_twin(Bench *b, int variant, int64_t rows, int64_t cols) {
+    DType dtype = variant / 2 ? DTYPE_BF16 : DTYPE_F32;
+    return variant % 2 ? twin_random(b, dtype, rows, cols, 1) : twin_blank(b, dtype, rows, cols);
+}
+
+void check_sum_rows(Bench *b) {
+    EACH_SHAPE(b) {
+        Twin x = twin_random(b, b->dtype, N, C, 1);
+        EACH_SIDE(b) s->run->sum_rows(s, (Gradient){NO_TENSOR}, x.on[i]); /* frozen */
+        for (int v = 0; v < GRADIENT_VARIANTS; v++) {
+            Twin out = gradient_twin(b, v, 1, C);
+            EACH_SIDE(b) s->run->sum_rows(s, (Gradient){out.on[i], v % 2}, x.on[i]);
+            expect_close(b, "sum", out, sum_error(N, 1));
+        }
+    }
+}
+
+void check_embedding_forward(Bench *b) {
+    EACH_SHAPE(b) {
+        Twin ids = twin_ids(b, N, TABLE_ROWS), table = twin_random(b, b->dtype, TABLE_ROWS, C, 1);
+        Twin out = twin_blank(b, b->dtype, N, C);
+        for (int adds = 0; adds < 2; adds++) {
+            EACH_SIDE(b)
+                s->run->embedding_forward(s, out.on[i], table.on[i], ids.on[i],
+                                          adds ? out.on[i] : NO_TENSOR);
+            expect_close(b, "out", out, 0);
+        }
+    }
+}
+
+static void try_embedding_backward(Bench *b, Twin ids, int64_t table_rows, int64_t C) {
+    int64_t N = ids.on[0].rows;
+    Twin dout = twin_random(b, b->dtype, N, C, 1);
+    for (int v = 0; v < GRADIENT_VARIANTS; v++) {
+        Twin dtable = gradient_twin(b, v, table_rows, C);
+        EACH_SIDE(b)
+            s->run->embedding_backward(s, (Gradient){dtable.on[i], v % 2}, dout.on[i], ids.on[i]);
+        expect_close(b, "dtable", dtable, sum_error(N, 1));
+    }
+}
+
+void check_embedding_backward(Bench *b) {
+    EACH_SHAPE(b) try_embedding_backward(b, twin_ids(b, N, TABLE_ROWS), TABLE_ROWS, C);
+
+    /* As in text: one id is most of the tokens, and most ids are rare or absent. */
+    enum { TOKENS = 700, WIDTH = 9, VOCABULARY = 600, HOT_ID = 13 };
+    bench_case(b, (KernelLimits){TOKENS, WIDTH, VOCABULARY}, "one frequent id");
+    Twin ids = twin_ids(b, TOKENS, VOCABULARY);
+    for (int n = 0; n < TOKENS; n++)
+        if (n % 5 != 1) ((int32_t *)ids.on[0].data)[n] = HOT_ID;
+    try_embedding_backward(b, ids, VOCABULARY, WIDTH);
+}
+
+/* After the usual variants come a frozen weight, a frozen bias, and both. */
+static void try_layernorm_backward(Bench *b, int v, Twin x, Twin weight, Twin stats) {
+    int64_t N = x.on[0].rows, C = x.on[0].cols;
+    int frozen = v < GRADIENT_VARIANTS ? 0 : v - GRADIENT_VARIANTS + 1;
+    Twin dout = twin_random(b, b->dtype, N, C, 1);
+    Twin dx = v % 2 ? twin_random(b, b->dtype, N, C, 1) : twin_blank(b, b->dtype, N, C);
+    Twin dweight = frozen & 1 ? (Twin){0} : gradient_twin(b, v, 1, C);
+    Twin dbias = frozen & 2 ? (Twin){0} : gradient_twin(b, v, 1, C);
+    EACH_SIDE(b)
+        s->run->layernorm_backward(s, dx.on[i], v % 2, (Gradient){dweight.on[i], v % 2},
+                                   (Gradient){dbias.on[i], v % 2}, dout.on[i], x.on[i],
+                                   weight.on[i], stats.on[i]);
+    expect_close(b, "dx", dx, mean_error(C, 4));
+    if (dweight.block) expect_close(b, "dweight", dweight, sum_error(N, 4));
+    if (dbias.block) expect_close(b, "dbias", dbias, sum_error(N, 1));
+}
+
+void check_layernorm(Bench *b) {
+    const float eps = 0.25f; /* so r is at most 2, and a normalised value at most 4 */
+    EACH_SHAPE(b) {
+        Twin x = twin_random(b, b->dtype, N, C, 1);
+        Twin weight = twin_random(b, b->dtype, 1, C, 1), bias = twin_random(b, b->dtype, 1, C, 1);
+        Twin out = twin_blank(b, b->dtype, N, C), stats = twin_blank(b, DTYPE_F32, N, 2);
+        EACH_SIDE(b)
+            s->run->layernorm_forward(s, out.on[i], stats.on[i], x.on[i], weight.on[i], bias.on[i],
+                                      eps);
+        expect_close(b, "stats", stats, mean_error(C, 1));
+        expect_close(b, "out", out, mean_error(C, 4));
+        twin_align(stats);
+        for (int v = 0; v < GRADIENT_VARIANTS + (N < 100 ? 3 : 0); v++)
+            try_layernorm_backward(b, v, x, weight, stats);
+    }
+}
+
+void check_gelu(Bench *b) {
+    EACH_SHAPE(b) {
+        /* The gate is within about 4 roundoffs: it passes on at most a quarter of its exponential's
+         * relative error, so a GPU's 4 make 1. Forward multiplies it by x; backward multiplies the
+         * error of 1 - gate by x * 2u', which is under 50 wherever the gate has not reached 1. */
+        const double spread = 12, gate_error = 4 * ROUNDOFF;
+        Twin x = twin_random(b, b->dtype, N, C, spread), out = twin_blank(b, b->dtype, N, C);
+        Twin grad = twin_random(b, b->dtype, N, C, 1);
+        EACH_SIDE(b) s->run->gelu_forward(s, out.on[i], x.on[i]);
+        EACH_SIDE(b) s->run->gelu_backward(s, grad.on[i], grad.on[i], x.on[i]);
+        expect_close(b, "out", out, spread * gate_error);
+        expect_close(b, "dx", grad, 50 * gate_error);
+    }
+}
+
+void check_dropout(Bench *b) {
+    EACH_SHAPE(b) {
+        for (int adds = 0; adds < 2; adds++) {
+            Twin x = twin_random(b, b->dtype, N, C, 1), addend = twin_random(b, b->dtype, N, C, 1);
+            Dropout drop = {0.3f, 11, (UINT64_C(1) << 32) - 9}; /* the index outgrows 32 bits */
+            EACH_SIDE(b)
+                s->run->dropout(s, x.on[i], x.on[i], adds ? addend.on[i] : NO_TENSOR, drop);
+            expect_close(b, "out", x, 2 * ROUNDOFF); /* the product's rounding */
+        }
+    }
+}
+
+void check_cross_entropy(Bench *b) {
+    EACH_SHAPE(b) {
+        int64_t V = C;
+        for (int variant = 0; variant < 4; variant++) {
+            float scale = variant % 2 ? 0.5f : 0;
+            double spread = variant / 2 ? 200 : 3; /* e^200 overflows fp32 */
+            Twin logits = twin_random(b, b->dtype, N, V, spread), targets = twin_ids(b, N, V);
+            Twin losses = twin_blank(b, DTYPE_F32, N, 1);
+            int32_t *target = targets.on[0].data;
+            target[0] = (int32_t)V - 1;
+            for (int64_t n = 1; n < N; n += 3) target[n] = UNSCORED;
+            EACH_SIDE(b) s->run->cross_entropy(s, losses.on[i], logits.on[i], targets.on[i], scale);
+            /* The total is a sum of V positive terms. A GPU's exp2 adds 4 roundoffs to a term, to
+             * its move to a higher peak, and to p. A loss also rounds a difference of two logits.
+             */
+            double error = mean_error(V, 1) + (b->on_gpu ? 3 * 4 * ROUNDOFF : 0);
+            expect_close(b, "losses", losses, error + 2 * spread * ROUNDOFF);
+            expect_close(b, "dlogits", logits, scale * error);
+        }
+    }
+}

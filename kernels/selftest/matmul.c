@@ -1,0 +1,145 @@
+/* Matrix products: out (M, N) = a (M, K) * b (K, N) + bias + addend. */
+#include <stdio.h>
+
+#include "kernels/selftest/checks.h"
+
+typedef enum { ADD_NOTHING, ADD_OTHER, ADD_IN_PLACE } Addend;
+
+typedef struct {
+    bool transpose_a, transpose_b, has_bias;
+    Addend addend;
+} Form;
+
+typedef struct {
+    int64_t M, N, K;
+} Size;
+
+typedef struct {
+    DType a, b, out, bias;
+} Types;
+
+typedef struct {
+    Form form;
+    Twin out, a, b, bias, addend;
+} Product;
+
+static Form form_numbered(int form) {
+    return (Form){form & 1, form & 2, form & 4, (Addend)(form / 8)};
+}
+
+Shown show_matmul_form(int form) {
+    static const char *const addends[] = {"", " + addend", " + out"};
+    Form f = form_numbered(form);
+    Shown shown;
+    snprintf(shown.text, sizeof shown.text, "matmul %c%c%s%s", f.transpose_a ? 'T' : 'N',
+             f.transpose_b ? 'T' : 'N', f.has_bias ? " + bias" : "", addends[f.addend]);
+    return shown;
+}
+
+/* Tensor cores, which take bf16, truncate where other adders round. That doubles the steps of the
+ * random walk, and adds a drift towards zero: for every 8 terms or more, the running sum is cut
+ * twice by up to 2 roundoffs, and it stays within 2 sqrt(K), six standard deviations. Splitting K
+ * only shortens the sums, provided that the parts are kept in fp32. */
+static double product_error(const Bench *b, int64_t K) {
+    if (!b->on_gpu || b->dtype != DTYPE_BF16) return sum_error(K, 1);
+    return 2 * sum_error(K, 1) + 4 * (double)ceil_div(K, 8) * 2 * sqrt((double)K) * ROUNDOFF;
+}
+
+static Product start_product(Bench *b, Form form, Size size, Types types) {
+    int64_t M = size.M, N = size.N, K = size.K;
+    bench_case(b, (KernelLimits){.tokens = M, .width = size_max(N, K)},
+               "%ld x %ld x %ld, %s by %s into %s, %s bias", (long)M, (long)N, (long)K,
+               DTYPES[types.a].name, DTYPES[types.b].name, DTYPES[types.out].name,
+               form.has_bias ? DTYPES[types.bias].name : "no");
+    Product p = {form};
+    p.a = twin_random(b, types.a, form.transpose_a ? K : M, form.transpose_a ? M : K, 1);
+    p.b = twin_random(b, types.b, form.transpose_b ? N : K, form.transpose_b ? K : N, 1);
+    if (form.has_bias) p.bias = twin_random(b, types.bias, 1, N, 1);
+    if (form.addend != ADD_NOTHING) p.addend = twin_random(b, types.out, M, N, 1);
+    p.out = form.addend == ADD_IN_PLACE ? p.addend : twin_blank(b, types.out, M, N);
+    return p;
+}
+
+static Matmul on_side(const Product *p, int i) {
+    return (Matmul){p->out.on[i],        p->a.on[i],    p->b.on[i],     p->form.transpose_a,
+                    p->form.transpose_b, p->bias.on[i], p->addend.on[i]};
+}
+
+static void try_product(Bench *b, Size size, Types types) {
+    Product p = start_product(b, form_numbered(b->variant), size, types);
+    EACH_SIDE(b) {
+        Matmul op = on_side(&p, i);
+        s->run->matmul(s, &op);
+    }
+    expect_close(b, "out", p.out, product_error(b, size.K));
+}
+
+static void try_sizes(Bench *b, const Size *sizes, int64_t count) {
+    DType in = b->dtype, other = in == DTYPE_F32 ? DTYPE_BF16 : DTYPE_F32;
+    for (const Size *size = sizes; size < sizes + count; size++) {
+        try_product(b, *size, (Types){in, in, in, in});
+        try_product(b, *size, (Types){in, in, other, other});
+        if (form_numbered(b->variant).has_bias) try_product(b, *size, (Types){in, in, other, in});
+    }
+}
+
+void check_matmul_form(Bench *b) {
+    /* Either side of the CPU's vectors and tiles, and for four of the forms, of its cache blocks.
+     */
+    static const Size small[] = {{1, 1, 1}, {7, 17, 5}, {12, 64, 16}, {11, 112, 33}, {50, 96, 2}};
+    static const Size large[] = {{9, 35, 801}, {4, 592, 390}, {1130, 19, 3}, {100, 280, 18}};
+    /* Rows of whole 16 bytes, which go to cuBLASLt. The last is deep enough for it to split K. */
+    static const Size whole[] = {{8, 8, 8}, {40, 72, 24}, {8, 16, 1032}};
+    try_sizes(b, small, COUNT(small));
+    if (b->variant % 7 == 0) try_sizes(b, large, COUNT(large));
+    try_product(b, whole[1], (Types){b->dtype, DTYPE_F32 + DTYPE_BF16 - b->dtype});
+    if (b->layout == LAYOUT_RAGGED) return;
+    try_sizes(b, whole, COUNT(whole));
+    b->layout = LAYOUT_256;
+    try_sizes(b, whole, COUNT(whole));
+}
+
+/* The part of a product that makes one element. */
+static Matmul one_element(Matmul op, int64_t m, int64_t n) {
+    op.out = tensor_block(op.out, m, 1, n, 1);
+    op.a = op.transpose_a ? tensor_cols(op.a, m, 1) : tensor_rows(op.a, m, 1);
+    op.b = op.transpose_b ? tensor_rows(op.b, n, 1) : tensor_cols(op.b, n, 1);
+    if (op.bias.data) op.bias = tensor_cols(op.bias, n, 1);
+    if (op.addend.data) op.addend = tensor_block(op.addend, m, 1, n, 1);
+    return op;
+}
+
+/* The reference makes only a sample, which is spread over the rows and columns from the last. The
+ * step is a prime, so no element comes twice. */
+static void try_sampled_product(Bench *b, Form form, Size size, DType out) {
+    enum { SAMPLES = 512, STEP = 1000003 };
+    Product p = start_product(b, form, size, (Types){b->dtype, b->dtype, out, out});
+    EACH_SIDE(b) {
+        Matmul op = on_side(&p, i);
+        if (i > 0) s->run->matmul(s, &op);
+    }
+    Tensor result = twin_result(b, "out", p.out);
+    Stream *reference = bench_stream(b, 0);
+    for (int64_t k = 0, count = size.M * size.N; k < SAMPLES; k++) {
+        int64_t at = count - 1 - k * STEP % count, m = at / size.N, n = at % size.N;
+        Matmul op = one_element(on_side(&p, 0), m, n);
+        reference->run->matmul(reference, &op);
+        expect_element(b, "out", p.out, result, m, n, product_error(b, size.K));
+    }
+}
+
+/* cuBLASLt chooses other algorithms for GPT-2 124M than for small shapes. */
+void check_matmul_at_full_size(Bench *b) {
+    enum { TOKENS = 4096, C = 768, CHUNK = 256, V = 50304 };
+    if (b->layout == LAYOUT_RAGGED) return;
+    b->layout = LAYOUT_256;
+    Form plain = {0}, transposed = {.transpose_b = true};
+    Form residual = {.has_bias = true, .addend = ADD_OTHER};
+    Form gradient = {.transpose_a = true, .addend = ADD_IN_PLACE};
+    try_sampled_product(b, (Form){.has_bias = true}, (Size){TOKENS, 3L * C, C}, b->dtype);
+    try_sampled_product(b, residual, (Size){TOKENS, C, 4L * C}, b->dtype);
+    try_sampled_product(b, transposed, (Size){TOKENS, C, 4L * C}, b->dtype);
+    try_sampled_product(b, gradient, (Size){C, 4L * C, TOKENS}, DTYPE_F32);
+    try_sampled_product(b, transposed, (Size){CHUNK, V, C}, b->dtype);
+    try_sampled_product(b, plain, (Size){CHUNK, C, V}, b->dtype);
+}

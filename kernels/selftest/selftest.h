@@ -1,0 +1,24 @@
+/* kernels/selftest/: every operation of a device, held to kernels/reference/.
+ * The same checks serve every back end, the unit tests and `nibble selftest`. */
+#pragma once
+
+#include "kernels/device.h"
+
+enum { MOST_RUNS = 3 };
+
+/* `problem` is the check's first failing case, or NULL if it passed. */
+typedef void CheckReport(void *listener, const char *check, const char *problem);
+
+typedef struct {
+    /* Each case runs once on each, and all must give the same bits: name one device twice, or one
+     * kernel set at several thread counts. NULL ends a shorter list. */
+    Device *runs[MOST_RUNS];
+    const char *only; /* a glob for the names of the checks; NULL for all */
+    bool full_size;   /* adds products of GPT-2's own sizes, which take a real card */
+    CheckReport *report;
+    void *listener;
+} Selftest;
+
+/* Reports on each check in turn, whatever became of the last. False only if it could not start.
+ * It leaves the devices without a workspace. */
+bool selftest_kernels(const Selftest *test, Error *err);
