@@ -2,6 +2,19 @@
 add_executable(replay oracle/replay.c)
 target_link_libraries(replay PRIVATE nibble-core)
 
+option(NIBBLE_CARD_TESTS "Also build the tests of tests/gpu for a real card" OFF)
+
+include(CheckLanguage)
+check_language(CXX)
+if(CUDAToolkit_FOUND AND CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+  set(CMAKE_CXX_STANDARD 17)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1")
+  add_subdirectory(emulator)
+else()
+  message(STATUS "No emulated GPU, so its tests are skipped: it needs CUDA's headers and C++")
+endif()
+
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
@@ -15,15 +28,51 @@ target_include_directories(test-support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_compile_definitions(test-support PUBLIC NIBBLE_BINARY="$<TARGET_FILE:nibble>"
                            NIBBLE_SOURCE="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test-support PUBLIC nibble-core ${CMOCKA_LIBRARY})
+if(TARGET nibble-emulated)
+  target_compile_definitions(test-support PUBLIC
+                             NIBBLE_EMULATED_BINARY="$<TARGET_FILE:nibble-emulated>")
+endif()
 
-# Each file is one cmocka program: unit/ calls the functions, and cli/ runs the binary.
+# One cmocka program. Further arguments are the libraries that stand for the GPU.
+function(add_suite name source)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE ${ARGN} test-support)
+  add_test(NAME ${name} COMMAND ${name})
+  # Tests ask for more threads than there are cores, and spinning threads would starve one another.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive
+                       SKIP_RETURN_CODE 77)
+endfunction()
+
+function(add_skipped_suite name)
+  add_test(NAME ${name} COMMAND sh -c "exit 77")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+# Each file is one suite: unit/ calls the functions, and cli/ runs the binaries.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} unit/*.c cli/*.c)
 foreach(suite ${suites})
   string(REGEX REPLACE "(.*)/(.*)\\.c" "\\1-\\2" name ${suite})
-  add_executable(${name} ${suite})
-  target_link_libraries(${name} PRIVATE nibble-no-gpu test-support)
-  add_dependencies(${name} nibble)
-  add_test(NAME ${name} COMMAND ${name})
-  # Tests ask for more threads than there are cores, and spinning threads would starve one another.
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
+  add_suite(${name} ${suite} nibble-no-gpu)
+  if(name MATCHES "^cli-")
+    add_dependencies(${name} nibble)
+  endif()
+  if(name MATCHES "^cli-" AND TARGET nibble-emulated)
+    add_dependencies(${name} nibble-emulated)
+  endif()
+endforeach()
+
+# gpu/ calls the CUDA back end: as gpu-NAME on the emulated GPU, and as card-NAME on a real one.
+get_target_property(without_cuda nibble-gpu ALIASED_TARGET)
+file(GLOB suites CONFIGURE_DEPENDS gpu/*.c)
+foreach(suite ${suites})
+  get_filename_component(name ${suite} NAME_WE)
+  if(TARGET nibble-emulated)
+    add_suite(gpu-${name} ${suite} nibble-emulated-gpu)
+  else()
+    add_skipped_suite(gpu-${name})
+  endif()
+  if(NIBBLE_CARD_TESTS AND NOT without_cuda)
+    add_suite(card-${name} ${suite} nibble-gpu)
+    set_tests_properties(card-${name} PROPERTIES LABELS card)
+  endif()
 endforeach()

@@ -1,0 +1,27 @@
+# The emulated GPU (docs/emulator.md). A program links nibble-emulated-gpu in place of nibble-gpu.
+
+# The doubles of the CUDA runtime and of cuBLASLt.
+file(GLOB doubles CONFIGURE_DEPENDS *.cpp)
+add_library(emulator STATIC ${doubles})
+target_include_directories(emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+# Kernels pun types and unroll loops, and in C++ -Wextra objects to the idioms of our C headers.
+set(kernel_options -fno-strict-aliasing -Wno-unknown-pragmas -Wno-extra)
+target_compile_options(emulator PRIVATE -O3 -fno-strict-aliasing
+                       INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${kernel_options}>")
+target_link_options(emulator INTERFACE
+                    LINKER:--wrap=dlopen,--wrap=dlsym,--wrap=dlclose,--wrap=dlerror)
+target_link_libraries(emulator PUBLIC ${CMAKE_DL_LIBS})
+# The scheduler touches only its own memory, and runs at every barrier of every thread.
+set_source_files_properties(fiber.cpp threads.cpp warp.cpp PROPERTIES
+                            COMPILE_OPTIONS -fno-sanitize=all)
+
+# The CUDA back end, unchanged but for finding our hardware.cuh first.
+add_library(nibble-emulated-gpu OBJECT ${CUDA_HOST_SOURCES} ${CUDA_KERNEL_SOURCES})
+set_source_files_properties(${CUDA_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -xc++)
+target_include_directories(nibble-emulated-gpu BEFORE PRIVATE include)
+target_compile_definitions(nibble-emulated-gpu PRIVATE BUILT_FOR="the emulator")
+target_link_libraries(nibble-emulated-gpu PUBLIC emulator)
+
+add_executable(nibble-emulated ${PROJECT_SOURCE_DIR}/train/main.c)
+set_target_properties(nibble-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(nibble-emulated PRIVATE nibble-emulated-gpu nibble-core)

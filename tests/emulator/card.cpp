@@ -1,0 +1,60 @@
+/* The runtime's answers about the driver and the cards. */
+#include "tests/emulator/emulator.h"
+
+#include <stdio.h>
+
+static int current;
+
+int current_card() {
+    return current;
+}
+
+static bool exists(int card) {
+    return card >= 0 && card < settings().cards;
+}
+
+cudaError_t cudaDriverGetVersion(int *version) {
+    enum { CUDA_11_4 = 11040 };
+    Missing missing = settings().missing;
+    *version = missing == DRIVER ? 0 : missing == NEW_DRIVER ? CUDA_11_4 : CUDART_VERSION;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    MAY_FAIL(cudaErrorInitializationError); /* which leaves the count unwritten */
+    *count = (int)settings().cards;
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int card) {
+    MAY_FAIL(cudaErrorDevicesUnavailable);
+    if (!exists(card)) return failure(cudaErrorInvalidDevice);
+    current = card;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int card) {
+    MAY_FAIL(cudaErrorUnknown);
+    if (!exists(card)) return failure(cudaErrorInvalidDevice);
+    const Profile &profile = settings().profile;
+    *properties = {};
+    snprintf(properties->name, sizeof properties->name, "%s", profile.name);
+    properties->major = profile.major;
+    properties->minor = profile.minor;
+    properties->multiProcessorCount = profile.processors;
+    properties->totalGlobalMem = settings().memory;
+    properties->sharedMemPerBlockOptin = profile.shared_kib << 10;
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int card) {
+    MAY_FAIL(cudaErrorUnknown);
+    if (!exists(card)) return failure(cudaErrorInvalidDevice);
+    const Profile &profile = settings().profile;
+    switch (attribute) {
+    case cudaDevAttrClockRate: *value = profile.kilohertz; break;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = profile.shared_kib << 10; break;
+    default: broken("device attribute %d is not emulated", attribute);
+    }
+    return cudaSuccess;
+}

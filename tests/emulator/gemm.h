@@ -1,0 +1,30 @@
+/* tests/emulator/gemm.h: a cuBLASLt product, as it stands when it is queued. */
+#pragma once
+
+#include <library_types.h>
+#include <stdint.h>
+
+/* Column-major: element (row, col) is number row + col * ld. */
+struct Layout {
+    cudaDataType type;
+    int64_t rows, cols, ld;
+};
+
+static inline int64_t element_bytes(const Layout &layout) {
+    return layout.type == CUDA_R_16BF ? 2 : 4;
+}
+
+struct Matrix : Layout {
+    char *data; /* null for an operand that is not used */
+};
+
+/* d = alpha * op(a) * op(b) + beta * c + bias, where the bias is a column. */
+struct Gemm {
+    Matrix a, b, c, d, bias;
+    bool transpose_a, transpose_b;
+    float alpha, beta;
+    Matrix workspace; /* a column */
+};
+
+void gemm_check_memory(const Gemm &gemm);
+void gemm_run(const Gemm &gemm);

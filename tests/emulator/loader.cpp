@@ -1,0 +1,66 @@
+/* Answers for libcublasLt when the program opens it. The linker's --wrap sends dlopen and its
+ * companions here, and every other library is passed on. */
+#include <cublasLt.h>
+#include <string.h>
+
+#include "tests/emulator/emulator.h"
+
+#define TEXT(x) #x
+#define SONAME(major) "libcublasLt.so." TEXT(major)
+#define EXPORT(function)                                                                           \
+    { #function, (void *)function }
+
+static const std::pair<const char *, void *> EXPORTS[] = {
+    EXPORT(cublasLtCreate),
+    EXPORT(cublasLtDestroy),
+    EXPORT(cublasLtMatmulDescCreate),
+    EXPORT(cublasLtMatmulDescDestroy),
+    EXPORT(cublasLtMatmulDescSetAttribute),
+    EXPORT(cublasLtMatrixLayoutCreate),
+    EXPORT(cublasLtMatrixLayoutDestroy),
+    EXPORT(cublasLtMatmulPreferenceCreate),
+    EXPORT(cublasLtMatmulPreferenceDestroy),
+    EXPORT(cublasLtMatmulPreferenceSetAttribute),
+    EXPORT(cublasLtMatmulAlgoGetHeuristic),
+    EXPORT(cublasLtMatmul),
+    EXPORT(cublasLtGetStatusString),
+};
+
+static void *const LIBRARY = (void *)EXPORTS;
+static const char *complaint; /* for the next dlerror */
+
+extern "C" {
+
+void *__real_dlopen(const char *path, int flags);
+void *__real_dlsym(void *library, const char *name);
+int __real_dlclose(void *library);
+char *__real_dlerror();
+
+void *__wrap_dlopen(const char *path, int flags) {
+    if (!path || !strstr(path, "libcublasLt")) return __real_dlopen(path, flags);
+    require(strcmp(basename(path), SONAME(CUBLAS_VER_MAJOR)) == 0,
+            "%s is not the library that the headers describe", path);
+    if (settings().missing != CUBLAS) return LIBRARY;
+    complaint =
+        SONAME(CUBLAS_VER_MAJOR) ": cannot open shared object file: No such file or directory";
+    return NULL;
+}
+
+/* A sanitizer's run time may call this before it is ready to check anything. */
+UNCHECKED void *__wrap_dlsym(void *library, const char *name) {
+    if (library != LIBRARY) return __real_dlsym(library, name);
+    for (const auto &[exported, function] : EXPORTS)
+        if (strcmp(name, exported) == 0) return function;
+    broken("%s is not emulated", name);
+}
+
+int __wrap_dlclose(void *library) {
+    return library == LIBRARY ? 0 : __real_dlclose(library);
+}
+
+const char *__wrap_dlerror() {
+    const char *text = complaint ? complaint : __real_dlerror();
+    complaint = NULL;
+    return text;
+}
+}
