@@ -3,12 +3,19 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/sizes.h"
 #include "base/text.h"
+
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)(address), (void)(size))
+#endif
 
 double machine_seconds(void) {
     struct timespec now = {0};
@@ -60,4 +67,33 @@ int64_t machine_peak_memory(void) {
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
     return 1024 * read_number("/proc/self/status", "VmHWM:", usage.ru_maxrss);
+}
+
+typedef struct {
+    void *data;
+    size_t bytes;
+} Mapping;
+
+static void unmap(void *object) {
+    const Mapping *mapping = object;
+    ASAN_UNPOISON_MEMORY_REGION(mapping->data, mapping->bytes);
+    munmap(mapping->data, mapping->bytes);
+}
+
+void *machine_pages(int64_t bytes, Pool *pool, Error *err) {
+    Mapping *mapping = pool_array(pool, 1, sizeof *mapping, err);
+    if (!mapping) return NULL;
+    mapping->bytes = (size_t)bytes;
+    mapping->data =
+        mmap(NULL, mapping->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping->data == MAP_FAILED) {
+        error_set(err, ERROR_SYSTEM, "cannot allocate %s (see `nibble plan`)",
+                  show_bytes(bytes).text);
+        return NULL;
+    }
+#ifdef MADV_HUGEPAGE
+    /* A walk down a matrix's column meets a new small page at every row. Only advice: may fail. */
+    madvise(mapping->data, mapping->bytes, MADV_HUGEPAGE);
+#endif
+    return pool_adopt(pool, unmap, mapping, err) ? mapping->data : NULL;
 }

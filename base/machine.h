@@ -1,7 +1,7 @@
 /* base/machine.h: what the operating system tells us about this machine and this process. */
 #pragma once
 
-#include <stdint.h>
+#include "base/pool.h"
 
 /* Seconds since some fixed moment; never goes back. */
 double machine_seconds(void);
@@ -11,3 +11,6 @@ int64_t machine_memory(void);
 
 /* The most main memory that this process has occupied so far. */
 int64_t machine_peak_memory(void);
+
+/* Zeroed pages of main memory, owned by the pool. */
+void *machine_pages(int64_t bytes, Pool *pool, Error *err);

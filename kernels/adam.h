@@ -60,12 +60,12 @@ typedef struct {
     float lr, clip, decay;
 } AdamRates;
 
-ELEMENTWISE AdamRates adam_rates(const AdamStep *step, const AdamTensor *tensor) {
+ELEMENTWISE AdamRates adam_rates(const AdamStep *step, double lr_scale, float decay) {
     double clip = step->max_norm / (sqrt(*step->grad_squares) + 1e-6);
     AdamRates rates;
-    rates.lr = (float)(step->lr * tensor->lr_scale);
+    rates.lr = (float)(step->lr * lr_scale);
     rates.clip = step->max_norm > 0 && clip < 1 ? (float)clip : 1;
-    rates.decay = tensor->decay;
+    rates.decay = decay;
     return rates;
 }
 
@@ -98,6 +98,6 @@ ELEMENTWISE AdamElement adam_element(const AdamStep *step, AdamRates rates, Adam
     return e;
 }
 
-ELEMENTWISE RandomKey adam_rounding_key(const AdamStep *step, const AdamTensor *tensor) {
-    return random_fold(tensor->key, (uint64_t)step->number);
+ELEMENTWISE RandomKey adam_rounding_key(const AdamStep *step, RandomKey tensor_key) {
+    return random_fold(tensor_key, (uint64_t)step->number);
 }

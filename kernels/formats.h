@@ -57,6 +57,35 @@ ELEMENTWISE float block_scale(float largest_magnitude, float largest_value) {
     return (largest_magnitude > 1e-12f ? largest_magnitude : 1e-12f) / largest_value;
 }
 
+/* The code for x under Moment.keep_positive. */
+ELEMENTWISE uint32_t code_kept_positive(uint32_t code, float x) {
+    return code | ((code == 0) & (x > 0));
+}
+
+/* Edge j of `cells` equal cells of [0.1, 1], measured from the nearer end with one rounding.
+ * That is how PyTorch's linspace rounds, and a third of the entries depend on it. */
+ELEMENTWISE float book_cell_edge(int j, int cells) {
+    float width = (1 - 0.1f) / (float)cells;
+    return j < (cells + 1) / 2 ? fmaf(width, (float)j, 0.1f) : fmaf(-width, (float)(cells - j), 1);
+}
+
+/* A dynamic book spends its codes on large magnitudes: of the decades up to 1, each has twice as
+ * many cells as the one below, and an entry is a cell's midpoint. Zero and +1 complete the table;
+ * a signed book mirrors the midpoints but has no -1. */
+ELEMENTWISE float book_entry(StateFormat format, int bits, int code) {
+    int size = 1 << bits, is_signed = format != STATE_U8;
+    int offset = is_signed ? code - (size / 2 - 1) : code; /* from the code of zero */
+    if (format == STATE_U4) return (float)(code + 1) / (float)size;
+    if (offset == 0 || code == size - 1) return offset == 0 ? 0 : 1;
+
+    int cell = (offset < 0 ? -offset : offset) - 1, cells = 2 - is_signed;
+    for (; cell >= cells; cells *= 2) cell -= cells;
+    float tens = 1; /* exact, so its inverse is the float nearest to that power of ten */
+    for (int more = cells; more < size >> (1 + is_signed); more *= 2) tens *= 10;
+    float midpoint = (book_cell_edge(cell, cells) + book_cell_edge(cell + 1, cells)) / 2;
+    return (offset < 0 ? -1 : 1) / tens * midpoint;
+}
+
 /* The index of the entry nearest to y. A tie goes to the larger entry, and NaN to index 0. */
 ELEMENTWISE uint32_t book_nearest(const float *book, int bits, float y) {
     uint32_t size = 1u << bits, below = 0;

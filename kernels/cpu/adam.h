@@ -68,10 +68,10 @@ static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, con
                     .v = codec_for(&t->v, &buffers[1]),
                     .v_max = codec_for(&t->v_max, &buffers[2]),
                     .step = *step,
-                    .rates = adam_rates(step, t),
+                    .rates = adam_rates(step, t->lr_scale, t->decay),
                     .stochastic =
                         t->weight.dtype == DTYPE_BF16 && step->rounding == ROUND_STOCHASTIC,
-                    .key = adam_rounding_key(step, t),
+                    .key = adam_rounding_key(step, t->key),
                     .key_offset = t->first};
         const Codec *codecs[MOMENTS] = {&u.m, &u.v, &u.v_max};
         int64_t run = size_max(SHORTEST_RUN, size_max(t->m.block_size, t->v.block_size));

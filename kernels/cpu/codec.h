@@ -131,7 +131,8 @@ static void choose_codes(const Codec codec, int64_t count) {
     }
     if (!codec.keep_positive) return;
 #pragma omp simd
-    for (int64_t i = 0; i < count; i++) codes[i] |= (codes[i] == 0) & (values[i] > 0);
+    for (int64_t i = 0; i < count; i++)
+        codes[i] = (int32_t)code_kept_positive((uint32_t)codes[i], values[i]);
 }
 
 static void codec_close(const Codec *codec, int64_t first, int64_t count) {

@@ -2,17 +2,10 @@
 
 #include <omp.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
 #include "base/machine.h"
 #include "base/text.h"
 #include "kernels/reference/reference.h"
-
-#if __has_include(<sanitizer/asan_interface.h>)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)(address), (void)(size))
-#endif
 
 extern const Kernels BASELINE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;
 
@@ -31,33 +24,8 @@ const Kernels *cpu_kernel_set(int index) {
     return index < count ? sets[index] : NULL;
 }
 
-typedef struct {
-    void *data;
-    size_t bytes;
-} Mapping;
-
-static void unmap(void *object) {
-    const Mapping *mapping = object;
-    ASAN_UNPOISON_MEMORY_REGION(mapping->data, mapping->bytes);
-    munmap(mapping->data, mapping->bytes);
-}
-
 static void *allocate(Device *device, Place place, int64_t bytes, Pool *pool, Error *err) {
-    Mapping *mapping = pool_array(pool, 1, sizeof *mapping, err);
-    if (!mapping) return NULL;
-    mapping->bytes = (size_t)bytes;
-    mapping->data =
-        mmap(NULL, mapping->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping->data == MAP_FAILED) {
-        error_set(err, ERROR_SYSTEM, "cannot allocate %s (see `nibble plan`)",
-                  show_bytes(bytes).text);
-        return NULL;
-    }
-#ifdef MADV_HUGEPAGE
-    /* A walk down a matrix's column meets a new small page at every row. Only advice: may fail. */
-    madvise(mapping->data, mapping->bytes, MADV_HUGEPAGE);
-#endif
-    return pool_adopt(pool, unmap, mapping, err) ? mapping->data : NULL;
+    return machine_pages(bytes, pool, err);
 }
 
 static void copy(Stream *s, void *to, const void *from, int64_t bytes) {

@@ -43,3 +43,5 @@ string(REPLACE "-real" "" built_for "${CMAKE_CUDA_ARCHITECTURES}")
 string(REPLACE ";" " sm_" built_for "sm_${built_for}")
 target_compile_definitions(nibble-gpu PRIVATE "$<$<COMPILE_LANGUAGE:C>:BUILT_FOR=\"${built_for}\">")
 target_link_libraries(nibble-gpu PUBLIC CUDA::cudart_static ${CMAKE_DL_LIBS})
+# Where cuBLASLt is looked for if LD_LIBRARY_PATH does not have it.
+target_link_options(nibble-gpu INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")

@@ -16,7 +16,7 @@ DEVICE bool find_spot(Spot *at, const Tensor &t) {
 }
 
 static Grid covering(Tensor t) {
-    return {ceil_div(t.rows * ceil_div(t.cols, PACK), THREADS), THREADS};
+    return {size_max(1, ceil_div(t.rows * ceil_div(t.cols, PACK), THREADS)), THREADS};
 }
 
 static __global__ void convert(Tensor out, Tensor x) {

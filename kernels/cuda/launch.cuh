@@ -30,6 +30,26 @@ static void launch(Stream *s, const char *name, void (*kernel)(Parameters...), G
     card_check(card_of(s), status, name);
 }
 
+/* A few floats that travel together, in registers. */
+template <int N> struct Floats { float at[N]; };
+
+template <int N> DEVICE Floats<N> operator+(Floats<N> a, const Floats<N> &b) {
+#pragma unroll
+    for (int k = 0; k < N; k++) a.at[k] += b.at[k];
+    return a;
+}
+
+/* x as the lane `distance` away has it. */
+template <typename T> DEVICE T exchange(T x, int distance) {
+    return __shfl_xor_sync(ALL_LANES, x, distance);
+}
+
+template <int N> DEVICE Floats<N> exchange(Floats<N> x, int distance) {
+#pragma unroll
+    for (int k = 0; k < N; k++) x.at[k] = exchange(x.at[k], distance);
+    return x;
+}
+
 struct Sum {
     template <typename T> __device__ T operator()(T a, T b) const {
         return a + b;
@@ -45,8 +65,7 @@ struct Max {
 /* Combines x over each run of `lanes` lanes, a power of two. All of them get the same bits. */
 template <typename T, typename Combine>
 DEVICE T across_warp(T x, Combine combine, int lanes = WARP) {
-    for (int distance = 1; distance < lanes; distance *= 2)
-        x = combine(x, __shfl_xor_sync(ALL_LANES, x, distance));
+    for (int distance = 1; distance < lanes; distance *= 2) x = combine(x, exchange(x, distance));
     return x;
 }
 

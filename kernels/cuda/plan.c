@@ -2,8 +2,8 @@
 
 #include "kernels/cuda/cuda.h"
 
-/* A million partial sums are threads enough to fill the largest card. */
-enum { PARTIAL_SUMS = 1 << 20, LEAST_GROUP = 16 };
+/* A thread makes eight partial sums, and this many threads all run at once on an H100. */
+enum { PARTIAL_SUMS = 5 << 17, LEAST_GROUP = 16 };
 
 int64_t cuda_row_groups(int64_t rows, int64_t cols) {
     return size_max(1, size_min(rows / LEAST_GROUP, PARTIAL_SUMS / cols));

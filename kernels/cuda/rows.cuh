@@ -1,19 +1,28 @@
 /* kernels/cuda/rows.cuh: how a thread reads and writes a tensor: eight neighbours at a time.
  *
  * Eight bf16 values are one 16-byte access, and eight floats are two. A row's ragged end, and a row
- * that is not aligned, go element by element. The dtype is tested at run time: all threads agree on
- * it, so the test is cheap beside the access, and each kernel is compiled once. */
+ * that is not aligned, go element by element. The dtype and the alignment are tested at run time,
+ * which is cheap but keeps a thread from having several loads under way. A kernel that needs that
+ * is compiled a second time with NEAT set, for tensors that pass is_neat. */
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
 
 enum { PACK = 8 };
 
-struct Pack {
-    float at[PACK];
-};
+typedef Floats<PACK> Pack;
+
+/* Whole warps, enough for a pack each of `count` elements if that is no more than `most`. */
+static inline int64_t threads_for(int64_t count, int64_t most) {
+    return size_min(round_up(ceil_div(count, PACK), WARP), most);
+}
 
 #define EACH_OF_PACK _Pragma("unroll") for (int k = 0; k < PACK; k++)
+
+/* bf16, in rows of whole, aligned packs. */
+static inline bool is_neat(Tensor t) {
+    return t.dtype == DTYPE_BF16 && (uintptr_t)t.data % 16 == 0 && (t.cols | t.stride) % PACK == 0;
+}
 
 DEVICE char *address(const Tensor &t, int64_t row, int64_t col) {
     return (char *)t.data + (row * t.stride + col) * (t.dtype == DTYPE_BF16 ? 2 : 4);
@@ -39,44 +48,52 @@ DEVICE bool is_whole_pack(const Tensor &t, int64_t row, int64_t col) {
     return col + PACK <= t.cols && (uintptr_t)address(t, row, col) % 16 == 0;
 }
 
-/* Elements past the row's end read as `outside`. */
-DEVICE Pack load_pack(const Tensor &t, int64_t row, int64_t col, float outside = 0) {
+DEVICE uint4 *bf16_pack_at(const Tensor &t, int64_t row, int64_t col) {
+    return (uint4 *)((uint16_t *)t.data + row * t.stride + col);
+}
+
+DEVICE Pack widen(uint4 all) {
+    const uint32_t pairs[] = {all.x, all.y, all.z, all.w};
     Pack x;
-    if (!is_whole_pack(t, row, col)) {
-        EACH_OF_PACK
-            x.at[k] = col + k < t.cols ? load(t, row, col + k) : outside;
-    } else if (t.dtype == DTYPE_BF16) {
-        uint4 all = *(const uint4 *)address(t, row, col);
-        const uint32_t pairs[] = {all.x, all.y, all.z, all.w};
-        EACH_OF_PACK
-            x.at[k] = bf16_to_float((uint16_t)(pairs[k / 2] >> k % 2 * 16));
-    } else {
-        const float4 *from = (const float4 *)address(t, row, col);
-        float4 a = from[0], b = from[1];
-        x = {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
-    }
+    EACH_OF_PACK
+        x.at[k] = float_from_bits(k % 2 ? pairs[k / 2] & 0xffff0000 : pairs[k / 2] << 16);
     return x;
 }
 
-/* Elements past the row's end are dropped. */
+DEVICE uint4 narrow(const Pack &x) {
+    return {pack_bf16(x.at[0], x.at[1]), pack_bf16(x.at[2], x.at[3]), pack_bf16(x.at[4], x.at[5]),
+            pack_bf16(x.at[6], x.at[7])};
+}
+
+/* Elements past the row's end read as `outside`. With NEAT, the pack must lie inside. */
+template <bool NEAT = false>
+DEVICE Pack load_pack(const Tensor &t, int64_t row, int64_t col, float outside = 0) {
+    if (NEAT || (t.dtype == DTYPE_BF16 && is_whole_pack(t, row, col)))
+        return widen(*bf16_pack_at(t, row, col));
+    if (is_whole_pack(t, row, col)) {
+        const float4 *from = (const float4 *)address(t, row, col);
+        float4 a = from[0], b = from[1];
+        return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+    }
+    Pack x;
+    EACH_OF_PACK
+        x.at[k] = col + k < t.cols ? load(t, row, col + k) : outside;
+    return x;
+}
+
+/* Elements past the row's end are dropped. With NEAT, the pack must lie inside. */
+template <bool NEAT = false>
 DEVICE void store_pack(const Tensor &t, int64_t row, int64_t col, const Pack &x) {
-    if (!is_whole_pack(t, row, col)) {
-        EACH_OF_PACK
-            if (col + k < t.cols) store(t, row, col + k, x.at[k]);
-    } else if (t.dtype == DTYPE_BF16) {
-        *(uint4 *)address(t, row, col) = {pack_bf16(x.at[0], x.at[1]), pack_bf16(x.at[2], x.at[3]),
-                                          pack_bf16(x.at[4], x.at[5]), pack_bf16(x.at[6], x.at[7])};
-    } else {
+    if (NEAT || (t.dtype == DTYPE_BF16 && is_whole_pack(t, row, col))) {
+        *bf16_pack_at(t, row, col) = narrow(x);
+    } else if (is_whole_pack(t, row, col)) {
         float4 *to = (float4 *)address(t, row, col);
         to[0] = {x.at[0], x.at[1], x.at[2], x.at[3]};
         to[1] = {x.at[4], x.at[5], x.at[6], x.at[7]};
+    } else {
+        EACH_OF_PACK
+            if (col + k < t.cols) store(t, row, col + k, x.at[k]);
     }
-}
-
-DEVICE Pack operator+(Pack a, const Pack &b) {
-    EACH_OF_PACK
-        a.at[k] += b.at[k];
-    return a;
 }
 
 /* out = x + addend, which is optional and may be `out`. */

@@ -27,7 +27,10 @@ static inline cudaStream_t queue_of(const Stream *s) {
     return (cudaStream_t)s->queue;
 }
 
-/* Whether the call succeeded. If not, the card keeps the first failure. */
+/* Keeps the failure, if it is the first, and returns false. */
+bool card_fail(Card *card, const char *what, const char *cause);
+
+/* The same for a call to the runtime, unless it succeeded. */
 bool card_check(Card *card, cudaError_t status, const char *what);
 
 /* The operations of kernels/kernels.h. */

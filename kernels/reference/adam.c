@@ -39,7 +39,7 @@ static void encode_block(const Moment *moment, const float *x, int64_t first, in
     for (int64_t i = 0; i < count; i++) {
         float y = x[i] / scale;
         uint32_t code = book ? book_nearest(book, format->bits, y) : e4m3_nearest(y);
-        set_code(moment, first + i, moment->keep_positive && code == 0 && x[i] > 0 ? 1 : code);
+        set_code(moment, first + i, moment->keep_positive ? code_kept_positive(code, x[i]) : code);
     }
 }
 
@@ -53,8 +53,8 @@ void reference_encode(const Moment *moment, const float *x, int64_t first, int64
 
 static void store_weight(const AdamTensor *t, const AdamStep *step, int64_t i, float p) {
     if (t->weight.dtype == DTYPE_BF16 && step->rounding == ROUND_STOCHASTIC)
-        p = bf16_to_float(
-            bf16_stochastic(p, random_bits(adam_rounding_key(step, t), (uint64_t)(t->first + i))));
+        p = bf16_to_float(bf16_stochastic(
+            p, random_bits(adam_rounding_key(step, t->key), (uint64_t)(t->first + i))));
     set_element(t->weight, 0, i, p);
     if (t->remainder.data) set_element(t->remainder, 0, i, p - (float)element(t->weight, 0, i));
 }
@@ -66,7 +66,7 @@ static void update_run(const AdamTensor *t, const AdamStep *step, int64_t first,
     reference_decode(v, &t->v, first, count);
     if (step->amsgrad) reference_decode(z, &t->v_max, first, count);
 
-    AdamRates rates = adam_rates(step, t);
+    AdamRates rates = adam_rates(step, t->lr_scale, t->decay);
     for (int64_t i = 0; i < count; i++) {
         AdamElement e = {(float)element(t->weight, 0, first + i), m[i], v[i], z[i]};
         if (t->remainder.data) e.p += (float)element(t->remainder, 0, first + i);

@@ -1,0 +1,223 @@
+/* cuBLASLt is column-major, so it sees each of our matrices transposed. Since (a b)^T = b^T a^T,
+ * handing it b as its A and a as its B leaves our row-major product in its D. */
+#include "kernels/cuda/blas.h"
+
+#include <cublasLt.h>
+#include <dlfcn.h>
+
+#define QUOTED(text) #text
+#define LIBRARY_OF(major) "libcublasLt.so." QUOTED(major)
+#define LIBRARY LIBRARY_OF(CUBLAS_VER_MAJOR)
+
+enum { A, B, C, D, OPERANDS }; /* D = A B + beta C + bias */
+enum { LEAST_ALIGNMENT = 16, MOST_ALIGNMENT = 256, MOST_RECIPES = 64 };
+
+typedef struct {
+    int64_t dtype, rows, cols, stride, alignment;
+} Operand;
+
+/* All that the choice of an algorithm depends on. No padding, so that memcmp can compare two. */
+typedef struct {
+    Operand operands[OPERANDS];
+    int64_t transposes[2], bias_alignment, workspace_size;
+} Problem;
+
+/* Asking for an algorithm takes longer than many a product does, so the answers are kept. */
+typedef struct {
+    Problem problem;
+    cublasLtMatmulDesc_t operation;
+    cublasLtMatrixLayout_t layouts[OPERANDS];
+    cublasLtMatmulHeuristicResult_t choice;
+    bool found;
+} Recipe;
+
+// clang-format off
+#define EACH_FUNCTION(X)                                                                           \
+    X(cublasLtCreate) X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul)              \
+    X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy)     \
+    X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy) \
+    X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)                           \
+    X(cublasLtMatmulPreferenceSetAttribute)
+// clang-format on
+
+struct Blas {
+#define DECLARE(function) __typeof__(function) *(function);
+    EACH_FUNCTION(DECLARE)
+    cublasLtHandle_t handle;
+    cublasLtMatmulPreference_t preference;
+    Recipe recipes[MOST_RECIPES];
+    int64_t made; /* recipes so far; a new one replaces the oldest */
+    bool has_warned;
+};
+
+static void forget(const Blas *blas, Recipe *recipe) {
+    if (recipe->operation) (void)blas->cublasLtMatmulDescDestroy(recipe->operation);
+    for (int i = 0; i < OPERANDS; i++)
+        if (recipe->layouts[i]) (void)blas->cublasLtMatrixLayoutDestroy(recipe->layouts[i]);
+    *recipe = (Recipe){0};
+}
+
+/* The library itself stays loaded: it has registered kernels with the driver. */
+static void close_blas(void *object) {
+    Blas *blas = object;
+    for (int i = 0; i < MOST_RECIPES; i++) forget(blas, &blas->recipes[i]);
+    if (blas->preference) (void)blas->cublasLtMatmulPreferenceDestroy(blas->preference);
+    if (blas->handle) (void)blas->cublasLtDestroy(blas->handle);
+}
+
+static bool find_function(void *slot, void *library, const char *name, Error *err) {
+    void *address = dlsym(library, name);
+    memcpy(slot, &address, sizeof address);
+    return address || fail(err, LIBRARY " has no function %s", name);
+}
+
+static bool load_library(Blas *blas, Error *err) {
+    void *library = dlopen(LIBRARY, RTLD_NOW);
+    if (!library)
+        return fail(err, "cuBLASLt is not installed, or not on LD_LIBRARY_PATH (%s)", dlerror());
+#define FIND(function) &&find_function(&blas->function, library, #function, err)
+    return true EACH_FUNCTION(FIND);
+}
+
+Blas *blas_open(Pool *pool, Error *err) {
+    Blas *blas = pool_array(pool, 1, sizeof *blas, err);
+    if (!blas || !load_library(blas, err) || !pool_adopt(pool, close_blas, blas, err)) return NULL;
+    cublasStatus_t status = blas->cublasLtCreate(&blas->handle);
+    if (status == CUBLAS_STATUS_SUCCESS)
+        status = blas->cublasLtMatmulPreferenceCreate(&blas->preference);
+    if (status == CUBLAS_STATUS_SUCCESS) return blas;
+    error_set(err, ERROR_FAILURE, "cuBLASLt does not start: %s",
+              blas->cublasLtGetStatusString(status));
+    return NULL;
+}
+
+static bool check(Card *card, cublasStatus_t status) {
+    return status == CUBLAS_STATUS_SUCCESS ||
+           card_fail(card, "cuBLASLt", card->blas->cublasLtGetStatusString(status));
+}
+
+static bool describe(Card *card, const Recipe *recipe, cublasLtMatmulDescAttributes_t attribute,
+                     const void *value, size_t size) {
+    return check(card, card->blas->cublasLtMatmulDescSetAttribute(recipe->operation, attribute,
+                                                                  value, size));
+}
+
+static bool prefer(Card *card, cublasLtMatmulPreferenceAttributes_t attribute, const void *value,
+                   size_t size) {
+    Blas *blas = card->blas;
+    return check(
+        card, blas->cublasLtMatmulPreferenceSetAttribute(blas->preference, attribute, value, size));
+}
+
+static bool point_to_bias(Card *card, const Recipe *recipe, const void *bias) {
+    return !bias || describe(card, recipe, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
+}
+
+static bool describe_operation(Card *card, Recipe *recipe, const void *bias) {
+    const Problem *p = &recipe->problem;
+    int32_t op_a = p->transposes[A] ? CUBLAS_OP_T : CUBLAS_OP_N;
+    int32_t op_b = p->transposes[B] ? CUBLAS_OP_T : CUBLAS_OP_N;
+    uint32_t epilogue = bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    /* CUBLAS_COMPUTE_32F keeps fp32 products in fp32: nothing is rounded to TF32. */
+    return check(card, card->blas->cublasLtMatmulDescCreate(&recipe->operation, CUBLAS_COMPUTE_32F,
+                                                            CUDA_R_32F)) &&
+           describe(card, recipe, CUBLASLT_MATMUL_DESC_TRANSA, &op_a, sizeof op_a) &&
+           describe(card, recipe, CUBLASLT_MATMUL_DESC_TRANSB, &op_b, sizeof op_b) &&
+           describe(card, recipe, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue) &&
+           point_to_bias(card, recipe, bias);
+}
+
+static bool describe_operands(Card *card, Recipe *recipe) {
+    static const cublasLtMatmulPreferenceAttributes_t alignments[OPERANDS] = {
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
+    const Problem *p = &recipe->problem;
+    for (int i = 0; i < OPERANDS; i++) {
+        cudaDataType type = p->operands[i].dtype == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+        uint32_t alignment = (uint32_t)p->operands[i].alignment;
+        if (!check(card, card->blas->cublasLtMatrixLayoutCreate(
+                             &recipe->layouts[i], type, (uint64_t)p->operands[i].cols,
+                             (uint64_t)p->operands[i].rows, p->operands[i].stride)) ||
+            !prefer(card, alignments[i], &alignment, sizeof alignment))
+            return false;
+    }
+    return true;
+}
+
+static bool choose_algorithm(Card *card, Recipe *recipe) {
+    Blas *blas = card->blas;
+    const cublasLtMatrixLayout_t *layouts = recipe->layouts;
+    uint64_t workspace_size = (uint64_t)recipe->problem.workspace_size;
+    /* The other ways to split a sum round its parts to the output's dtype. */
+    uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    if (!prefer(card, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_size,
+                sizeof workspace_size) ||
+        !prefer(card, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions))
+        return false;
+    int count = 0;
+    cublasStatus_t status = blas->cublasLtMatmulAlgoGetHeuristic(
+        blas->handle, recipe->operation, layouts[A], layouts[B], layouts[C], layouts[D],
+        blas->preference, 1, &recipe->choice, &count);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED && !check(card, status)) return false;
+    if (status == CUBLAS_STATUS_SUCCESS && count > 0 &&
+        recipe->choice.state == CUBLAS_STATUS_SUCCESS)
+        return true;
+    if (!blas->has_warned)
+        notice("warning: cuBLASLt has no algorithm for some products, so a slow kernel does them");
+    blas->has_warned = true;
+    return false;
+}
+
+static const Recipe *find_recipe(Card *card, const Problem *problem, const void *bias) {
+    Blas *blas = card->blas;
+    for (int64_t i = 0; i < size_min(blas->made, MOST_RECIPES); i++)
+        if (memcmp(&blas->recipes[i].problem, problem, sizeof *problem) == 0)
+            return &blas->recipes[i];
+    Recipe *recipe = &blas->recipes[blas->made++ % MOST_RECIPES];
+    forget(blas, recipe);
+    recipe->problem = *problem;
+    recipe->found = describe_operation(card, recipe, bias) && describe_operands(card, recipe) &&
+                    choose_algorithm(card, recipe);
+    return recipe;
+}
+
+/* The largest power of two that divides the number, up to what cuBLASLt cares about. */
+static int64_t alignment_of(uint64_t bytes) {
+    return (int64_t)1 << __builtin_ctzll(bytes | MOST_ALIGNMENT);
+}
+
+/* Its tensor-core kernels move 16 bytes at a time, so rows must start and end at such a place. */
+static bool is_aligned(Tensor t) {
+    uint64_t size = (uint64_t)DTYPES[t.dtype].size;
+    return alignment_of((uintptr_t)t.data | (uint64_t)t.stride * size | (uint64_t)t.cols * size) >=
+           LEAST_ALIGNMENT;
+}
+
+static bool has_usual_dtypes(const Matmul *op) {
+    return op->a.dtype == op->b.dtype &&
+           (op->out.dtype == op->a.dtype || op->out.dtype == DTYPE_F32) &&
+           (!op->bias.data || op->bias.dtype == op->out.dtype);
+}
+
+bool blas_matmul(Stream *s, const Matmul *op) {
+    Card *card = card_of(s);
+    const Tensor t[OPERANDS] = {op->b, op->a, op->addend.data ? op->addend : op->out, op->out};
+    uintptr_t bias = (uintptr_t)op->bias.data;
+    if (!has_usual_dtypes(op) || bias % LEAST_ALIGNMENT != 0) return false;
+    Problem problem = {.transposes = {op->transpose_b, op->transpose_a},
+                       .bias_alignment = bias ? alignment_of(bias) : 0,
+                       .workspace_size = s->device->workspace_size};
+    for (int i = 0; i < OPERANDS; i++) {
+        if (!is_aligned(t[i])) return false;
+        problem.operands[i] = (Operand){t[i].dtype, t[i].rows, t[i].cols, t[i].stride,
+                                        alignment_of((uintptr_t)t[i].data)};
+    }
+    const Recipe *r = find_recipe(card, &problem, op->bias.data);
+    const float alpha = 1, beta = op->addend.data ? 1 : 0;
+    return r->found && point_to_bias(card, r, op->bias.data) &&
+           check(card, card->blas->cublasLtMatmul(
+                           card->blas->handle, r->operation, &alpha, t[A].data, r->layouts[A],
+                           t[B].data, r->layouts[B], &beta, t[C].data, r->layouts[C], t[D].data,
+                           r->layouts[D], &r->choice.algo, s->device->workspace,
+                           (size_t)s->device->workspace_size, queue_of(s)));
+}

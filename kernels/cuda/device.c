@@ -1,0 +1,226 @@
+/* The card as a Device: finding it, and its memory, streams and events. */
+#include "kernels/cuda/runtime.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/machine.h"
+#include "base/text.h"
+#include "kernels/cuda/blas.h"
+
+enum { OLDEST_GENERATION = 8 }; /* the first with bf16 tensor cores and asynchronous copies */
+
+static const Kernels CUDA_KERNELS = {
+    .name = "cuda",
+    .workspace_bytes = cuda_workspace_bytes,
+    .convert = cuda_convert,
+    .fill_normal = cuda_fill_normal,
+    .add_sum = cuda_add_sum,
+    .matmul = cuda_matmul,
+    .sum_rows = cuda_sum_rows,
+    .embedding_forward = cuda_embedding_forward,
+    .embedding_backward = cuda_embedding_backward,
+    .layernorm_forward = cuda_layernorm_forward,
+    .layernorm_backward = cuda_layernorm_backward,
+    .gelu_forward = cuda_gelu_forward,
+    .gelu_backward = cuda_gelu_backward,
+    .dropout = cuda_dropout,
+    .attention_forward = cuda_attention_forward,
+    .attention_backward = cuda_attention_backward,
+    .cross_entropy = cuda_cross_entropy,
+    .adam_update = cuda_adam_update,
+};
+
+bool card_fail(Card *card, const char *what, const char *cause) {
+    if (!card->failed)
+        error_set(&card->failure, ERROR_FAILURE, "the GPU failed in %s: %s", what, cause);
+    card->failed = true;
+    return false;
+}
+
+bool card_check(Card *card, cudaError_t status, const char *what) {
+    return status == cudaSuccess || card_fail(card, what, cudaGetErrorString(status));
+}
+
+/* For the calls that can answer: a failure of this one, or of any before it, goes into `err`. */
+static bool report(Card *card, cudaError_t status, const char *what, Error *err) {
+    card_check(card, status, what);
+    if (card->failed) *err = card->failure;
+    return !card->failed;
+}
+
+static void copy(Stream *s, void *to, const void *from, int64_t bytes) {
+    card_check(card_of(s), cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, queue_of(s)),
+               "a copy");
+}
+
+static void zero(Stream *s, void *data, int64_t bytes) {
+    card_check(card_of(s), cudaMemsetAsync(data, 0, (size_t)bytes, queue_of(s)), "clearing memory");
+}
+
+static void record(Stream *s, Event *event) {
+    card_check(card_of(s), cudaEventRecord((cudaEvent_t)event, queue_of(s)), "recording an event");
+}
+
+static void wait_for(Stream *s, Event *event) {
+    card_check(card_of(s), cudaStreamWaitEvent(queue_of(s), (cudaEvent_t)event, 0),
+               "ordering its streams");
+}
+
+static bool await(Device *device, Event *event, Error *err) {
+    return report((Card *)device, cudaEventSynchronize((cudaEvent_t)event), "queued work", err);
+}
+
+static bool synchronize(Stream *s, Error *err) {
+    return report(card_of(s), cudaStreamSynchronize(queue_of(s)), "queued work", err);
+}
+
+/* These run when a command is over, and a failure could change nothing. Work may still be queued:
+ * an upload for a step that never came, or whatever followed an error. */
+static void free_on_card(void *data) {
+    (void)cudaDeviceSynchronize();
+    (void)cudaFree(data);
+}
+
+static void free_pinned(void *data) {
+    (void)cudaDeviceSynchronize();
+    (void)cudaFreeHost(data);
+}
+
+static void destroy_event(void *event) {
+    (void)cudaEventDestroy(event);
+}
+
+static void destroy_stream(void *queue) {
+    (void)cudaStreamDestroy(queue);
+}
+
+static Event *create_event(Device *device, Pool *pool, Error *err) {
+    cudaEvent_t event = NULL;
+    cudaError_t status = cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+    if (status == cudaSuccess && !pool_adopt(pool, destroy_event, event, err)) return NULL;
+    return report((Card *)device, status, "making an event", err) ? (Event *)event : NULL;
+}
+
+static void *allocate(Device *device, Place place, int64_t bytes, Pool *pool, Error *err) {
+    if (place == PLACE_HOST) return machine_pages(bytes, pool, err);
+    bool pinned = place == PLACE_PINNED;
+    void *data = NULL;
+    cudaError_t status = pinned ? cudaHostAlloc(&data, (size_t)bytes, cudaHostAllocDefault)
+                                : cudaMalloc(&data, (size_t)bytes);
+    if (status != cudaSuccess) {
+        (void)cudaGetLastError(); /* or the next launch would take the blame */
+        error_set(err, ERROR_FAILURE, "cannot allocate %s %s: %s (see `nibble plan`)",
+                  show_bytes(bytes).text, pinned ? "of pinned host memory" : "on the GPU",
+                  cudaGetErrorString(status));
+        return NULL;
+    }
+    if (!pool_adopt(pool, pinned ? free_pinned : free_on_card, data, err)) return NULL;
+    if (pinned) return memset(data, 0, (size_t)bytes);
+    zero(&device->compute, data, bytes);
+    return synchronize(&device->compute, err) ? data : NULL;
+}
+
+/* Non-blocking, so that nothing another library puts on the default stream can hold them up. */
+static bool open_stream(Stream *s, Card *card, Pool *pool, Error *err) {
+    cudaStream_t queue = NULL;
+    cudaError_t status = cudaStreamCreateWithFlags(&queue, cudaStreamNonBlocking);
+    *s = (Stream){&card->device, &CUDA_KERNELS, queue};
+    return report(card, status, "making a stream", err) &&
+           pool_adopt(pool, destroy_stream, queue, err);
+}
+
+static bool find_card(int index, Error *err) {
+    int count = 0, driver = 0;
+    cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorInsufficientDriver && cudaDriverGetVersion(&driver) == cudaSuccess &&
+        driver > 0)
+        return fail(err,
+                    "the NVIDIA driver is for CUDA %d.%d, and this build needs one for CUDA %d",
+                    driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary)
+        return fail(err, "no NVIDIA driver is installed");
+    if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0))
+        return fail(err, "the NVIDIA driver sees no card%s",
+                    getenv("CUDA_VISIBLE_DEVICES") ? " among CUDA_VISIBLE_DEVICES" : "");
+    if (status != cudaSuccess)
+        return fail(err, "the NVIDIA driver does not start: %s", cudaGetErrorString(status));
+    return index < count || fail(err, "there is no such card: the last here is cuda:%d", count - 1);
+}
+
+/* Dense operations per clock and multiprocessor, with sums in fp32, from NVIDIA's data sheets.
+ * GeForce cards take twice as long as their professional twins to sum bf16 products in fp32. */
+static void estimate_peaks(Device *device, const struct cudaDeviceProp *card, int kilohertz) {
+    static const struct {
+        int capability;
+        double fp32, bf16;
+    } rates[] = {{80, 128, 2048}, {86, 256, 1024},  {89, 256, 1024},
+                 {90, 256, 4096}, {100, 256, 8192}, {120, 256, 1024}};
+    double clocks = 1e3 * kilohertz * card->multiProcessorCount;
+    for (int64_t i = 0; i < COUNT(rates); i++) {
+        if (rates[i].capability != 10 * card->major + card->minor) continue;
+        device->peak_flops[DTYPE_F32] = clocks * rates[i].fp32;
+        device->peak_flops[DTYPE_BF16] =
+            clocks * rates[i].bf16 / (strstr(card->name, "GeForce") ? 2 : 1);
+    }
+}
+
+/* Only a launch shows whether the binary has code that this card can run. */
+static bool try_a_kernel(Card *card, Error *err) {
+    Stream *s = &card->device.compute;
+    Tensor nothing = tensor_make(NULL, DTYPE_F32, 0, 1);
+    cuda_convert(s, nothing, nothing);
+    return synchronize(s, err) ||
+           fail(err, "%s cannot run this build, which is for " BUILT_FOR " (%s)",
+                card->device.description, err->message);
+}
+
+static bool start_card(Card *card, int index, Pool *pool, Error *err) {
+    Device *d = &card->device;
+    struct cudaDeviceProp properties;
+    int kilohertz = 0;
+    size_t free_bytes = 0, all_bytes = 0;
+    if (!report(card, cudaGetDeviceProperties(&properties, index), "naming itself", err) ||
+        !(d->description = pool_format(pool, err, "cuda:%d, %s (sm_%d%d)", index, properties.name,
+                                       properties.major, properties.minor)))
+        return false;
+    if (properties.major < OLDEST_GENERATION)
+        return fail(err, "%s has no bf16 tensor cores, and nibble's kernels need sm_80 or later",
+                    d->description);
+    if (!report(card, cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index),
+                "giving its clock rate", err) ||
+        !report(card, cudaSetDevice(index), "starting", err) ||
+        !open_stream(&d->compute, card, pool, err) || !open_stream(&d->upload, card, pool, err) ||
+        !open_stream(&d->download, card, pool, err) || !try_a_kernel(card, err) ||
+        !(card->blas = blas_open(pool, err)) ||
+        !report(card, cudaMemGetInfo(&free_bytes, &all_bytes), "counting its memory", err))
+        return false;
+    d->capacity = (int64_t)free_bytes;
+    estimate_peaks(d, &properties, kilohertz);
+    return true;
+}
+
+Device *cuda_open(int index, Pool *pool, Error *err) {
+    Card *card = find_card(index, err) ? pool_array(pool, 1, sizeof *card, err) : NULL;
+    if (!card) return NULL;
+    card->device = (Device){
+        .name = "cuda",
+        .row_multiple = CUDA_ROW_MULTIPLE,
+        .allocate = allocate,
+        .copy = copy,
+        .zero = zero,
+        .create_event = create_event,
+        .record = record,
+        .wait = wait_for,
+        .await = await,
+        .synchronize = synchronize,
+    };
+    return start_card(card, index, pool, err) ? &card->device : NULL;
+}
+
+const char *cuda_version(void) {
+    static char text[160];
+    snprintf(text, sizeof text, "%d.%d for " BUILT_FOR, CUDART_VERSION / 1000,
+             CUDART_VERSION % 1000 / 10);
+    return text;
+}

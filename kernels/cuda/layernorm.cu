@@ -1,0 +1,122 @@
+/* LayerNorm. kernels/reference/layers.c has the mathematics.
+ *
+ * The residual stream costs no pass of its own. Forward, the product before a norm adds it as it
+ * stores. Backward, the norm adds its part to the stream's gradient as it stores. */
+#include "kernels/cuda/sums.cuh"
+
+enum { ROWS_IN_BLOCK = 4, MOST_BACKWARD_THREADS = 512 };
+
+/* Runs the next statement for each pack of a row that falls to this lane. */
+#define EACH_PACK_OF_LANE(x)                                                                       \
+    _Pragma("unroll 2") for (int64_t col = threadIdx.x % WARP * PACK; col < (x).cols;              \
+                             col += WARP * PACK)
+
+/* A warp takes a row. It reads it three times, but only the first comes from beyond the cache. */
+template <bool NEAT>
+static __global__ void layernorm_forward(Tensor out, Tensor stats, Tensor x, Tensor weight,
+                                         Tensor bias, float eps) {
+    int64_t row = (int64_t)blockIdx.x * ROWS_IN_BLOCK + threadIdx.x / WARP;
+    if (row >= x.rows) return;
+
+    float sum = 0, squares = 0;
+    EACH_PACK_OF_LANE(x) {
+        Pack z = load_pack<NEAT>(x, row, col);
+        EACH_OF_PACK
+            sum += z.at[k];
+    }
+    float mean = across_warp(sum, Sum()) / (float)x.cols;
+    EACH_PACK_OF_LANE(x) {
+        Pack z = load_pack<NEAT>(x, row, col, mean);
+        EACH_OF_PACK
+            squares = fmaf(z.at[k] - mean, z.at[k] - mean, squares);
+    }
+    float r = 1 / sqrtf(across_warp(squares, Sum()) / (float)x.cols + eps);
+
+    EACH_PACK_OF_LANE(x) {
+        Pack z = load_pack<NEAT>(x, row, col);
+        Pack w = load_pack<NEAT>(weight, 0, col), b = load_pack<NEAT>(bias, 0, col);
+        EACH_OF_PACK
+            z.at[k] = fmaf((z.at[k] - mean) * r, w.at[k], b.at[k]);
+        store_pack<NEAT>(out, row, col, z);
+    }
+    if (threadIdx.x % WARP > 0) return;
+    store(stats, row, 0, mean);
+    store(stats, row, 1, r);
+}
+
+void cuda_layernorm_forward(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
+                            Tensor bias, float eps) {
+    bool neat = is_neat(out) && is_neat(x) && is_neat(weight) && is_neat(bias);
+    launch(s, "layernorm_forward", neat ? layernorm_forward<true> : layernorm_forward<false>,
+           {ceil_div(x.rows, ROWS_IN_BLOCK), ROWS_IN_BLOCK * WARP}, out, stats, x, weight, bias,
+           eps);
+}
+
+/* The sums of du and of du * u over a row. */
+typedef Floats<2> RowSums;
+
+DEVICE Pack normalise(Pack x, float mean, float r) {
+    EACH_OF_PACK
+        x.at[k] = (x.at[k] - mean) * r;
+    return x;
+}
+
+DEVICE RowSums row_sums(const Pack &d, const Pack &w, const Pack &u) {
+    RowSums sums = {};
+    EACH_OF_PACK {
+        sums.at[0] = fmaf(d.at[k], w.at[k], sums.at[0]);
+        sums.at[1] = fmaf(d.at[k] * w.at[k], u.at[k], sums.at[1]);
+    }
+    return sums;
+}
+
+/* A thread keeps to its columns, so the parameters' gradients grow in its registers while it writes
+ * dx, and x and dout are read once. NEAT also says that one slab covers the row, so that there are
+ * no others to read for the row's sums. */
+template <bool NEAT>
+static __global__ void __launch_bounds__(MOST_BACKWARD_THREADS, 1)
+    layernorm_backward(Gradient dx, Tensor dweights, Tensor dbiases, Tensor dout, Tensor x,
+                       Tensor weight, Tensor stats) {
+    Share my = find_share(dweights, x.rows);
+    bool inside = my.col < x.cols;
+    int64_t at = inside ? my.col : 0; /* a thread past the end reads this, with weights of zero */
+    Pack w = load_pack(weight, 0, my.col), dw = {}, db = {};
+#pragma unroll 1
+    for (int64_t row = my.first_row; row < my.end_row; row++) {
+        const float *row_stats = (const float *)stats.data + row * stats.stride;
+        float mean = row_stats[0], r = row_stats[1];
+        Pack total = dx.accumulate && inside ? load_pack<NEAT>(dx.tensor, row, at) : Pack{};
+        Pack d = load_pack<NEAT>(dout, row, at),
+             u = normalise(load_pack<NEAT>(x, row, at), mean, r);
+        RowSums sums = row_sums(d, w, u);
+#pragma unroll 1
+        for (int64_t col = threadIdx.x * PACK; !NEAT && col < x.cols; col += blockDim.x * PACK)
+            if (col != my.col)
+                sums = sums + row_sums(load_pack(dout, row, col), load_pack(weight, 0, col),
+                                       normalise(load_pack(x, row, col), mean, r));
+        sums = across_block(sums, Sum(), (RowSums *)shared_memory());
+        float mean_du = sums.at[0] / (float)x.cols, mean_du_u = sums.at[1] / (float)x.cols;
+
+        db = db + d;
+        EACH_OF_PACK {
+            float through = fmaf(-u.at[k], mean_du_u, fmaf(d.at[k], w.at[k], -mean_du));
+            total.at[k] = fmaf(r, through, total.at[k]);
+            dw.at[k] = fmaf(d.at[k], u.at[k], dw.at[k]);
+        }
+        if (inside) store_pack<NEAT>(dx.tensor, row, at, total);
+    }
+    store_pack(dweights, my.group, my.col, dw);
+    store_pack(dbiases, my.group, my.col, db);
+}
+
+void cuda_layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight, Gradient dbias,
+                             Tensor dout, Tensor x, Tensor weight, Tensor stats) {
+    Tensor dweights = group_table(s, x, 0), dbiases = group_table(s, x, 1);
+    bool neat =
+        is_neat(dx) && is_neat(dout) && is_neat(x) && x.cols <= MOST_BACKWARD_THREADS * PACK;
+    launch(s, "layernorm_backward", neat ? layernorm_backward<true> : layernorm_backward<false>,
+           group_grid(dweights, MOST_BACKWARD_THREADS, WARP * sizeof(RowSums)),
+           Gradient{dx, add_to_dx}, dweights, dbiases, dout, x, weight, stats);
+    add_groups(s, dweight, dweights);
+    add_groups(s, dbias, dbiases);
+}
