@@ -34,10 +34,10 @@ void memory_reserve(Memory *memory, void *address_slot, const char *name, Place 
     uses[USE_OTHER] = size_add(uses[USE_OTHER], padded(bytes) - bytes);
 }
 
-void memory_tensor(Memory *memory, Tensor *tensor, const char *name, Use use, DType dtype,
-                   int64_t rows, int64_t cols) {
+void memory_tensor(Memory *memory, Tensor *tensor, const char *name, Place place, Use use,
+                   DType dtype, int64_t rows, int64_t cols) {
     *tensor = tensor_make(NULL, dtype, rows, cols);
-    memory_reserve(memory, &tensor->data, name, PLACE_DEVICE, use, tensor_bytes(*tensor));
+    memory_reserve(memory, &tensor->data, name, place, use, tensor_bytes(*tensor));
 }
 
 void memory_workspace(Memory *memory, Device *device, Place place, KernelLimits limits) {
@@ -63,14 +63,10 @@ bool memory_check(const Memory *memory, Error *err) {
     return true;
 }
 
-bool memory_fits(const Memory *memory) {
-    return memory_total(memory, PLACE_DEVICE) <= memory->device->capacity;
-}
-
 const Buffer *memory_largest(const Memory *memory) {
-    const Buffer *largest = memory->buffers;
-    for (int64_t i = 1; i < memory->count; i++)
-        if (memory->buffers[i].bytes > largest->bytes) largest = &memory->buffers[i];
+    const Buffer *largest = NULL;
+    for (const Buffer *b = memory->buffers; b < memory->buffers + memory->count; b++)
+        if (b->place == PLACE_DEVICE && (!largest || b->bytes > largest->bytes)) largest = b;
     return largest;
 }
 

@@ -42,9 +42,9 @@ typedef struct {
 void memory_reserve(Memory *memory, void *address_slot, const char *name, Place place, Use use,
                     int64_t bytes);
 
-/* Shapes *tensor now, and reserves its data on the device. */
-void memory_tensor(Memory *memory, Tensor *tensor, const char *name, Use use, DType dtype,
-                   int64_t rows, int64_t cols);
+/* Shapes *tensor now, and reserves its data. */
+void memory_tensor(Memory *memory, Tensor *tensor, const char *name, Place place, Use use,
+                   DType dtype, int64_t rows, int64_t cols);
 
 /* Reserves the scratch memory that this device's kernels need for shapes within the limits. */
 void memory_workspace(Memory *memory, Device *device, Place place, KernelLimits limits);
@@ -53,8 +53,7 @@ void memory_workspace(Memory *memory, Device *device, Place place, KernelLimits 
 bool memory_check(const Memory *memory, Error *err);
 
 int64_t memory_total(const Memory *memory, Place place);
-bool memory_fits(const Memory *memory);
-const Buffer *memory_largest(const Memory *memory);
+const Buffer *memory_largest(const Memory *memory); /* on the device */
 
 /* Every buffer starts as zeros. */
 bool memory_allocate(Memory *memory, Error *err);

@@ -17,7 +17,7 @@ static int64_t most_tokens(const Model *model) {
 static void per_token(Model *model, Memory *memory, Tensor *t, const char *name, DType dtype,
                       int64_t cols) {
     assert(model->per_token_count < PER_TOKEN_IN_BLOCK * model->shape.layers + PER_TOKEN_ELSEWHERE);
-    memory_tensor(memory, t, name, USE_ACTIVATIONS, dtype, most_tokens(model), cols);
+    memory_tensor(memory, t, name, PLACE_DEVICE, USE_ACTIVATIONS, dtype, most_tokens(model), cols);
     model->per_token[model->per_token_count++] = t;
 }
 
@@ -61,8 +61,8 @@ static bool reserve_blocks(Model *model, Memory *memory, Error *err) {
         block->out = &streams[(i + 1) % stream_count];
         block->saved = &saved[i % saved_count];
         if (work.generates)
-            memory_tensor(memory, &block->cache, "cached keys and values", USE_ACTIVATIONS,
-                          model->params->precision.compute, work.length, 2 * C);
+            memory_tensor(memory, &block->cache, "cached keys and values", PLACE_DEVICE,
+                          USE_ACTIVATIONS, model->params->precision.compute, work.length, 2 * C);
     }
     return true;
 }
@@ -80,8 +80,8 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     reserve_normed(model, memory, &model->final);
     per_token(model, memory, &model->losses, "losses", DTYPE_F32, 1);
     /* Padded, so that every row of logits starts on a cache line. */
-    memory_tensor(memory, &model->logits, "logits", USE_ACTIVATIONS,
-                  model->params->precision.compute, chunk, round_up(shape->vocab, 32));
+    memory_tensor(memory, &model->logits, "logits", PLACE_DEVICE, USE_ACTIVATIONS,
+                  model->params->precision.compute, chunk, round_up(model_logit_count(model), 32));
     if (work.trains) {
         activation(model, memory, &model->dstream, "the stream's gradient", C);
         activation(model, memory, &model->dnormed, "a norm's gradient", C);
@@ -91,7 +91,7 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
 
     KernelLimits limits = {.tokens = N,
                            .width = size_max(3 * C, shape->hidden),
-                           .table_rows = size_max(shape->vocab, shape->context),
+                           .table_rows = size_max(model->token_table->value.rows, shape->context),
                            .seq_len = work.length,
                            .head_size = C / shape->heads,
                            .heads = shape->heads};

@@ -31,9 +31,9 @@ static void embedding_backward(Model *model, const Batch *batch) {
 }
 
 /* A tied head borrows the embedding's table, so that unit is needed at both ends of the model. */
-static void acquire_head(Model *model) {
-    params_acquire(model->params, model->head);
-    if (model->shape.tied) params_acquire(model->params, model->embedding);
+static void acquire_head(Model *model, Pass pass) {
+    params_acquire(model->params, model->head, pass);
+    if (model->shape.tied) params_acquire(model->params, model->embedding, pass);
 }
 
 static void release_head(Model *model) {
@@ -43,17 +43,19 @@ static void release_head(Model *model) {
 
 /* Logits would be the largest activation by far, N by V. But a token's loss and gradient need only
  * its own row, so the head goes forward and at once backward, a chunk of rows at a time. With a
- * scale of 0 there is no backward. */
+ * scale of 0 there is no backward. The classifier's padding gives logits of zero, which the loss
+ * leaves alone, and which then serve as their own gradient. */
 static void head_loss(Model *model, const Batch *batch, double *loss, float scale) {
     Stream *s = model->params->stream;
     Tensor x = last_stream(model);
     norm_forward(s, &model->final_norm, model->final, x);
     for (int64_t n = 0; n < x.rows; n += model->logits.rows) {
         int64_t rows = size_min(model->logits.rows, x.rows - n);
-        Tensor logits = tensor_block(model->logits, 0, rows, 0, model->shape.vocab);
+        Tensor logits = tensor_block(model->logits, 0, rows, 0, model_logit_count(model));
         Tensor features = tensor_rows(model->final.y, n, rows);
         linear_forward(s, &model->classifier, logits, features, NO_TENSOR);
-        s->run->cross_entropy(s, tensor_rows(model->losses, n, rows), logits,
+        s->run->cross_entropy(s, tensor_rows(model->losses, n, rows),
+                              tensor_cols(logits, 0, model->shape.vocab),
                               tensor_rows(batch->targets, n, rows), scale);
         if (scale != 0)
             linear_backward(s, &model->classifier, tensor_rows(model->dnormed, n, rows), logits,
@@ -72,11 +74,11 @@ static void forward(Model *model, const Batch *batch) {
     for (int64_t i = 0; i < model->per_token_count; i++)
         model->per_token[i]->rows = batch->size * batch->length;
 
-    params_acquire(params, model->embedding);
+    params_acquire(params, model->embedding, FORWARD);
     embedding_forward(model, batch);
     params_release(params, model->embedding);
     for (const Block *block = model->blocks; block < model->blocks + model->shape.layers; block++) {
-        params_acquire(params, block->unit);
+        params_acquire(params, block->unit, FORWARD);
         block_forward(model, block, batch);
         params_release(params, block->unit);
     }
@@ -88,14 +90,14 @@ static void backward(Model *model, const Batch *batch) {
     int64_t last = model->shape.layers - 1;
     for (int64_t i = last; i >= 0 && params_train_up_to(params, model->blocks[i].unit); i--) {
         const Block *block = &model->blocks[i];
-        params_acquire(params, block->unit);
+        params_acquire(params, block->unit, BACKWARD);
         if (model->workload.recomputes && i < last) block_recompute(model, block, batch);
         block_backward(model, block, batch);
         params_release(params, block->unit);
         params_gradient_ready(params, block->unit);
     }
     if (!params_train_up_to(params, model->embedding)) return;
-    params_acquire(params, model->embedding);
+    params_acquire(params, model->embedding, BACKWARD);
     embedding_backward(model, batch);
     params_release(params, model->embedding);
     params_gradient_ready(params, model->embedding);
@@ -103,7 +105,7 @@ static void backward(Model *model, const Batch *batch) {
 
 static void forward_to_loss(Model *model, const Batch *batch, double *loss, float scale) {
     forward(model, batch);
-    acquire_head(model);
+    acquire_head(model, scale != 0 ? BACKWARD : FORWARD);
     head_loss(model, batch, loss, scale);
     release_head(model);
 }
@@ -122,7 +124,7 @@ void model_train(Model *model, const Batch *batch, double *loss, float scale) {
 void model_predict(Model *model, const Batch *batch, Tensor logits) {
     Stream *s = model->params->stream;
     forward(model, batch);
-    acquire_head(model);
+    acquire_head(model, FORWARD);
     norm_forward(s, &model->final_norm, model->final, last_stream(model));
     Tensor last_token = tensor_rows(model->final.y, model->final.y.rows - 1, 1);
     linear_forward(s, &model->classifier, logits, last_token, NO_TENSOR);

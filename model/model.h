@@ -81,5 +81,10 @@ void model_evaluate(Model *model, const Batch *batch, double *loss);
 /* The same, and contributes the gradient of `scale` times that sum to the parameters. */
 void model_train(Model *model, const Batch *batch, double *loss, float scale);
 
-/* logits: (1, V) fp32, for the token that follows the batch's last. */
+/* V, and then the zeros that the classifier's padding gives. */
+static inline int64_t model_logit_count(const Model *model) {
+    return model->classifier.weight->value.rows;
+}
+
+/* logits: (1, model_logit_count) fp32, for the token that follows the batch's last. */
 void model_predict(Model *model, const Batch *batch, Tensor logits);

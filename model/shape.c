@@ -27,3 +27,11 @@ ModelShape preset_shape(const Preset *p) {
                         .norm_eps = 1e-5,
                         .tied = true};
 }
+
+/* A weight meets a token in one multiplication and one addition forward, and in twice that
+ * backward. So does each of the T / 2 keys and values that a query sees on average, in each of C
+ * channels. */
+double model_flops_per_token(const ModelShape *s, int64_t seq_len) {
+    double in_block = (double)s->width * (double)(4 * s->width + 2 * s->hidden + seq_len);
+    return 6 * ((double)s->layers * in_block + (double)s->width * (double)s->vocab);
+}

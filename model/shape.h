@@ -35,3 +35,7 @@ extern const Preset PRESETS[];
 
 const Preset *preset_find(const char *name);
 ModelShape preset_shape(const Preset *preset);
+
+/* The arithmetic of a training step, as llm.c counts it: matrix products and causal attention, with
+ * nothing added for recomputation or taken off for frozen tensors. */
+double model_flops_per_token(const ModelShape *shape, int64_t seq_len);

@@ -100,11 +100,11 @@ bool weights_file_open(WeightsFile *weights, const Model *model, const char *fol
 bool weights_file_load(const WeightsFile *weights, Model *model, const Staging *staging,
                        Error *err) {
     Params *params = model->params;
-    params_changed(params);
     for (int64_t i = 0; i < params->count; i++)
         if (!tensor_file_read(params->all[i]->stored, &weights->file, weights->sources[i], staging,
                               err))
             return false;
+    params_changed(params);
     return true;
 }
 

@@ -33,18 +33,19 @@ static Moment choose_moment(const OptimizerSettings *s, const Param *p, Group gr
     return (Moment){.format = in_bf16 ? STATE_BF16 : STATE_F32};
 }
 
-static void reserve_moment(Moment *moment, const Param *p, Memory *memory) {
+static void reserve_moment(Moment *moment, const Param *p, Memory *memory, Place place) {
     const StateTraits *traits = &STATE_FORMATS[moment->format];
     int64_t count = tensor_count(p->stored),
             stored = traits->bits == 4 ? ceil_div(count, 2) : count;
-    memory_tensor(memory, &moment->values, p->name, USE_OPTIMIZER, traits->storage, 1, stored);
+    memory_tensor(memory, &moment->values, p->name, place, USE_OPTIMIZER, traits->storage, 1,
+                  stored);
     if (moment->block_size > 0)
-        memory_tensor(memory, &moment->scales, p->name, USE_OPTIMIZER, DTYPE_F32, 1,
+        memory_tensor(memory, &moment->scales, p->name, place, USE_OPTIMIZER, DTYPE_F32, 1,
                       ceil_div(count, moment->block_size));
 }
 
 static void plan_tensor(AdamTensor *t, const OptimizerSettings *s, const Param *p, Group group,
-                        Memory *memory) {
+                        Memory *memory, Place place) {
     *t = (AdamTensor){
         .m = choose_moment(s, p, group, false),
         .v = choose_moment(s, p, group, true),
@@ -53,11 +54,11 @@ static void plan_tensor(AdamTensor *t, const OptimizerSettings *s, const Param *
         .key = random_fold_name(random_key(s->seed, RANDOM_ROUNDING), p->name),
     };
     if (s->amsgrad) t->v_max = t->v;
-    reserve_moment(&t->m, p, memory);
-    reserve_moment(&t->v, p, memory);
-    if (s->amsgrad) reserve_moment(&t->v_max, p, memory);
+    reserve_moment(&t->m, p, memory, place);
+    reserve_moment(&t->v, p, memory, place);
+    if (s->amsgrad) reserve_moment(&t->v_max, p, memory, place);
     if (s->rounding == ROUND_KAHAN && p->stored.dtype == DTYPE_BF16)
-        memory_tensor(memory, &t->remainder, p->name, USE_OPTIMIZER, DTYPE_BF16, 1,
+        memory_tensor(memory, &t->remainder, p->name, place, USE_OPTIMIZER, DTYPE_BF16, 1,
                       tensor_count(p->stored));
 }
 
@@ -65,10 +66,8 @@ static void plan_tensor(AdamTensor *t, const OptimizerSettings *s, const Param *
 static void add_to_norm(void *listener, const Unit *unit) {
     Optimizer *opt = listener;
     Stream *s = opt->params->stream;
-    for (int64_t i = unit->first; i < unit->first + unit->count; i++) {
-        const Param *p = opt->params->all[i];
+    EACH_PARAM(p, opt->params, unit)
         if (!p->frozen) s->run->add_sum(s, opt->grad_squares, p->grad, SUM_SQUARES);
-    }
 }
 
 bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *params,
@@ -87,10 +86,13 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
         p->frozen = groups[i].frozen;
         if (p->frozen) continue;
         opt->owners[opt->count] = p;
-        plan_tensor(&opt->tensors[opt->count++], settings, p, groups[i], memory);
+        plan_tensor(&opt->tensors[opt->count++], settings, p, groups[i], memory,
+                    params_home_place(params));
     }
     memory_reserve(memory, &opt->grad_squares, "norm", PLACE_DEVICE, USE_OTHER, sizeof(double));
     memory_reserve(memory, &opt->seen_squares, "norm", PLACE_PINNED, USE_OTHER, sizeof(double));
+    if (params->offload)
+        memory_workspace(memory, params->home->device, PLACE_HOST, (KernelLimits){0});
     params->on_gradient = add_to_norm;
     params->listener = opt;
     return true;
@@ -101,11 +103,10 @@ void optimizer_begin(Optimizer *opt) {
     s->device->zero(s, opt->grad_squares, sizeof(double));
 }
 
-/* The kernel reads the norm where it is, and clips or skips by itself: the host does not wait. */
-void optimizer_update(Optimizer *opt, double lr) {
+static AdamStep describe_step(const Optimizer *opt, double lr) {
     const OptimizerSettings *set = &opt->settings;
     int64_t t = opt->updates + 1;
-    AdamStep step = {
+    return (AdamStep){
         .lr = lr,
         .m_rate = (float)(1 - set->beta1),
         .v_rate = (float)(1 - set->beta2),
@@ -118,16 +119,35 @@ void optimizer_update(Optimizer *opt, double lr) {
         .rounding = set->rounding,
         .number = t,
         .max_norm = set->max_norm,
-        .grad_squares = opt->grad_squares,
+        .grad_squares = opt->params->offload ? opt->seen_squares : opt->grad_squares,
     };
-    for (int64_t i = 0; i < opt->count; i++) {
-        opt->tensors[i].weight = tensor_flat(opt->owners[i]->stored);
-        opt->tensors[i].grad = tensor_flat(opt->owners[i]->grad);
-    }
-    Stream *s = opt->params->stream;
-    s->run->adam_update(s, opt->tensors, opt->count, &step);
+}
+
+/* The kernel reads the norm where it is, and clips or skips by itself, so on one device the host
+ * does not wait. Under offload it does, for the norm and then for each unit in the order of
+ * arrival. */
+bool optimizer_update(Optimizer *opt, double lr, Error *err) {
+    Params *params = opt->params;
+    Stream *s = params->stream, *home = params->home;
+    AdamStep step = describe_step(opt, lr);
     s->device->copy(s, opt->seen_squares, opt->grad_squares, sizeof(double));
-    params_changed(opt->params);
+    if (params->offload && !s->device->synchronize(s, err)) return false;
+
+    int64_t end = opt->count;
+    for (const Unit *unit = params->last_unit; unit; unit = unit->before) {
+        int64_t first = end;
+        EACH_PARAM(p, params, unit) first -= !p->frozen;
+        if (first == end) continue;
+        for (int64_t i = first; i < end; i++) {
+            opt->tensors[i].weight = tensor_flat(opt->owners[i]->stored);
+            opt->tensors[i].grad = tensor_flat(opt->owners[i]->home_grad);
+        }
+        if (!params_await_gradient(params, unit, err)) return false;
+        home->run->adam_update(home, opt->tensors + first, end - first, &step);
+        params_unit_changed(params, unit);
+        end = first;
+    }
+    return true;
 }
 
 bool optimizer_finish(Optimizer *opt, double *grad_norm) {

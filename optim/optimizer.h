@@ -39,7 +39,7 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
 
 /* A step is: begin, the backward passes, update, a wait for the stream, finish. */
 void optimizer_begin(Optimizer *opt);
-void optimizer_update(Optimizer *opt, double lr);
+bool optimizer_update(Optimizer *opt, double lr, Error *err);
 
 /* False if the gradient was not finite, in which case nothing has changed. */
 bool optimizer_finish(Optimizer *opt, double *grad_norm);

@@ -1,13 +1,11 @@
-#include "params/params.h"
-
-static int64_t cast_bytes(const Param *param) {
-    return round_up(tensor_bytes(param->value), MEMORY_ALIGNMENT);
-}
+#include "params/slots.h"
 
 Unit *params_add_unit(Params *params, Role role, Error *err) {
     Unit *unit = pool_array(params->pool, 1, sizeof *unit, err);
-    if (unit) *unit = (Unit){.role = role, .first = params->count};
-    return unit;
+    if (!unit) return NULL;
+    *unit = (Unit){.role = role, .first = params->count, .before = params->last_unit};
+    *(unit->before ? &unit->before->after : &params->first_unit) = unit;
+    return params->last_unit = unit;
 }
 
 Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, int64_t cols,
@@ -26,31 +24,15 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
     all[params->count++] = param;
     params->all = all;
     unit->count++;
-    unit->bytes = size_add(unit->bytes, cast_bytes(param));
-    params->casts[unit->role].bytes = size_max(params->casts[unit->role].bytes, unit->bytes);
     return param;
 }
 
-static bool needs_cast(const Params *params) {
-    return params->precision.stored != params->precision.compute;
-}
-
-void params_reserve(Params *params, Memory *memory) {
-    for (int64_t i = 0; i < params->count; i++) {
-        Param *p = params->all[i];
-        int64_t rows = p->stored.rows, cols = p->stored.cols;
-        memory_tensor(memory, &p->stored, p->name, USE_WEIGHTS, p->stored.dtype, rows, cols);
-        if (!p->frozen)
-            memory_tensor(memory, &p->grad, p->name, USE_GRADIENTS, params->precision.gradient,
-                          rows, cols);
-    }
-    for (Role role = 0; role < ROLE_COUNT && needs_cast(params); role++)
-        memory_reserve(memory, &params->casts[role].data, "a unit in the compute dtype",
-                       PLACE_DEVICE, USE_WEIGHTS, params->casts[role].bytes);
+void param_pad(const Params *params, Param *param) {
+    param->value.rows = round_up(param->stored.rows, params->stream->device->row_multiple);
 }
 
 void params_initialise(Params *params, int64_t seed) {
-    Stream *s = params->stream;
+    Stream *s = params->home;
     for (int64_t i = 0; i < params->count; i++) {
         const Param *p = params->all[i];
         RandomKey key = random_fold_name(random_key(seed, RANDOM_WEIGHTS), p->name);
@@ -72,34 +54,31 @@ bool params_train_up_to(const Params *params, const Unit *unit) {
     return false;
 }
 
-void params_acquire(Params *params, const Unit *unit) {
+void params_acquire(Params *params, const Unit *unit, Pass pass) {
     Stream *s = params->stream;
-    char *next = params->casts[unit->role].data;
-    bool cast_is_current = params->casts[unit->role].holds == unit;
-    for (int64_t i = unit->first; i < unit->first + unit->count; i++) {
-        Param *p = params->all[i];
+    Slot *slot = unit->values;
+    if (params->offload) offload_acquire(params, unit, pass);
+    int64_t offset = 0;
+    EACH_PARAM(p, params, unit) {
         assert(!p->value.data);
-        if (needs_cast(params)) {
-            p->value.data = next;
-            next += cast_bytes(p);
-            if (!cast_is_current) s->run->convert(s, p->value, p->stored);
-        } else {
-            p->value.data = p->stored.data;
-        }
+        p->value.data = slot ? slot->data + offset : p->stored.data;
+        offset += bytes_in_slot(p->value);
+        if (slot && slot->holds != unit)
+            s->run->convert(s, tensor_rows(p->value, 0, p->stored.rows), p->stored);
     }
-    params->casts[unit->role].holds = unit;
+    if (slot) slot->holds = unit;
 }
 
 void params_release(Params *params, const Unit *unit) {
-    assert(params->casts[unit->role].holds == unit);
-    for (int64_t i = unit->first; i < unit->first + unit->count; i++)
-        params->all[i]->value.data = NULL;
+    assert(!unit->values || unit->values->holds == unit);
+    if (params->offload) offload_release(params, unit);
+    EACH_PARAM(p, params, unit) p->value.data = NULL;
 }
 
 void params_gradient_ready(Params *params, const Unit *unit) {
-    for (int64_t i = unit->first; i < unit->first + unit->count; i++)
-        assert(params->all[i]->frozen || params->all[i]->has_gradient);
+    EACH_PARAM(p, params, unit) assert(p->frozen || p->has_gradient);
     if (!params->more_to_come && params->on_gradient) params->on_gradient(params->listener, unit);
+    if (params->offload) offload_gradient_ready(params, unit);
 }
 
 Gradient param_gradient(Param *param) {
@@ -113,6 +92,17 @@ void params_begin_micro_batch(Params *params, bool first, bool last) {
     params->more_to_come = !last;
 }
 
+bool params_await_gradient(Params *params, const Unit *unit, Error *err) {
+    Device *device = params->stream->device;
+    return !params->offload || device->await(device, unit->downloaded, err);
+}
+
+void params_unit_changed(Params *params, const Unit *unit) {
+    if (unit->values && unit->values->holds == unit) unit->values->holds = NULL;
+    if (params->offload) offload_unit_changed(params, unit);
+}
+
 void params_changed(Params *params) {
-    for (Role role = 0; role < ROLE_COUNT; role++) params->casts[role].holds = NULL;
+    for (const Unit *unit = params->first_unit; unit; unit = unit->after)
+        params_unit_changed(params, unit);
 }

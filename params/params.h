@@ -6,8 +6,9 @@
  *     backward:  for each unit, reversed:  acquire -> backward -> release -> gradient is ready
  *
  * The model sees only `Param.value`, only between acquire and release, and always in the compute
- * dtype. Whatever must happen to put it there (today, a cast from fp32 to bf16) happens behind
- * these calls, and whatever becomes of a finished gradient happens behind the last. */
+ * dtype. Whatever must happen to put it there (a cast from fp32 to bf16, an upload from the host)
+ * happens behind these calls, and whatever becomes of a finished gradient happens behind the last.
+ */
 #pragma once
 
 #include "kernels/memory.h"
@@ -23,58 +24,96 @@ typedef struct {
     Init init;
     bool frozen; /* may be set until params_reserve */
 
-    Tensor stored; /* what the optimizer updates and checkpoints keep */
-    Tensor value;  /* what the model computes with; no data outside acquire and release */
+    /* For the model, on its device. After param_pad, both end in rows of zeros. */
+    Tensor value; /* no data outside acquire and release */
     Tensor grad;
     bool has_gradient; /* something has been written to `grad` in this step */
+
+    /* For the optimizer and for files, at home. */
+    Tensor stored;
+    Tensor home_grad;  /* `grad` itself, or its copy under offload */
+    Tensor home_value; /* under offload, what is uploaded: `stored`, or its cast */
 } Param;
 
 /* At most one unit of each role is held at a time, so units of a role can share their buffers. */
-typedef enum { ROLE_INPUT, ROLE_BLOCK, ROLE_OUTPUT, ROLE_COUNT } Role;
+typedef enum { ROLE_INPUT, ROLE_BLOCK, ROLE_OUTPUT } Role;
 
+typedef struct Unit Unit;
+
+/* Device memory for the values or the gradients of a unit, which several may take turns at. */
 typedef struct {
+    char *data;
+    int64_t bytes;
+    bool is_shared;
+    const Unit *holds;     /* whose are in there, or on their way, if they are still current */
+    Event *filled, *freed; /* under offload: it may be used; it may be overwritten */
+} Slot;
+
+struct Unit {
     Role role;
     int64_t first, count; /* its part of Params.all */
-    int64_t bytes;        /* in the compute dtype */
-} Unit;
+    Unit *before, *after; /* in the order of the forward pass */
+    Slot *values, *grads; /* NULL where its tensors have memory of their own, or need none */
+    Event *downloaded;    /* under offload: its gradient is home */
+};
 
 typedef struct {
     DType stored, compute, gradient;
 } Precision;
 
+/* What leaves the card for the host. Each level includes those before it; offload.c has the rest.
+ */
+typedef enum { OFFLOAD_NONE, OFFLOAD_OPTIMIZER, OFFLOAD_GRADIENTS, OFFLOAD_WEIGHTS } Offload;
+
 typedef struct {
     Pool *pool;
-    Stream *stream;
+    Stream *stream; /* where the model runs */
+    Stream *home;   /* where the stored weights live and are updated: the same, or the host */
+    Offload offload;
     Precision precision;
     Param **all;
     int64_t count;
-
-    struct {
-        char *data;
-        int64_t bytes;
-        const Unit *holds; /* whose cast is in there, if it is still current */
-    } casts[ROLE_COUNT];
+    Unit *first_unit, *last_unit;
 
     /* Called as each unit's gradient becomes final, while it is still in the cache. */
     void (*on_gradient)(void *listener, const Unit *unit);
     void *listener;
-    bool more_to_come; /* another micro-batch will add to the gradients */
+    bool more_to_come;   /* another micro-batch will add to the gradients */
+    Event *grad_written; /* under offload */
 } Params;
 
-/* Set-up: declare each unit and then its tensors, reserve, and once memory exists, fill. */
+/* Runs the next statement for each parameter `p` of a unit. */
+#define EACH_PARAM(p, params, unit)                                                                \
+    for (Param **at_ = (params)->all + (unit)->first, *(p);                                        \
+         at_ < (params)->all + (unit)->first + (unit)->count && ((p) = *at_); at_++)
+
+/* Set-up: declare each unit and then its tensors, reserve, and once memory exists, start and fill.
+ */
 Unit *params_add_unit(Params *params, Role role, Error *err);
 Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, int64_t cols,
                   Init init, Error *err); /* 0 rows for a vector */
-void params_reserve(Params *params, Memory *memory);
+bool params_reserve(Params *params, Memory *memory, Error *err);
+bool params_start(Params *params, Error *err);
 void params_initialise(Params *params, int64_t seed);
+
+/* Rounds up the rows that the model sees to what suits the device's products: a vocabulary of
+ * 50,257 would keep the classifier off the tensor cores. Not for blocks, which share their memory.
+ */
+void param_pad(const Params *params, Param *param);
+
+/* The kind of memory that the home has. */
+static inline Place params_home_place(const Params *params) {
+    return params->offload ? PLACE_PINNED : PLACE_DEVICE;
+}
 
 int64_t params_elements(const Params *params);
 
 /* Whether anything trains in this unit or in one declared before it. */
 bool params_train_up_to(const Params *params, const Unit *unit);
 
-/* For the model. */
-void params_acquire(Params *params, const Unit *unit);
+/* For the model. The pass tells which unit will be wanted next, and whether gradients will be. */
+typedef enum { FORWARD, BACKWARD } Pass;
+void params_acquire(Params *params, const Unit *unit, Pass pass);
 void params_release(Params *params, const Unit *unit);
 void params_gradient_ready(Params *params, const Unit *unit); /* once, after its last use */
 
@@ -84,5 +123,9 @@ Gradient param_gradient(Param *param);
 /* For the training step: which of its micro-batches comes next. */
 void params_begin_micro_batch(Params *params, bool first, bool last);
 
-/* For whoever writes to `stored`. */
+/* For the optimizer: returns when work queued at home will find the unit's gradient there. */
+bool params_await_gradient(Params *params, const Unit *unit, Error *err);
+
+/* For whoever has written to `stored`, in one unit or in all. */
+void params_unit_changed(Params *params, const Unit *unit);
 void params_changed(Params *params);

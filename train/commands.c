@@ -2,6 +2,7 @@
 
 #include "base/machine.h"
 #include "train/checkpoint.h"
+#include "train/devices.h"
 #include "train/generate.h"
 #include "train/inputs.h"
 #include "train/metrics.h"
@@ -47,9 +48,11 @@ bool command_train(Invocation *call, Error *err) {
 }
 
 static bool plan_model(Trainer *t, ModelCard *card, Invocation *call, Error *err) {
-    return open_model(card, &call->config, call->pool, err) &&
-           config_settle(&call->config, card, err) &&
-           trainer_plan(t, &call->config, &card->shape, call->pool, err);
+    Config *config = &call->config;
+    Device *device =
+        open_model(card, config, call->pool, err) ? open_device(config, call->pool, err) : NULL;
+    return device && config_settle(config, card, device, err) &&
+           trainer_plan(t, config, device, &card->shape, call->pool, err);
 }
 
 bool command_eval(Invocation *call, Error *err) {
@@ -62,6 +65,7 @@ bool command_eval(Invocation *call, Error *err) {
         !trainer_start(&t, card.folder, err))
         return false;
     announce_model(&card, params_elements(&t.params));
+    announce_device(&call->config, &t.memory);
     if (!score_dataset(&score, &t, &data, err)) return false;
     if (call->config.json)
         return print_json(json_pack("{s:o, s:o, s:I, s:I}", "loss", json_float(score.loss),
@@ -80,18 +84,27 @@ bool command_sample(Invocation *call, Error *err) {
         !trainer_start(&t, card.folder, err))
         return false;
     if (!card.folder) announce_model(&card, params_elements(&t.params));
+    if (text_is(call->config.device, "auto")) announce_device(&call->config, &t.memory);
     return generate(&t, &card, stdout, err);
 }
 
-static void print_plan(const Trainer *t, int64_t checkpoint) {
-    int64_t parameters = params_elements(&t->params),
-            total = memory_total(&t->memory, PLACE_DEVICE);
-    printf("%s parameters on %s\n", show_count(parameters).text, t->device->description);
+static void print_place(const Memory *memory, Place place, int64_t parameters) {
     for (Use use = 0; use <= USE_COUNT; use++) {
-        int64_t bytes = use < USE_COUNT ? t->memory.bytes[PLACE_DEVICE][use] : total;
+        int64_t bytes = use < USE_COUNT ? memory->bytes[place][use] : memory_total(memory, place);
+        if (bytes == 0 && place != PLACE_DEVICE) continue;
         printf("  %-12s %10s %18s bytes %9.3f per parameter\n",
                use < USE_COUNT ? USE_NAMES[use] : "total", show_bytes(bytes).text,
                show_count(bytes).text, (double)bytes / (double)parameters);
+    }
+}
+
+static void print_plan(const Trainer *t, int64_t checkpoint) {
+    int64_t parameters = params_elements(&t->params);
+    printf("%s parameters on %s\n", show_count(parameters).text, t->device->description);
+    print_place(&t->memory, PLACE_DEVICE, parameters);
+    if (t->params.offload) {
+        puts("and in pinned main memory");
+        print_place(&t->memory, PLACE_PINNED, parameters);
     }
     printf("optimizer state: %s\n", describe_state(&t->optimizer).text);
     printf("a checkpoint takes %s\n", show_bytes(checkpoint).text);
@@ -109,12 +122,14 @@ bool command_plan(Invocation *call, Error *err) {
     if (!plan_model(&t, &card, call, err) || !checkpoint_bytes(&checkpoint, &t, call->pool, err))
         return false;
     for (int i = 0; i < TOKENIZER_FILES; i++) checkpoint += card.tokenizer.files[i].size;
+    if (call->config.offload && t.device->is_host) announce_device(&call->config, &t.memory);
     if (!call->config.json) {
         print_plan(&t, checkpoint);
         return true;
     }
+    Error why;
     json_t *plan = metrics_plan(&t);
-    json_set_or_drop(&plan, "fits", json_boolean(memory_fits(&t.memory)));
+    json_set_or_drop(&plan, "fits", json_boolean(trainer_check_fit(&t, &why)));
     json_set_or_drop(&plan, "checkpoint_bytes", json_integer(checkpoint));
     return print_json(plan, call->pool, err);
 }

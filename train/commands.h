@@ -15,6 +15,8 @@ bool command_eval(Invocation *call, Error *err);
 bool command_sample(Invocation *call, Error *err);
 bool command_plan(Invocation *call, Error *err);
 bool command_inspect(Invocation *call, Error *err);
+bool command_bench(Invocation *call, Error *err);
+bool command_selftest(Invocation *call, Error *err);
 
 /* Takes over `value`, and prints it as one line of standard output. */
 bool print_json(json_t *value, Pool *pool, Error *err);

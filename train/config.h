@@ -9,7 +9,15 @@
 #include "optim/optimizer.h"
 #include "train/option.h"
 
-typedef enum { TRAIN = 1, EVAL = 2, SAMPLE = 4, PLAN = 8, INSPECT = 16 } Command;
+typedef enum {
+    TRAIN = 1,
+    EVAL = 2,
+    SAMPLE = 4,
+    PLAN = 8,
+    INSPECT = 16,
+    BENCH = 32,
+    SELFTEST = 64
+} Command;
 
 /* These follow the order of their options' choices. */
 enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16_MIXED, PRECISION_BF16_TRUE };
@@ -48,13 +56,14 @@ typedef struct {
 
     int precision, rounding, grad_dtype;
     double dropout;
+    int offload;
     bool recompute;
 
     const char *prompt;
     int64_t tokens, top_k;
     double temperature, top_p;
 
-    int device;
+    const char *device;
     int64_t threads, device_memory;
 
     const char *out, *config_file;
@@ -87,8 +96,14 @@ int config_layer_of(const Config *config, const char *name);
 #define CONFIG_HEADER "# nibble: the settings of this run\n"
 bool config_write_file(const Config *config, const char *path, Error *err);
 
-/* Replaces `auto` by a value wherever that depends only on other settings and on the model. */
-bool config_settle(Config *config, const ModelCard *card, Error *err);
+/* Replaces `auto` by a value wherever that depends only on other settings, the model and the
+ * device. */
+bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err);
+
+/* Whether the command has an optimizer. */
+static inline bool config_trains(const Config *config) {
+    return config->command & (TRAIN | PLAN | BENCH);
+}
 
 /* These need settled settings. */
 int64_t config_micro_batches(const Config *config);

@@ -25,8 +25,9 @@ static bool settle_batch(Config *c, const ModelCard *card, Error *err) {
     return true;
 }
 
-static bool settle_precision(Config *c, Error *err) {
-    if (c->precision == PRECISION_AUTO) c->precision = PRECISION_FP32;
+static bool settle_precision(Config *c, const Device *device, Error *err) {
+    if (c->precision == PRECISION_AUTO)
+        c->precision = device->is_host ? PRECISION_FP32 : PRECISION_BF16_MIXED;
     bool rounds = c->precision == PRECISION_BF16_TRUE;
     if (!rounds && config_layer_of(c, "rounding") < config_layer_of(c, "precision"))
         c->rounding = CHOSE_AUTO; /* it belonged to the precision that has been overridden */
@@ -51,9 +52,9 @@ static bool settle_optimizer(Config *c, const ModelCard *card, Error *err) {
     return true;
 }
 
-bool config_settle(Config *config, const ModelCard *card, Error *err) {
+bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err) {
     if (config->steps == AUTO && config->epochs == AUTO) config->epochs = 1;
-    return settle_batch(config, card, err) && settle_precision(config, err) &&
+    return settle_batch(config, card, err) && settle_precision(config, device, err) &&
            settle_optimizer(config, card, err);
 }
 
@@ -67,7 +68,7 @@ int64_t config_micro_batches(const Config *c) {
 
 Precision config_precision(const Config *c) {
     DType compute = c->precision == PRECISION_FP32 ? DTYPE_F32 : DTYPE_BF16;
-    bool updates = c->command & (TRAIN | PLAN); /* fp32 master weights serve nothing else */
+    bool updates = config_trains(c); /* fp32 master weights serve nothing else */
     DType stored = c->precision == PRECISION_BF16_MIXED && updates ? DTYPE_F32 : compute;
     DType gradient = config_micro_batches(c) == 1 ? stored : DTYPE_F32;
     if (c->grad_dtype != CHOSE_AUTO) gradient = (DType)(c->grad_dtype - CHOSE_FIRST);

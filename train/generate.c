@@ -27,14 +27,14 @@ static void window_push(Window *w, int32_t token) {
 
 static bool predict(Trainer *t, Window *w, Error *err) {
     int64_t fresh = w->count - w->cached;
-    memcpy(t->tokens.host, w->tokens + w->cached, (size_t)fresh * sizeof *w->tokens);
-    trainer_upload(t, 1, fresh, w->cached);
-    Batch batch = trainer_batch(t, 0, 1, fresh);
+    Stream *s = &t->device->compute;
+    memcpy(t->feed.tokens.host, w->tokens + w->cached, (size_t)fresh * sizeof *w->tokens);
+    feed_upload(&t->feed, t->device, 1, fresh, w->cached);
+    Batch batch = feed_batch(&t->feed, s, 0, 1);
     batch.uses_cache = true;
     batch.cached = w->cached;
     w->cached = w->count;
     model_predict(&t->model, &batch, t->next_logits);
-    Stream *s = &t->device->compute;
     t->device->copy(s, t->seen_logits, t->next_logits.data, tensor_bytes(t->next_logits));
     return t->device->synchronize(s, err);
 }

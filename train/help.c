@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
 #include "train/manifest.h"
 
 enum { HELP_INDENT = 28, HELP_WIDTH = 100 };
@@ -57,16 +58,18 @@ void print_command_help(const CommandRow *row) {
         heading = NULL;
         print_option(option);
     }
-    if (row->command == INSPECT) return;
+    if (row->command & (INSPECT | SELFTEST)) return;
     fputs("\nPresets:", stdout);
     for (const Preset *preset = PRESETS; preset->name; preset++) printf(" %s", preset->name);
     putchar('\n');
 }
 
 void print_version(void) {
-    printf("nibble %s\ncheckpoint format: %d\ndevices: cpu\ncpu kernels:", NIBBLE_VERSION,
-           CHECKPOINT_FORMAT);
+    const char *cuda = cuda_version();
+    printf("nibble %s\ncheckpoint format: %d\ndevices: cpu%s\ncpu kernels:", NIBBLE_VERSION,
+           CHECKPOINT_FORMAT, cuda ? " cuda" : "");
     for (int i = 0; cpu_kernel_set(i); i++) printf(" %s", cpu_kernel_set(i)->name);
-    printf("\nlibraries: OpenMP %d, Jansson %s, zlib %s\nnot built in: CUDA, NCCL, MPI, libcurl\n",
-           _OPENMP, JANSSON_VERSION, zlibVersion());
+    printf("\nlibraries: OpenMP %d, Jansson %s, zlib %s", _OPENMP, JANSSON_VERSION, zlibVersion());
+    if (cuda) printf(", CUDA %s", cuda);
+    printf("\nnot built in: %sNCCL, MPI, libcurl\n", cuda ? "" : "CUDA, ");
 }

@@ -14,6 +14,7 @@
 #include "train/stop.h"
 
 enum { MOST_SKIPPED_IN_A_ROW = 5 };
+#define REASON_NON_FINITE "non-finite"
 
 typedef struct {
     const char *reason; /* NULL while the run goes on */
@@ -37,21 +38,30 @@ static Ending ending_after_step(const Run *run) {
 }
 
 /* Step s takes places (s - 1) * G to s * G - 1 in an endless sequence of epochs. */
-static void feed_step(Run *run) {
+static void feed_next_step(Run *run) {
+    Trainer *t = &run->trainer;
     int64_t batch = config_global_batch(&run->config);
+    if (run->step == run->schedule.steps) return;
     for (int64_t row = 0; row < batch; row++) {
-        int64_t position = (run->step - 1) * batch + row;
+        int64_t position = run->step * batch + row;
         int64_t sample = run->config.shuffle
                              ? dataset_shuffled(&run->data, run->config.seed, position)
                              : position % dataset_samples(&run->data);
-        trainer_feed(&run->trainer, row, &run->data, sample);
+        feed_sample(&t->ahead, row, &run->data, sample);
     }
+    feed_upload(&t->ahead, t->device, batch, run->config.seq_len, 0);
 }
 
+/* While the device works on this step, the host reads and uploads the next one's tokens. */
 static bool take_step(Run *run, StepResult *result, Error *err) {
+    Trainer *t = &run->trainer;
     double began = machine_seconds(), lr = schedule_rate(&run->schedule, ++run->step);
-    feed_step(run);
-    if (!trainer_step(&run->trainer, run->step, lr, result, err)) return false;
+    Feed used = t->feed;
+    t->feed = t->ahead;
+    t->ahead = used;
+    trainer_begin_step(t, run->step);
+    feed_next_step(run);
+    if (!trainer_finish_step(t, lr, result, err)) return false;
     if (result->skipped) notice("step %" PRId64 " skipped: its gradient is not finite", run->step);
     return metrics_step(run->metrics, run->step, result, lr, machine_seconds() - began, err);
 }
@@ -104,7 +114,7 @@ static bool between_steps(Run *run, Error *err) {
 
 /* Saves nothing: these weights give no usable gradient. */
 static bool give_up(Run *run, Error *err) {
-    return metrics_end(run->metrics, run->step, "non-finite", err) &&
+    return metrics_end(run->metrics, &run->trainer, run->step, REASON_NON_FINITE, err) &&
            fail(err,
                 "the gradient was not finite in %d steps in a row, up to step %" PRId64
                 "; lower --lr, or check the weights with `nibble inspect`",
@@ -119,7 +129,7 @@ static bool finish(Run *run, Ending *ending, Error *err) {
     if (cut_short.reason) return true;
     /* No gradient follows the last update, so only this can show that it ruined the weights. */
     if (!isfinite(run->validation_loss))
-        return metrics_end(run->metrics, run->step, "non-finite", err) &&
+        return metrics_end(run->metrics, &run->trainer, run->step, REASON_NON_FINITE, err) &&
                fail(err,
                     "the final validation loss is not finite, so no model is written; lower --lr");
     if (!run->config.save) return true;
@@ -132,6 +142,8 @@ static bool finish(Run *run, Ending *ending, Error *err) {
 
 bool run_loop(Run *run, int *exit_status, Error *err) {
     Progress progress = progress_start("step", run->step, run->schedule.steps, false);
+    progress.least_seconds = trainer_least_seconds(&run->trainer);
+    feed_next_step(run);
     Ending ending = {run->step == run->schedule.steps ? REASON_FINISHED : NULL};
     for (; !ending.reason; ending = ending_after_step(run)) {
         StepResult result;
@@ -151,5 +163,5 @@ bool run_loop(Run *run, int *exit_status, Error *err) {
                ? ""
                : ": saved; go on with --resume");
     *exit_status = ending.exit_status;
-    return metrics_end(run->metrics, run->step, ending.reason, err);
+    return metrics_end(run->metrics, &run->trainer, run->step, ending.reason, err);
 }

@@ -105,10 +105,14 @@ bool metrics_eval(Writer *file, int64_t step, double loss, Error *err) {
                       err);
 }
 
-bool metrics_end(Writer *file, int64_t step, const char *reason, Error *err) {
+/* A card's memory is all allocated at the start, so its peak is its plan. */
+bool metrics_end(Writer *file, const Trainer *t, int64_t step, const char *reason, Error *err) {
+    json_int_t host = machine_peak_memory();
+    json_int_t device = t->device->is_host ? host : memory_total(&t->memory, PLACE_DEVICE);
     return write_line(file,
-                      json_pack("{s:s, s:I, s:s, s:I}", "event", "end", "step", (json_int_t)step,
-                                "reason", reason, "peak_bytes", (json_int_t)machine_peak_memory()),
+                      json_pack("{s:s, s:I, s:s, s:I, s:I}", "event", "end", "step",
+                                (json_int_t)step, "reason", reason, "peak_bytes", device,
+                                "peak_host_bytes", host),
                       err) &&
            writer_finish(file, err);
 }

@@ -22,4 +22,4 @@ bool metrics_start(Writer *file, const Trainer *t, Error *err);
 bool metrics_step(Writer *file, int64_t step, const StepResult *result, double lr, double seconds,
                   Error *err);
 bool metrics_eval(Writer *file, int64_t step, double loss, Error *err);
-bool metrics_end(Writer *file, int64_t step, const char *reason, Error *err);
+bool metrics_end(Writer *file, const Trainer *t, int64_t step, const char *reason, Error *err);

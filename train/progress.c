@@ -48,9 +48,12 @@ void progress_update(Progress *p, int64_t done, int64_t tokens, double loss) {
     bool on_terminal = isatty(STDERR_FILENO), last = done == p->total && !p->quiet_in_logs;
     if (!last && now - p->shown_at < (on_terminal ? BAR_SECONDS : LINE_SECONDS)) return;
     p->shown_at = now;
-    char status[200];
-    snprintf(status, sizeof status, "%s %" PRId64 "/%" PRId64 "  loss %.4f  %s tokens/s  %s left",
-             p->unit, done, p->total, loss, show_count(llround(p->tokens / p->seconds)).text,
+    double rate = p->tokens / p->seconds;
+    char status[200], share[40] = "";
+    if (p->least_seconds > 0)
+        snprintf(share, sizeof share, " (%.1f%% of peak)", 100 * rate * p->least_seconds);
+    snprintf(status, sizeof status, "%s %" PRId64 "/%" PRId64 "  loss %.4f  %s tokens/s%s  %s left",
+             p->unit, done, p->total, loss, show_count(llround(rate)).text, share,
              show_duration((double)(p->total - done) * p->seconds / p->units).text);
     if (on_terminal)
         draw_bar(status, (double)done / (double)p->total);

@@ -12,6 +12,7 @@ typedef struct {
     int64_t done;
     double updated_at, shown_at;
     double seconds, units, tokens; /* sums in which the past fades */
+    double least_seconds;          /* if set, what a token would take at the device's peak */
 } Progress;
 
 Progress progress_start(const char *unit, int64_t done, int64_t total, bool quiet_in_logs);

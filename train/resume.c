@@ -19,10 +19,13 @@ bool resume_settings(Config *config, Arguments arguments, const Manifest *checkp
         config->global_batch = config_global_batch(config); /* a new --batch-size splits it anew */
         config->grad_accum = AUTO;
     }
-    double saved_lr = config->lr;
+    Config saved = *config;
     if (!config_read_arguments(config, &arguments, pool, err)) return false;
-    /* Settled again, `auto` would take the checkpoint for a trained model and lower the rate. */
-    if (checkpoint->folder && config->lr == AUTO) config->lr = saved_lr;
+    /* Settled again, `auto` would take the checkpoint for a trained model and lower the rate, and
+     * would follow a new device to another precision. */
+    if (checkpoint->folder && config->lr == AUTO) config->lr = saved.lr;
+    if (checkpoint->folder && config->precision == PRECISION_AUTO)
+        config->precision = saved.precision;
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "train/checkpoint.h"
+#include "train/devices.h"
 #include "train/inputs.h"
 #include "train/metrics.h"
 #include "train/resume.h"
@@ -21,12 +22,13 @@ static bool anchor_paths(Config *config, Pool *pool, Error *err) {
     return (config->model = pool_format(pool, err, "%s", real.text)) != NULL;
 }
 
-static bool settle_model(Run *run, const Manifest *checkpoint, Pool *pool, Error *err) {
+static bool settle_model(Run *run, const Device *device, const Manifest *checkpoint, Pool *pool,
+                         Error *err) {
     Config *config = &run->config;
     ModelCard *card = &run->card;
     if (!(checkpoint->folder ? card_read(card, checkpoint->folder, pool, err)
                              : open_model(card, config, pool, err)) ||
-        !config_settle(config, card, err) || !anchor_paths(config, pool, err) ||
+        !config_settle(config, card, device, err) || !anchor_paths(config, pool, err) ||
         (checkpoint->folder && !resume_check_settings(config, checkpoint, pool, err)))
         return false;
     card->trained_length = size_max(card->folder ? card->trained_length : 0, config->seq_len);
@@ -91,8 +93,7 @@ static void announce(const Run *run) {
            (double)run->schedule.steps * (double)batch / (double)dataset_samples(&run->data),
            c->lr);
     notice("state      %s", describe_state(&t->optimizer).text);
-    notice("device     %s, %s of memory", t->device->description,
-           show_bytes(memory_total(&t->memory, PLACE_DEVICE)).text);
+    announce_device(c, &t->memory);
     if (run->step > 0) notice("resuming after step %" PRId64, run->step);
     if (run->step == 0 && c->resume) notice("%s has no checkpoint: starting afresh", c->out);
 }
@@ -111,8 +112,10 @@ bool run_set_up(Run *run, Arguments arguments, Pool *pool, Error *err) {
         return false;
     run->step = run->saved_step = checkpoint.step;
 
-    if (!settle_model(run, &checkpoint, pool, err) ||
-        !trainer_plan(t, config, &run->card.shape, pool, err) || !trainer_check_fit(t, err) ||
+    Device *device = open_device(config, pool, err);
+    if (!device || !settle_model(run, device, &checkpoint, pool, err) ||
+        !trainer_plan(t, config, device, &run->card.shape, pool, err) ||
+        !trainer_check_fit(t, err) ||
         !open_split_data(&run->data, &run->validation, config, &run->card, pool, err) ||
         (checkpoint.folder &&
          !resume_check_data(&run->data, &run->validation, &checkpoint, pool, err)) ||

@@ -3,15 +3,9 @@
  */
 #pragma once
 
-#include "data/dataset.h"
 #include "model/weights_file.h"
 #include "train/config.h"
-
-/* One int32 for each token of a step, on both sides of the bus. */
-typedef struct {
-    int32_t *host;
-    Tensor device;
-} Feed;
+#include "train/feed.h"
 
 /* Its parts point to one another: it must not be moved once planned. */
 typedef struct {
@@ -23,8 +17,8 @@ typedef struct {
     Optimizer optimizer;
     Staging staging;
 
-    Feed tokens, positions, targets;
-    Event *uploaded;
+    Feed feed;                /* what the next step, score or prediction reads */
+    Feed ahead;               /* the loop fills this meanwhile, and then swaps the two */
     double *loss, *seen_loss; /* on the device, and its copy on the host */
 
     /* For train/generate.c. */
@@ -38,23 +32,17 @@ typedef struct {
 } Trainer;
 
 /* Decides every buffer's size, and allocates none. */
-bool trainer_plan(Trainer *t, const Config *config, const ModelShape *shape, Pool *pool,
-                  Error *err);
+bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelShape *shape,
+                  Pool *pool, Error *err);
 
-/* Refuses a plan that does not fit, naming the options that would shrink it. */
+/* Refuses a plan that does not fit, naming the options that would make it fit. */
 bool trainer_check_fit(const Trainer *t, Error *err);
 
 /* Allocates, and gives the model the weights in `folder`, or random ones if that is NULL. */
 bool trainer_start(Trainer *t, const char *folder, Error *err);
 
-/* Puts a sample of the data into row `row` of the host's feeds. */
-void trainer_feed(Trainer *t, int64_t row, const Dataset *data, int64_t sample);
-
-/* Uploads the first `rows` samples of `length` tokens, which start at position `first_position`. */
-void trainer_upload(Trainer *t, int64_t rows, int64_t length, int64_t first_position);
-
-/* `rows` of the uploaded samples, from number `first` on. */
-Batch trainer_batch(const Trainer *t, int64_t first, int64_t rows, int64_t length);
+/* The seconds that a training step would take for each token at the device's peak; 0 if unknown. */
+double trainer_least_seconds(const Trainer *t);
 
 typedef struct {
     double loss;      /* the mean over the scored tokens, before the update */
@@ -63,8 +51,10 @@ typedef struct {
     bool skipped;
 } StepResult;
 
-/* One update from the global batch that has been fed. */
-bool trainer_step(Trainer *t, int64_t step, double lr, StepResult *result, Error *err);
+/* One update from the global batch in t->feed. The first half only queues the passes, so the host
+ * has time for other work before it calls the second. */
+void trainer_begin_step(Trainer *t, int64_t step);
+bool trainer_finish_step(Trainer *t, double lr, StepResult *result, Error *err);
 
 typedef struct {
     double loss; /* the mean over the scored tokens */

@@ -28,7 +28,9 @@ static void help_lists_each_commands_options_and_defaults(void **state) {
 static void every_kernel_set_in_the_version_trains(void **state) {
     const char *version = succeeds("--version").out;
     expect_phrases(version, "nibble " NIBBLE_VERSION "\n|devices: cpu| portable reference\n|"
-                            "not built in: CUDA, NCCL, MPI");
+                            "not built in: |NCCL, MPI");
+    assert_int_equal(!strstr(version, "devices: cpu cuda"),
+                     !!strstr(version, "not built in: CUDA"));
     const char *train = TRAIN_SMALL "--steps 1 --no-save --overwrite";
     succeeds("%s --out usual", train);
     for (const char *at = strstr(version, "cpu kernels:") + strlen("cpu kernels:"); *at == ' ';) {
@@ -83,7 +85,10 @@ static void bad_options_are_refused_before_anything_is_written(void **state) {
         {"--precision bf16", "ambiguous|bf16-mixed|bf16-true"},
         {"--rounding kahan", "--rounding|--precision bf16-true"},
         {"--block-size 100", "--block-size|power of two"},
-        {"--device cuda", "--device|cuda|cpu"},
+        {"--device gpu", "--device|gpu|cuda|cpu"},
+        {"--device cuda:", "--device|cuda:N"},
+        {"--device cuda:-1", "--device|cuda:N"},
+        {"--offload all", "--offload|all|optimizer|weights"},
         {"--amsgrad=maybe", "--amsgrad|true or false"},
         {"--heads 3", "--width 64|--heads 3"},
         {"--freeze wte", "--freeze|'wte' matches no tensor"},

@@ -29,7 +29,8 @@ typedef struct {
 static bool read_settings(Config *config, Arguments flags, Pool *pool, Error *err) {
     ModelCard card = card_for_shape(preset_shape(&PRESETS[0])); /* decides only what is unused */
     return config_start(config, TRAIN, pool, err) &&
-           config_read_arguments(config, &flags, pool, err) && config_settle(config, &card, err);
+           config_read_arguments(config, &flags, pool, err) &&
+           config_settle(config, &card, &(Device){.is_host = true}, err);
 }
 
 static bool declare(Replay *r, const Safetensors *weights, Error *err) {
@@ -54,7 +55,8 @@ static bool set_up(Replay *r, Error *err) {
     Device *device = cpu_open(getenv("NIBBLE_KERNELS"), 0, r->pool, err);
     if (!device) return false;
     r->memory = (Memory){.device = device, .pool = r->pool};
-    r->params = (Params){r->pool, &device->compute, config_precision(&r->config)};
+    r->params = (Params){r->pool, &device->compute, &device->compute, OFFLOAD_NONE,
+                         config_precision(&r->config)};
     OptimizerSettings settings = config_optimizer(&r->config);
     Safetensors weights;
     Path path;
@@ -62,11 +64,11 @@ static bool set_up(Replay *r, Error *err) {
         !safetensors_open(&weights, path.text, r->pool, err) || !declare(r, &weights, err) ||
         !optimizer_plan(&r->optimizer, &settings, &r->params, &r->memory, err))
         return false;
-    params_reserve(&r->params, &r->memory);
     staging_reserve(&r->staging, &device->compute, &r->memory);
-    memory_reserve(&r->memory, &device->workspace, "workspace", PLACE_DEVICE, USE_OTHER,
-                   device->compute.run->workspace_bytes(&device->compute, (KernelLimits){0}));
-    if (!memory_check(&r->memory, err) || !memory_allocate(&r->memory, err)) return false;
+    memory_workspace(&r->memory, device, PLACE_DEVICE, (KernelLimits){0});
+    if (!params_reserve(&r->params, &r->memory, err) || !memory_allocate(&r->memory, err) ||
+        !params_start(&r->params, err))
+        return false;
     for (int64_t i = 0; i < r->params.count; i++)
         if (!load(r, &weights, r->params.all[i], r->params.all[i]->stored, err)) return false;
     return true;
@@ -117,8 +119,9 @@ static bool take_step(Replay *r, int64_t step, Error *err) {
         p->has_gradient = true;
     }
     params_gradient_ready(&r->params, r->unit);
-    optimizer_update(&r->optimizer, r->config.lr);
-    if (!r->memory.device->synchronize(r->params.stream, err)) return false;
+    if (!optimizer_update(&r->optimizer, r->config.lr, err) ||
+        !r->memory.device->synchronize(r->params.stream, err))
+        return false;
     double norm;
     if (!optimizer_finish(&r->optimizer, &norm)) return fail(err, "%s is not finite", path.text);
     Checksum written;

@@ -70,6 +70,26 @@ static void split_words(char **words, const char *command) {
     words[count] = NULL;
 }
 
+#ifndef NIBBLE_EMULATED_BINARY
+#define NIBBLE_EMULATED_BINARY ""
+#endif
+
+bool tests_use_card(void) {
+    const char *setting = getenv("NIBBLE_TEST_CARD");
+    return setting && text_is(setting, "1");
+}
+
+void needs_emulator(void) {
+    if (*NIBBLE_EMULATED_BINARY && !tests_use_card()) return;
+    print_message("skipped: this needs the emulated GPU, which %s\n",
+                  tests_use_card() ? "NIBBLE_TEST_CARD turns off" : "needs CUDA's headers");
+    skip();
+}
+
+void needs_gpu(void) {
+    if (!tests_use_card()) needs_emulator();
+}
+
 /* `words` has a free place before its first. */
 static _Noreturn void become_nibble(const Child *child, char **words, int64_t largest_file) {
     const struct rlimit limit = {(rlim_t)largest_file, (rlim_t)largest_file};
@@ -79,9 +99,15 @@ static _Noreturn void become_nibble(const Child *child, char **words, int64_t la
         _exit(127);
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* an endless run must not outlive a test that crashes */
     signal(SIGHUP, SIG_DFL);          /* even if the tests run under nohup */
+    unsetenv("GPU");
     while (*words && **words >= 'A' && **words <= 'Z' && strchr(*words, '=')) putenv(*words++);
-    words[-1] = NIBBLE_BINARY;
-    execv(NIBBLE_BINARY, words - 1);
+    /* Only a command that asks for a GPU sees one, so that the rest mean the same on any machine.
+     */
+    const char *asks = getenv("GPU");
+    bool on_card = asks && text_is(asks, "any") && tests_use_card();
+    if (!on_card) setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    words[-1] = asks && !on_card ? NIBBLE_EMULATED_BINARY : NIBBLE_BINARY;
+    execv(words[-1], words - 1);
     _exit(127);
 }
 

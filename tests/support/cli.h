@@ -39,6 +39,14 @@ PRINTF_LIKE(1) Outcome nibble(const char *format, ...);
 PRINTF_LIKE(1) Outcome succeeds(const char *format, ...);
 PRINTF_LIKE(1) json_t *json_from(const char *format, ...); /* adds --json */
 
+/* A command that starts with one of these runs nibble-emulated. Under NIBBLE_TEST_CARD=1, ON_GPU
+ * runs nibble on a real card instead. A test first calls the function that skips it if need be. */
+#define ON_GPU "GPU=any "
+#define ON_EMULATOR "GPU=emulated "
+void needs_gpu(void);
+void needs_emulator(void);
+bool tests_use_card(void);
+
 /* `phrases` is one or more, with | between them. All must be in `text`. */
 void expect_phrases(const char *text, const char *phrases);
 void expect_status(Outcome outcome, int status);

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
+#include "train/devices.h"
 #include "train/trainer.h"
 
 /* No size is a multiple of any vector or tile. */
@@ -44,23 +45,28 @@ static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
     for (char *word = strtok(text, " "); word; word = strtok(NULL, " ")) words[count++] = word;
     ModelCard card = card_for_shape(shape);
     Trainer *t = &rig->trainer;
+    Device *device = NULL;
     expect_ok(
         config_start(&rig->config, TRAIN, &rig->pool, &test_error) &&
         config_read_arguments(&rig->config, &(Arguments){count, words}, &rig->pool, &test_error) &&
-        config_settle(&rig->config, &card, &test_error) &&
-        trainer_plan(t, &rig->config, &shape, &rig->pool, &test_error) &&
+        (device = open_host(&rig->config, &rig->pool, &test_error)) &&
+        config_settle(&rig->config, &card, device, &test_error) &&
+        trainer_plan(t, &rig->config, device, &shape, &rig->pool, &test_error) &&
         trainer_start(t, NULL, &test_error));
     shake_weights(&t->params);
-    for (int64_t n = 0; n < t->tokens.device.rows; n++) {
-        t->tokens.host[n] = (int32_t)(random_bits(1, (uint64_t)n) % shape.vocab);
-        t->targets.host[n] = (int32_t)(random_bits(2, (uint64_t)n) % shape.vocab);
+    for (int64_t n = 0; n < t->feed.tokens.device.rows; n++) {
+        t->feed.tokens.host[n] = (int32_t)(random_bits(1, (uint64_t)n) % shape.vocab);
+        t->feed.targets.host[n] = (int32_t)(random_bits(2, (uint64_t)n) % shape.vocab);
     }
 }
 
 /* At a rate of 0 a step only computes the loss and the gradients. */
 static StepResult step(Rig *rig, int64_t number, double lr) {
     StepResult result;
-    expect_ok(trainer_step(&rig->trainer, number, lr, &result, &test_error));
+    Trainer *t = &rig->trainer;
+    feed_upload(&t->feed, t->device, config_global_batch(t->config), t->config->seq_len, 0);
+    trainer_begin_step(t, number);
+    expect_ok(trainer_finish_step(t, lr, &result, &test_error));
     return result;
 }
 
@@ -176,7 +182,7 @@ static void uneven_micro_batches_match_one_batch(void **state) {
     rig_start(&rigs[0], AWKWARD, "--seq-len 64 --dropout 0.1 --batch-size 2");
     rig_start(&rigs[1], AWKWARD, "--seq-len 64 --dropout 0.1 --batch-size 1 --grad-accum 2");
     for (int r = 0; r < 2; r++) {
-        for (int n = 3; n < 64 + 3; n++) rigs[r].trainer.targets.host[n] = UNSCORED;
+        for (int n = 3; n < 64 + 3; n++) rigs[r].trainer.feed.targets.host[n] = UNSCORED;
         assert_int_equal(step(&rigs[r], 1, 0).tokens, 3 + 61);
     }
     expect_same_step(&rigs[0], &rigs[1], allowed_gap(DTYPE_F32));
@@ -212,9 +218,9 @@ static void bf16_weights_learn_from_small_updates(void **state) {
 
 static void predict(Trainer *t, int64_t cached, int64_t fresh, bool uses_cache) {
     for (int64_t n = 0; n < fresh; n++)
-        t->tokens.host[n] = (int32_t)((cached + n) * 7 % AWKWARD.vocab);
-    trainer_upload(t, 1, fresh, cached);
-    Batch batch = trainer_batch(t, 0, 1, fresh);
+        t->feed.tokens.host[n] = (int32_t)((cached + n) * 7 % AWKWARD.vocab);
+    feed_upload(&t->feed, t->device, 1, fresh, cached);
+    Batch batch = feed_batch(&t->feed, &t->device->compute, 0, 1);
     batch.uses_cache = uses_cache;
     batch.cached = cached;
     model_predict(&t->model, &batch, t->next_logits);

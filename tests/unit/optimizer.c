@@ -42,17 +42,18 @@ static void rig_start(Rig *rig, const Setup *setup) {
     expect_ok(device);
     Stream *s = &device->compute;
     rig->memory = (Memory){.device = device, .pool = &rig->pool};
-    rig->params = (Params){.pool = &rig->pool, .stream = s, .precision = setup->precision};
+    rig->params =
+        (Params){.pool = &rig->pool, .stream = s, .home = s, .precision = setup->precision};
     expect_ok(rig->unit = params_add_unit(&rig->params, ROLE_BLOCK, &test_error));
     static const char *const names[] = {"a", "b", "c", "d", "e"};
     for (int i = 0; setup->sizes[i]; i++)
         expect_ok(params_add(&rig->params, rig->unit, names[i], 1, setup->sizes[i], setup->init,
                              &test_error));
     expect_ok(optimizer_plan(&rig->opt, &setup->settings, &rig->params, &rig->memory, &test_error));
-    params_reserve(&rig->params, &rig->memory);
-    memory_reserve(&rig->memory, &device->workspace, "workspace", PLACE_DEVICE, USE_OTHER,
-                   s->run->workspace_bytes(s, (KernelLimits){0}));
-    expect_ok(memory_allocate(&rig->memory, &test_error));
+    memory_workspace(&rig->memory, device, PLACE_DEVICE, (KernelLimits){0});
+    expect_ok(params_reserve(&rig->params, &rig->memory, &test_error) &&
+              memory_allocate(&rig->memory, &test_error) &&
+              params_start(&rig->params, &test_error));
     params_initialise(&rig->params, 0);
 }
 
@@ -66,7 +67,7 @@ static bool rig_step(Rig *rig, GradientAt *gradient_at, int64_t step, double lr)
         for (int64_t i = 0; i < grad.cols; i++) set_element(grad, 0, i, gradient_at(step, i));
     }
     params_gradient_ready(&rig->params, rig->unit);
-    optimizer_update(&rig->opt, lr);
+    expect_ok(optimizer_update(&rig->opt, lr, &test_error));
     double norm;
     return optimizer_finish(&rig->opt, &norm);
 }

@@ -1,0 +1,69 @@
+/* Whether a plan fits, and if not, what would. */
+#include "train/trainer.h"
+
+#include "base/machine.h"
+
+static int64_t host_bytes(const Trainer *t) {
+    return size_add(memory_total(&t->memory, PLACE_PINNED), memory_total(&t->memory, PLACE_HOST));
+}
+
+static bool fits_device(const Trainer *t) {
+    return memory_total(&t->memory, PLACE_DEVICE) <= t->device->capacity;
+}
+
+/* --device-memory describes another machine, whose main memory we cannot know. */
+static bool fits_host(const Trainer *t) {
+    return t->config->device_memory != AUTO || host_bytes(t) <= machine_memory();
+}
+
+static bool would_fit(const Trainer *t, const Config *config) {
+    Pool pool = {0};
+    Trainer other;
+    Error ignored;
+    bool fits = trainer_plan(&other, config, t->device, &t->model.shape, &pool, &ignored) &&
+                fits_device(&other) && fits_host(&other);
+    pool_free(&pool);
+    return fits;
+}
+
+/* Offload and recomputation change no result, so they can be recommended outright. This plans the
+ * run again with each, cheapest first. NULL if none is enough. */
+static const char *harmless_remedy(const Trainer *t) {
+    static const char *const remedies[2][OFFLOAD_WEIGHTS + 1] = {
+        {NULL, "--offload optimizer", "--offload gradients", "--offload weights"},
+        {"--recompute", "--offload optimizer --recompute", "--offload gradients --recompute",
+         "--offload weights --recompute"}};
+    Config config = *t->config;
+    int deepest = t->device->is_host ? OFFLOAD_NONE : OFFLOAD_WEIGHTS;
+    for (int recompute = 0; recompute < 2; recompute++) {
+        config.recompute = t->config->recompute || recompute;
+        for (config.offload = (int)t->params.offload; config.offload <= deepest; config.offload++)
+            if (would_fit(t, &config)) return remedies[recompute][config.offload];
+    }
+    return NULL;
+}
+
+static const char *other_remedies(const Trainer *t) {
+    const int64_t *bytes = t->memory.bytes[PLACE_DEVICE];
+    if (!t->model.workload.trains)
+        return "a smaller --batch-size or --seq-len, or --precision bf16-true";
+    if (fits_device(t) || bytes[USE_ACTIVATIONS] <= memory_total(&t->memory, PLACE_DEVICE) / 2)
+        return "--optim adamw8bit or adamw4bit, --precision bf16-true, or --freeze";
+    return "a smaller --batch-size with --grad-accum, or --recompute";
+}
+
+bool trainer_check_fit(const Trainer *t, Error *err) {
+    if (fits_device(t))
+        return fits_host(t) ||
+               fail(err, "this needs %s of main memory beside the GPU's, and there is %s; try %s",
+                    show_bytes(host_bytes(t)).text, show_bytes(machine_memory()).text,
+                    other_remedies(t));
+    const Buffer *largest = memory_largest(&t->memory);
+    const char *remedy = harmless_remedy(t);
+    return fail(err,
+                "this needs %s of %s, and there is %s (the largest buffer is %s for %s); %s%s%s %s",
+                show_bytes(memory_total(&t->memory, PLACE_DEVICE)).text,
+                t->device->is_host ? "memory" : "GPU memory", show_bytes(t->device->capacity).text,
+                show_bytes(largest->bytes).text, largest->name, remedy ? "it fits with " : "",
+                remedy ? remedy : "", remedy ? ", or else try" : "try", other_remedies(t));
+}
