@@ -132,7 +132,8 @@ static bool parse_bytes(int64_t *field, const Option *option, const char *text, 
 bool option_parse(const Option *option, void *settings, const char *text, Pool *pool, Error *err) {
     void *field = (char *)settings + option->offset;
     if (!*text && !option->may_be_empty) return fail_usage(err, "--%s needs a value", option->name);
-    if (allows_auto(option) && text_is(text, "auto") && option->type != OPT_CHOICE) {
+    bool is_number = option->type != OPT_CHOICE && option->type != OPT_TEXT;
+    if (allows_auto(option) && text_is(text, "auto") && is_number) {
         if (option->type == OPT_REAL)
             *(double *)field = AUTO;
         else
