@@ -7,7 +7,7 @@ static const StateFormat M_FORMATS[] = {STATE_F32, STATE_BF16, STATE_S8, STATE_S
 static const StateFormat V_FORMATS[] = {STATE_F32, STATE_BF16, STATE_U8, STATE_U4, STATE_E4M3};
 
 /* Every pair of formats and one more, which is more than one launch holds on a GPU. */
-enum { TENSORS = 26, LONGEST = 9003 };
+enum { TENSORS = 26, LONGEST = 16411 };
 
 typedef struct {
     Moment form;

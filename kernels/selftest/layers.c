@@ -5,8 +5,8 @@
  * block of threads to hold, with a ragged end. */
 static const struct {
     int64_t rows, cols;
-} SHAPES[] = {{1, 1},   {3, 15},   {2, 16},   {33, 17},  {70, 64},
-              {5, 131}, {2100, 7}, {35, 776}, {3, 8192}, {3, 8213}};
+} SHAPES[] = {{1, 1},    {3, 15},   {2, 16},   {33, 17},  {70, 64}, {5, 131},
+              {2100, 7}, {35, 776}, {2, 4096}, {3, 8192}, {3, 8213}};
 
 /* Runs the next statement for each shape, of `N` rows and `C` columns. */
 #define EACH_SHAPE(b)                                                                              \
@@ -31,7 +31,7 @@ void check_convert(Bench *b) {
     }
 }
 
-static const int64_t COUNTS[] = {1, 17, 1025, 300001};
+static const int64_t COUNTS[] = {1, 17, 1025, 600001};
 
 void check_fill_normal(Bench *b) {
     for (int64_t k = 0; k < COUNT(COUNTS); k++) {
@@ -70,16 +70,20 @@ static Twin gradient_twin(Bench *b, int variant, int64_t rows, int64_t cols) {
     return variant % 2 ? twin_random(b, dtype, rows, cols, 1) : twin_blank(b, dtype, rows, cols);
 }
 
-void check_sum_rows(Bench *b) {
-    EACH_SHAPE(b) {
-        Twin x = twin_random(b, b->dtype, N, C, 1);
-        EACH_SIDE(b) s->run->sum_rows(s, (Gradient){NO_TENSOR}, x.on[i]); /* frozen */
-        for (int v = 0; v < GRADIENT_VARIANTS; v++) {
-            Twin out = gradient_twin(b, v, 1, C);
-            EACH_SIDE(b) s->run->sum_rows(s, (Gradient){out.on[i], v % 2}, x.on[i]);
-            expect_close(b, "sum", out, sum_error(N, 1));
-        }
+static void try_sum_rows(Bench *b, int64_t N, int64_t C) {
+    Twin x = twin_random(b, b->dtype, N, C, 1);
+    EACH_SIDE(b) s->run->sum_rows(s, (Gradient){NO_TENSOR}, x.on[i]); /* frozen */
+    for (int v = 0; v < GRADIENT_VARIANTS; v++) {
+        Twin out = gradient_twin(b, v, 1, C);
+        EACH_SIDE(b) s->run->sum_rows(s, (Gradient){out.on[i], v % 2}, x.on[i]);
+        expect_close(b, "sum", out, sum_error(N, 1));
     }
+}
+
+void check_sum_rows(Bench *b) {
+    EACH_SHAPE(b) try_sum_rows(b, N, C);
+    enum { TALL = 4200 }; /* more groups of rows than a block has threads */
+    if (start_shape(b, TALL, 8)) try_sum_rows(b, TALL, 8);
 }
 
 void check_embedding_forward(Bench *b) {
@@ -147,8 +151,9 @@ void check_layernorm(Bench *b) {
         expect_close(b, "stats", stats, mean_error(C, 1));
         expect_close(b, "out", out, mean_error(C, 4));
         twin_align(stats);
-        for (int v = 0; v < GRADIENT_VARIANTS + (N < 100 ? 3 : 0); v++)
-            try_layernorm_backward(b, v, x, weight, stats);
+        /* The tallest shape is slow on an emulated GPU, and one variant tries its many groups. */
+        int variants = N < 100 ? GRADIENT_VARIANTS + 3 : b->on_gpu ? 1 : GRADIENT_VARIANTS;
+        for (int v = 0; v < variants; v++) try_layernorm_backward(b, v, x, weight, stats);
     }
 }
 

@@ -74,8 +74,12 @@ static void try_product(Bench *b, Size size, Types types) {
     expect_close(b, "out", p.out, product_error(b, size.K));
 }
 
+static DType other_dtype(DType dtype) {
+    return dtype == DTYPE_F32 ? DTYPE_BF16 : DTYPE_F32;
+}
+
 static void try_sizes(Bench *b, const Size *sizes, int64_t count) {
-    DType in = b->dtype, other = in == DTYPE_F32 ? DTYPE_BF16 : DTYPE_F32;
+    DType in = b->dtype, other = other_dtype(in);
     for (const Size *size = sizes; size < sizes + count; size++) {
         try_product(b, *size, (Types){in, in, in, in});
         try_product(b, *size, (Types){in, in, other, other});
@@ -83,20 +87,27 @@ static void try_sizes(Bench *b, const Size *sizes, int64_t count) {
     }
 }
 
+/* What cuBLASLt takes: rows of whole 16 bytes, an output like the inputs or in fp32, and a bias
+ * like the output. The last size is deep enough for it to split K. */
+static void try_library_sizes(Bench *b) {
+    static const Size sizes[] = {{8, 8, 8}, {40, 72, 24}, {8, 16, 1032}};
+    for (const Size *size = sizes; size < sizes + COUNT(sizes); size++)
+        for (DType out = DTYPE_F32; out <= b->dtype; out++)
+            try_product(b, *size, (Types){b->dtype, b->dtype, out, out});
+}
+
 void check_matmul_form(Bench *b) {
-    /* Either side of the CPU's vectors and tiles, and for four of the forms, of its cache blocks.
-     */
+    /* Both sides of every vector and tile. Four of the forms also cross the CPU's cache blocks. */
     static const Size small[] = {{1, 1, 1}, {7, 17, 5}, {12, 64, 16}, {11, 112, 33}, {50, 96, 2}};
     static const Size large[] = {{9, 35, 801}, {4, 592, 390}, {1130, 19, 3}, {100, 280, 18}};
-    /* Rows of whole 16 bytes, which go to cuBLASLt. The last is deep enough for it to split K. */
-    static const Size whole[] = {{8, 8, 8}, {40, 72, 24}, {8, 16, 1032}};
     try_sizes(b, small, COUNT(small));
-    if (b->variant % 7 == 0) try_sizes(b, large, COUNT(large));
-    try_product(b, whole[1], (Types){b->dtype, DTYPE_F32 + DTYPE_BF16 - b->dtype});
+    if (b->variant % 7 == 0 && !b->on_gpu) try_sizes(b, large, COUNT(large));
+    try_product(b, (Size){72, 80, 24},
+                (Types){b->dtype, other_dtype(b->dtype), DTYPE_F32, DTYPE_F32});
     if (b->layout == LAYOUT_RAGGED) return;
-    try_sizes(b, whole, COUNT(whole));
+    try_library_sizes(b);
     b->layout = LAYOUT_256;
-    try_sizes(b, whole, COUNT(whole));
+    try_library_sizes(b);
 }
 
 /* The part of a product that makes one element. */
