@@ -83,6 +83,6 @@ bool model_declare(Model *model, const ModelShape *shape, Params *params, Error 
     model->classifier = (Linear){.weight = model->token_table, .transposed = true};
     if (!shape->tied)
         model->classifier.weight = matrix(&d, "lm_head", shape->vocab, shape->width, DEVIATION);
-    if (!d.failed) param_pad(params, model->classifier.weight);
+    if (!d.failed) model->classifier.weight->may_be_padded = true;
     return !d.failed;
 }

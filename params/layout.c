@@ -54,6 +54,7 @@ static bool reserve_slots(Params *params, Memory *memory, Use use, int turns, Er
 static void reserve_param(const Params *params, Memory *memory, Param *p) {
     Precision precision = params->precision;
     Place home = params_home_place(params);
+    if (p->may_be_padded) p->value.rows = round_up(p->stored.rows, memory->device->row_multiple);
     Tensor room =
         p->stored; /* where the model computes with `stored` itself, it needs the padding */
     if (!params->offload && !params_need_cast(params)) room.rows = p->value.rows;

@@ -27,10 +27,6 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
     return param;
 }
 
-void param_pad(const Params *params, Param *param) {
-    param->value.rows = round_up(param->stored.rows, params->stream->device->row_multiple);
-}
-
 void params_initialise(Params *params, int64_t seed) {
     Stream *s = params->home;
     for (int64_t i = 0; i < params->count; i++) {

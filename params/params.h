@@ -22,9 +22,12 @@ typedef struct {
     const char *name;
     bool is_vector; /* of one dimension, held as one row */
     Init init;
+    /* The model may be shown more rows, all zeros, if that suits the device: a vocabulary of 50,257
+     * would keep the classifier off the tensor cores. Not for blocks, which share their memory. */
+    bool may_be_padded;
     bool frozen; /* may be set until params_reserve */
 
-    /* For the model, on its device. After param_pad, both end in rows of zeros. */
+    /* For the model, on its device. Both include any padding. */
     Tensor value; /* no data outside acquire and release */
     Tensor grad;
     bool has_gradient; /* something has been written to `grad` in this step */
@@ -95,11 +98,6 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
 bool params_reserve(Params *params, Memory *memory, Error *err);
 bool params_start(Params *params, Error *err);
 void params_initialise(Params *params, int64_t seed);
-
-/* Rounds up the rows that the model sees to what suits the device's products: a vocabulary of
- * 50,257 would keep the classifier off the tensor cores. Not for blocks, which share their memory.
- */
-void param_pad(const Params *params, Param *param);
 
 /* The kind of memory that the home has. */
 static inline Place params_home_place(const Params *params) {

@@ -11,15 +11,6 @@
 
 #define SEVEN_BILLION "--model gpt2-124m --layers 34 --width 4096 --heads 32 "
 
-static int64_t planned_total(const json_t *plan) {
-    int64_t total = 0;
-    const char *use;
-    const json_t *bytes;
-    json_object_foreach(member_at(plan, "bytes/device"), use, bytes)
-        total += json_integer_value(bytes);
-    return total;
-}
-
 /* All of this batch's logits would be over 2^31 numbers. */
 static void a_large_batch_is_counted_exactly(void **state) {
     const int64_t N = INT64_C(48) * 1024, C = 768, layers = 12, heads = 12, params = 124439808;
@@ -64,7 +55,7 @@ static void seven_billion_parameters_are_counted_exactly(void **state) {
 
 static void fits_compares_the_total_with_the_memory(void **state) {
     const char *plan = "plan --model gpt2-124m --device-memory";
-    long long total = planned_total(json_from("%s auto", plan));
+    long long total = planned_bytes(json_from("%s auto", plan), "device");
     assert_true(json_is_true(member_at(json_from("%s %lld", plan, total), "fits")));
     assert_true(json_is_false(member_at(json_from("%s %lld", plan, total - 1), "fits")));
     expect_phrases(succeeds("%s 24GiB", plan).out, "it fits in 24.0 GiB");

@@ -77,6 +77,11 @@ double number_at(const json_t *value, const char *path);
 int64_t integer_at(const json_t *value, const char *path);
 const char *text_at(const json_t *value, const char *path);
 
+json_t *json_in_file(const char *path);
+
+/* The total for one place, in a plan or a `start` line. */
+int64_t planned_bytes(const json_t *plan, const char *place);
+
 /* One field of one step's line. */
 double step_metric(const char *run, int64_t step, const char *field);
 

@@ -82,3 +82,18 @@ void expect_same_run(const char *a, const char *b, int64_t step) {
                              formatted("%s/checkpoints/step-%d/%s", b, (int)step, files[i])),
                "%s and %s saved different bits in %s", a, b, files[i]);
 }
+
+json_t *json_in_file(const char *path) {
+    json_t *value = json_read_object(path, &cli_pool, &test_error);
+    expect_ok(value);
+    return value;
+}
+
+int64_t planned_bytes(const json_t *plan, const char *place) {
+    const char *use;
+    const json_t *bytes;
+    int64_t total = 0;
+    json_object_foreach(member_at(plan, formatted("bytes/%s", place)), use, bytes)
+        total += json_integer_value(bytes);
+    return total;
+}

@@ -1,0 +1,99 @@
+/* What a step asks of the card, and in which order. The emulator checks each request and runs none,
+ * so the shapes can be of full size. */
+#include "tests/support/cli_files.h"
+
+#define DRY                                                                                        \
+    ON_EMULATOR                                                                                    \
+    "NIBBLE_EMULATOR_DRY=1 NIBBLE_EMULATOR_REPORT=report.json NIBBLE_EMULATOR_TRACE=trace "
+#define DRY_TRAIN                                                                                  \
+    DRY "train --device cuda --tokenizer bytes --data long.txt --val-fraction 0 --no-save "        \
+        "--overwrite --out run "
+
+/* The trace as one letter for each request: k for a kernel, g for a product by cuBLASLt, u and d
+ * for copies on the upload and download streams, and S where the host waits. */
+static char *requests(void) {
+    Bytes trace = contents("trace");
+    char *letters = pool_array(&cli_pool, trace.size, 1, &test_error), *next = letters;
+    expect_ok(letters);
+    for (const char *line = trace.data; *line; line = strchr(line, '\n') + 1) {
+        const char *what = strchr(line, ' ') + 1;
+        if (starts_with(what, "launch")) *next++ = 'k';
+        if (starts_with(what, "gemm")) *next++ = 'g';
+        if (starts_with(what, "sync")) *next++ = 'S';
+        if (starts_with(line, "1 upload")) *next++ = 'u';
+        if (starts_with(line, "2 download")) *next++ = 'd';
+    }
+    return letters;
+}
+
+/* Of the letters in [from, to). */
+static int64_t count(char letter, const char *from, const char *to) {
+    int64_t found = 0;
+    for (const char *c = from; c < to; c++) found += *c == letter;
+    return found;
+}
+
+static void expect_valid(const char *options, int64_t layers, int64_t chunks) {
+    const json_t *plan = json_from("plan %s --device cuda --device-memory 80GiB", options);
+    succeeds(DRY_TRAIN "--steps 1 %s", options);
+    const json_t *report = json_in_file("report.json");
+    assert_int_equal(integer_at(report, "peak_bytes"), planned_bytes(plan, "device"));
+    /* No product is left to the plain kernel, the classifier's with its 50,257 tokens included. */
+    assert_int_equal(integer_at(report, "gemms"), 3 * (4 * layers + chunks));
+}
+
+static void full_size_steps_keep_to_the_limits(void **state) {
+    needs_emulator();
+    put_prose("long.txt", 70000, 0);
+    expect_valid("--model gpt2-124m --batch-size 64", 12, 16);
+    expect_valid("--model gpt2-124m --batch-size 32 --precision fp32 --dropout 0.1", 12, 16);
+    /* 8.06 billion parameters, with Llama 3's width and heads. */
+    expect_valid("--model gpt2-124m --layers 39 --width 4096 --heads 32 --batch-size 4 "
+                 "--precision bf16-true --optim adamw8bit",
+                 39, 16);
+    assert_true(number_at(last_event("run", "start"), "params") > 8e9);
+}
+
+#define SIX_BLOCKS "--model gpt2-tiny --layers 6 --batch-size 2 --grad-accum 2 "
+
+static void the_host_waits_once_in_a_step(void **state) {
+    needs_emulator();
+    put_prose("long.txt", 9000, 0);
+    succeeds(DRY_TRAIN SIX_BLOCKS "--steps 3");
+    const char *first = strchr(requests(), 'g'), *last = strrchr(first, 'g');
+    assert_int_equal(count('S', first, last), 2);
+    /* Before that wait come the next step's three rows of ids, and one update for each unit. */
+    assert_true(starts_with(strchr(first, 'u'), "uuukkkkkkkkS"));
+    assert_int_equal(count('u', strchr(strchr(first, 'S') + 1, 'S'), last), 0);
+}
+
+static void transfers_overlap_the_passes_and_the_update(void **state) {
+    needs_emulator();
+    put_prose("long.txt", 9000, 0);
+    enum { IN_BLOCK = 12, BLOCKS = 6, ELSEWHERE = 4 }; /* tensors */
+    succeeds(DRY_TRAIN SIX_BLOCKS "--steps 1 --offload optimizer");
+    const char *first = strchr(requests(), 'g'), *last = strrchr(first, 'g');
+    assert_int_equal(count('S', first, last) + count('u', first, last), 0);
+    /* Each gradient leaves once, and all but the first block's and the embedding's do so early. */
+    assert_int_equal(count('d', first, strchr(first, '\0')), BLOCKS * IN_BLOCK + ELSEWHERE);
+    assert_int_equal(count('d', first, last), (BLOCKS - 1) * IN_BLOCK + 2);
+    /* The host waits for the norm, then for each unit in turn, and sends it back before the next.
+     */
+    assert_true(starts_with(strchr(last, 'S'), "SSuuSuuuuuuuuuuuuSuuuuuuuuuuuuS"));
+
+    succeeds(DRY_TRAIN SIX_BLOCKS "--steps 1 --offload weights");
+    first = strchr(requests(), 'g'), last = strrchr(first, 'g');
+    assert_int_equal(count('S', first, last), 0);
+    /* Two blocks are on their way before the first product, and stay for each turn of direction.
+     * The second micro-batch also takes back the gradients. */
+    assert_int_equal(count('u', first, last), (4 * (BLOCKS - 2) + BLOCKS) * IN_BLOCK);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cli_test(full_size_steps_keep_to_the_limits),
+        cli_test(the_host_waits_once_in_a_step),
+        cli_test(transfers_overlap_the_passes_and_the_update),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,161 @@
+/* Offload changes where things are kept, and not one bit of a run. */
+#include "tests/support/cli_files.h"
+
+/* With five blocks, both slots are shared and are refilled in each direction. The norm starts near
+ * 3, so every step is clipped. */
+#define DEEP                                                                                       \
+    "--model gpt2-tiny --layers 5 --width 64 --heads 2 --seq-len 8 --batch-size 1 --device cuda "
+#define TRAIN_DEEP                                                                                 \
+    "train " DEEP "--data text.txt --val-fraction 0.02 --grad-clip 0.25 --threads 2 --overwrite "
+
+static const char *const LEVELS[] = {"optimizer", "gradients", "weights"};
+
+static void clipping_accumulation_and_a_schedule_all_work(void **state) {
+    needs_gpu();
+    const char *train = ON_GPU TRAIN_DEEP "--steps 3 --grad-accum 4 --schedule cosine --warmup 1";
+    succeeds("%s --out none", train);
+    for (int step = 1; step <= 3; step++)
+        assert_true(step_metric("none", step, "grad_norm") > 0.25);
+    for (int64_t i = 0; i < COUNT(LEVELS); i++) {
+        succeeds("%s --offload %s --out %s", train, LEVELS[i], LEVELS[i]);
+        expect_same_run("none", LEVELS[i], 3);
+        assert_true(json_equal(events("none", "eval"), events(LEVELS[i], "eval")));
+    }
+}
+
+/* Each set-up stops under one level and resumes under the next, so it meets all three. */
+static void every_format_resumes_at_another_level(void **state) {
+    needs_gpu();
+    static const char *const set_ups[] = {
+        "--optim adamw --precision fp32 --amsgrad",
+        "--optim adamw8bit --precision bf16-mixed --grad-dtype bf16 --dropout 0.1 --recompute",
+        "--optim adam4bit --precision bf16-true",
+        "--optim adamwfp8 --precision bf16-true --rounding kahan --block-size 4096",
+        "--optim adamw4bit --precision bf16-true --compat torchao",
+        "--freeze *.h.1.* *.h.2.* *.4.attn.* --lr-scale *.mlp.*=0.3",
+        "--freeze *.w?e.* *.h.0.* *.h.1.* *ln_f*", /* the backward pass ends early */
+    };
+    for (int i = 0; i < COUNT(set_ups); i++) {
+        const char *train = formatted(ON_GPU TRAIN_DEEP "--steps 3 --grad-accum 2 %s", set_ups[i]);
+        succeeds("%s --out none", train);
+        succeeds("%s --out moved --offload %s --stop-after 1", train, LEVELS[i % 3]);
+        succeeds(ON_GPU "train --out moved --resume --offload %s --stop-after 2",
+                 LEVELS[(i + 1) % 3]);
+        succeeds(ON_GPU "train --out moved --resume --offload %s", LEVELS[(i + 2) % 3]);
+        expect_same_run("none", "moved", 3);
+    }
+}
+
+/* A missing event shows only if the streams happen to run in the wrong order, so try every order.
+ */
+static void no_schedule_changes_a_bit(void **state) {
+    needs_emulator();
+    static const char *const streams[] = {"lazy",         "eager",          "compute-first",
+                                          "upload-first", "download-first", "side-first",
+                                          "random:1",     "random:2"};
+    static const char *const threads[] = {"forward", "reverse", "random:3"};
+    const char *train = TRAIN_DEEP "--steps 2 --grad-accum 2 --eval-every 1";
+    succeeds(ON_EMULATOR "%s --out none", train);
+    for (int i = 0; i < COUNT(streams); i++) {
+        const char *levels[] = {"weights", i % 2 ? "optimizer" : "none"};
+        for (int j = 0; j < COUNT(levels); j++) {
+            const char *run = formatted("%s-%s", streams[i], levels[j]);
+            succeeds(
+                ON_EMULATOR
+                "NIBBLE_EMULATOR_STREAMS=%s NIBBLE_EMULATOR_THREADS=%s %s --offload %s --out %s",
+                streams[i], threads[i % 3], train, levels[j], run);
+            expect_same_run("none", run, 2);
+        }
+    }
+}
+
+/* Plans come from the ordinary binary, which needs no card for them. */
+static json_t *plan_for(const char *level) {
+    return json_from("plan " DEEP "--device-memory 1GiB --threads 2 --offload %s", level);
+}
+
+static void a_model_too_large_for_the_card_trains_with_the_option_named(void **state) {
+    needs_emulator();
+    succeeds(ON_EMULATOR TRAIN_DEEP "--steps 1 --out roomy");
+    for (int64_t i = 0; i < COUNT(LEVELS); i++) {
+        const json_t *plan = plan_for(LEVELS[i]);
+        int64_t bytes = planned_bytes(plan, "device");
+        const char *train = formatted(
+            ON_EMULATOR "NIBBLE_EMULATOR_MEMORY=%ld NIBBLE_EMULATOR_REPORT=report.json " TRAIN_DEEP
+                        "--steps 1 --out tight",
+            (long)bytes);
+        expect_error(nibble("%s", train), 1,
+                     formatted("GPU memory|it fits with --offload %s,", LEVELS[i]));
+        succeeds("%s --offload %s", train, LEVELS[i]);
+        expect_same_run("roomy", "tight", 1);
+
+        const json_t *report = json_in_file("report.json");
+        assert_int_equal(integer_at(report, "peak_bytes"), bytes);
+        assert_int_equal(integer_at(report, "pinned_peak_bytes"), planned_bytes(plan, "pinned"));
+        assert_int_equal(integer_at(last_event("tight", "end"), "peak_bytes"), bytes);
+        assert_true(
+            json_equal(member_at(plan, "bytes"), member_at(last_event("tight", "start"), "bytes")));
+    }
+    const char *less = formatted(ON_EMULATOR "NIBBLE_EMULATOR_MEMORY=%ld ",
+                                 (long)planned_bytes(plan_for("weights"), "device") - 1);
+    expect_error(nibble("%s" TRAIN_DEEP "--out no", less), 1,
+                 "it fits with --offload weights --recompute,");
+    expect_error(nibble(ON_EMULATOR "NIBBLE_EMULATOR_MEMORY=1MiB " TRAIN_DEEP "--out no"), 1,
+                 "1.00 MiB|; try --optim");
+    assert_false(path_exists("no"));
+}
+
+static void each_level_takes_its_part_off_the_card(void **state) {
+    const char *plan = "plan --model gpt2-1558m --device cuda --device-memory 24GiB --offload";
+    const json_t *none = json_from("%s none", plan), *optimizer = json_from("%s optimizer", plan);
+    const json_t *gradients = json_from("%s gradients", plan),
+                 *weights = json_from("%s weights", plan);
+    double params = number_at(none, "params");
+    assert_true(json_is_false(member_at(none, "fits")) &&
+                json_is_true(member_at(optimizer, "fits")));
+    assert_int_equal(integer_at(optimizer, "bytes/device/optimizer"), 0);
+    assert_int_equal(integer_at(optimizer, "bytes/pinned/optimizer"),
+                     integer_at(none, "bytes/device/optimizer"));
+    expect_near(number_at(optimizer, "bytes/device/weights") / params, 2, 0.001);
+    expect_near(number_at(optimizer, "bytes/device/gradients") / params, 4, 0.001);
+    /* What stays is the embedding and two blocks. The rest is biases, norms and padding. */
+    double staying = (50257 + 1024) * 1600.0 + 2 * 12 * 1600.0 * 1600;
+    expect_near(number_at(gradients, "bytes/device/gradients") / staying, 4, 0.01);
+    expect_near(number_at(weights, "bytes/device/weights") / staying, 2, 0.01);
+    expect_phrases(succeeds("%s weights", plan).out,
+                   "a CUDA card|pinned main memory|it fits in 24.0 GiB");
+}
+
+static void a_model_is_scored_and_sampled_from_the_host(void **state) {
+    needs_gpu();
+    succeeds(ON_GPU TRAIN_DEEP "--steps 1 --out run");
+    put_prose("short.txt", 40, 1);
+    static const char *const commands[] = {"eval --data short.txt --batch-size 2",
+                                           "sample --tokens 4 --prompt A"};
+    for (int i = 0; i < COUNT(commands); i++) {
+        const char *command = formatted(ON_GPU "%s --model run --device cuda", commands[i]);
+        assert_string_equal(succeeds("%s --offload weights", command).out,
+                            succeeds("%s", command).out);
+    }
+}
+
+static void on_the_cpu_it_has_nothing_to_do(void **state) {
+    succeeds(TRAIN_SMALL "--steps 2 --device cpu --out none");
+    Outcome o = succeeds(TRAIN_SMALL "--steps 2 --device cpu --offload weights --out asked");
+    expect_phrases(o.err, "offload    has nothing to do");
+    expect_same_run("none", "asked", 2);
+    assert_true(json_equal(last_event("none", "start"), last_event("asked", "start")));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cli_test(clipping_accumulation_and_a_schedule_all_work),
+        cli_test(every_format_resumes_at_another_level),
+        cli_test(no_schedule_changes_a_bit),
+        cli_test(a_model_too_large_for_the_card_trains_with_the_option_named),
+        cli_test(each_level_takes_its_part_off_the_card),
+        cli_test(a_model_is_scored_and_sampled_from_the_host),
+        cli_test(on_the_cpu_it_has_nothing_to_do),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
