@@ -20,6 +20,10 @@ static cudaError_t enqueue_kernel(void (*kernel)(Parameters...), dim3 grid, dim3
 using emulator::copy_commit;
 using emulator::shared_memory;
 
+static inline uint32_t shared_address(const void *pointer) {
+    return (uint32_t)((const char *)pointer - (const char *)shared_memory());
+}
+
 static inline void copy_async(void *to, const void *from, bool wanted, HERE) {
     emulator::copy_async(to, from, wanted, site);
 }
