@@ -31,6 +31,14 @@ const CommandRow COMMANDS[] = {
      "describe and verify a run, a checkpoint, a model or data",
      "  nibble inspect run/checkpoints/step-600\n"
      "  nibble inspect tokens/ --json\n"},
+    {"bench", BENCH, command_bench, "[--model M]",
+     "time training on random tokens: gpt2-124m on a GPU, gpt2-tiny on a CPU",
+     "  nibble bench --model gpt2-124m --batch-size 64\n"
+     "  nibble bench --optim adamw8bit --offload optimizer --steps 20 --json\n"},
+    {"selftest", SELFTEST, command_selftest, "[--device D]",
+     "check each of a device's kernels against the reference",
+     "  nibble selftest --device cuda\n"
+     "  nibble selftest --device cpu --threads 4\n"},
     {0},
 };
 

@@ -1,0 +1,58 @@
+/* `selftest`. tests/unit/kernels.c shows that its checks find faults. */
+#include "tests/support/cli.h"
+
+static int lines_starting(const char *text, const char *word) {
+    int count = 0;
+    for (const char *line = text; (line = strchr(line, '\n')); line++)
+        count += starts_with(line + 1, word);
+    return count;
+}
+
+static void expect_summary(const char *text) {
+    int passed = lines_starting(text, "ok "), failed = lines_starting(text, "FAIL ");
+    expect(ends_with(text, formatted("\n%d of %d checks passed\n", passed, passed + failed)), "%s",
+           text);
+    expect_phrases(text, "  convert, fp32|  attention, bf16|  matmul TT + bias + out, bf16");
+}
+
+static void the_cpu_passes(void **state) {
+    const char *text = succeeds("selftest --device cpu --threads 2").out;
+    assert_true(starts_with(text, "cpu, 2 threads"));
+    expect_summary(text);
+    assert_null(strstr(text, "FAIL"));
+}
+
+/* The emulator makes one call fail, well after the card has opened. */
+static void a_failure_is_named_and_the_checks_go_on(void **state) {
+    needs_emulator();
+    Outcome outcome = nibble(ON_EMULATOR "NIBBLE_EMULATOR_FAIL=300 selftest --device cuda");
+    expect_status(outcome, 1);
+    assert_true(starts_with(outcome.out, "cuda:0, Emulated"));
+    expect_phrases(outcome.out, "ok    multiply_tiles\n|FAIL  convert, fp32: ");
+    expect_summary(outcome.out);
+    expect_phrases(outcome.err, "failed on cuda:0");
+}
+
+static void checks_can_be_chosen(void **state) {
+    const char *text = succeeds("NIBBLE_CHECKS=gelu* selftest --device cpu").out;
+    assert_true(
+        ends_with(text, "kernels\nok    gelu, fp32\nok    gelu, bf16\n2 of 2 checks passed\n"));
+    Outcome outcome = nibble("NIBBLE_CHECKS=glue selftest --device cpu");
+    expect_status(outcome, 2);
+    expect_phrases(outcome.err, "NIBBLE_CHECKS=glue");
+}
+
+static void a_missing_card_is_no_pass(void **state) {
+    expect_error(nibble("selftest --device cuda:99"), 1, "--device cuda:99");
+    expect_error(nibble("selftest --model gpt2-tiny"), 2, "--model");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cli_test(the_cpu_passes),
+        cli_test(a_failure_is_named_and_the_checks_go_on),
+        cli_test(checks_can_be_chosen),
+        cli_test(a_missing_card_is_no_pass),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
