@@ -103,7 +103,7 @@ static void the_plan_is_within_a_tenth_of_the_peak(void **state) {
                  "--out run --overwrite %s",
                  set_ups[i]);
         succeeds("train --out run --resume");
-        double planned = (double)planned_total(json_from("plan --config run/config"));
+        double planned = (double)planned_bytes(json_from("plan --config run/config"), "device");
         for (int process = 0; process < 2; process++) {
             double peak = number_at(events("run", "end"), formatted("%d/peak_bytes", process));
             print_message("planned %.1f MiB, peak %.1f MiB\n", planned / 0x1p20, peak / 0x1p20);
