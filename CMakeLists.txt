@@ -50,6 +50,10 @@ add_library(nibble-core STATIC ${sources})
 target_link_libraries(nibble-core PUBLIC OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB
                       ${JANSSON_LIBRARY} m)
 
+include(data/hub.cmake OPTIONAL)
+include(data/images.cmake OPTIONAL)
+include(data/tokenizer.cmake OPTIONAL)
+
 # The fast kernels, once for each instruction set. Nothing else is built for more than the baseline.
 function(add_kernel_set table)
   add_library(${table} OBJECT kernels/cpu/kernels.c)

@@ -16,6 +16,7 @@ typedef enum {
     RANDOM_DROPOUT,
     RANDOM_DATA_ORDER,
     RANDOM_SAMPLING,
+    RANDOM_AUGMENTATION,
 } RandomPurpose;
 
 /* The key of sub-stream `label`. The mixing is SplitMix64's (Steele, Lea and Flood, 2014). */

@@ -16,11 +16,14 @@ typedef enum {
     PLAN = 8,
     INSPECT = 16,
     BENCH = 32,
-    SELFTEST = 64
+    SELFTEST = 64,
+    TOKENIZE = 128,
+    PREDICT = 256
 } Command;
 
 /* These follow the order of their options' choices. */
 enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16_MIXED, PRECISION_BF16_TRUE };
+enum { AUGMENT_CROP_FLIP, AUGMENT_NONE };
 enum { CHOSE_AUTO, CHOSE_FIRST }; /* where the choices after "auto" are some other enum's values */
 
 enum { MAX_OPTIONS = 96, MAX_BATCH = 1 << 24 };
@@ -29,13 +32,16 @@ enum { MAX_OPTIONS = 96, MAX_BATCH = 1 << 24 };
 typedef struct {
     Command command;
     const char *path; /* inspect's argument */
+    Strings images;   /* predict's */
 
     const char *model;
     bool from_scratch;
     int64_t layers, width, heads;
-    int tokenizer;
+    const char *tokenizer;
+    int64_t vocab_size, image_size;
 
     Strings data, val;
+    int augment;
     double val_fraction;
     int64_t eval_every, sample_every;
 

@@ -2,12 +2,12 @@
 
 #define AT(field) offsetof(Config, field)
 
-enum { RUN = TRAIN | PLAN, STEP = RUN | BENCH, MODEL_USERS = STEP | EVAL | SAMPLE };
+enum { RUN = TRAIN | PLAN, STEP = RUN | BENCH, MODEL_USERS = STEP | EVAL | SAMPLE | PREDICT };
 
 // clang-format off
 const Option OPTIONS[] = {
-    {"model", OPT_TEXT, AT(model), .shows = "M", .commands = MODEL_USERS, .heading = "Model", .fixed = true,
-     .help = "a Hugging Face folder, a checkpoint, a run's folder, or a preset with random weights"},
+    {"model", OPT_TEXT, AT(model), .shows = "M", .commands = MODEL_USERS | TOKENIZE, .heading = "Model", .fixed = true,
+     .help = "a Hugging Face folder, a checkpoint, a run's folder, a preset with random weights, or a name on the hub"},
     {"from-scratch", OPT_SWITCH, AT(from_scratch), "false", .commands = RUN, .fixed = true,
      .help = "take only the model's shape, and start from random weights"},
     {"layers", OPT_INT, AT(layers), "auto", .min = 1, .max = MAX_LAYERS, .commands = MODEL_USERS, .fixed = true,
@@ -16,15 +16,21 @@ const Option OPTIONS[] = {
      .help = "resize a preset: the width of its residual stream"},
     {"heads", OPT_INT, AT(heads), "auto", .min = 1, .max = MAX_WIDTH, .commands = MODEL_USERS, .fixed = true,
      .help = "resize a preset: its number of attention heads"},
-    {"tokenizer", OPT_CHOICE, AT(tokenizer), "auto", .choices = "auto|bytes", .commands = MODEL_USERS, .fixed = true,
-     .help = "how text becomes tokens; auto is bytes for a model of 256 tokens"},
+    {"tokenizer", OPT_TEXT, AT(tokenizer), "auto", .shows = "M|bytes", .commands = STEP | EVAL | SAMPLE | TOKENIZE, .fixed = true,
+     .help = "how text becomes tokens: as in another model, or as bytes; auto is the model's own, or bytes for 256 tokens"},
+    {"vocab-size", OPT_INT, AT(vocab_size), "auto", .min = BYTE_TOKENS + 1, .max = MAX_VOCAB, .commands = RUN, .fixed = true,
+     .help = "learn a tokenizer of this many tokens from the data, for a model with random weights"},
+    {"image-size", OPT_INT, AT(image_size), "auto", .min = 1, .max = 4096, .commands = STEP | EVAL | PREDICT, .fixed = true,
+     .help = "the side of the square that images are scaled to; auto is the model's own"},
 
-    {"data", OPT_LIST, AT(data), .shows = "PATH...", .commands = RUN | EVAL, .heading = "Data",
-     .help = "text or token (.bin) files, folders of them, or globs"},
+    {"data", OPT_LIST, AT(data), .shows = "PATH...", .commands = RUN | EVAL | TOKENIZE, .heading = "Data",
+     .help = "text, JSONL or token (.bin) files, folders of them or globs; or a folder of images"},
     {"val", OPT_LIST, AT(val), .shows = "PATH...", .commands = RUN,
      .help = "validation data"},
     {"val-fraction", OPT_REAL, AT(val_fraction), "auto", .max = 1, .below_max = true, .commands = RUN, .fixed = true,
      .help = "without --val, hold out this share from the end (0 for none); auto is 5%, up to 262,144 tokens"},
+    {"augment", OPT_CHOICE, AT(augment), "crop-flip", .choices = "crop-flip|none", .commands = RUN,
+     .help = "what is done at random to an image that is trained on"},
     {"eval-every", OPT_INT, AT(eval_every), "250", .max = MAX_STEPS, .commands = RUN,
      .help = "steps between validations (0: only at the end)"},
     {"sample-every", OPT_INT, AT(sample_every), "0", .max = MAX_STEPS, .commands = RUN,
@@ -123,15 +129,15 @@ const Option OPTIONS[] = {
 
     {"device", OPT_TEXT, AT(device), "auto", .shows = "auto|cpu|cuda|cuda:N", .commands = MODEL_USERS | SELFTEST, .heading = "Machine",
      .help = "where to compute; auto is the first GPU, or the CPU if none can be used"},
-    {"threads", OPT_INT, AT(threads), "auto", .min = 1, .max = 1024, .commands = MODEL_USERS | SELFTEST,
+    {"threads", OPT_INT, AT(threads), "auto", .min = 1, .max = 1024, .commands = MODEL_USERS | SELFTEST | TOKENIZE,
      .help = "auto is OMP_NUM_THREADS, or every core; results do not depend on it"},
     {"device-memory", OPT_BYTES, AT(device_memory), "auto", .shows = "SIZE", .commands = PLAN, .unsaved = true,
      .help = "plan for a device with this much memory, such as 24GiB; auto is what it has here"},
 
-    {"json", OPT_SWITCH, AT(json), "false", .commands = EVAL | PLAN | INSPECT | BENCH, .heading = "Output and files", .unsaved = true,
+    {"json", OPT_SWITCH, AT(json), "false", .commands = EVAL | PLAN | INSPECT | BENCH | PREDICT, .heading = "Output and files", .unsaved = true,
      .help = "print one JSON value"},
-    {"out", OPT_TEXT, AT(out), .shows = "DIR", .commands = RUN,
-     .help = "the run's folder"},
+    {"out", OPT_TEXT, AT(out), .shows = "PATH", .commands = RUN | TOKENIZE,
+     .help = "the run's folder, or the token file to write"},
     {"save-every", OPT_INT, AT(save_every), "500", .max = MAX_STEPS, .commands = RUN,
      .help = "steps between checkpoints (0: only when the run stops)"},
     {"keep", OPT_INT, AT(keep), "2", .max = MAX_STEPS, .commands = RUN,

@@ -84,3 +84,18 @@ bool open_split_data(Dataset *data, Dataset *validation, const Config *config,
                 "; lower --batch-size, --grad-accum or --seq-len, or give more data",
                 config->data.items[0], data->tokens, needed);
 }
+
+bool describe_text(json_t **facts, const char *path, Pool *pool, Error *err) {
+    Strings files = {0}, paths = {&path, 1};
+    Corpus corpus;
+    CorpusSummary summary;
+    if (!data_files_find(&files, NULL, &paths, pool, err) ||
+        !corpus_open(&corpus, &files, 0, pool, err) ||
+        !corpus_scan(&summary, &corpus, MAX_VOCAB, err))
+        return false;
+    json_set_or_drop(facts, "files", json_integer(corpus.files));
+    json_set_or_drop(facts, "text_files", json_integer(corpus.text_files));
+    json_set_or_drop(facts, "tokens", json_integer(corpus.tokens));
+    json_set_or_drop(facts, "largest_id", json_integer(summary.largest_id));
+    return true;
+}

@@ -68,7 +68,7 @@ bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
                                      : open_preset(card, config, err)))
         return false;
     if (config->from_scratch) card->folder = NULL;
-    if (config->tokenizer == CHOSE_AUTO) return true;
+    if (!text_is(config->tokenizer, "bytes")) return true;
     card->tokenizer = (Tokenizer){TOKENIZER_BYTES};
     return card->shape.vocab >= BYTE_TOKENS ||
            fail_usage(err, "--tokenizer bytes needs a model of at least 256 tokens, not %" PRId64,

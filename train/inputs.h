@@ -22,3 +22,6 @@ bool open_all_data(Dataset *data, const Config *config, const ModelCard *card, P
 /* --data and its validation part, which may be empty. The first holds at least one step's batch. */
 bool open_split_data(Dataset *data, Dataset *validation, const Config *config,
                      const ModelCard *card, Pool *pool, Error *err);
+
+/* For `inspect`: verifies text, JSONL or token files, and adds what they hold to the facts. */
+bool describe_text(json_t **facts, const char *path, Pool *pool, Error *err);

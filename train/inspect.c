@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 
-#include "data/files.h"
 #include "train/inputs.h"
 #include "train/manifest.h"
 #include "train/metrics.h"
@@ -119,21 +118,6 @@ static bool describe_run(json_t **facts, Invocation *call, Error *err) {
            describe_saved_model(facts, call, err);
 }
 
-static bool describe_data(json_t **facts, const char *path, Pool *pool, Error *err) {
-    Strings files = {0}, paths = {&path, 1};
-    Corpus corpus;
-    CorpusSummary summary;
-    if (!data_files_find(&files, NULL, &paths, pool, err) ||
-        !corpus_open(&corpus, &files, 0, pool, err) ||
-        !corpus_scan(&summary, &corpus, MAX_VOCAB, err))
-        return false;
-    add_count(facts, "files", corpus.files);
-    add_count(facts, "text_files", corpus.text_files);
-    add_count(facts, "tokens", corpus.tokens);
-    add_count(facts, "largest_id", summary.largest_id);
-    return true;
-}
-
 static bool describe(json_t **facts, Invocation *call, Error *err) {
     const char *path = call->config.path;
     bool is_preset = !path_exists(path) && preset_find(path);
@@ -148,7 +132,7 @@ static bool describe(json_t **facts, Invocation *call, Error *err) {
     if (text_is(kind, "checkpoint")) return describe_checkpoint(facts, path, call->pool, err);
     if (text_is(kind, "model")) return describe_saved_model(facts, call, err);
     if (text_is(kind, "run")) return describe_run(facts, call, err);
-    return describe_data(facts, path, call->pool, err);
+    return describe_text(facts, path, call->pool, err);
 }
 
 /* A value on one line. Of an object, only the values are shown. */
