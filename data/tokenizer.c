@@ -1,10 +1,12 @@
 #include "data/tokenizer.h"
 
+#include <stdlib.h>
+
 #include "data/json.h"
 
 static const char *const FILE_NAMES[TOKENIZER_FILES] = {
-    "tokenizer.json",          "tokenizer_config.json", "vocab.json",         "merges.txt",
-    "special_tokens_map.json", "added_tokens.json",     "chat_template.jinja"};
+    "tokenizer.json",          "tokenizer_config.json", "vocab.json",          "merges.txt",
+    "special_tokens_map.json", "added_tokens.json",     "chat_template.jinja", "tokenizer.model"};
 
 enum { LARGEST_TOKENIZER_FILE = 256 << 20 };
 
@@ -72,4 +74,42 @@ bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Pool *pool,
 const char *tokenizer_name(const Tokenizer *tokenizer) {
     static const char *const names[] = {"none", "bytes", "its own"};
     return names[tokenizer->kind];
+}
+
+bool tokenizer_load(const Tokenizer *tokenizer, Error *err) {
+    return tokenizer->kind == TOKENIZER_BYTES || fail(err, "nibble cannot run this tokenizer yet");
+}
+
+int64_t tokenizer_size(const Tokenizer *tokenizer) {
+    return BYTE_TOKENS;
+}
+
+Checksum tokenizer_checksum(const Tokenizer *tokenizer) {
+    return (Checksum){0};
+}
+
+struct Encoder {
+    int32_t *ids;
+};
+
+static void encoder_release(void *object) {
+    free(((Encoder *)object)->ids);
+}
+
+Encoder *encoder_create(const Tokenizer *tokenizer, Pool *pool, Error *err) {
+    Encoder *e = tokenizer_load(tokenizer, err) ? pool_array(pool, 1, sizeof *e, err) : NULL;
+    return e && pool_adopt(pool, encoder_release, e, err) ? e : NULL;
+}
+
+bool encode(TokenIds *out, Encoder *e, Bytes text, int flags, Error *err) {
+    free(e->ids);
+    e->ids = malloc((size_t)(text.size + 1) * sizeof *e->ids);
+    if (!e->ids) return fail(err, "out of memory");
+    for (int64_t i = 0; i < text.size; i++) e->ids[i] = (unsigned char)text.data[i];
+    *out = (TokenIds){e->ids, text.size};
+    return true;
+}
+
+int64_t encoder_find_cut(Encoder *encoder, Bytes text) {
+    return text.size;
 }

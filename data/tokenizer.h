@@ -1,18 +1,25 @@
-/* data/tokenizer.h: a model's tokenizer, as far as a model folder must carry it.
+/* data/tokenizer.h: a model's tokenizer, which turns text into token ids and back.
  *
- * Text is read as bytes: token n is byte n. A model that came with another tokenizer trains on
- * token files, and its tokenizer's files are passed on unchanged to whatever is saved. */
+ * Either token n is byte n, or the model came with a tokenizer in Hugging Face's format. That one's
+ * files are passed on unchanged to whatever is saved, and are parsed only when there is text to
+ * read, so a model whose tokenizer we cannot run still trains on token files.
+ *
+ *     tokenizer_read(&tokenizer, folder, pool, err);
+ *     Encoder *encoder = encoder_create(&tokenizer, pool, err);
+ *     encode(&tokens, encoder, text, ENCODE_WHOLE, err); */
 #pragma once
 
 #include "base/file.h"
 
-enum { BYTE_TOKENS = 256, TOKENIZER_FILES = 7 };
+enum { BYTE_TOKENS = 256, TOKENIZER_FILES = 8 };
 
 typedef enum { TOKENIZER_NONE, TOKENIZER_BYTES, TOKENIZER_FOREIGN } TokenizerKind;
 
+/* May be copied: the copies share what has been parsed. */
 typedef struct {
     TokenizerKind kind;
     Bytes files[TOKENIZER_FILES]; /* a foreign one's; no data for those that it lacks */
+    struct Parsed *parsed;
 } Tokenizer;
 
 /* Foreign if the folder has any tokenizer's files, and otherwise none. */
@@ -22,3 +29,44 @@ bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Pool *pool, Error 
 bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err);
 
 const char *tokenizer_name(const Tokenizer *tokenizer);
+
+/* Parses the files if that has not been done, or names the part that we cannot run. Call it, on one
+ * thread, before anything below. */
+bool tokenizer_load(const Tokenizer *tokenizer, Error *err);
+
+/* One more than the largest id. */
+int64_t tokenizer_size(const Tokenizer *tokenizer);
+
+/* Of everything that decides the ids, the version of our own rules included. */
+Checksum tokenizer_checksum(const Tokenizer *tokenizer);
+
+/* Encodes on one thread at a time, and remembers a bounded number of words. */
+typedef struct Encoder Encoder;
+
+Encoder *encoder_create(const Tokenizer *tokenizer, Pool *pool, Error *err);
+
+typedef struct {
+    const int32_t *ids;
+    int64_t count;
+} TokenIds;
+
+enum {
+    ENCODE_OPENING = 1,   /* first add what the tokenizer puts before a text, such as Llama's BOS */
+    ENCODE_CLOSING = 2,   /* last add what it puts after one */
+    ENCODE_CONTINUED = 4, /* the text follows a cut, so it gets no leading space */
+    ENCODE_WHOLE = ENCODE_OPENING | ENCODE_CLOSING,
+};
+
+/* `text` must be valid UTF-8, except for the byte tokenizer. The ids belong to the encoder and last
+ * until its next call. With no flags this is Hugging Face's add_special_tokens=False. */
+bool encode(TokenIds *out, Encoder *encoder, Bytes text, int flags, Error *err);
+
+/* For encoding a long document in pieces. `text` starts at the document's start or at a cut, and
+ * may stop anywhere, even inside a character. Returns a late offset at which to cut, whatever comes
+ * after `text`: the part before it, and then the rest with ENCODE_CONTINUED, give exactly the ids
+ * of the whole. Returns 0 if there is no such place yet, as in one enormous word. */
+int64_t encoder_find_cut(Encoder *encoder, Bytes text);
+
+/* A token's share of the decoded text, which may be part of a character; no data if there is no
+ * such token. Some tokenizers drop the leading space of the `first` token of a text. */
+Bytes tokenizer_decode(const Tokenizer *tokenizer, int32_t id, bool first);
