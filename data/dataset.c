@@ -1,21 +1,24 @@
 #include "data/dataset.h"
 
 #include <assert.h>
+#include <inttypes.h>
 
 #include "base/random.h"
 #include "base/sizes.h"
 
 int64_t dataset_samples(const Dataset *data) {
+    if (data->samples > 0) return data->samples;
     return data->tokens < 2 ? 0 : size_max((data->tokens - 1) / data->length, 1);
 }
 
-void dataset_read(const Dataset *data, int64_t sample, int32_t *inputs, int32_t *targets,
-                  int32_t padding) {
+int64_t dataset_read(const Dataset *data, int64_t sample, int32_t *inputs, int32_t *targets,
+                     int32_t padding) {
     int64_t first = data->first + sample * data->length;
     int64_t present = size_min(data->length, data->tokens - 1);
     corpus_read(&data->corpus, first, present, inputs);
     corpus_read(&data->corpus, first + 1, present, targets);
     for (int64_t t = present; t < data->length; t++) inputs[t] = 0, targets[t] = padding;
+    return present;
 }
 
 /* A permutation of the numbers of 2 * half bits, with no table (a Feistel network): each round
@@ -39,4 +42,13 @@ int64_t dataset_shuffled(const Dataset *data, int64_t seed, int64_t position) {
     do sample = permute(key, half, sample);
     while (sample >= count);
     return (int64_t)sample;
+}
+
+const char *dataset_fingerprint(const Dataset *data, Pool *pool, Error *err) {
+    bool is_sequence = data->samples == 0;
+    if (is_sequence && data->tokens == 0) return "none";
+    const char *unit = is_sequence ? "tokens" : data->images ? "images" : "records";
+    return pool_format(pool, err, "%s %" PRId64 "+%" PRId64 " of crc32 %08" PRIx32, unit,
+                       is_sequence ? data->first : data->first_sample,
+                       is_sequence ? data->tokens : data->samples, data->checksum.crc32);
 }

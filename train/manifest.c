@@ -3,12 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-const char *dataset_fingerprint(const Dataset *data, Pool *pool, Error *err) {
-    if (data->tokens == 0) return "none";
-    return pool_format(pool, err, "tokens %" PRId64 "+%" PRId64 " of crc32 %08" PRIx32, data->first,
-                       data->tokens, data->checksum.crc32);
-}
-
 void manifest_add(Manifest *manifest, const char *name, Checksum sum) {
     json_set_or_drop(
         &manifest->files, name,

@@ -22,8 +22,6 @@ typedef struct {
     json_t *files;                 /* name: {bytes, crc32} */
 } Manifest;
 
-const char *dataset_fingerprint(const Dataset *data, Pool *pool, Error *err);
-
 /* Lists a file whose checksum is known already. */
 void manifest_add(Manifest *manifest, const char *name, Checksum sum);
 
