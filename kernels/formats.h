@@ -83,7 +83,7 @@ ELEMENTWISE float book_entry(StateFormat format, int bits, int code) {
     float tens = 1; /* exact, so its inverse is the float nearest to that power of ten */
     for (int more = cells; more < size >> (1 + is_signed); more *= 2) tens *= 10;
     float midpoint = (book_cell_edge(cell, cells) + book_cell_edge(cell + 1, cells)) / 2;
-    return (offset < 0 ? -1 : 1) / tens * midpoint;
+    return (offset < 0 ? -1.0f : 1.0f) / tens * midpoint;
 }
 
 /* The index of the entry nearest to y. A tie goes to the larger entry, and NaN to index 0. */
