@@ -12,14 +12,7 @@
 enum { MAX_IMAGE_SIDE = 4096 };
 
 /* Pillow's numbers, which the file uses. */
-typedef enum {
-    FILTER_NEAREST,
-    FILTER_LANCZOS,
-    FILTER_BILINEAR,
-    FILTER_BICUBIC,
-    FILTER_BOX,
-    FILTER_HAMMING,
-} ImageFilter;
+typedef enum { FILTER_LANCZOS = 1, FILTER_BILINEAR = 2, FILTER_BICUBIC = 3 } ImageFilter;
 
 typedef struct {
     int64_t side;

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "base/random.h"
-#include "data/image_recipe.h"
+#include "data/image_file.h"
 
 typedef struct {
     const char *path;    /* of the file that holds it */
@@ -18,7 +17,30 @@ typedef struct ImageSet {
     Strings classes;
     bool numbered;     /* the classes are an IDX file's numbers, not folders' names */
     Checksum checksum; /* changes with the data, and not with where it lies */
+    int64_t ignored;   /* entries of its folders that are not images of a class */
+    Strings problems;  /* a message for each image that was left out as bad */
 } ImageSet;
+
+/* Some folders are split: into train/ and val/, or into IDX files for training and for testing. */
+typedef enum {
+    PART_TRAINING,   /* all of a folder that is not split */
+    PART_VALIDATION, /* nothing of such a folder */
+    PART_SCORED,     /* the validation part if there is one, and else the training part */
+} ImagePart;
+
+/* Joins one part of each folder. Classes are sorted bytewise, or by number, and so are the files
+ * of each. The files are checked on OpenMP's threads. The set may be empty. */
+bool images_open(ImageSet *set, const Strings *folders, ImagePart part, ImageCheck check,
+                 Pool *pool, Error *err);
+
+/* Moves the last `fraction` of each class, to the nearest image but never all, into `held`. */
+bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, Pool *pool, Error *err);
+
+/* The first of the set's classes that is not among `labels`, or NULL. */
+const char *images_unknown_class(const ImageSet *set, const Strings *labels);
+
+/* Makes `labels` the set's classes: by name if none is unknown, and else keeping their numbers. */
+void images_relabel(ImageSet *set, const Strings *labels);
 
 /* Writes `pixels`, (channels, side, side), normalised. With an `augmentation`, a random part of the
  * image is taken and perhaps mirrored, as a function of that key alone. It fails, naming the file,

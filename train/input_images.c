@@ -1,0 +1,198 @@
+#include "train/input_images.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "data/idx.h"
+#include "data/image_folders.h"
+
+#define USUAL_HELD_OUT 0.05
+enum { MOST_CLASSES_SHOWN = 12, MOST_PROBLEMS_SHOWN = 20 };
+
+bool holds_images(const char *path) {
+    if (!path_is_folder(path)) return is_idx_images_file(path) || is_image_file(path);
+    Pool pool = {0};
+    Strings names;
+    Error unreadable;
+    bool has_idx = false;
+    if (folder_list(&names, path, &pool, &unreadable))
+        for (int64_t i = 0; i < names.count; i++) has_idx |= is_idx_images_file(names.items[i]);
+    pool_free(&pool);
+    return has_idx || folder_is_mostly_images(path);
+}
+
+static void report_left_out(const ImageSet *set, const char *what) {
+    for (int64_t i = 0; i < size_min(set->problems.count, MOST_PROBLEMS_SHOWN); i++)
+        notice("warning: skipped: %s", set->problems.items[i]);
+    if (set->problems.count > 0)
+        notice("warning: %s: bad images skipped: %s%s", what, show_count(set->problems.count).text,
+               set->problems.count > MOST_PROBLEMS_SHOWN ? "; `nibble inspect` lists them all"
+                                                         : "");
+    if (set->ignored > 0)
+        notice("%s: entries ignored for not being images of a class: %s", what,
+               show_count(set->ignored).text);
+}
+
+static void report_classes(const Strings *classes) {
+    char line[MOST_CLASSES_SHOWN * 64] = "";
+    bool abridged = classes->count > MOST_CLASSES_SHOWN;
+    for (int64_t c = 0; c < size_min(classes->count, MOST_CLASSES_SHOWN); c++) {
+        bool skips = abridged && c == MOST_CLASSES_SHOWN - 1;
+        size_t used = strlen(line);
+        snprintf(line + used, sizeof line - used, "%s%.56s",
+                 skips   ? ", ..., "
+                 : c > 0 ? ", "
+                         : "",
+                 classes->items[skips ? classes->count - 1 : c]);
+    }
+    notice("%s classes: %s", show_count(classes->count).text, line);
+}
+
+static bool fail_empty(const char *folder, Error *err) {
+    return fail(err,
+                "%s has no images to use; give a folder that has a folder of JPEG, PNG or BMP "
+                "files for each class, or IDX files such as train-images-idx3-ubyte",
+                folder);
+}
+
+static ImageSet *open_part(const Strings *folders, ImagePart part, Pool *pool, Error *err) {
+    ImageSet *set = pool_array(pool, 1, sizeof *set, err);
+    if (!set || !images_open(set, folders, part, CHECK_ENDS, pool, err)) return NULL;
+    const char *what = pool_format(pool, err, "%s%s", folders->items[0],
+                                   part == PART_VALIDATION ? " (validation)" : "");
+    if (!what) return NULL;
+    report_left_out(set, what);
+    return set->count > 0 || part == PART_VALIDATION || fail_empty(what, err) ? set : NULL;
+}
+
+static bool check_given(const Config *config, Error *err) {
+    return config->data.count > 0 || fail_usage(err, "--data is missing; give a folder of images");
+}
+
+static Dataset as_dataset(const ImageSet *set) {
+    return (Dataset){.images = set, .samples = set->count, .checksum = set->checksum};
+}
+
+/* `among` says what the labels are. IDX files' classes need only be few enough. */
+static bool match_labels(ImageSet *set, const Strings *labels, const char *folder,
+                         const char *among, Error *err) {
+    const char *unknown = images_unknown_class(set, labels);
+    if (unknown && !set->numbered)
+        return fail(err,
+                    "%s has the class '%s', which is not among %s; rename or remove its folder",
+                    folder, unknown, among);
+    if (unknown && set->classes.count > labels->count)
+        return fail(
+            err, "%s has the label %" PRId64 ", but %s end at %" PRId64 "; is it the right data?",
+            folder, set->classes.count - 1, among, labels->count - 1);
+    images_relabel(set, labels);
+    return true;
+}
+
+static ImageSet *open_validation(ImageSet *training, const Config *config, Pool *pool, Error *err) {
+    bool is_named = config->val.count > 0;
+    const Strings *folders = is_named ? &config->val : &config->data;
+    ImageSet *held = open_part(folders, is_named ? PART_SCORED : PART_VALIDATION, pool, err);
+    if (!held) return NULL;
+    if (held->count > 0) {
+        const char *among = "the classes to train on";
+        return match_labels(held, &training->classes, folders->items[0], among, err) ? held : NULL;
+    }
+    double fraction = config->val_fraction;
+    if (!images_hold_out(training, held, fraction == AUTO ? USUAL_HELD_OUT : fraction, pool, err))
+        return NULL;
+    if (held->count > 0 || fraction == AUTO || fraction == 0) return held;
+    error_set(err, ERROR_FAILURE, "--val-fraction %g holds out no image of %s; raise it, or give 0",
+              fraction, folders->items[0]);
+    return NULL;
+}
+
+bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, const Config *config,
+                       Pool *pool, Error *err) {
+    if (!check_given(config, err)) return false;
+    const char *folder = config->data.items[0];
+    ImageSet *training = open_part(&config->data, PART_TRAINING, pool, err);
+    if (!training) return false;
+    if (training->classes.count < 2)
+        return fail(err,
+                    "%s has only the class '%s'; give a folder that has one for each of two or "
+                    "more classes",
+                    folder, training->classes.items[0]);
+    const ImageSet *held = open_validation(training, config, pool, err);
+    if (!held) return false;
+    *data = as_dataset(training), *validation = as_dataset(held), *classes = training->classes;
+    if (training->count < config_global_batch(config))
+        return fail(err,
+                    "%s gives %" PRId64 " images to train on, but one step needs %" PRId64
+                    "; lower --batch-size or --grad-accum, or give more images",
+                    folder, training->count, config_global_batch(config));
+    report_classes(classes);
+    return true;
+}
+
+bool adopt_labels(Dataset *data, Dataset *validation, const Strings *labels) {
+    const ImageSet *set = data->images;
+    bool same_numbers = set->numbered && set->classes.count == labels->count;
+    if (images_unknown_class(set, labels) && !same_numbers) return false;
+    /* open_split_images made these sets, which only their readers see as constant. */
+    images_relabel((ImageSet *)data->images, labels);
+    images_relabel((ImageSet *)validation->images, labels);
+    return true;
+}
+
+bool open_scored_images(Dataset *data, const Strings *labels, const Config *config, Pool *pool,
+                        Error *err) {
+    if (!check_given(config, err)) return false;
+    ImageSet *set = open_part(&config->data, PART_SCORED, pool, err);
+    if (!set || !match_labels(set, labels, config->data.items[0], "the model's labels", err))
+        return false;
+    *data = as_dataset(set);
+    return true;
+}
+
+static bool describe_one_image(json_t **facts, const char *path, Pool *pool, Error *err) {
+    Picture picture;
+    if (!image_file_decode(&picture, path, pool, err)) return false;
+    json_set_or_drop(facts, "images", json_integer(1));
+    json_set_or_drop(facts, "width", json_integer(picture.width));
+    json_set_or_drop(facts, "height", json_integer(picture.height));
+    return true;
+}
+
+static json_t *count_classes(const ImageSet *parts, int64_t count) {
+    json_t *classes = json_object();
+    for (const ImageSet *set = parts; set < parts + count; set++) {
+        const char **names = set->classes.items;
+        for (int64_t c = 0; c < set->classes.count; c++) /* first, so that they are in order */
+            json_set_or_drop(&classes, names[c],
+                             json_integer(json_get_integer(classes, names[c], 0)));
+        for (int64_t i = 0; i < set->count; i++) {
+            json_t *images = json_object_get(classes, names[set->samples[i].label]);
+            json_integer_set(images, json_integer_value(images) + 1);
+        }
+    }
+    return classes;
+}
+
+bool describe_images(json_t **facts, const char *path, Pool *pool, Error *err) {
+    if (!path_is_folder(path) && !is_idx_images_file(path))
+        return describe_one_image(facts, path, pool, err);
+    const Strings folders = {&path, 1};
+    ImageSet parts[2], *training = &parts[0], *held = &parts[1];
+    if (!images_open(training, &folders, PART_TRAINING, CHECK_PIXELS, pool, err) ||
+        !images_open(held, &folders, PART_VALIDATION, CHECK_PIXELS, pool, err))
+        return false;
+    for (const ImageSet *set = parts; set < parts + COUNT(parts); set++)
+        for (int64_t i = 0; i < set->problems.count; i++) notice("%s", set->problems.items[i]);
+    int64_t good = training->count + held->count;
+    int64_t bad = training->problems.count + held->problems.count;
+    if (bad > 0)
+        return fail(err, "%s: bad images, which are listed above: %s of %s; replace or remove them",
+                    path, show_count(bad).text, show_count(good + bad).text);
+    if (good == 0) return fail_empty(path, err);
+    json_set_or_drop(facts, "images", json_integer(good));
+    json_set_or_drop(facts, "validation", json_integer(held->count));
+    json_set_or_drop(facts, "ignored", json_integer(training->ignored + held->ignored));
+    json_set_or_drop(facts, "classes", count_classes(parts, COUNT(parts)));
+    return true;
+}
