@@ -2,7 +2,7 @@ find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
 if(NOT STB_INCLUDE_DIR)
   message(FATAL_ERROR "stb_image is missing (libstb-dev). scripts/install-packages installs it.")
 endif()
-target_include_directories(nibble-core SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_include_directories(nibble-core SYSTEM PUBLIC ${STB_INCLUDE_DIR})
 
 # On a damaged file, stb_image's arithmetic overflows, and it can use a palette entry that it never
 # set. Such pixels mean nothing, but they must be the same every time.

@@ -2,6 +2,10 @@
 add_executable(replay oracle/replay.c)
 target_link_libraries(replay PRIVATE nibble-core)
 
+# Lets them see the pixels that a model is given.
+add_executable(prepare oracle/prepare.c)
+target_link_libraries(prepare PRIVATE nibble-core)
+
 option(NIBBLE_CARD_TESTS "Also build the tests of tests/gpu for a real card" OFF)
 
 include(CheckLanguage)
@@ -24,6 +28,7 @@ endif()
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(test-support STATIC ${support})
+set_source_files_properties(support/stb_write.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=shift)
 target_include_directories(test-support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_compile_definitions(test-support PUBLIC NIBBLE_BINARY="$<TARGET_FILE:nibble>"
                            NIBBLE_SOURCE="${PROJECT_SOURCE_DIR}")

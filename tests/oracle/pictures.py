@@ -1,0 +1,19 @@
+"""Draws pictures for the tests."""
+
+import numpy as np
+from PIL import Image
+
+
+def noise(width: int, height: int, seed: int = 0) -> Image.Image:
+    """Black and white at random in each channel: the hardest case for a filter."""
+    levels = 255 * np.random.default_rng(seed).integers(0, 2, (height, width, 3), dtype=np.uint8)
+    return Image.fromarray(levels)
+
+
+def scene(width: int, height: int, seed: int = 0) -> Image.Image:
+    """Smooth fields of colour with some grain, as in a photo, and with no symmetry."""
+    rng = np.random.default_rng(seed)
+    coarse = Image.fromarray(rng.integers(0, 256, (5, 6, 3), dtype=np.uint8))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+    grainy = smooth + rng.normal(0, 8, (height, width, 1))
+    return Image.fromarray(grainy.clip(0, 255).astype(np.uint8))
