@@ -71,7 +71,8 @@ static bool check_config(const Model *m) {
         return fail(m->err,
                     "%s does not have commit %s of %s; delete %s/refs/main to get the newest", host,
                     m->cache.commit, m->name, m->cache.folder);
-    if (m->config.presence != HUB_FILE_FOUND) return hub_fail_for_no_model(&m->client, m->err);
+    if (m->config.presence != HUB_FILE_FOUND)
+        return hub_fail_for_access(&m->client, m->config.presence, m->err);
     return m->cache.commit || *m->config.commit ||
            fail(m->err,
                 "%s names no commit for %s, as a hub would; check HF_ENDPOINT and any proxy", host,
@@ -97,6 +98,7 @@ static bool connect_for(Model *m, const char *wanted) {
 static bool ask_for(HubFile *file, Model *m, const char *name) {
     if (!connect_for(m, name) || !hub_describe(file, &m->client, m->cache.commit, name, m->err))
         return false;
+    if (file->presence == HUB_GATED) return hub_fail_for_access(&m->client, HUB_GATED, m->err);
     return file->presence != HUB_NO_MODEL ||
            fail(m->err, "%s refuses access to %s of %s; check HF_TOKEN", m->client.settings.host,
                 name, m->name);

@@ -46,25 +46,19 @@ static bool is_described(const HubFile *file) {
     return *file->etag && file->size >= 0;
 }
 
-/* Completes the sentence in err, which ends on a model that needs permission. */
-static bool suggest_token(const HubSettings *settings, Error *err) {
+bool hub_fail_for_access(const HubClient *client, HubPresence presence, Error *err) {
+    const HubSettings *settings = &client->settings;
+    if (presence == HUB_GATED)
+        error_set(err, ERROR_FAILURE, "%s is gated; ask for access on its page at %s, and then",
+                  client->model, settings->host);
+    else
+        error_set(err, ERROR_FAILURE,
+                  "%s is neither a folder nor a model on the hub (%s); check the spelling, or if "
+                  "the model is private,",
+                  client->model, settings->host);
     if (!settings->token) return fail(err, "%s set HF_TOKEN to a token of yours", err->message);
     return fail(err, "%s check that the token in %s is valid and may read it", err->message,
                 settings->token_source);
-}
-
-bool hub_fail_for_no_model(const HubClient *client, Error *err) {
-    error_set(err, ERROR_FAILURE,
-              "%s is neither a folder nor a model on the hub (%s); check the spelling, or if the "
-              "model is private,",
-              client->model, client->settings.host);
-    return suggest_token(&client->settings, err);
-}
-
-static bool fail_for_gate(const HubClient *client, Error *err) {
-    error_set(err, ERROR_FAILURE, "%s is gated; ask for access on its page at %s, and then",
-              client->model, client->settings.host);
-    return suggest_token(&client->settings, err);
 }
 
 static Try failed(const HubClient *client, const char *file, Error *err) {
@@ -73,18 +67,19 @@ static Try failed(const HubClient *client, const char *file, Error *err) {
     return TRY_FAILED;
 }
 
-/* The hub answers alike for a private model and for none. Mirrors give no X-Error-Code. */
+/* Mirrors give no code. */
+static HubPresence presence_for(int64_t status, const char *code) {
+    if (code && text_is(code, "GatedRepo")) return HUB_GATED;
+    if (status != 404 || (code && text_is(code, "RepoNotFound"))) return HUB_NO_MODEL;
+    return code && text_is(code, "EntryNotFound") ? HUB_NO_FILE : HUB_NOT_FOUND;
+}
+
+/* A mirror may pass a request on to the hub, whose answers carry a code. */
 static Try read_refusal(HubFile *file, const HubClient *client, bool at_endpoint, Error *err) {
     int64_t status = http_status(client->http);
     const char *code = http_header(client->http, "X-Error-Code");
-    if (code && text_is(code, "GatedRepo")) {
-        fail_for_gate(client, err);
-        return TRY_FAILED;
-    }
-    if (at_endpoint && (status == 401 || status == 403 || status == 404)) {
-        file->presence = status != 404 || (code && text_is(code, "RepoNotFound")) ? HUB_NO_MODEL
-                         : code && text_is(code, "EntryNotFound")                 ? HUB_NO_FILE
-                                                                                  : HUB_NOT_FOUND;
+    if ((at_endpoint || code) && (status == 401 || status == 403 || status == 404)) {
+        file->presence = presence_for(status, code);
         return TRY_DONE;
     }
     error_set(err, ERROR_FAILURE, "%s answers with status %" PRId64 "%s",

@@ -16,13 +16,21 @@ typedef struct {
 
 bool hub_client_open(HubClient *client, const char *model, Pool *pool, Error *err);
 
+typedef enum {
+    HUB_FILE_FOUND,
+    HUB_NO_FILE,
+    HUB_NOT_FOUND, /* with no word on whether the model, the commit or the file is missing */
+    HUB_NO_MODEL,  /* or a private one: the hub answers alike */
+    HUB_GATED,
+} HubPresence;
+
 typedef struct {
     const char *revision, *name;
     /* What the server has said of it: each is empty, or -1, until then. */
     char commit[COMMIT_DIGITS + 1];
     char etag[LONGEST_PLAIN_NAME + 1]; /* a plain name; for a large file, its SHA-256 */
     int64_t size;
-    enum { HUB_FILE_FOUND, HUB_NO_FILE, HUB_NO_MODEL, HUB_NOT_FOUND /* one or other */ } presence;
+    HubPresence presence;
 } HubFile;
 
 /* Succeeds for a file that is not there too; one that is found has an etag and a size. */
@@ -40,8 +48,8 @@ Try hub_request(HubFile *file, const HubClient *client, HttpRequest request, Err
  */
 bool hub_try_again(const HubClient *client, const char *file, int64_t setbacks, Error *err);
 
-/* Says, in a way that fits a mistyped path too, that the hub has no such model. Returns false. */
-bool hub_fail_for_no_model(const HubClient *client, Error *err);
+/* Says that the model is gated, or else that the hub has none of its name. Returns false. */
+bool hub_fail_for_access(const HubClient *client, HubPresence presence, Error *err);
 
 /* A header's number, which `end` must follow; or -1. */
 int64_t hub_parse_size(const char *text, char end);

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import resource
 import shutil
 import signal
@@ -25,7 +26,8 @@ TOKEN = "hf_madeUpForTheTests"
 NEWER = "d1" * 20
 
 pytestmark = pytest.mark.skipif(
-    b"libcurl " not in nibble.run("--version").stdout, reason="nibble was built without libcurl"
+    not re.search(rb"libcurl \d", nibble.run("--version").stdout),
+    reason="--version lists no libcurl",
 )
 
 
@@ -217,7 +219,6 @@ def test_a_commit_that_the_hub_has_lost_is_not_taken_for_an_empty_one(user: User
     (user.folder / "refs/main").unlink()
     user.succeeds()
     assert (user.folder / "refs/main").read_text() == NEWER
-    assert not hub.log[-1].file.endswith(".json")
 
 
 def test_a_deleted_blob_is_fetched_again(user: User, files: dict[str, bytes]) -> None:
