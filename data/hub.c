@@ -20,6 +20,7 @@ static const char *const OPTIONAL_FILES[] = {"generation_config.json",
                                              "chat_template.jinja",
                                              "vocab.json",
                                              "merges.txt",
+                                             "tokenizer.model",
                                              "tokenizer.json",
                                              "preprocessor_config.json"};
 

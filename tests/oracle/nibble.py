@@ -27,7 +27,8 @@ def flags(**options: object) -> list[str]:
 def run(
     *words: str, program: str = "nibble", kernels: str | None = None, status: int = 0
 ) -> subprocess.CompletedProcess[bytes]:
-    env = os.environ | ({"NIBBLE_KERNELS": kernels} if kernels else {})
+    # Offline, so that a path that looks like a hub name cannot reach a network.
+    env = os.environ | {"HF_HUB_OFFLINE": "1"} | ({"NIBBLE_KERNELS": kernels} if kernels else {})
     done = subprocess.run([BUILD / program, *words], capture_output=True, env=env, check=False)
     assert done.returncode == status, (done.returncode, done.stderr)
     return done
