@@ -102,9 +102,16 @@ static inline AttentionGradients attention_head_gradients(const AttentionGradien
     return head;
 }
 
+/* Each is x times a gate that rises from 0 to 1. kernels/reference/layers.c has the gates. */
+typedef enum { GELU_TANH, GELU_EXACT, SILU } Activation;
+
+/* RMSNorm is LayerNorm that takes the mean to be 0. */
+typedef enum { LAYER_NORM, RMS_NORM } NormKind;
+
 #define GELU_SCALE 0.7978845608028654 /* sqrt(2 / pi) */
 #define GELU_CUBIC 0.044715
 
+enum { NO_ID = -1 };
 enum { UNSCORED = -100 }; /* a target that adds nothing to the loss or its gradient */
 
 typedef enum { SUM_VALUES, SUM_SQUARES } SumOf;
@@ -132,21 +139,25 @@ typedef struct {
     /* out (1, cols) gets the sum of x's rows. */
     void (*sum_rows)(Stream *s, Gradient out, Tensor x);
 
-    /* out[n] = table[ids[n]] + addend[n]. ids: (N, 1) int32; addend is optional. */
-    void (*embedding_forward)(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
-    void (*embedding_backward)(Stream *s, Gradient dtable, Tensor dout, Tensor ids);
+    /* out[n] = table[ids[n]] + addend[n]. ids: (N, 1) int32; addend is optional.
+     * Uses of `padding`, unless that is NO_ID, add nothing to the gradient. */
+ void (*embedding_forward)(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
+    void (*embedding_backward)(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding);
 
-    /* stats: (N, 2) fp32, each row's mean and 1 / deviation. Backward adds to dx if `add_to_dx`. */
-    void (*layernorm_forward)(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
-                              Tensor bias, float eps);
-    void (*layernorm_backward)(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight,
-                               Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats);
+    /* stats: (N, 2) fp32, each row's mean and 1 / deviation. The bias is optional. */
+    void (*norm_forward)(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight, Tensor bias, float eps);
+    void (*norm_backward)(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats);
 
-    /* The tanh form. dx may be dout. */
-    void (*gelu_forward)(Stream *s, Tensor out, Tensor x);
-    void (*gelu_backward)(Stream *s, Tensor dx, Tensor dout, Tensor x);
+    /* out = f(x) * factor, which is optional. Backward overwrites x and factor with their gradients. */
+    void (*activation_forward)(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor);
+    void (*activation_backward)(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout);
 
-    /* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may be x.
+    /* Turns elements d and d + D / 2 of each head of x, in place, by an angle that depends on d and
+     * on the row's position. angles: (positions, D) fp32, the cosines and then the sines. A `turn`
+     * of -1 in place of 1 turns back, which is the backward pass. */
+    void (*rotate)(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);
+
+/* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may be x.
      */
     void (*dropout)(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout dropout);
 

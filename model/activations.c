@@ -7,7 +7,7 @@ enum {
     MIN_CHUNK_ROWS = 256,
     MAX_CHUNKS = 16,
     PER_TOKEN_IN_BLOCK = sizeof(BlockActivations) / sizeof(Tensor) + 1, /* and its output */
-    PER_TOKEN_ELSEWHERE = 8,
+    PER_TOKEN_ELSEWHERE = 9,
 };
 
 static int64_t most_tokens(const Model *model) {
@@ -31,15 +31,15 @@ static void reserve_normed(Model *model, Memory *memory, Normed *normed) {
 }
 
 static void reserve_block(Model *model, Memory *memory, BlockActivations *a) {
-    int64_t C = model->shape.width;
+    const ModelShape *shape = &model->shape;
     reserve_normed(model, memory, &a->attention_in);
-    activation(model, memory, &a->qkv, "queries, keys and values", 3 * C);
-    per_token(model, memory, &a->lse, "attention's statistics", DTYPE_F32, model->shape.heads);
-    activation(model, memory, &a->attended, "attention's output", C);
-    activation(model, memory, &a->middle, "the residual stream", C);
+    activation(model, memory, &a->qkv, "queries, keys and values", qkv_width(shape));
+    per_token(model, memory, &a->lse, "attention's statistics", DTYPE_F32, shape->heads);
+    activation(model, memory, &a->attended, "attention's output", query_width(shape));
+    activation(model, memory, &a->middle, "the residual stream", shape->width);
     reserve_normed(model, memory, &a->mlp_in);
-    activation(model, memory, &a->hidden, "the MLP's hidden layer", model->shape.hidden);
-    activation(model, memory, &a->activated, "the MLP's hidden layer", model->shape.hidden);
+    activation(model, memory, &a->hidden, "the MLP's hidden layer", up_width(shape));
+    activation(model, memory, &a->activated, "the MLP's hidden layer", shape->hidden);
 }
 
 /* Training keeps everything. Recomputation keeps the stream between blocks and one block's insides.
@@ -62,9 +62,22 @@ static bool reserve_blocks(Model *model, Memory *memory, Error *err) {
         block->saved = &saved[i % saved_count];
         if (work.generates)
             memory_tensor(memory, &block->cache, "cached keys and values", PLACE_DEVICE,
-                          USE_ACTIVATIONS, model->params->precision.compute, work.length, 2 * C);
+                          USE_ACTIVATIONS, model->params->precision.compute, work.length,
+                          2 * key_width(&model->shape));
     }
     return true;
+}
+
+static void reserve_constants(Model *model, Memory *memory) {
+    const ModelShape *shape = &model->shape;
+    if (sees_images(shape))
+        memory_tensor(memory, &model->zeros, "zeros", PLACE_DEVICE, USE_OTHER,
+                      model->params->precision.compute, 1, shape->width);
+    if (!family_of(shape)->rotary) return;
+    memory_tensor(memory, &model->angles, "rotary angles", PLACE_DEVICE, USE_OTHER, DTYPE_F32,
+                  model->workload.length, shape->head_size);
+    memory_reserve(memory, &model->host_angles, "rotary angles", PLACE_PINNED, USE_OTHER,
+                   tensor_bytes(model->angles));
 }
 
 bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
@@ -76,7 +89,9 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     if (!model->per_token || !reserve_blocks(model, memory, err)) return false;
 
     int64_t N = most_tokens(model), C = shape->width;
-    int64_t chunk = size_min(N, size_max(MIN_CHUNK_ROWS, ceil_div(N, MAX_CHUNKS)));
+    int64_t scored = sees_images(shape) ? work.batch : N;
+    int64_t chunk = size_min(scored, size_max(MIN_CHUNK_ROWS, ceil_div(scored, MAX_CHUNKS)));
+    reserve_constants(model, memory);
     reserve_normed(model, memory, &model->final);
     per_token(model, memory, &model->losses, "losses", DTYPE_F32, 1);
     /* Padded, so that every row of logits starts on a cache line. */
@@ -85,15 +100,21 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     if (work.trains) {
         activation(model, memory, &model->dstream, "the stream's gradient", C);
         activation(model, memory, &model->dnormed, "a norm's gradient", C);
-        activation(model, memory, &model->dqkv, "attention's gradient", 3 * C);
+        activation(model, memory, &model->dqkv, "attention's gradient", qkv_width(shape));
+        if (query_width(shape) != C)
+            activation(model, memory, &model->dattended, "attention's gradient",
+                       query_width(shape));
         if (work.drops) activation(model, memory, &model->dbranch, "a branch's gradient", C);
     }
 
+    int64_t widest = size_max(size_max(C, qkv_width(shape)), shape->hidden);
     KernelLimits limits = {.tokens = N,
-                           .width = size_max(3 * C, shape->hidden),
-                           .table_rows = size_max(model->token_table->value.rows, shape->context),
+                           .width = size_max(widest, model->classifier.bias ? shape->vocab : 0),
+                           .table_rows =
+                               size_max(model->token_table ? model->token_table->value.rows : 0,
+                                        model->position_table ? shape->context : 0),
                            .seq_len = work.length,
-                           .head_size = C / shape->heads,
+                           .head_size = shape->head_size,
                            .heads = shape->heads};
     memory_workspace(memory, memory->device, PLACE_DEVICE, limits);
     return true;

@@ -1,7 +1,11 @@
 /* A block adds two branches to the residual stream, each reading a normalised copy of it:
  *
  *     middle = in + attention_out(attention(qkv(norm(in))))
- *     out = middle + down(gelu(up(norm(middle))))
+ *     out = middle + down(activation(up(norm(middle))))
+ *
+ * The families differ in their norm and activation, in whether `up` has a second half that
+ * multiplies the activation of the first, in whether positions turn queries and keys, and in what a
+ * query sees.
  *
  * A sum passes its gradient to both terms unchanged. So the stream's gradient flows straight down
  * the model in one buffer, and each branch adds its own part as it goes by. */
@@ -29,34 +33,52 @@ static Dropout join_dropout(const Block *block, const Batch *batch, DropoutSite 
     return batch_dropout(batch, block->number, site, batch->length * block->in->cols);
 }
 
+/* The three parts of a tensor that is shaped like qkv. */
+typedef struct {
+    Tensor q, k, v;
+} Qkv;
+
+static Qkv split_qkv(const ModelShape *shape, Tensor qkv) {
+    int64_t Q = query_width(shape), K = key_width(shape);
+    return (Qkv){tensor_cols(qkv, 0, Q), tensor_cols(qkv, Q, K), tensor_cols(qkv, Q + K, K)};
+}
+
 static Attention describe_attention(const Model *model, const Block *block, const Batch *batch) {
     const BlockActivations *a = block->saved;
-    int64_t C = model->shape.width, heads = model->shape.heads, T = batch->length;
-    Tensor kv = batch->uses_cache ? tensor_rows(block->cache, 0, batch->cached + T)
-                                  : tensor_cols(a->qkv, C, 2 * C);
+    int64_t K = key_width(&model->shape), heads = model->shape.heads, T = batch->length;
+    Qkv in = split_qkv(&model->shape, a->qkv);
     return (Attention){
         .out = a->attended,
-        .q = tensor_cols(a->qkv, 0, C),
-        .k = tensor_cols(kv, 0, C),
-        .v = tensor_cols(kv, C, C),
+        .q = in.q,
+        .k = batch->uses_cache ? tensor_block(block->cache, 0, batch->cached + T, 0, K) : in.k,
+        .v = batch->uses_cache ? tensor_block(block->cache, 0, batch->cached + T, K, K) : in.v,
         .lse = a->lse,
         .batch = batch->size,
         .heads = heads,
         .dropout = batch_dropout(batch, block->number, SITE_SCORES, size_mul(heads * T, T)),
+        .bidirectional = sees_images(&model->shape),
     };
+}
+
+/* Queries and keys lie side by side, so one call turns both. */
+static void turn_by_position(const Model *model, const Batch *batch, Tensor qkv, float turn) {
+    Stream *s = model->params->stream;
+    if (!family_of(&model->shape)->rotary) return;
+    s->run->rotate(s, tensor_cols(qkv, 0, qkv.cols - key_width(&model->shape)), batch->positions,
+                   model->angles, turn);
 }
 
 static void attention_forward(Model *model, const Block *block, const Batch *batch) {
     Stream *s = model->params->stream;
     const BlockActivations *a = block->saved;
-    int64_t C = model->shape.width;
     Attention attention = describe_attention(model, block, batch);
 
     norm_forward(s, &block->attention_norm, a->attention_in, *block->in);
-    linear_forward(s, &block->qkv, a->qkv, a->attention_in.y, NO_TENSOR);
+    linears_forward(s, &block->qkv, a->qkv, a->attention_in.y);
+    turn_by_position(model, batch, a->qkv, 1);
     if (batch->uses_cache)
         s->run->convert(s, tensor_rows(block->cache, batch->cached, batch->length),
-                        tensor_cols(a->qkv, C, 2 * C));
+                        tensor_cols(a->qkv, attention.q.cols, block->cache.cols));
     s->run->attention_forward(s, &attention);
     join_forward(s, &block->attention_out, a->middle, a->attended, *block->in,
                  join_dropout(block, batch, SITE_ATTENTION));
@@ -65,18 +87,27 @@ static void attention_forward(Model *model, const Block *block, const Batch *bat
 static void attention_backward(Model *model, const Block *block, const Batch *batch) {
     Stream *s = model->params->stream;
     const BlockActivations *a = block->saved;
-    int64_t C = model->shape.width;
     Attention attention = describe_attention(model, block, batch);
-    Tensor dqkv = model->dqkv, dattended = model->dnormed, dnormed = model->dnormed;
-    AttentionGradients grads = {tensor_cols(dqkv, 0, C), tensor_cols(dqkv, C, C),
-                                tensor_cols(dqkv, 2 * C, C), dattended};
+    Tensor dattended = model->dattended.data ? model->dattended : model->dnormed;
+    Qkv d = split_qkv(&model->shape, model->dqkv);
 
     join_backward(model, &block->attention_out, dattended, a->attended,
                   join_dropout(block, batch, SITE_ATTENTION));
-    s->run->attention_backward(s, &grads, &attention);
-    linear_backward(s, &block->qkv, dnormed, dqkv, a->attention_in.y);
-    norm_backward(s, &block->attention_norm, model->dstream, true, dnormed, *block->in,
+    s->run->attention_backward(s, &(AttentionGradients){d.q, d.k, d.v, dattended}, &attention);
+    turn_by_position(model, batch, model->dqkv, -1);
+    linears_backward(s, &block->qkv, model->dnormed, model->dqkv, a->attention_in.y);
+    norm_backward(s, &block->attention_norm, model->dstream, true, model->dnormed, *block->in,
                   a->attention_in);
+}
+
+/* The activation's argument, and what multiplies its result if the MLP is gated. */
+static Tensor first_half(const BlockActivations *a) {
+    return tensor_cols(a->hidden, 0, a->activated.cols);
+}
+
+static Tensor second_half(const BlockActivations *a) {
+    int64_t H = a->activated.cols;
+    return a->hidden.cols > H ? tensor_cols(a->hidden, H, H) : NO_TENSOR;
 }
 
 static void mlp_widen(Model *model, const Block *block) {
@@ -84,8 +115,9 @@ static void mlp_widen(Model *model, const Block *block) {
     const BlockActivations *a = block->saved;
 
     norm_forward(s, &block->mlp_norm, a->mlp_in, a->middle);
-    linear_forward(s, &block->up, a->hidden, a->mlp_in.y, NO_TENSOR);
-    s->run->gelu_forward(s, a->activated, a->hidden);
+    linears_forward(s, &block->up, a->hidden, a->mlp_in.y);
+    s->run->activation_forward(s, model->shape.activation, a->activated, first_half(a),
+                               second_half(a));
 }
 
 static void mlp_forward(Model *model, const Block *block, const Batch *batch) {
@@ -95,14 +127,16 @@ static void mlp_forward(Model *model, const Block *block, const Batch *batch) {
                  join_dropout(block, batch, SITE_MLP));
 }
 
+/* `activated` and then `hidden` are each overwritten by their gradient, at their last use. */
 static void mlp_backward(Model *model, const Block *block, const Batch *batch) {
     Stream *s = model->params->stream;
     const BlockActivations *a = block->saved;
-    Tensor dhidden = a->activated; /* whose last use is the first line below */
 
-    join_backward(model, &block->down, dhidden, a->activated, join_dropout(block, batch, SITE_MLP));
-    s->run->gelu_backward(s, dhidden, dhidden, a->hidden);
-    linear_backward(s, &block->up, model->dnormed, dhidden, a->mlp_in.y);
+    join_backward(model, &block->down, a->activated, a->activated,
+                  join_dropout(block, batch, SITE_MLP));
+    s->run->activation_backward(s, model->shape.activation, first_half(a), second_half(a),
+                                a->activated);
+    linears_backward(s, &block->up, model->dnormed, a->hidden, a->mlp_in.y);
     norm_backward(s, &block->mlp_norm, model->dstream, true, model->dnormed, a->middle, a->mlp_in);
 }
 

@@ -1,153 +1,143 @@
 #include "model/card.h"
 
 #include <inttypes.h>
-#include <stddef.h>
+#include <stdio.h>
 
-#include "base/sizes.h"
+#include "model/hf_config.h"
 
 #define GENERATION_FILE "generation_config.json"
 
-enum { LARGEST_GENERATION_FILE = 16 << 20, GPT2_END_TOKEN = 50256 /* if the config is silent */ };
+enum { LARGEST_GENERATION_FILE = 16 << 20 };
 
-/* The sizes in config.json. One that is missing has the value that transformers would give it. */
-static const struct {
-    const char *key, *alias;
-    size_t offset;
-    int64_t fallback, limit;
-} SIZES[] = {
-    {"n_layer", "num_hidden_layers", offsetof(ModelShape, layers), 12, MAX_LAYERS},
-    {"n_embd", "hidden_size", offsetof(ModelShape, width), 768, MAX_WIDTH},
-    {"n_head", "num_attention_heads", offsetof(ModelShape, heads), 12, MAX_WIDTH},
-    {"n_inner", NULL, offsetof(ModelShape, hidden), 0, MAX_HIDDEN},
-    {"vocab_size", NULL, offsetof(ModelShape, vocab), 50257, MAX_VOCAB},
-    {"n_positions", "max_position_embeddings", offsetof(ModelShape, context), 1024, MAX_CONTEXT},
-};
-
-/* Switches that must be absent or have this value. */
-static const struct {
-    const char *key;
-    bool value;
-} FIXED_SWITCHES[] = {
-    {"scale_attn_weights", true},
-    {"scale_attn_by_inverse_layer_idx", false},
-    {"add_cross_attention", false},
-};
-
-/* A member, where null counts as absent. */
-static const json_t *member(const json_t *config, const char *key) {
-    const json_t *value = key ? json_object_get(config, key) : NULL;
-    return json_is_null(value) ? NULL : value;
+/* Bytes end with NUL, which no text holds. The published vocabularies are the presets'. */
+static int32_t usual_end_token(const ModelShape *shape) {
+    enum { LLAMA3_VOCAB = 128256, LLAMA3_END = 128001, LLAMA2_END = 2 };
+    if (shape->vocab == BYTE_TOKENS) return 0;
+    if (shape->family == FAMILY_GPT2) return (int32_t)shape->vocab - 1;
+    return shape->vocab == LLAMA3_VOCAB ? LLAMA3_END : LLAMA2_END;
 }
 
-static bool check_supported(const json_t *config, const char *path, Error *err) {
-    const char *type = json_get_text(config, "model_type", "missing");
-    if (!text_is(type, "gpt2"))
-        return fail(err, "%s: model_type is %s, and only gpt2 is supported", path, type);
-    const char *activation = member(config, "activation_function")
-                                 ? json_get_text(config, "activation_function", "no name")
-                                 : "gelu_new";
-    if (!text_is(activation, "gelu_new") && !text_is(activation, "gelu_pytorch_tanh") &&
-        !text_is(activation, "gelu_fast"))
-        return fail(
-            err, "%s: activation_function is %s, and only GELU's tanh form (gelu_new) is supported",
-            path, activation);
-    for (int64_t i = 0; i < COUNT(FIXED_SWITCHES); i++) {
-        const json_t *value = member(config, FIXED_SWITCHES[i].key);
-        if (value && value != json_boolean(FIXED_SWITCHES[i].value))
-            return fail(err, "%s: %s is supported only when %s", path, FIXED_SWITCHES[i].key,
-                        FIXED_SWITCHES[i].value ? "true" : "false");
-    }
-    if (member(config, "quantization_config") || json_object_size(member(config, "pruned_heads")))
-        return fail(err, "%s: quantization_config and pruned_heads are not supported", path);
-    return true;
-}
-
-static bool read_shape(ModelShape *shape, const json_t *config, const char *path, Error *err) {
-    for (int64_t i = 0; i < COUNT(SIZES); i++) {
-        const char *key = member(config, SIZES[i].alias) ? SIZES[i].alias : SIZES[i].key;
-        int64_t size = json_get_integer(config, key, 0);
-        if (member(config, key) && (size < 1 || size > SIZES[i].limit))
-            return fail(err, "%s: %s must be a whole number from 1 to %" PRId64, path, key,
-                        SIZES[i].limit);
-        *(int64_t *)((char *)shape + SIZES[i].offset) = size ? size : SIZES[i].fallback;
-    }
-    if (shape->hidden == 0) shape->hidden = 4 * shape->width;
-    if (shape->width % shape->heads != 0)
-        return fail(err, "%s: n_embd must be a multiple of n_head", path);
-
-    const json_t *eps = member(config, "layer_norm_epsilon");
-    const json_t *tied = member(config, "tie_word_embeddings");
-    if (eps && !(json_number_value(eps) >= 1e-30 && json_number_value(eps) <= 1))
-        return fail(err, "%s: layer_norm_epsilon must be a small positive number", path);
-    if (tied && !json_is_boolean(tied))
-        return fail(err, "%s: tie_word_embeddings must be true or false", path);
-    shape->norm_eps = eps ? json_number_value(eps) : 1e-5;
-    shape->tied = !json_is_false(tied);
-    return true;
-}
-
-/* One id or a list. An id beyond the vocabulary, which small test models often have, ends nothing.
- */
-static void read_end_tokens(ModelCard *card, const json_t *ids) {
-    size_t count = json_is_array(ids) ? json_array_size(ids) : 1;
-    card->end_token_count = 0;
-    for (size_t i = 0; i < count && card->end_token_count < MAX_END_TOKENS; i++) {
-        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
-        int64_t token = json_is_integer(id) ? json_integer_value(id) : ids ? -1 : GPT2_END_TOKEN;
-        if (token >= 0 && token < card->shape.vocab)
-            card->end_tokens[card->end_token_count++] = (int32_t)token;
-    }
-    if (card->end_token_count == 0) card->end_tokens[0] = 0;
-}
-
-/* Bytes end with NUL, which no text holds. GPT-2's vocabulary ends with its end token. */
 ModelCard card_for_shape(ModelShape shape) {
-    bool bytes = shape.vocab == BYTE_TOKENS;
+    bool reads_bytes = shape.vocab == BYTE_TOKENS && !sees_images(&shape);
     return (ModelCard){.shape = shape,
-                       .tokenizer = {bytes ? TOKENIZER_BYTES : TOKENIZER_NONE},
-                       .end_tokens = {bytes ? 0 : (int32_t)shape.vocab - 1},
+                       .tokenizer = {reads_bytes ? TOKENIZER_BYTES : TOKENIZER_NONE},
+                       .end_tokens = {usual_end_token(&shape)},
                        .end_token_count = 1,
+                       .recipe = image_recipe_default(shape.image_size, shape.channels),
+                       .saved_image_size = shape.image_size,
                        .trained_length = shape.context};
 }
 
-bool card_read(ModelCard *card, const char *folder, Pool *pool, Error *err) {
-    Path path;
-    ModelShape shape = {0};
-    if (!path_join(&path, folder, "config.json", err)) return false;
-    const json_t *config = json_read_object(path.text, pool, err);
-    if (!config || !check_supported(config, path.text, err) ||
-        !read_shape(&shape, config, path.text, err))
-        return false;
-    *card = card_for_shape(shape);
-    card->original = config;
-    card->folder = pool_format(pool, err, "%s", folder);
-    if (!card->folder) return false;
-    read_end_tokens(card, json_object_get(config, "eos_token_id"));
-    if (!path_join(&path, folder, GENERATION_FILE, err) ||
-        (path_exists(path.text) &&
-         !file_read(&card->generation, path.text, LARGEST_GENERATION_FILE, pool, err)))
-        return false;
+/* An id beyond the vocabulary, which small test models often have, ends nothing. */
+static void add_end_token(ModelCard *card, int64_t token) {
+    if (token >= 0 && token < card->shape.vocab && card->end_token_count < MAX_END_TOKENS &&
+        !card_is_end_token(card, (int32_t)token))
+        card->end_tokens[card->end_token_count++] = (int32_t)token;
+}
 
-    const json_t *ours = json_object_get(config, "nibble");
-    int64_t trained = json_get_integer(ours, "trained_length", shape.context);
-    card->trained_length = size_max(1, size_min(trained, shape.context));
-    card->step = json_get_integer(ours, "step", 0);
-    if (json_is_true(json_object_get(ours, "reads_bytes")) && shape.vocab >= BYTE_TOKENS) {
+/* One id or a list. */
+static void add_end_tokens(ModelCard *card, const json_t *config) {
+    const json_t *ids = json_object_get(config, "eos_token_id");
+    for (size_t i = 0; i < (json_is_array(ids) ? json_array_size(ids) : 1); i++) {
+        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
+        if (json_is_integer(id)) add_end_token(card, json_integer_value(id));
+    }
+}
+
+/* A chat model often lists more of them for generation than in its config. */
+static bool read_end_tokens(ModelCard *card, Pool *pool, Error *err) {
+    static const int32_t if_silent[FAMILY_COUNT] = {50256, 2, NO_ID, NO_ID};
+    Path path;
+    card->end_token_count = 0;
+    card->end_tokens[0] = 0;
+    add_end_tokens(card, card->original);
+    if (!json_object_get(card->original, "eos_token_id"))
+        add_end_token(card, if_silent[card->shape.family]);
+    if (!path_join(&path, card->folder, GENERATION_FILE, err)) return false;
+    if (!path_exists(path.text)) return true;
+    if (!file_read(&card->generation, path.text, LARGEST_GENERATION_FILE, pool, err)) return false;
+    Error ignored; /* nothing else in the file is ours to judge */
+    const json_t *generation = json_parse_object(card->generation, path.text, pool, &ignored);
+    add_end_tokens(card, generation);
+    return true;
+}
+
+static bool read_text_side(ModelCard *card, Pool *pool, Error *err) {
+    const json_t *ours = json_object_get(card->original, "nibble");
+    int64_t trained = json_get_integer(ours, "trained_length", card->shape.context);
+    card->trained_length = size_max(1, size_min(trained, card->shape.context));
+    if (!read_end_tokens(card, pool, err)) return false;
+    if (json_is_true(json_object_get(ours, "reads_bytes")) && card->shape.vocab >= BYTE_TOKENS) {
         card->tokenizer.kind = TOKENIZER_BYTES;
         return true;
     }
     Tokenizer found;
-    if (!tokenizer_read(&found, folder, pool, err)) return false;
+    if (!tokenizer_read(&found, card->folder, pool, err)) return false;
     if (found.kind != TOKENIZER_NONE) card->tokenizer = found;
     return true;
 }
 
+/* Without names, transformers has `num_labels` classes, or two, and calls them LABEL_0 and so on.
+ */
+static bool read_labels(ModelCard *card, const char *path, Pool *pool, Error *err) {
+    const json_t *names = json_object_get(card->original, "id2label");
+    int64_t count = json_object_size(names) ? (int64_t)json_object_size(names)
+                                            : json_get_integer(card->original, "num_labels", 2);
+    if (count < 1 || count > MAX_CLASSES)
+        return fail(err, "%s: num_labels must be a whole number from 1 to %d", path, MAX_CLASSES);
+    for (int64_t i = 0; i < count; i++) {
+        char unnamed[32];
+        snprintf(unnamed, sizeof unnamed, "LABEL_%" PRId64, i);
+        const char *name = json_object_size(names)
+                               ? json_get_text(names, unnamed + strlen("LABEL_"), NULL)
+                               : unnamed;
+        if (!name) return fail(err, "%s: id2label has no name for class %" PRId64, path, i);
+        if (!strings_add(&card->labels, name, pool, err)) return false;
+    }
+    card->shape.vocab = count;
+    return true;
+}
+
+bool card_read(ModelCard *card, const char *folder, Pool *pool, Error *err) {
+    Path path;
+    ModelShape shape;
+    if (!path_join(&path, folder, "config.json", err)) return false;
+    const json_t *config = json_read_object(path.text, pool, err);
+    if (!config || !hf_config_read(&shape, config, path.text, err)) return false;
+    *card = card_for_shape(shape);
+    card->original = config;
+    card->step = json_get_integer(json_object_get(config, "nibble"), "step", 0);
+    if (!(card->folder = pool_format(pool, err, "%s", folder))) return false;
+    if (!sees_images(&shape)) return read_text_side(card, pool, err);
+    if (!read_labels(card, path.text, pool, err) ||
+        !image_recipe_read(&card->recipe, folder, pool, err))
+        return false;
+    image_recipe_resize(&card->recipe, shape.image_size);
+    return true;
+}
+
+/* What a preset's config has beside its shape. Dropout is a run's setting, not a model's. */
 static json_t *new_config(const ModelCard *card) {
     int end = card->end_tokens[0];
-    return json_pack("{s:s, s:s, s:f, s:f, s:f, s:f, s:i, s:i}", "model_type", "gpt2",
-                     "activation_function", "gelu_new", "attn_pdrop", 0., "embd_pdrop", 0.,
+    if (sees_images(&card->shape)) return json_object();
+    if (card->shape.family != FAMILY_GPT2)
+        return json_pack("{s:i, s:i}", "bos_token_id", end, "eos_token_id", end);
+    return json_pack("{s:f, s:f, s:f, s:f, s:i, s:i}", "attn_pdrop", 0., "embd_pdrop", 0.,
                      "resid_pdrop", 0., "initializer_range", 0.02, "bos_token_id", end,
                      "eos_token_id", end);
+}
+
+static void write_labels(json_t **config, const Strings *labels) {
+    json_t *names = json_object(), *numbers = json_object();
+    for (int64_t i = 0; i < labels->count; i++) {
+        char number[32];
+        snprintf(number, sizeof number, "%" PRId64, i);
+        json_set_or_drop(&names, number, json_string(labels->items[i]));
+        json_set_or_drop(&numbers, labels->items[i], json_integer(i));
+    }
+    json_object_del(*config, "num_labels");
+    json_set_or_drop(config, "id2label", names);
+    json_set_or_drop(config, "label2id", numbers);
 }
 
 static bool write_generation(Bytes file, const char *folder, Error *err) {
@@ -157,15 +147,9 @@ static bool write_generation(Bytes file, const char *folder, Error *err) {
 }
 
 bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *pool, Error *err) {
-    const ModelShape *shape = &card->shape;
     json_t *config = card->original ? json_deep_copy(card->original) : new_config(card);
-    json_set_or_drop(&config, "architectures", json_pack("[s]", "GPT2LMHeadModel"));
-    for (int64_t i = 0; i < COUNT(SIZES); i++) {
-        int64_t size = *(const int64_t *)((const char *)shape + SIZES[i].offset);
-        json_set_or_drop(&config, SIZES[i].key, json_integer(size));
-    }
-    json_set_or_drop(&config, "layer_norm_epsilon", json_real(shape->norm_eps));
-    json_set_or_drop(&config, "tie_word_embeddings", json_boolean(shape->tied));
+    hf_config_write(&config, &card->shape);
+    if (sees_images(&card->shape)) write_labels(&config, &card->labels);
     /* transformers reads the second name before version 5, and the first from then on. */
     json_set_or_drop(&config, "dtype", json_string(DTYPES[weights].pytorch_name));
     json_set_or_drop(&config, "torch_dtype", json_string(DTYPES[weights].pytorch_name));
@@ -173,9 +157,17 @@ bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *
                      json_pack("{s:I, s:I, s:b}", "step", (json_int_t)card->step, "trained_length",
                                (json_int_t)card->trained_length, "reads_bytes",
                                card->tokenizer.kind == TOKENIZER_BYTES));
-    return json_in_pool(config, pool, err) && json_write_file(folder, "config.json", config, err) &&
-           write_generation(card->generation, folder, err) &&
+    if (!json_in_pool(config, pool, err) || !json_write_file(folder, "config.json", config, err))
+        return false;
+    if (sees_images(&card->shape)) return image_recipe_write(&card->recipe, folder, pool, err);
+    return write_generation(card->generation, folder, err) &&
            tokenizer_write(&card->tokenizer, folder, pool, err);
+}
+
+void card_set_labels(ModelCard *card, Strings labels) {
+    card->labels = labels;
+    card->shape.vocab = labels.count;
+    card->has_new_head = true;
 }
 
 bool card_is_end_token(const ModelCard *card, int32_t token) {

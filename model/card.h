@@ -1,8 +1,9 @@
 /* model/card.h: everything about a model but its weights, as in a Hugging Face folder's config.json
- * and tokenizer files. */
+ * and its tokenizer's or image processor's files. */
 #pragma once
 
 #include "base/dtype.h"
+#include "data/image_recipe.h"
 #include "data/json.h"
 #include "data/tokenizer.h"
 #include "model/shape.h"
@@ -14,11 +15,15 @@ typedef struct {
     Tokenizer tokenizer;
     int32_t end_tokens[MAX_END_TOKENS]; /* any ends a sample; the first joins documents */
     int end_token_count;
-    const char *folder;     /* where its weights are, or NULL if they are to be random */
-    int64_t trained_length; /* positions whose embeddings have been trained */
-    int64_t step;           /* of the run that saved it, or 0 */
-    const json_t *original; /* a config.json whose other settings are passed on, or NULL */
-    Bytes generation;       /* a generation_config.json to pass on, or no data */
+    ImageRecipe recipe;       /* for a model of images, in place of those three */
+    Strings labels;           /* of its classes; none for a preset */
+    bool has_new_head;        /* the folder's was for other classes, and is not to be read */
+    int64_t saved_image_size; /* that the folder's position embeddings are for */
+    const char *folder;       /* where its weights are, or NULL if they are to be random */
+    int64_t trained_length;   /* positions whose embeddings have been trained */
+    int64_t step;             /* of the run that saved it, or 0 */
+    const json_t *original;   /* a config.json whose other settings are passed on, or NULL */
+    Bytes generation;         /* a generation_config.json to pass on, or no data */
 } ModelCard;
 
 ModelCard card_for_shape(ModelShape shape);
@@ -27,5 +32,8 @@ ModelCard card_for_shape(ModelShape shape);
 bool card_read(ModelCard *card, const char *folder, Pool *pool, Error *err);
 
 bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *pool, Error *err);
+
+/* Has an image model tell these classes apart, with a head that starts afresh. */
+void card_set_labels(ModelCard *card, Strings labels);
 
 bool card_is_end_token(const ModelCard *card, int32_t token);

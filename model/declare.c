@@ -1,4 +1,4 @@
-/* GPT-2's tensors: their units, their names in Hugging Face's layout, and how they start. */
+/* A model's tensors: their units, their names and shapes in Hugging Face's layout, and how they start. */
 #include "model/model.h"
 
 #include <inttypes.h>
@@ -7,6 +7,8 @@
 /* Declares into one unit. After a failure the calls do nothing, so one check at the end will do. */
 typedef struct {
     Model *model;
+    const ModelShape *shape;
+    const LayerNames *names;
     Unit *unit;
     char prefix[64];
     bool failed;
@@ -15,8 +17,8 @@ typedef struct {
 
 static const float DEVIATION = 0.02f;
 
-static Unit *start_unit(Declarer *d, Role role, const char *prefix) {
-    snprintf(d->prefix, sizeof d->prefix, "%s", prefix);
+static Unit *start_unit(Declarer *d, Role role) {
+    snprintf(d->prefix, sizeof d->prefix, "%s", d->names->body);
     d->unit = d->failed ? NULL : params_add_unit(d->model->params, role, d->err);
     d->failed = !d->unit;
     return d->unit;
@@ -26,63 +28,105 @@ static Param *tensor(Declarer *d, const char *layer, const char *part, int64_t r
                      Init init) {
     if (d->failed) return NULL;
     Params *params = d->model->params;
-    const char *name = pool_format(params->pool, d->err, "%s%s.%s", d->prefix, layer, part);
+    const char *name = pool_format(params->pool, d->err, "%s%s%s", d->prefix, layer, part);
     Param *param = name ? params_add(params, d->unit, name, rows, cols, init, d->err) : NULL;
     d->failed = !param;
     return param;
 }
 
 static Param *matrix(Declarer *d, const char *layer, int64_t rows, int64_t cols, float deviation) {
-    return tensor(d, layer, "weight", rows, cols, (Init){.deviation = deviation});
+    return tensor(d, layer, ".weight", rows, cols, (Init){.deviation = deviation});
 }
 
-static Linear linear(Declarer *d, const char *name, int64_t in, int64_t out, float deviation) {
-    Linear layer = {.weight = matrix(d, name, in, out, deviation)};
-    layer.bias = tensor(d, name, "bias", 0, out, (Init){0});
+static Param *bias(Declarer *d, const char *layer, int64_t cols) {
+    return tensor(d, layer, ".bias", 0, cols, (Init){0});
+}
+
+static Linear linear(Declarer *d, const char *name, int64_t in, int64_t out, float deviation, bool has_bias) {
+    Linear layer = {.transposed = family_of(d->shape)->transposed};
+    layer.weight = layer.transposed ? matrix(d, name, out, in, deviation) : matrix(d, name, in, out, deviation);
+    layer.bias = has_bias ? bias(d, name, out) : NULL;
+    return layer;
+}
+
+/* `widths` are those of the parts, if the family has the layer in parts. */
+static Linears linears(Declarer *d, const char *const names[MOST_PARTS], const int64_t widths[MOST_PARTS], bool has_bias) {
+    Linears layer = {0};
+    for (; layer.count < MOST_PARTS && names[layer.count]; layer.count++) {
+        int64_t out = names[1] ? widths[layer.count] : widths[0] + widths[1] + widths[2];
+        layer.parts[layer.count] = linear(d, names[layer.count], d->shape->width, out, DEVIATION, has_bias);
+    }
     return layer;
 }
 
 static Norm norm(Declarer *d, const char *name) {
-    Norm layer = {.eps = (float)d->model->shape.norm_eps};
-    layer.weight = tensor(d, name, "weight", 0, d->model->shape.width, (Init){.mean = 1});
-    layer.bias = tensor(d, name, "bias", 0, d->model->shape.width, (Init){0});
+    Norm layer = {.kind = family_of(d->shape)->norm, .eps = (float)d->shape->norm_eps};
+    layer.weight = tensor(d, name, ".weight", 0, d->shape->width, (Init){.mean = 1});
+    layer.bias = layer.kind == LAYER_NORM ? bias(d, name, d->shape->width) : NULL;
     return layer;
 }
 
 static void declare_block(Declarer *d, Block *block, int64_t number) {
-    const ModelShape *shape = &d->model->shape;
-    int64_t C = shape->width;
+    const ModelShape *shape = d->shape;
+    const LayerNames *names = d->names;
+    int64_t C = shape->width, Q = query_width(shape), K = key_width(shape), H = shape->hidden;
     /* The stream sums 2 * layers branches. This keeps its variance independent of the depth. */
     float joining = DEVIATION / sqrtf(2 * (float)shape->layers);
-    char prefix[sizeof d->prefix];
-    snprintf(prefix, sizeof prefix, "transformer.h.%" PRId64 ".", number);
     block->number = number;
-    block->unit = start_unit(d, ROLE_BLOCK, prefix);
-    block->attention_norm = norm(d, "ln_1");
-    block->qkv = linear(d, "attn.c_attn", C, 3 * C, DEVIATION);
-    block->attention_out = linear(d, "attn.c_proj", C, C, joining);
-    block->mlp_norm = norm(d, "ln_2");
-    block->up = linear(d, "mlp.c_fc", C, shape->hidden, DEVIATION);
-    block->down = linear(d, "mlp.c_proj", shape->hidden, C, joining);
+    block->unit = start_unit(d, ROLE_BLOCK);
+    snprintf(d->prefix, sizeof d->prefix, "%s%s%" PRId64 ".", names->body, names->block, number);
+    block->attention_norm = norm(d, names->attention_norm);
+    block->qkv = linears(d, names->qkv, (int64_t[]){Q, K, K}, shape->qkv_bias);
+    block->attention_out = linear(d, names->attention_out, Q, C, joining, shape->attention_out_bias);
+    block->mlp_norm = norm(d, names->mlp_norm);
+    block->up = linears(d, names->up, (int64_t[]){H, up_width(shape) - H, 0}, shape->mlp_bias);
+    block->down = linear(d, names->down, H, C, joining, shape->mlp_bias);
+}
+
+static void declare_token_embedding(Declarer *d, Model *model) {
+    const ModelShape *shape = d->shape;
+    model->token_table = matrix(d, d->names->tokens, shape->vocab, shape->width, DEVIATION);
+    if (d->names->positions)
+        model->position_table = matrix(d, d->names->positions, shape->context, shape->width, DEVIATION);
+}
+
+/* In files the projection is a convolution, and the two tables have an axis for the batch. */
+static void declare_image_embedding(Declarer *d, Model *model) {
+    const ModelShape *shape = d->shape;
+    int64_t C = shape->width, P = shape->patch_size;
+    Init random = {.deviation = DEVIATION};
+    model->class_token = tensor(d, "embeddings.cls_token", "", 1, C, random);
+    model->position_table = tensor(d, d->names->positions, "", shape->context, C, random);
+    model->projection = linear(d, d->names->tokens, patch_width(shape), C, DEVIATION, true);
+    if (d->failed) return;
+    model->class_token->axes = (Axes){3, {1, 1, C}};
+    model->position_table->axes = (Axes){3, {1, shape->context, C}};
+    model->projection.weight->axes = (Axes){4, {C, shape->channels, P, P}};
+}
+
+static void declare_head(Declarer *d, Model *model) {
+    const ModelShape *shape = d->shape;
+    Linear *classifier = &model->classifier;
+    model->final_norm = norm(d, d->names->final_norm);
+    d->prefix[0] = '\0';
+    *classifier = (Linear){.weight = model->token_table, .transposed = true};
+    if (!shape->tied)
+        classifier->weight = matrix(d, d->names->classifier, shape->vocab, shape->width, DEVIATION);
+    if (sees_images(shape)) classifier->bias = bias(d, d->names->classifier, shape->vocab);
+    /* A bias would give the padding logits that are not zero. Few rows meet such a head anyway. */
+    if (!d->failed) classifier->weight->may_be_padded = !classifier->bias;
 }
 
 bool model_declare(Model *model, const ModelShape *shape, Params *params, Error *err) {
     *model = (Model){.shape = *shape, .params = params};
     model->blocks = pool_array(params->pool, shape->layers, sizeof(Block), err);
     if (!model->blocks) return false;
-    Declarer d = {.model = model, .err = err};
+    Declarer d = {model, shape, family_of(shape)->names, .err = err};
 
-    model->embedding = start_unit(&d, ROLE_INPUT, "transformer.");
-    model->token_table = matrix(&d, "wte", shape->vocab, shape->width, DEVIATION);
-    model->position_table = matrix(&d, "wpe", shape->context, shape->width, DEVIATION);
-
+    model->embedding = start_unit(&d, ROLE_INPUT);
+    (sees_images(shape) ? declare_image_embedding : declare_token_embedding)(&d, model);
     for (int64_t i = 0; i < shape->layers; i++) declare_block(&d, &model->blocks[i], i);
-
-    model->head = start_unit(&d, ROLE_OUTPUT, "");
-    model->final_norm = norm(&d, "transformer.ln_f");
-    model->classifier = (Linear){.weight = model->token_table, .transposed = true};
-    if (!shape->tied)
-        model->classifier.weight = matrix(&d, "lm_head", shape->vocab, shape->width, DEVIATION);
-    if (!d.failed) model->classifier.weight->may_be_padded = true;
+    model->head = start_unit(&d, ROLE_OUTPUT);
+    declare_head(&d, model);
     return !d.failed;
 }

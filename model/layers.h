@@ -4,6 +4,7 @@
  * pass read, contributes to the weights' gradients, and gives dx. */
 #pragma once
 
+#include "model/family.h"
 #include "params/params.h"
 
 typedef struct {
@@ -12,12 +13,23 @@ typedef struct {
     bool transposed;
 } Linear;
 
-/* y = x W + b + residual, which is optional. */
+/* y = x W + b + residual, which is optional. So is dx. */
 void linear_forward(Stream *s, const Linear *layer, Tensor y, Tensor x, Tensor residual);
 void linear_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dy, Tensor x);
 
+/* Layers that read the same x, and whose outputs lie side by side in y. */
 typedef struct {
-    Param *weight, *bias;
+    Linear parts[MOST_PARTS];
+    int count;
+} Linears;
+
+void linears_forward(Stream *s, const Linears *layers, Tensor y, Tensor x);
+void linears_backward(Stream *s, const Linears *layers, Tensor dx, Tensor dy, Tensor x);
+
+typedef struct {
+    NormKind kind;
+    Param *weight;
+    Param *bias; /* optional */
     float eps;
 } Norm;
 
@@ -33,4 +45,4 @@ void norm_backward(Stream *s, const Norm *layer, Tensor dx, bool add_to_dx, Tens
 
 /* y[n] = table[ids[n]] + addend[n], which is optional. */
 void lookup_forward(Stream *s, const Param *table, Tensor y, Tensor ids, Tensor addend);
-void lookup_backward(Stream *s, Param *table, Tensor dy, Tensor ids);
+void lookup_backward(Stream *s, Param *table, Tensor dy, Tensor ids, int32_t padding);

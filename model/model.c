@@ -1,33 +1,21 @@
 /* The passes over the whole model, unit by unit. */
 #include "model/block.h"
-
-static Tensor first_stream(const Model *model) {
-    return *model->blocks[0].in;
-}
+#include "model/embedding.h"
 
 static Tensor last_stream(const Model *model) {
     return *model->blocks[model->shape.layers - 1].out;
 }
 
-static Dropout embedding_dropout(const Model *model, const Batch *batch) {
-    return batch_dropout(batch, 0, SITE_EMBEDDING, batch->length * model->shape.width);
+/* The rows of the stream that the head reads: all, or each image's class token. */
+static Tensor scored_rows(const Model *model, const Batch *batch, Tensor stream) {
+    return sees_images(&model->shape) ? rows_at_position(stream, batch, 0) : stream;
 }
 
-/* x = dropout(token_table[token] + position_table[position]) */
-static void embedding_forward(Model *model, const Batch *batch) {
-    Stream *s = model->params->stream;
-    Tensor x = first_stream(model);
-    lookup_forward(s, model->token_table, x, batch->tokens, NO_TENSOR);
-    lookup_forward(s, model->position_table, x, batch->positions, x);
-    if (batch->dropout > 0) s->run->dropout(s, x, x, NO_TENSOR, embedding_dropout(model, batch));
-}
-
-static void embedding_backward(Model *model, const Batch *batch) {
-    Stream *s = model->params->stream;
-    Tensor dx = model->dstream;
-    if (batch->dropout > 0) s->run->dropout(s, dx, dx, NO_TENSOR, embedding_dropout(model, batch));
-    lookup_backward(s, model->token_table, dx, batch->tokens);
-    lookup_backward(s, model->position_table, dx, batch->positions);
+static Normed final_norm_forward(Model *model, Tensor x) {
+    Normed final = {tensor_rows(model->final.y, 0, x.rows),
+                    tensor_rows(model->final.stats, 0, x.rows)};
+    norm_forward(model->params->stream, &model->final_norm, final, x);
+    return final;
 }
 
 /* A tied head borrows the embedding's table, so that unit is needed at both ends of the model. */
@@ -47,12 +35,12 @@ static void release_head(Model *model) {
  * leaves alone, and which then serve as their own gradient. */
 static void head_loss(Model *model, const Batch *batch, double *loss, float scale) {
     Stream *s = model->params->stream;
-    Tensor x = last_stream(model);
-    norm_forward(s, &model->final_norm, model->final, x);
+    Tensor x = scored_rows(model, batch, last_stream(model));
+    Normed final = final_norm_forward(model, x);
     for (int64_t n = 0; n < x.rows; n += model->logits.rows) {
         int64_t rows = size_min(model->logits.rows, x.rows - n);
         Tensor logits = tensor_block(model->logits, 0, rows, 0, model_logit_count(model));
-        Tensor features = tensor_rows(model->final.y, n, rows);
+        Tensor features = tensor_rows(final.y, n, rows);
         linear_forward(s, &model->classifier, logits, features, NO_TENSOR);
         s->run->cross_entropy(s, tensor_rows(model->losses, n, rows),
                               tensor_cols(logits, 0, model->shape.vocab),
@@ -61,10 +49,12 @@ static void head_loss(Model *model, const Batch *batch, double *loss, float scal
             linear_backward(s, &model->classifier, tensor_rows(model->dnormed, n, rows), logits,
                             features);
     }
-    s->run->add_sum(s, loss, model->losses, SUM_VALUES);
-    if (scale != 0)
-        norm_backward(s, &model->final_norm, model->dstream, false, model->dnormed, x,
-                      model->final);
+    s->run->add_sum(s, loss, tensor_rows(model->losses, 0, x.rows), SUM_VALUES);
+    if (scale == 0) return;
+    if (x.rows < model->dstream.rows)
+        s->device->zero(s, model->dstream.data, tensor_bytes(model->dstream));
+    norm_backward(s, &model->final_norm, scored_rows(model, batch, model->dstream), false,
+                  tensor_rows(model->dnormed, 0, x.rows), x, final);
 }
 
 /* Everything before the head. */
@@ -75,7 +65,7 @@ static void forward(Model *model, const Batch *batch) {
         model->per_token[i]->rows = batch->size * batch->length;
 
     params_acquire(params, model->embedding, FORWARD);
-    embedding_forward(model, batch);
+    embedding_forward(model, batch, *model->blocks[0].in);
     params_release(params, model->embedding);
     for (const Block *block = model->blocks; block < model->blocks + model->shape.layers; block++) {
         params_acquire(params, block->unit, FORWARD);
@@ -125,8 +115,8 @@ void model_predict(Model *model, const Batch *batch, Tensor logits) {
     Stream *s = model->params->stream;
     forward(model, batch);
     acquire_head(model, FORWARD);
-    norm_forward(s, &model->final_norm, model->final, last_stream(model));
-    Tensor last_token = tensor_rows(model->final.y, model->final.y.rows - 1, 1);
-    linear_forward(s, &model->classifier, logits, last_token, NO_TENSOR);
+    int64_t position = sees_images(&model->shape) ? 0 : batch->length - 1;
+    Normed final = final_norm_forward(model, rows_at_position(last_stream(model), batch, position));
+    linear_forward(s, &model->classifier, logits, final.y, NO_TENSOR);
     release_head(model);
 }

@@ -1,9 +1,10 @@
-/* model/model.h: a transformer language model, written once for every device and dtype.
+/* model/model.h: a transformer, written once for every family, device and dtype.
  *
- *     tokens -> embedding -> block -> ... -> block -> head -> loss
+ *     tokens, or an image's patches -> embedding -> block -> ... -> block -> head -> loss
  *
- * declare.c names the tensors, activations.c plans the buffers, block.c is one block, and model.c
- * runs the whole. Every call here only queues work: none waits for the device or can fail. */
+ * declare.c names the tensors, activations.c plans the buffers, embedding.c and block.c are the
+ * units before the head, and model.c runs the whole. Every pass only queues work: none waits for
+ * the device or can fail. */
 #pragma once
 
 #include "model/layers.h"
@@ -12,23 +13,25 @@
 /* What a block computes on the way from its input to its output. N tokens, width C. */
 typedef struct {
     Normed attention_in;
-    Tensor qkv;      /* (N, 3C) */
+    Tensor qkv;      /* (N, qkv_width); queries and keys as turned, if they are */
     Tensor lse;      /* (N, heads) */
-    Tensor attended; /* (N, C) */
+    Tensor attended; /* (N, query_width) */
     Tensor middle;   /* (N, C): the residual stream after attention */
     Normed mlp_in;
-    Tensor hidden, activated; /* (N, hidden): before and after GELU */
+    Tensor hidden;    /* (N, up_width) */
+    Tensor activated; /* (N, hidden) */
 } BlockActivations;
 
 typedef struct {
     Unit *unit;
     int64_t number;
     Norm attention_norm, mlp_norm;
-    Linear qkv, attention_out, up, down;
+    Linears qkv, up;
+    Linear attention_out, down;
 
     Tensor *in, *out;        /* (N, C): the residual stream on either side */
     BlockActivations *saved; /* its own, or one set that all blocks share */
-    Tensor cache;            /* (positions, 2C): keys and values so far, when generating */
+    Tensor cache; /* (positions, 2 * key_width): keys and values so far, when generating */
 } Block;
 
 /* The work that buffers must be planned for. */
@@ -46,22 +49,29 @@ typedef struct {
     Workload workload;
 
     Unit *embedding, *head;
-    Param *token_table, *position_table;
+    Param *token_table, *position_table, *class_token; /* NULL where the family has none */
+    Linear projection;                                 /* of patches */
     Block *blocks;
     Norm final_norm;
     Linear classifier;
 
+    Tensor angles; /* (length, head size) fp32, for rotary positions */
+    float *host_angles;
+    Tensor zeros; /* (1, C) */
     Normed final;
     Tensor logits;                          /* (a chunk of N, V) */
     Tensor losses;                          /* (N, 1) */
     Tensor dstream, dbranch, dnormed, dqkv; /* gradients in flight */
-    Tensor **per_token;                     /* the tensors whose rows follow the batch's size */
+    Tensor dattended;   /* if it is not as wide as dnormed, which otherwise serves */
+    Tensor **per_token; /* the tensors whose rows follow the batch's size */
     int64_t per_token_count;
 } Model;
 
 typedef struct {
-    int64_t size, length;              /* N = size * length */
-    Tensor tokens, positions, targets; /* (N, 1) int32 */
+    int64_t size, length;     /* N = size * length */
+    Tensor tokens, positions; /* (N, 1) int32 */
+    Tensor patches;           /* (N, patch_width), in place of tokens; zeros at the class token */
+    Tensor targets; /* int32: the next token for each of N, or the class for each of `size` */
 
     /* Dropout depends on a sample's place in the whole step, not on how the step is split. */
     float dropout;
@@ -75,6 +85,9 @@ typedef struct {
 bool model_declare(Model *model, const ModelShape *shape, Params *params, Error *err);
 bool model_reserve(Model *model, Workload workload, Memory *memory, Error *err);
 
+/* Once the memory exists. */
+void model_start(Model *model);
+
 /* Adds the batch's summed loss to *loss, on the device. */
 void model_evaluate(Model *model, const Batch *batch, double *loss);
 
@@ -86,5 +99,5 @@ static inline int64_t model_logit_count(const Model *model) {
     return model->classifier.weight->value.rows;
 }
 
-/* logits: (1, model_logit_count) fp32, for the token that follows the batch's last. */
+/* logits: (size, model_logit_count) fp32, for each sample's next token or class. */
 void model_predict(Model *model, const Batch *batch, Tensor logits);

@@ -9,13 +9,13 @@ void staging_reserve(Staging *staging, Stream *stream, Memory *memory) {
     memory_reserve(memory, &staging->file_side, "staging", PLACE_HOST, USE_OTHER, bytes);
 }
 
-NamedTensor named_tensor(const char *name, Tensor tensor, bool is_vector, DType file_dtype) {
+NamedTensor named_tensor(const char *name, Tensor tensor, Axes axes, DType file_dtype) {
     StoredTensor stored = {.name = name,
                            .dtype = file_dtype,
-                           .rank = is_vector ? 1 : 2,
-                           .shape = {is_vector ? tensor.cols : tensor.rows, tensor.cols},
+                           .rank = axes.count,
                            .count = tensor_count(tensor),
                            .bytes = size_mul(tensor_count(tensor), DTYPES[file_dtype].size)};
+    memcpy(stored.shape, axes.sizes, sizeof axes.sizes);
     return (NamedTensor){stored, tensor};
 }
 
@@ -74,9 +74,8 @@ static bool is_floating(DType dtype) {
     return dtype < DTYPE_COUNT && DTYPES[dtype].roundoff > 0;
 }
 
-bool tensor_file_check(const Safetensors *file, const StoredTensor *found,
-                       const NamedTensor *wanted, Error *err) {
-    const char *path = file->reader->path;
+bool tensor_file_check(const char *path, const StoredTensor *found, const NamedTensor *wanted,
+                       Error *err) {
     const StoredTensor *expected = &wanted->stored;
     if (!found)
         return fail(err, "%s has no tensor %s, which the configuration beside it calls for", path,
@@ -92,19 +91,35 @@ bool tensor_file_check(const Safetensors *file, const StoredTensor *found,
                 DTYPES[expected->dtype].name);
 }
 
+static bool send_part(Tensor part, const void *values, DType dtype, const Staging *staging,
+                      Error *err) {
+    Stream *s = staging->stream;
+    dtype_convert(staging->device_side, part.dtype, values, dtype, part.cols);
+    s->device->copy(s, part.data, staging->device_side, tensor_bytes(part));
+    return s->device->synchronize(s, err);
+}
+
+static Tensor staged_part(Tensor whole, int64_t first) {
+    return tensor_cols(tensor_flat(whole), first,
+                       size_min(STAGED_ELEMENTS, tensor_count(whole) - first));
+}
+
+bool tensor_upload(Tensor to, const float *values, const Staging *staging, Error *err) {
+    for (int64_t first = 0; first < tensor_count(to); first += STAGED_ELEMENTS)
+        if (!send_part(staged_part(to, first), values + first, DTYPE_F32, staging, err))
+            return false;
+    return true;
+}
+
 bool tensor_file_read(Tensor to, const Safetensors *file, const StoredTensor *from,
                       const Staging *staging, Error *err) {
-    Stream *s = staging->stream;
-    Tensor all = tensor_flat(to);
     int64_t size = DTYPES[from->dtype].size;
-    for (int64_t first = 0; first < all.cols; first += STAGED_ELEMENTS) {
-        Tensor part = tensor_cols(all, first, size_min(STAGED_ELEMENTS, all.cols - first));
+    for (int64_t first = 0; first < tensor_count(to); first += STAGED_ELEMENTS) {
+        Tensor part = staged_part(to, first);
         if (!reader_read(file->reader, from->offset + first * size, staging->file_side,
-                         part.cols * size, err))
+                         part.cols * size, err) ||
+            !send_part(part, staging->file_side, from->dtype, staging, err))
             return false;
-        dtype_convert(staging->device_side, part.dtype, staging->file_side, from->dtype, part.cols);
-        s->device->copy(s, part.data, staging->device_side, tensor_bytes(part));
-        if (!s->device->synchronize(s, err)) return false;
     }
     return true;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "data/safetensors.h"
-#include "kernels/memory.h"
+#include "params/params.h"
 
 typedef struct {
     Stream *stream;
@@ -19,7 +19,7 @@ typedef struct {
     Tensor tensor;
 } NamedTensor;
 
-NamedTensor named_tensor(const char *name, Tensor tensor, bool is_vector, DType file_dtype);
+NamedTensor named_tensor(const char *name, Tensor tensor, Axes axes, DType file_dtype);
 
 /* An upper bound on what the tensor adds to a file, header included. */
 int64_t named_tensor_bytes(const NamedTensor *named);
@@ -28,8 +28,11 @@ bool tensor_file_write(Checksum *written, const char *path, const NamedTensor *t
                        int64_t count, const Staging *staging, Pool *pool, Error *err);
 
 /* Whether `found` has the shape of `wanted`, and a dtype that can become its tensor's. */
-bool tensor_file_check(const Safetensors *file, const StoredTensor *found,
-                       const NamedTensor *wanted, Error *err);
+bool tensor_file_check(const char *path, const StoredTensor *found, const NamedTensor *wanted,
+                       Error *err);
+
+/* From the host's own floats. */
+bool tensor_upload(Tensor to, const float *values, const Staging *staging, Error *err);
 
 bool tensor_file_read(Tensor to, const Safetensors *file, const StoredTensor *from,
                       const Staging *staging, Error *err);

@@ -1,34 +1,36 @@
 #include "model/weights_file.h"
 
-#define BODY_PREFIX "transformer."
+#include "model/regrid.h"
+
 #define HEAD_NAME "lm_head.weight"
 
 static NamedTensor named_param(const Param *p, DType dtype) {
-    return named_tensor(p->name, p->stored, p->is_vector, dtype);
+    return named_tensor(p->name, p->stored, p->axes, dtype);
 }
 
 /* A model that was saved without its head leaves the prefix off every name. Of two tied tensors,
  * either may be the one that was kept. */
-static const StoredTensor *find_source(const Safetensors *file, const Model *model,
-                                       const Param *p) {
-    const StoredTensor *found = safetensors_find(file, p->name);
-    if (!found && starts_with(p->name, BODY_PREFIX))
-        found = safetensors_find(file, p->name + strlen(BODY_PREFIX));
-    if (!found && model->shape.tied && p == model->token_table)
-        found = safetensors_find(file, HEAD_NAME);
+static Source find_source(const Shards *shards, const Model *model, const Param *p) {
+    const char *prefix = family_of(&model->shape)->names->body;
+    Source found = shards_find(shards, p->name);
+    if (!found.tensor && starts_with(p->name, prefix))
+        found = shards_find(shards, p->name + strlen(prefix));
+    if (!found.tensor && model->shape.tied && p == model->token_table)
+        found = shards_find(shards, HEAD_NAME);
     return found;
 }
 
-/* A file may hold a tied tensor twice. If the copies differ, using either would be a guess. */
-static bool check_tied_copy(const Safetensors *file, const StoredTensor *table, Error *err) {
-    const StoredTensor *head = safetensors_find(file, HEAD_NAME);
-    if (!head || head == table) return true;
-    bool same = head->dtype == table->dtype && head->bytes == table->bytes;
-    for (int64_t at = 0; same && at < head->bytes;) {
+/* A folder may hold a tied tensor twice. If the copies differ, using either would be a guess. */
+static bool check_tied_copy(const Shards *shards, Source table, Error *err) {
+    Source head = shards_find(shards, HEAD_NAME);
+    if (!head.tensor || head.tensor == table.tensor) return true;
+    bool same =
+        head.tensor->dtype == table.tensor->dtype && head.tensor->bytes == table.tensor->bytes;
+    for (int64_t at = 0; same && at < head.tensor->bytes;) {
         char a[1 << 15], b[sizeof a];
-        int64_t bytes = size_min(sizeof a, head->bytes - at);
-        if (!reader_read(file->reader, head->offset + at, a, bytes, err) ||
-            !reader_read(file->reader, table->offset + at, b, bytes, err))
+        int64_t bytes = size_min(sizeof a, head.tensor->bytes - at);
+        if (!reader_read(head.file->reader, head.tensor->offset + at, a, bytes, err) ||
+            !reader_read(table.file->reader, table.tensor->offset + at, b, bytes, err))
             return false;
         same = memcmp(a, b, (size_t)bytes) == 0;
         at += bytes;
@@ -36,74 +38,99 @@ static bool check_tied_copy(const Safetensors *file, const StoredTensor *table, 
     return same || fail(err,
                         "%s: " HEAD_NAME " differs from %s, though config.json ties them; set "
                         "tie_word_embeddings to false",
-                        file->reader->path, table->name);
+                        shards->path, table.tensor->name);
 }
 
-/* Old checkpoints store the causal mask beside the weights. */
+/* Heads that are tied, replaced or for another task, and constants that old checkpoints store. */
 static bool is_harmless(const char *name) {
-    return text_is(name, HEAD_NAME) || ends_with(name, ".attn.bias") ||
-           ends_with(name, ".attn.masked_bias");
+    return text_is(name, HEAD_NAME) || starts_with(name, "classifier.") ||
+           strstr(name, "pooler.") || ends_with(name, ".attn.bias") ||
+           ends_with(name, ".attn.masked_bias") || ends_with(name, ".inv_freq");
 }
 
 static bool warn_of_unused(const WeightsFile *weights, int64_t sources, Pool *pool, Error *err) {
-    const Safetensors *file = &weights->file;
-    bool *used = pool_array(pool, file->count, sizeof *used, err);
-    if (!used) return false;
-    for (int64_t i = 0; i < sources; i++) used[weights->sources[i] - file->tensors] = true;
+    const Shards *shards = &weights->shards;
     int64_t unused = 0;
     const char *example = NULL;
-    for (int64_t i = 0; i < file->count; i++)
-        if (!used[i] && !is_harmless(file->tensors[i].name))
-            unused++, example = file->tensors[i].name;
+    for (const Safetensors *file = shards->files; file < shards->files + shards->count; file++) {
+        bool *used = pool_array(pool, file->count, sizeof *used, err);
+        if (!used) return false;
+        for (const Source *source = weights->sources; source < weights->sources + sources; source++)
+            if (source->file == file) used[source->tensor - file->tensors] = true;
+        for (int64_t i = 0; i < file->count; i++)
+            if (!used[i] && !is_harmless(file->tensors[i].name))
+                unused++, example = file->tensors[i].name;
+    }
     if (unused > 0)
         notice("warning: %s holds %s tensors that config.json has no place for, such as %s",
-               file->reader->path, show_count(unused).text, example);
+               shards->path, show_count(unused).text, example);
     return true;
 }
 
-static bool explain_missing_file(const char *folder, Error *err) {
-    const char *instead = folder_has(folder, WEIGHTS_FILE ".index.json")
-                              ? "weights in several shards"
-                          : folder_has(folder, "pytorch_model.bin") ? "pickled weights"
-                                                                    : NULL;
-    if (!instead)
-        return fail(err,
-                    "%s has no " WEIGHTS_FILE "; to train its shape from random weights, add "
-                    "--from-scratch",
-                    folder);
-    return fail(err,
-                "%s holds %s, which cannot be read; save them as one " WEIGHTS_FILE
-                " with transformers' save_pretrained",
-                folder, instead);
-}
-
-bool weights_file_open(WeightsFile *weights, const Model *model, const char *folder, Pool *pool,
+bool weights_file_open(WeightsFile *weights, const Model *model, const ModelCard *card, Pool *pool,
                        Error *err) {
     const Params *params = model->params;
-    Safetensors *file = &weights->file;
-    Path path;
-    if (!path_join(&path, folder, WEIGHTS_FILE, err)) return false;
-    if (!path_exists(path.text)) return explain_missing_file(folder, err);
-    weights->sources = pool_array(pool, params->count, sizeof(StoredTensor *), err);
-    if (!weights->sources || !safetensors_open(file, path.text, pool, err)) return false;
+    const Shards *shards = &weights->shards;
+    weights->sources = pool_array(pool, params->count, sizeof(Source), err);
+    if (!weights->sources || !shards_open(&weights->shards, card->folder, pool, err)) return false;
+    ModelShape saved = model->shape;
+    if (sees_images(&saved)) shape_set_image_size(&saved, card->saved_image_size);
+
     for (int64_t i = 0; i < params->count; i++) {
         const Param *p = params->all[i];
+        if (card->has_new_head && (p == model->classifier.weight || p == model->classifier.bias))
+            continue;
         NamedTensor wanted = named_param(p, p->stored.dtype);
-        const StoredTensor *source = weights->sources[i] = find_source(file, model, p);
-        if (!tensor_file_check(file, source, &wanted, err)) return false;
-        if (model->shape.tied && p == model->token_table && !check_tied_copy(file, source, err))
+        if (p == model->position_table) wanted.stored.shape[wanted.stored.rank - 2] = saved.context;
+        Source source = weights->sources[i] = find_source(shards, model, p);
+        if (!tensor_file_check(source.tensor ? source.file->reader->path : shards->path,
+                               source.tensor, &wanted, err))
+            return false;
+        if (model->shape.tied && p == model->token_table && !check_tied_copy(shards, source, err))
             return false;
     }
     return warn_of_unused(weights, params->count, pool, err);
 }
 
-bool weights_file_load(const WeightsFile *weights, Model *model, const Staging *staging,
-                       Error *err) {
+static int64_t patches_across(int64_t positions) {
+    return llround(sqrt((double)(positions - 1)));
+}
+
+/* The table is small, so the host may hold it whole. */
+static bool load_regridded(Tensor table, Source from, const Staging *staging, Error *err) {
+    const StoredTensor *saved = from.tensor;
+    Pool pool = {0};
+    void *raw = pool_array(&pool, saved->bytes, 1, err);
+    float *before = pool_array(&pool, saved->count, sizeof(float), err);
+    float *after = pool_array(&pool, tensor_count(table), sizeof(float), err);
+    bool ok = raw && before && after &&
+              reader_read(from.file->reader, saved->offset, raw, saved->bytes, err);
+    if (ok) {
+        int64_t to_side = patches_across(table.rows),
+                from_side = patches_across(saved->count / table.cols);
+        dtype_convert(before, DTYPE_F32, raw, saved->dtype, saved->count);
+        regrid_positions(after, to_side, before, from_side, table.cols);
+        notice("positions  interpolated from %d x %d patches to %d x %d", (int)from_side,
+               (int)from_side, (int)to_side, (int)to_side);
+        ok = tensor_upload(table, after, staging, err);
+    }
+    pool_free(&pool);
+    return ok;
+}
+
+bool weights_file_load(const WeightsFile *weights, Model *model, int64_t seed,
+                       const Staging *staging, Error *err) {
     Params *params = model->params;
-    for (int64_t i = 0; i < params->count; i++)
-        if (!tensor_file_read(params->all[i]->stored, &weights->file, weights->sources[i], staging,
-                              err))
+    for (int64_t i = 0; i < params->count; i++) {
+        const Param *p = params->all[i];
+        Source from = weights->sources[i];
+        if (!from.tensor)
+            param_initialise(params, p, seed);
+        else if (from.tensor->count == tensor_count(p->stored)
+                     ? !tensor_file_read(p->stored, from.file, from.tensor, staging, err)
+                     : !load_regridded(p->stored, from, staging, err))
             return false;
+    }
     params_changed(params);
     return true;
 }

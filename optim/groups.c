@@ -52,7 +52,7 @@ bool groups_assign(Group *groups, const GroupRules *rules, const Params *params,
         const Param *p = params->all[i];
         groups[i] = (Group){
             .frozen = any_matches(&rules->freeze, p),
-            .decays = (rules->decay_1d || !p->is_vector) && !any_matches(&rules->no_decay, p),
+            .decays = (rules->decay_1d || p->axes.count > 1) && !any_matches(&rules->no_decay, p),
             .fp32_state = any_matches(&rules->fp32_state, p),
             .lr_scale = 1,
         };

@@ -16,7 +16,7 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
     if (!param || !all) return NULL;
     *param = (Param){
         .name = name,
-        .is_vector = rows == 0,
+        .axes = rows == 0 ? (Axes){1, {cols}} : (Axes){2, {rows, cols}},
         .init = init,
         .stored = tensor_make(NULL, params->precision.stored, size_max(rows, 1), cols),
         .value = tensor_make(NULL, params->precision.compute, size_max(rows, 1), cols),
@@ -27,13 +27,14 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
     return param;
 }
 
+void param_initialise(Params *params, const Param *p, int64_t seed) {
+    RandomKey key = random_fold_name(random_key(seed, RANDOM_WEIGHTS), p->name);
+    params->home->run->fill_normal(params->home, p->stored, p->init.mean, p->init.deviation, key,
+                                   0);
+}
+
 void params_initialise(Params *params, int64_t seed) {
-    Stream *s = params->home;
-    for (int64_t i = 0; i < params->count; i++) {
-        const Param *p = params->all[i];
-        RandomKey key = random_fold_name(random_key(seed, RANDOM_WEIGHTS), p->name);
-        s->run->fill_normal(s, p->stored, p->init.mean, p->init.deviation, key, 0);
-    }
+    for (int64_t i = 0; i < params->count; i++) param_initialise(params, params->all[i], seed);
     params_changed(params);
 }
 

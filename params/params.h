@@ -17,10 +17,16 @@ typedef struct {
     float mean, deviation;
 } Init;
 
+/* A tensor's shape in files. In memory every tensor is a matrix, and a vector is one row. */
+typedef struct {
+    int count;
+    int64_t sizes[4];
+} Axes;
+
 typedef struct {
     /* As declared. The name, the shape and the order of elements are Hugging Face's. */
     const char *name;
-    bool is_vector; /* of one dimension, held as one row */
+    Axes axes;
     Init init;
     /* The model may be shown more rows, all zeros, if that suits the device: a vocabulary of 50,257
      * would keep the classifier off the tensor cores. Not for blocks, which share their memory. */
@@ -98,6 +104,7 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
 bool params_reserve(Params *params, Memory *memory, Error *err);
 bool params_start(Params *params, Error *err);
 void params_initialise(Params *params, int64_t seed);
+void param_initialise(Params *params, const Param *param, int64_t seed); /* see params_changed */
 
 /* The kind of memory that the home has. */
 static inline Place params_home_place(const Params *params) {

@@ -75,7 +75,8 @@ static bool report(const Trainer *t, double step, double update, Pool *pool, Err
     int64_t samples = config_global_batch(c);
     double tokens = (double)(samples * c->seq_len) / step;
     double flops = tokens * model_flops_per_token(&t->model.shape, c->seq_len);
-    double share = trainer_least_seconds(t) > 0 ? tokens * trainer_least_seconds(t) : NAN;
+    double peak = t->device->peak_flops[t->params.precision.compute];
+    double share = peak > 0 ? flops / peak : NAN;
     double updated = (double)trained_elements(&t->optimizer) / update;
     if (c->json)
         return print_json(json_pack("{s:s, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "device",
@@ -108,8 +109,7 @@ bool command_bench(Invocation *call, Error *err) {
     ModelCard card;
     Trainer t;
     if (!open_model(&card, config, pool, err) || !config_settle(config, &card, device, err) ||
-        !trainer_plan(&t, config, device, &card.shape, pool, err) ||
-        !trainer_start(&t, card.folder, err))
+        !trainer_plan(&t, config, device, &card, pool, err) || !trainer_start(&t, err))
         return false;
     announce_model(&card, params_elements(&t.params));
     announce_device(config, &t.memory);

@@ -16,7 +16,8 @@ static bool list_tensor(StateList *list, const Param *owner, const char *part, c
                         Tensor tensor) {
     if (tensor.cols == 0) return true;
     const char *name = pool_format(list->pool, list->err, "%s.%s.%s", owner->name, part, format);
-    list->tensors[list->count++] = named_tensor(name, tensor, true, tensor.dtype);
+    list->tensors[list->count++] =
+        named_tensor(name, tensor, (Axes){1, {tensor.cols}}, tensor.dtype);
     return name != NULL;
 }
 
@@ -122,7 +123,7 @@ bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool,
     for (const NamedTensor *wanted = state.tensors; wanted < state.tensors + state.count;
          wanted++) {
         const StoredTensor *found = safetensors_find(&file, wanted->stored.name);
-        if (!tensor_file_check(&file, found, wanted, err) ||
+        if (!tensor_file_check(path.text, found, wanted, err) ||
             !tensor_file_read(wanted->tensor, &file, found, &t->staging, err))
             return false;
     }

@@ -4,6 +4,7 @@
 #include "train/checkpoint.h"
 #include "train/devices.h"
 #include "train/generate.h"
+#include "train/input_images.h"
 #include "train/inputs.h"
 #include "train/metrics.h"
 #include "train/run.h"
@@ -60,36 +61,53 @@ static bool plan_model(Trainer *t, ModelCard *card, Invocation *call, Error *err
     Device *device =
         open_model(card, config, call->pool, err) ? open_device(config, call->pool, err) : NULL;
     return device && config_settle(config, card, device, err) &&
-           trainer_plan(t, config, device, &card->shape, call->pool, err);
+           trainer_plan(t, config, device, card, call->pool, err);
+}
+
+bool open_trainer(Trainer *t, ModelCard *card, Invocation *call, Error *err) {
+    return plan_model(t, card, call, err) && trainer_start(t, err);
+}
+
+static bool print_score(const Score *score, const Dataset *data, Invocation *call, Error *err) {
+    Quality quality = score_quality(score, data);
+    if (call->config.json) {
+        json_t *facts = json_pack("{s:o, s:o, s:I}", "loss", json_float(score->loss), quality.name,
+                                  json_float(quality.value), "samples",
+                                  (json_int_t)(data->images ? score->tokens : score->samples));
+        if (!data->images) json_set_or_drop(&facts, "tokens", json_integer(score->tokens));
+        return print_json(facts, call->pool, err);
+    }
+    printf("loss %.4f, %s %.*f, over %s ", score->loss, quality.name, quality.decimals,
+           quality.value, show_count(score->tokens).text);
+    if (data->images)
+        puts("images");
+    else
+        printf("tokens in %s samples\n", show_count(score->samples).text);
+    return true;
 }
 
 bool command_eval(Invocation *call, Error *err) {
+    const Config *config = &call->config;
     ModelCard card;
     Trainer t;
     Dataset data;
     Score score;
     if (!plan_model(&t, &card, call, err) ||
-        !open_all_data(&data, &call->config, &card, call->pool, err) ||
-        !trainer_start(&t, card.folder, err))
+        !(sees_images(&card.shape)
+              ? open_scored_images(&data, &card.labels, config, call->pool, err)
+              : open_all_data(&data, config, &card, call->pool, err)) ||
+        !trainer_start(&t, err))
         return false;
     announce_model(&card, params_elements(&t.params));
-    announce_device(&call->config, &t.memory);
-    if (!score_dataset(&score, &t, &data, err)) return false;
-    if (call->config.json)
-        return print_json(json_pack("{s:o, s:o, s:I, s:I}", "loss", json_float(score.loss),
-                                    "perplexity", json_float(exp(score.loss)), "samples",
-                                    (json_int_t)score.samples, "tokens", (json_int_t)score.tokens),
-                          call->pool, err);
-    printf("loss %.4f, perplexity %.2f, over %s tokens in %s samples\n", score.loss,
-           exp(score.loss), show_count(score.tokens).text, show_count(score.samples).text);
-    return true;
+    announce_device(config, &t.memory);
+    return score_dataset(&score, &t, &data, err) && print_score(&score, &data, call, err);
 }
 
 bool command_sample(Invocation *call, Error *err) {
     ModelCard card;
     Trainer t;
     if (!plan_model(&t, &card, call, err) || !check_reads_text(&card, "a sample", err) ||
-        !trainer_start(&t, card.folder, err))
+        !trainer_start(&t, err))
         return false;
     if (!card.folder) announce_model(&card, params_elements(&t.params));
     if (text_is(call->config.device, "auto")) announce_device(&call->config, &t.memory);

@@ -1,7 +1,7 @@
 /* train/commands.h: what `nibble COMMAND` does once its arguments have been read. */
 #pragma once
 
-#include "train/config.h"
+#include "train/trainer.h"
 
 typedef struct {
     Config config;
@@ -19,6 +19,9 @@ bool command_tokenize(Invocation *call, Error *err);
 bool command_predict(Invocation *call, Error *err);
 bool command_bench(Invocation *call, Error *err);
 bool command_selftest(Invocation *call, Error *err);
+
+/* The model that --model names, ready on its device. `card` must stay where it is. */
+bool open_trainer(Trainer *t, ModelCard *card, Invocation *call, Error *err);
 
 /* Takes over `value`, and prints it as one line of standard output. */
 bool print_json(json_t *value, Pool *pool, Error *err);

@@ -3,16 +3,27 @@
 
 #include <inttypes.h>
 
-enum { USUAL_BATCH_TOKENS = 2048, USUAL_MOST_SAMPLES = 16, USUAL_LONGEST = 1024 };
+enum {
+    USUAL_BATCH_TOKENS = 2048,
+    USUAL_MOST_SAMPLES = 16,
+    USUAL_MOST_IMAGES = 64,
+    USUAL_LONGEST = 1024
+};
 
 static bool settle_batch(Config *c, const ModelCard *card, Error *err) {
+    bool images = sees_images(&card->shape);
+    if (images && c->seq_len != AUTO && c->seq_len != card->shape.context)
+        return fail_usage(err,
+                          "--seq-len is for text; an image's length follows from --image-size");
+    if (images) c->seq_len = card->shape.context;
     if (c->seq_len == AUTO) c->seq_len = size_min(card->trained_length, USUAL_LONGEST);
     if (c->seq_len > card->shape.context)
         return fail_usage(
             err, "--seq-len %" PRId64 " is more than the model's %" PRId64 " positions; lower it",
             c->seq_len, card->shape.context);
     if (c->batch_size == AUTO) {
-        c->batch_size = size_max(1, size_min(USUAL_BATCH_TOKENS / c->seq_len, USUAL_MOST_SAMPLES));
+        c->batch_size = size_max(1, size_min(USUAL_BATCH_TOKENS / c->seq_len,
+                                             images ? USUAL_MOST_IMAGES : USUAL_MOST_SAMPLES));
         while (c->global_batch != AUTO && c->global_batch % c->batch_size != 0) c->batch_size--;
     }
     if (c->global_batch == AUTO && c->grad_accum == AUTO) c->grad_accum = 1;

@@ -46,7 +46,7 @@ const Option OPTIONS[] = {
      .help = "save and exit with status 75 after this long, such as 3h50m (0: never)"},
 
     {"batch-size", OPT_INT, AT(batch_size), "auto", .min = 1, .max = MAX_BATCH, .commands = STEP | EVAL, .heading = "Batch",
-     .help = "samples in one micro-batch; auto makes about 2,048 tokens, in at most 16 samples"},
+     .help = "samples in one micro-batch; auto makes about 2,048 tokens, in at most 16 texts or 64 images"},
     {"grad-accum", OPT_INT, AT(grad_accum), "auto", .min = 1, .max = MAX_BATCH, .commands = STEP, .excludes = "global-batch",
      .help = "micro-batches in one step; auto follows --global-batch, or is 1"},
     {"global-batch", OPT_INT, AT(global_batch), "auto", .min = 1, .max = MAX_BATCH, .commands = STEP, .excludes = "grad-accum",

@@ -1,10 +1,11 @@
-/* train/feed.h: the tokens of one step, on their way from the data to the device.
+/* train/feed.h: the samples of one step, on their way from the data to the device.
  *
  * Fill it, upload it, and take batches from it. It may be filled again once the host has waited for
  * the work that used those. */
 #pragma once
 
 #include "data/dataset.h"
+#include "model/card.h"
 #include "model/model.h"
 
 /* One int32 for each token, on both sides of the bus. */
@@ -14,16 +15,32 @@ typedef struct {
 } Ids;
 
 typedef struct {
-    Ids tokens, positions, targets;
+    const ModelCard *card;
+    Ids tokens, positions;
+    Ids targets;                  /* of images, one for each */
+    Tensor patches, host_patches; /* of images, in the compute dtype */
+    float *pixels;                /* room for each thread to decode an image */
+    int threads;
     Event *uploaded;
     int64_t length; /* of the samples that were uploaded */
     int64_t scored; /* how many of their targets count */
 } Feed;
 
-void feed_reserve(Feed *feed, Memory *memory, int64_t tokens);
+void feed_reserve(Feed *feed, Memory *memory, const ModelCard *card, int64_t tokens, DType dtype,
+                  int threads);
 
-/* Puts a sample of the data into row `row`. */
-void feed_sample(Feed *feed, int64_t row, const Dataset *data, int64_t sample);
+/* Places `first` and on in the data's endless sequence of epochs. */
+typedef struct {
+    int64_t first, count;
+    bool shuffles, augments;
+    int64_t seed;
+} Draw;
+
+/* Fills the feed with those samples and uploads it. Padding that all of them end in is left off. */
+void feed_draw(Feed *feed, Device *device, const Dataset *data, Draw draw);
+
+/* Puts an image of the card's recipe into row `row`. */
+void feed_pixels(Feed *feed, int64_t row, const float *pixels);
 
 /* Sends off the first `rows` samples of `length` tokens, which start at position `first_position`.
  */

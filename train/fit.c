@@ -20,7 +20,7 @@ static bool would_fit(const Trainer *t, const Config *config) {
     Pool pool = {0};
     Trainer other;
     Error ignored;
-    bool fits = trainer_plan(&other, config, t->device, &t->model.shape, &pool, &ignored) &&
+    bool fits = trainer_plan(&other, config, t->device, t->card, &pool, &ignored) &&
                 fits_device(&other) && fits_host(&other);
     pool_free(&pool);
     return fits;

@@ -3,6 +3,7 @@
 
 #include <zlib.h>
 
+#include "data/hub.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "train/manifest.h"
@@ -59,17 +60,19 @@ void print_command_help(const CommandRow *row) {
         print_option(option);
     }
     if (row->command & (INSPECT | SELFTEST)) return;
-    fputs("\nPresets:", stdout);
-    for (const Preset *preset = PRESETS; preset->name; preset++) printf(" %s", preset->name);
+    int column = printf("\n%-*s", HELP_INDENT, "Presets:") - 1;
+    for (const Preset *preset = PRESETS; preset->name; preset++)
+        column = print_words(preset->name, column);
     putchar('\n');
 }
 
 void print_version(void) {
-    const char *cuda = cuda_version();
+    const char *cuda = cuda_version(), *curl = hub_library_version();
     printf("nibble %s\ncheckpoint format: %d\ndevices: cpu%s\ncpu kernels:", NIBBLE_VERSION,
            CHECKPOINT_FORMAT, cuda ? " cuda" : "");
     for (int i = 0; cpu_kernel_set(i); i++) printf(" %s", cpu_kernel_set(i)->name);
     printf("\nlibraries: OpenMP %d, Jansson %s, zlib %s", _OPENMP, JANSSON_VERSION, zlibVersion());
     if (cuda) printf(", CUDA %s", cuda);
-    printf("\nnot built in: %sNCCL, MPI, libcurl\n", cuda ? "" : "CUDA, ");
+    if (curl) printf(", %s", curl);
+    printf("\nnot built in: %sNCCL, MPI%s\n", cuda ? "" : "CUDA, ", curl ? "" : ", libcurl");
 }

@@ -2,29 +2,32 @@
 
 #include <inttypes.h>
 
+#include "data/hub.h"
 #include "train/manifest.h"
+#include "train/run_folder.h"
 
-static bool open_preset(ModelCard *card, const Config *config, Error *err) {
-    const Preset *found = preset_find(config->model);
-    if (!found) {
-        char names[256] = "";
-        for (const Preset *p = PRESETS; p->name; p++)
-            snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s",
-                     *names ? ", " : "", p->name);
-        return fail(err,
-                    "--model %s is neither a folder nor a preset (%s); a model on the hub must be "
-                    "downloaded first",
-                    config->model, names);
-    }
-    Preset preset = *found;
-    if (config->layers != AUTO) preset.layers = config->layers;
-    if (config->width != AUTO) preset.width = config->width;
-    if (config->heads != AUTO) preset.heads = config->heads;
-    preset.context = size_max(preset.context, config->seq_len);
-    if (preset.width % preset.heads != 0)
-        return fail_usage(err, "--width %" PRId64 " must be a multiple of --heads %" PRId64,
-                          preset.width, preset.heads);
-    *card = card_for_shape(preset_shape(&preset));
+static bool refuse_name(const char *option, const char *name, Error *err) {
+    char names[256] = "";
+    for (const Preset *p = PRESETS; p->name; p++)
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
+                 p->name);
+    return fail(err, "%s %s is neither a folder nor a preset (%s), nor an owner/name on the hub",
+                option, name, names);
+}
+
+static int64_t chosen_or(int64_t chosen, int64_t usual) {
+    return chosen == AUTO ? usual : chosen;
+}
+
+static bool open_preset(ModelCard *card, const Preset *p, const Config *config, Error *err) {
+    int64_t width = chosen_or(config->width, p->width), heads = chosen_or(config->heads, p->heads);
+    bool rotary = FAMILIES[p->family].rotary;
+    if (width % (rotary ? 2 * heads : heads) != 0)
+        return fail_usage(err, "--width %" PRId64 " must be a multiple of %s--heads %" PRId64,
+                          width, rotary ? "twice " : "", heads);
+    ModelShape shape = preset_shape(p, chosen_or(config->layers, p->layers), width, heads);
+    if (!sees_images(&shape)) shape.context = size_max(shape.context, config->seq_len);
+    *card = card_for_shape(shape);
     return true;
 }
 
@@ -46,33 +49,84 @@ static bool open_run(ModelCard *card, const char *run, Verify verify, Pool *pool
                 run);
 }
 
-static bool open_folder(ModelCard *card, const Config *config, Pool *pool, Error *err) {
-    const char *path = config->model;
-    if (!path_is_folder(path))
-        return fail(err, "--model %s is a file; give the folder that holds config.json", path);
-    if (config->layers != AUTO || config->width != AUTO || config->heads != AUTO)
-        return fail_usage(
-            err, "--layers, --width and --heads resize only presets, and %s is a folder", path);
-    Verify verify =
-        config->command == PLAN || config->from_scratch ? VERIFY_MANIFEST : VERIFY_MODEL;
+static bool open_folder(ModelCard *card, const char *path, Verify verify, Pool *pool, Error *err) {
     Manifest manifest;
     if (is_checkpoint(path) && !manifest_read(&manifest, path, verify, pool, err)) return false;
     return folder_has(path, "config.json") ? card_read(card, path, pool, err)
                                            : open_run(card, path, verify, pool, err);
 }
 
-bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
-    if (!config->model)
-        return fail_usage(err, "--model is missing; give a folder, or a preset such as gpt2-tiny");
-    if (!(path_exists(config->model) ? open_folder(card, config, pool, err)
-                                     : open_preset(card, config, err)))
-        return false;
-    if (config->from_scratch) card->folder = NULL;
+bool find_model_folder(const char **folder, const char *name, Pool *pool, Error *err) {
+    ModelCard card;
+    *folder = name;
+    if (!path_exists(name))
+        return hub_is_name(name) ? hub_find(folder, name, false, pool, err)
+                                 : refuse_name("--tokenizer", name, err);
+    if (folder_has(name, "tokenizer.json") || !folder_holds_run(name)) return true;
+    if (!open_run(&card, name, VERIFY_MANIFEST, pool, err)) return false;
+    *folder = card.folder;
+    return true;
+}
+
+static bool needs_weights(const Config *config) {
+    return !config->from_scratch && !(config->command & (PLAN | TOKENIZE));
+}
+
+/* From the hub, only the small files so far: the model may yet be refused. */
+static bool find_card(ModelCard *card, const Config *config, Pool *pool, Error *err) {
+    const char *name = config->model, *folder = name;
+    bool is_path = path_exists(name);
+    if (!is_path && preset_find(name)) return open_preset(card, preset_find(name), config, err);
+    if (!is_path && !hub_is_name(name)) return refuse_name("--model", name, err);
+    if (is_path && !path_is_folder(name))
+        return fail(err, "--model %s is a file; give the folder that holds config.json", name);
+    if (config->layers != AUTO || config->width != AUTO || config->heads != AUTO)
+        return fail_usage(err, "--layers, --width and --heads resize only presets, and %s is %s",
+                          name, is_path ? "a folder" : "none");
+    return (is_path || hub_find(&folder, name, false, pool, err)) &&
+           open_folder(card, folder, needs_weights(config) ? VERIFY_MODEL : VERIFY_MANIFEST, pool,
+                       err);
+}
+
+static bool settle_image_model(ModelCard *card, const Config *config, Error *err) {
+    if (config->command & (SAMPLE | TOKENIZE) || !text_is(config->tokenizer, "auto") ||
+        config->vocab_size != AUTO)
+        return fail_usage(
+            err, "%s classifies images, and has no tokenizer or text; see `nibble predict`",
+            config->model);
+    if (config->image_size == AUTO) return true;
+    if (config->image_size % card->shape.patch_size != 0)
+        return fail_usage(err,
+                          "--image-size must be a multiple of the model's patch size, %" PRId64,
+                          card->shape.patch_size);
+    shape_set_image_size(&card->shape, config->image_size);
+    image_recipe_resize(&card->recipe, config->image_size);
+    card->trained_length = card->shape.context;
+    return true;
+}
+
+static bool settle_text_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
+    if (config->command == PREDICT || config->image_size != AUTO)
+        return fail_usage(err, "%s is a language model, and %s is for images", config->model,
+                          config->command == PREDICT ? "`predict`" : "--image-size");
     if (!text_is(config->tokenizer, "bytes")) return true;
     card->tokenizer = (Tokenizer){TOKENIZER_BYTES};
     return card->shape.vocab >= BYTE_TOKENS ||
            fail_usage(err, "--tokenizer bytes needs a model of at least 256 tokens, not %" PRId64,
                       card->shape.vocab);
+}
+
+bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
+    if (!config->model)
+        return fail_usage(err, "--model is missing; give a folder, or a preset such as gpt2-tiny");
+    if (!find_card(card, config, pool, err)) return false;
+    if (config->from_scratch) card->folder = NULL;
+    if (!(sees_images(&card->shape) ? settle_image_model(card, config, err)
+                                    : settle_text_model(card, config, pool, err)))
+        return false;
+    bool on_hub = card->folder && !path_exists(config->model);
+    return !on_hub || !needs_weights(config) ||
+           hub_find(&card->folder, config->model, true, pool, err);
 }
 
 bool check_reads_text(const ModelCard *card, const char *what, Error *err) {
@@ -87,8 +141,10 @@ bool check_reads_text(const ModelCard *card, const char *what, Error *err) {
 
 void announce_model(const ModelCard *card, int64_t parameters) {
     const ModelShape *s = &card->shape;
-    notice("model      GPT-2, %s parameters (%" PRId64 " layers, width %" PRId64 ", %" PRId64
-           " heads, %s tokens), %s%s",
-           show_count(parameters).text, s->layers, s->width, s->heads, show_count(s->vocab).text,
-           card->folder ? "from " : "random weights", card->folder ? card->folder : "");
+    notice("model      %s, %s parameters (%" PRId64 " layers, width %" PRId64 ", %" PRId64
+           " heads, %s %s), %s%s%s",
+           family_of(s)->title, show_count(parameters).text, s->layers, s->width, s->heads,
+           show_count(s->vocab).text, sees_images(s) ? "classes" : "tokens",
+           card->folder ? "from " : "random weights", card->folder ? card->folder : "",
+           card->folder && card->has_new_head ? ", with a new head" : "");
 }

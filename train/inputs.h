@@ -6,8 +6,12 @@
 
 #define MODEL_FOLDER "model" /* in a run's folder */
 
-/* Finds the model, in a path or else among the presets, and applies the options that reshape it. */
+/* Finds the model, in a path, among the presets or on the hub, and applies the options that reshape
+ * it. */
 bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err);
+
+/* Where the tokenizer of a folder, a run or a model on the hub is. No weights are fetched. */
+bool find_model_folder(const char **folder, const char *name, Pool *pool, Error *err);
 
 /* Refuses, with the remedy, a model for which we cannot turn text into tokens. */
 bool check_reads_text(const ModelCard *card, const char *what, Error *err);

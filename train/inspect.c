@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "train/input_images.h"
 #include "train/inputs.h"
 #include "train/manifest.h"
 #include "train/metrics.h"
@@ -34,24 +35,31 @@ static bool describe_model(json_t **facts, const ModelCard *card, Pool *pool, Er
     Model model;
     WeightsFile weights;
     if (!model_declare(&model, &card->shape, &params, err) ||
-        !weights_file_open(&weights, &model, card->folder, pool, err))
+        !weights_file_open(&weights, &model, card, pool, err))
         return false;
     for (int64_t i = 0; i < params.count; i++)
-        if (!check_finite(&weights.file, weights.sources[i], err)) return false;
+        if (!check_finite(weights.sources[i].file, weights.sources[i].tensor, err)) return false;
 
     const ModelShape *shape = &card->shape;
-    json_set_or_drop(facts, "architecture", json_string("gpt2"));
+    json_set_or_drop(facts, "architecture", json_string(family_of(shape)->type));
     add_count(facts, "params", params_elements(&params));
     add_count(facts, "layers", shape->layers);
     add_count(facts, "width", shape->width);
     add_count(facts, "heads", shape->heads);
-    add_count(facts, "vocab_size", shape->vocab);
     add_count(facts, "positions", shape->context);
-    json_set_or_drop(facts, "tied", json_boolean(shape->tied));
-    json_set_or_drop(facts, "tokenizer", json_string(tokenizer_name(&card->tokenizer)));
+    if (sees_images(shape)) {
+        add_count(facts, "image_size", shape->image_size);
+        add_count(facts, "patch_size", shape->patch_size);
+        add_count(facts, "classes", shape->vocab);
+    } else {
+        add_count(facts, "kv_heads", shape->kv_heads);
+        add_count(facts, "vocab_size", shape->vocab);
+        json_set_or_drop(facts, "tied", json_boolean(shape->tied));
+        json_set_or_drop(facts, "tokenizer", json_string(tokenizer_name(&card->tokenizer)));
+    }
     json_t *tensors = json_object();
     for (int64_t i = 0; i < params.count; i++) {
-        const StoredTensor *t = weights.sources[i];
+        const StoredTensor *t = weights.sources[i].tensor;
         json_set_or_drop(
             &tensors, params.all[i]->name,
             json_pack("{s:s, s:o}", "dtype", DTYPES[t->dtype].name, "shape", shape_to_json(t)));
@@ -132,7 +140,7 @@ static bool describe(json_t **facts, Invocation *call, Error *err) {
     if (text_is(kind, "checkpoint")) return describe_checkpoint(facts, path, call->pool, err);
     if (text_is(kind, "model")) return describe_saved_model(facts, call, err);
     if (text_is(kind, "run")) return describe_run(facts, call, err);
-    return describe_text(facts, path, call->pool, err);
+    return (holds_images(path) ? describe_images : describe_text)(facts, path, call->pool, err);
 }
 
 /* A value on one line. Of an object, only the values are shown. */

@@ -39,20 +39,14 @@ static Ending ending_after_step(const Run *run) {
 
 /* Step s takes places (s - 1) * G to s * G - 1 in an endless sequence of epochs. */
 static void feed_next_step(Run *run) {
-    Trainer *t = &run->trainer;
-    int64_t batch = config_global_batch(&run->config);
-    if (run->step == run->schedule.steps) return;
-    for (int64_t row = 0; row < batch; row++) {
-        int64_t position = run->step * batch + row;
-        int64_t sample = run->config.shuffle
-                             ? dataset_shuffled(&run->data, run->config.seed, position)
-                             : position % dataset_samples(&run->data);
-        feed_sample(&t->ahead, row, &run->data, sample);
-    }
-    feed_upload(&t->ahead, t->device, batch, run->config.seq_len, 0);
+    const Config *c = &run->config;
+    int64_t batch = config_global_batch(c);
+    Draw draw = {run->step * batch, batch, c->shuffle, c->augment == AUGMENT_CROP_FLIP, c->seed};
+    if (run->step < run->schedule.steps)
+        feed_draw(&run->trainer.ahead, run->trainer.device, &run->data, draw);
 }
 
-/* While the device works on this step, the host reads and uploads the next one's tokens. */
+/* While the device works on this step, the host reads and uploads the next one's samples. */
 static bool take_step(Run *run, StepResult *result, Error *err) {
     Trainer *t = &run->trainer;
     double began = machine_seconds(), lr = schedule_rate(&run->schedule, ++run->step);
@@ -62,20 +56,23 @@ static bool take_step(Run *run, StepResult *result, Error *err) {
     trainer_begin_step(t, run->step);
     feed_next_step(run);
     if (!trainer_finish_step(t, lr, result, err)) return false;
-    if (result->skipped) notice("step %" PRId64 " skipped: its gradient is not finite", run->step);
-    return metrics_step(run->metrics, run->step, result, lr, machine_seconds() - began, err);
+    if (result->skipped)
+        notice("step %" PRId64 " skipped: %s", run->step,
+               result->tokens > 0 ? "its gradient is not finite" : "nothing in it is scored");
+    return metrics_step(run->metrics, t, run->step, result, lr, machine_seconds() - began, err);
 }
 
 /* A signal cuts it short, since whoever sent it may not wait long for the checkpoint. */
 static bool validate(Run *run, Error *err) {
     Score score;
-    if (run->validation.tokens == 0) return true;
+    if (dataset_samples(&run->validation) == 0) return true;
     if (!score_dataset(&score, &run->trainer, &run->validation, err)) return false;
     if (score.samples < dataset_samples(&run->validation)) return true;
-    notice("step %" PRId64 ": validation loss %.4f, perplexity %.2f", run->step, score.loss,
-           exp(score.loss));
+    Quality quality = score_quality(&score, &run->validation);
+    notice("step %" PRId64 ": validation loss %.4f, %s %.*f", run->step, score.loss, quality.name,
+           quality.decimals, quality.value);
     run->validation_loss = score.loss;
-    return metrics_eval(run->metrics, run->step, score.loss, err);
+    return metrics_eval(run->metrics, run->step, score.loss, quality, err);
 }
 
 /* Failing to show a sample is no reason to lose the run. */
@@ -143,13 +140,15 @@ static bool finish(Run *run, Ending *ending, Error *err) {
 bool run_loop(Run *run, int *exit_status, Error *err) {
     Progress progress = progress_start("step", run->step, run->schedule.steps, false);
     progress.least_seconds = trainer_least_seconds(&run->trainer);
+    if (run->data.images) progress.counts = "images";
     feed_next_step(run);
     Ending ending = {run->step == run->schedule.steps ? REASON_FINISHED : NULL};
     for (; !ending.reason; ending = ending_after_step(run)) {
         StepResult result;
         if (!take_step(run, &result, err)) return false;
         progress_update(&progress, run->step, result.tokens, result.loss);
-        run->skipped_in_a_row = result.skipped ? run->skipped_in_a_row + 1 : 0;
+        if (result.tokens > 0)
+            run->skipped_in_a_row = result.skipped ? run->skipped_in_a_row + 1 : 0;
         if (run->skipped_in_a_row == size_min(MOST_SKIPPED_IN_A_ROW, run->schedule.steps))
             return give_up(run, err);
         if (!between_steps(run, err)) return false;

@@ -88,20 +88,20 @@ bool metrics_start(Writer *file, const Trainer *t, Error *err) {
     return write_line(file, with_plan(json_pack("{s:s}", "event", "start"), t), err);
 }
 
-bool metrics_step(Writer *file, int64_t step, const StepResult *result, double lr, double seconds,
-                  Error *err) {
-    json_t *event =
-        json_pack("{s:s, s:I, s:o, s:o, s:f, s:f, s:I}", "event", "step", "step", (json_int_t)step,
-                  "loss", json_float(result->loss), "grad_norm", json_float(result->grad_norm),
-                  "lr", lr, "seconds", seconds, "tokens", (json_int_t)result->tokens);
+bool metrics_step(Writer *file, const Trainer *t, int64_t step, const StepResult *result, double lr,
+                  double seconds, Error *err) {
+    json_t *event = json_pack(
+        "{s:s, s:I, s:o, s:o, s:f, s:f, s:I}", "event", "step", "step", (json_int_t)step, "loss",
+        json_float(result->loss), "grad_norm", json_float(result->grad_norm), "lr", lr, "seconds",
+        seconds, sees_images(&t->model.shape) ? "images" : "tokens", (json_int_t)result->tokens);
     if (result->skipped) json_set_or_drop(&event, "skipped", json_true());
     return write_line(file, event, err);
 }
 
-bool metrics_eval(Writer *file, int64_t step, double loss, Error *err) {
+bool metrics_eval(Writer *file, int64_t step, double loss, Quality quality, Error *err) {
     return write_line(file,
                       json_pack("{s:s, s:I, s:o, s:o}", "event", "eval", "step", (json_int_t)step,
-                                "loss", json_float(loss), "perplexity", json_float(exp(loss))),
+                                "loss", json_float(loss), quality.name, json_float(quality.value)),
                       err);
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "data/json.h"
-#include "train/trainer.h"
+#include "train/score.h"
 
 #define METRICS_FILE "metrics.jsonl"
 #define REASON_FINISHED "finished"
@@ -19,7 +19,7 @@ Writer *metrics_open(const char *run, int64_t step, int64_t steps, Pool *pool, E
 json_t *metrics_plan(const Trainer *t);
 
 bool metrics_start(Writer *file, const Trainer *t, Error *err);
-bool metrics_step(Writer *file, int64_t step, const StepResult *result, double lr, double seconds,
-                  Error *err);
-bool metrics_eval(Writer *file, int64_t step, double loss, Error *err);
+bool metrics_step(Writer *file, const Trainer *t, int64_t step, const StepResult *result, double lr,
+                  double seconds, Error *err);
+bool metrics_eval(Writer *file, int64_t step, double loss, Quality quality, Error *err);
 bool metrics_end(Writer *file, const Trainer *t, int64_t step, const char *reason, Error *err);

@@ -17,6 +17,7 @@ Progress progress_start(const char *unit, int64_t done, int64_t total, bool quie
     return (Progress){unit,
                       total,
                       quiet_in_logs,
+                      "tokens",
                       done,
                       .updated_at = now,
                       .shown_at = quiet_in_logs ? now : -INFINITY};
@@ -52,8 +53,8 @@ void progress_update(Progress *p, int64_t done, int64_t tokens, double loss) {
     char status[200], share[40] = "";
     if (p->least_seconds > 0)
         snprintf(share, sizeof share, " (%.1f%% of peak)", 100 * rate * p->least_seconds);
-    snprintf(status, sizeof status, "%s %" PRId64 "/%" PRId64 "  loss %.4f  %s tokens/s%s  %s left",
-             p->unit, done, p->total, loss, show_count(llround(rate)).text, share,
+    snprintf(status, sizeof status, "%s %" PRId64 "/%" PRId64 "  loss %.4f  %s %s/s%s  %s left",
+             p->unit, done, p->total, loss, show_count(llround(rate)).text, p->counts, share,
              show_duration((double)(p->total - done) * p->seconds / p->units).text);
     if (on_terminal)
         draw_bar(status, (double)done / (double)p->total);

@@ -9,6 +9,7 @@ typedef struct {
     const char *unit; /* what is counted: "step" */
     int64_t total;
     bool quiet_in_logs; /* unless it takes long */
+    const char *counts; /* what the speed is of: "tokens", unless changed */
     int64_t done;
     double updated_at, shown_at;
     double seconds, units, tokens; /* sums in which the past fades */

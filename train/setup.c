@@ -5,6 +5,7 @@
 
 #include "train/checkpoint.h"
 #include "train/devices.h"
+#include "train/input_images.h"
 #include "train/inputs.h"
 #include "train/metrics.h"
 #include "train/resume.h"
@@ -31,8 +32,30 @@ static bool settle_model(Run *run, const Device *device, const Manifest *checkpo
         !config_settle(config, card, device, err) || !anchor_paths(config, pool, err) ||
         (checkpoint->folder && !resume_check_settings(config, checkpoint, pool, err)))
         return false;
+    if (sees_images(&card->shape) && config->sample_every > 0)
+        return fail_usage(err, "--sample-every needs a language model; leave it out");
     card->trained_length = size_max(card->folder ? card->trained_length : 0, config->seq_len);
     return config->sample_every == 0 || check_reads_text(card, "what --sample-every prints", err);
+}
+
+/* The classes decide the head, so images are opened before memory is planned. */
+static bool open_images(Run *run, Pool *pool, Error *err) {
+    Strings classes;
+    if (!open_split_images(&run->data, &run->validation, &classes, &run->config, pool, err))
+        return false;
+    if (!run->card.folder || !adopt_labels(&run->data, &run->validation, &run->card.labels))
+        card_set_labels(&run->card, classes);
+    return true;
+}
+
+/* Text may take long to tokenise, so a run that cannot fit is refused first. */
+static bool plan_and_open_data(Run *run, Device *device, Pool *pool, Error *err) {
+    bool images = sees_images(&run->card.shape);
+    return (!images || open_images(run, pool, err)) &&
+           trainer_plan(&run->trainer, &run->config, device, &run->card, pool, err) &&
+           trainer_check_fit(&run->trainer, err) &&
+           (images ||
+            open_split_data(&run->data, &run->validation, &run->config, &run->card, pool, err));
 }
 
 /* Decimals are inexact in binary: 1.1 epochs of 10 steps come to a hair more than 11. */
@@ -85,11 +108,18 @@ static void announce(const Run *run) {
     const Config *c = &run->config;
     int64_t batch = config_global_batch(c);
     announce_model(&run->card, params_elements(&t->params));
-    notice("data       %s tokens to train on, %s to validate on", show_count(run->data.tokens).text,
-           show_count(run->validation.tokens).text);
-    notice("length     %s steps of %" PRId64 " x %" PRId64
-           " tokens (%.2f epochs), at a rate of up to %g",
-           show_count(run->schedule.steps).text, batch, c->seq_len,
+    const Dataset *data = &run->data, *held = &run->validation;
+    bool in_samples = data->samples > 0;
+    notice("data       %s %s to train on, %s to validate on",
+           show_count(in_samples ? data->samples : data->tokens).text,
+           data->images ? "images"
+           : in_samples ? "samples"
+                        : "tokens",
+           show_count(in_samples ? dataset_samples(held) : held->tokens).text);
+    char each[40] = "images";
+    if (!data->images) snprintf(each, sizeof each, "x %" PRId64 " tokens", c->seq_len);
+    notice("length     %s steps of %" PRId64 " %s (%.2f epochs), at a rate of up to %g",
+           show_count(run->schedule.steps).text, batch, each,
            (double)run->schedule.steps * (double)batch / (double)dataset_samples(&run->data),
            c->lr);
     notice("state      %s", describe_state(&t->optimizer).text);
@@ -114,15 +144,13 @@ bool run_set_up(Run *run, Arguments arguments, Pool *pool, Error *err) {
 
     Device *device = open_device(config, pool, err);
     if (!device || !settle_model(run, device, &checkpoint, pool, err) ||
-        !trainer_plan(t, config, device, &run->card.shape, pool, err) ||
-        !trainer_check_fit(t, err) ||
-        !open_split_data(&run->data, &run->validation, config, &run->card, pool, err) ||
+        !plan_and_open_data(run, device, pool, err) ||
         (checkpoint.folder &&
          !resume_check_data(&run->data, &run->validation, &checkpoint, pool, err)) ||
         !settle_schedule(run, err) || !find_work(run, pool, err))
         return false;
     if (!run->has_work) return true;
-    if (!trainer_start(t, run->card.folder, err) ||
+    if (!trainer_start(t, err) ||
         (checkpoint.folder && !checkpoint_load_optimizer(t, &checkpoint, pool, err)))
         return false;
 

@@ -10,6 +10,7 @@
 /* Its parts point to one another: it must not be moved once planned. */
 typedef struct {
     const Config *config;
+    const ModelCard *card;
     Device *device;
     Memory memory;
     Params params;
@@ -21,9 +22,11 @@ typedef struct {
     Feed ahead;               /* the loop fills this meanwhile, and then swaps the two */
     double *loss, *seen_loss; /* on the device, and its copy on the host */
 
-    /* For train/generate.c. */
+    /* A row for each sample that trainer_predict is given, and their copy on the host. */
     Tensor next_logits;
     float *seen_logits;
+
+    /* For train/generate.c. */
     int32_t *history;
     struct Candidate {
         double weight;
@@ -32,22 +35,23 @@ typedef struct {
 } Trainer;
 
 /* Decides every buffer's size, and allocates none. */
-bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelShape *shape,
+bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelCard *card,
                   Pool *pool, Error *err);
 
 /* Refuses a plan that does not fit, naming the options that would make it fit. */
 bool trainer_check_fit(const Trainer *t, Error *err);
 
-/* Allocates, and gives the model the weights in `folder`, or random ones if that is NULL. */
-bool trainer_start(Trainer *t, const char *folder, Error *err);
+/* Allocates, and gives the model the card's weights, or random ones if it has no folder. */
+bool trainer_start(Trainer *t, Error *err);
 
-/* The seconds that a training step would take for each token at the device's peak; 0 if unknown. */
+/* The seconds that a training step would take for each token or image at the device's peak; 0 if
+ * unknown. */
 double trainer_least_seconds(const Trainer *t);
 
 typedef struct {
     double loss;      /* the mean over the scored tokens, before the update */
     double grad_norm; /* before clipping */
-    int64_t tokens;
+    int64_t tokens;   /* that were scored, or images; with none, the step is skipped */
     bool skipped;
 } StepResult;
 
@@ -59,7 +63,14 @@ bool trainer_finish_step(Trainer *t, double lr, StepResult *result, Error *err);
 typedef struct {
     double loss; /* the mean over the scored tokens */
     int64_t samples, tokens;
+    int64_t right; /* images whose likeliest class is their own; `tokens` counts those scored */
 } Score;
 
 /* Folds the next batch of the data, from sample score->samples on, into *score. */
 bool trainer_score_batch(Trainer *t, const Dataset *data, Score *score, Error *err);
+
+/* Leaves in t->seen_logits a row for each sample of the batch: for its next token, or its class. */
+bool trainer_predict(Trainer *t, const Batch *batch, Error *err);
+
+/* The same for one image of the card's recipe. */
+bool trainer_classify(Trainer *t, const float *pixels, Error *err);

@@ -1,5 +1,6 @@
 /* The fast kernels. The build compiles this file once for each instruction set, naming the table
  * with KERNEL_SET, and cpu_open picks among the tables at run time. All else here is static. */
+#include "kernels/cpu/activation.h"
 #include "kernels/cpu/adam.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/layers.h"
@@ -22,10 +23,11 @@ const Kernels KERNEL_SET = {
     .sum_rows = sum_rows,
     .embedding_forward = embedding_forward,
     .embedding_backward = embedding_backward,
-    .layernorm_forward = layernorm_forward,
-    .layernorm_backward = layernorm_backward,
-    .gelu_forward = gelu_forward,
-    .gelu_backward = gelu_backward,
+    .norm_forward = norm_forward,
+    .norm_backward = norm_backward,
+    .activation_forward = activation_forward,
+    .activation_backward = activation_backward,
+    .rotate = rotate,
     .dropout = dropout,
     .attention_forward = attention_forward,
     .attention_backward = attention_backward,

@@ -104,14 +104,13 @@ static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, T
 
 /* Tokens are first chained by id. A row of the table is then summed by one thread and rounded once:
  * in bf16, adding a frequent token's terms one at a time would lose most of them. */
-static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids) {
+static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding) {
     int64_t table_rows = dtable.tensor.rows;
     int64_t *first_use = s->device->workspace, *next_use = first_use + table_rows;
     for (int64_t id = 0; id < table_rows; id++) first_use[id] = -1;
     for (int64_t n = dout.rows - 1; n >= 0; n--) {
         int32_t id = ((const int32_t *)ids.data)[n];
-        next_use[n] = first_use[id];
-        first_use[id] = n;
+        next_use[n] = first_use[id]; if (id != padding) first_use[id] = n;
     }
 #pragma omp parallel for num_threads(s->device->threads) schedule(static, 8)
     for (int64_t id = 0; id < table_rows; id++) {
@@ -126,13 +125,13 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
     }
 }
 
-static void layernorm_forward(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
+static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
                               Tensor bias, float eps) {
 #pragma omp parallel for num_threads(s->device->threads)
     for (int64_t n = 0; n < x.rows; n++) {
         Row in = row_of(x, n), to = row_of(out, n), w = row_of(weight, 0), b = row_of(bias, 0);
         Vec sum = vec_all(0), squares = vec_all(0);
-        for (int64_t c = 0; c < in.length; c += LANES) sum += row_load(in, c);
+        for (int64_t c = 0; kind == LAYER_NORM && c < in.length; c += LANES) sum += row_load(in, c);
         float mean = vec_total(sum) / (float)in.length;
         for (int64_t c = 0; c < in.length; c += LANES) {
             Vec centred = vec_select(row_lanes(in, c), row_load(in, c) - mean, vec_all(0));
@@ -140,13 +139,13 @@ static void layernorm_forward(Stream *s, Tensor out, Tensor stats, Tensor x, Ten
         }
         float r = 1 / sqrtf(vec_total(squares) / (float)in.length + eps);
         for (int64_t c = 0; c < in.length; c += LANES)
-            row_store(to, c, vec_fma((row_load(in, c) - mean) * r, row_load(w, c), row_load(b, c)));
+            row_store(to, c, vec_fma((row_load(in, c) - mean) * r, row_load(w, c), b.data ? row_load(b, c) : vec_all(0)));
         float *saved = tensor_at(stats, n, 0);
         saved[0] = mean, saved[1] = r;
     }
 }
 
-INLINE void layernorm_row_backward(Row dx, bool add_to_dx, float *dweight, float *dbias, Row dout,
+INLINE void norm_row_backward(NormKind kind, Row dx, bool add_to_dx, float *dweight, float *dbias, Row dout,
                                    Row x, Row w, const float *stats) {
     float mean = stats[0], r = stats[1];
     Vec sum_du = vec_all(0), sum_du_u = vec_all(0);
@@ -157,7 +156,7 @@ INLINE void layernorm_row_backward(Row dx, bool add_to_dx, float *dweight, float
         vec_store(dweight + c, vec_fma(dy, u, vec_load(dweight + c)));
         vec_store(dbias + c, dy + vec_load(dbias + c));
     }
-    float mean_du = vec_total(sum_du) / (float)x.length;
+    float mean_du = kind == LAYER_NORM ? vec_total(sum_du) / (float)x.length : 0;
     float mean_du_u = vec_total(sum_du_u) / (float)x.length;
     for (int64_t c = 0; c < x.length; c += LANES) {
         Vec u = (row_load(x, c) - mean) * r, du = row_load(dout, c) * row_load(w, c);
@@ -166,7 +165,7 @@ INLINE void layernorm_row_backward(Row dx, bool add_to_dx, float *dweight, float
     }
 }
 
-static void layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight,
+static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight,
                                Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats) {
     int64_t groups = group_count(x.rows), padded = round_up(x.cols, LANES);
     Tensor sums = scratch_matrix(s->device->workspace, groups, 2 * padded); /* dweight | dbias */
@@ -176,39 +175,28 @@ static void layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dw
         memset(mine, 0, (size_t)sums.cols * sizeof(float));
         Span part = span_part(x.rows, 1, groups, g);
         for (int64_t n = part.first; n < part.first + part.count; n++)
-            layernorm_row_backward(row_of(dx, n), add_to_dx, mine, mine + padded, row_of(dout, n),
+            norm_row_backward(kind, row_of(dx.tensor, n), dx.accumulate, mine, mine + padded, row_of(dout, n),
                                    row_of(x, n), row_of(weight, 0), tensor_at(stats, n, 0));
     }
     add_rows(dweight, tensor_cols(sums, 0, x.cols));
     add_rows(dbias, tensor_cols(sums, padded, x.cols));
 }
 
-/* (1 + tanh(u)) / 2 is the logistic function of 2u, which costs one exp and one division. */
-INLINE Vec gelu_gate(Vec x) {
-    const float linear = (float)(-2 * GELU_SCALE), cubic = (float)(-2 * GELU_SCALE * GELU_CUBIC);
-    return 1 / (1 + vec_exp(x * vec_fma(x * x, vec_all(cubic), vec_all(linear))));
-}
-
-static void gelu_forward(Stream *s, Tensor out, Tensor x) {
+static void rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
+    int64_t half = angles.cols / 2;
 #pragma omp parallel for num_threads(s->device->threads)
     for (int64_t n = 0; n < x.rows; n++) {
-        Row in = row_of(x, n), to = row_of(out, n);
-        for (int64_t c = 0; c < in.length; c += LANES) {
-            Vec z = row_load(in, c);
-            row_store(to, c, z * gelu_gate(z));
-        }
-    }
-}
-
-static void gelu_backward(Stream *s, Tensor dx, Tensor dout, Tensor x) {
-    const float linear = (float)(2 * GELU_SCALE), square = (float)(6 * GELU_SCALE * GELU_CUBIC);
-#pragma omp parallel for num_threads(s->device->threads)
-    for (int64_t n = 0; n < x.rows; n++) {
-        Row in = row_of(x, n), dy = row_of(dout, n), to = row_of(dx, n);
-        for (int64_t c = 0; c < in.length; c += LANES) {
-            Vec z = row_load(in, c), gate = gelu_gate(z);
-            Vec dgate = gate * (1 - gate) * vec_fma(z * z, vec_all(square), vec_all(linear));
-            row_store(to, c, row_load(dy, c) * vec_fma(z, dgate, gate));
+        int32_t position = ((const int32_t *)positions.data)[n];
+        Row cosines = row_of(tensor_cols(angles, 0, half), position);
+        Row sines = row_of(tensor_cols(angles, half, half), position);
+        for (int64_t head = 0; head < x.cols; head += angles.cols) {
+            Row low = row_of(tensor_cols(x, head, half), n), high = row_of(tensor_cols(x, head + half, half), n);
+            for (int64_t d = 0; d < half; d += LANES) {
+                Vec a = row_load(low, d), b = row_load(high, d);
+                Vec cosine = row_load(cosines, d), sine = row_load(sines, d) * turn;
+                row_store(low, d, vec_fma(a, cosine, -b * sine));
+                row_store(high, d, vec_fma(b, cosine, a * sine));
+            }
         }
     }
 }

@@ -12,9 +12,9 @@ struct Stretch {
     unsigned long long end;        /* one past the last use */
 };
 
-static __global__ void find_stretches(Stretch *stretches, Tensor ids) {
+static __global__ void find_stretches(Stretch *stretches, Tensor ids, int32_t padding) {
     int64_t n = (int64_t)blockIdx.x * THREADS + threadIdx.x;
-    if (n >= ids.rows) return;
+    if (n >= ids.rows || load_id(ids, n) == padding) return;
     Stretch *stretch = &stretches[load_id(ids, n)];
     atomicMax(&stretch->from_first, (unsigned long long)(ids.rows - n));
     atomicMax(&stretch->end, (unsigned long long)(n + 1));
@@ -42,12 +42,12 @@ static __global__ void gather_rows(Gradient dtable, Tensor dout, Tensor ids,
     contribute(dtable, id, col, sum);
 }
 
-void cuda_embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids) {
+void cuda_embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding) {
     Stretch *stretches = (Stretch *)s->device->workspace;
     int64_t rows = dtable.tensor.rows, threads = threads_for(ids.rows, THREADS);
     s->device->zero(s, stretches, rows * (int64_t)sizeof(Stretch));
     launch(s, "embedding_backward", find_stretches, {ceil_div(ids.rows, THREADS), THREADS},
-           stretches, ids);
+           stretches, ids, padding);
     launch(s, "embedding_backward", gather_rows,
            {rows * ceil_div(dout.cols, SLAB), threads, threads * (int64_t)sizeof(Pack)}, dtable,
            dout, ids, stretches);

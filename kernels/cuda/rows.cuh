@@ -96,6 +96,11 @@ DEVICE void store_pack(const Tensor &t, int64_t row, int64_t col, const Pack &x)
     }
 }
 
+DEVICE Pack operator*(Pack a, const Pack &b) {
+    EACH_OF_PACK a.at[k] *= b.at[k];
+    return a;
+}
+
 /* out = x + addend, which is optional and may be `out`. */
 DEVICE void store_sum(const Tensor &out, int64_t row, int64_t col, const Pack &x,
                       const Tensor &addend) {

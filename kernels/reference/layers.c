@@ -59,31 +59,32 @@ static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, T
 }
 
 /* A row of the table gets the sum of dout over the tokens that looked it up. */
-static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids) {
+static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding) {
     for (int64_t id = 0; id < dtable.tensor.rows; id++) {
         for (int64_t c = 0; c < dout.cols; c++) {
             double sum = 0;
             for (int64_t n = 0; n < dout.rows; n++)
-                if (id_at(ids, n) == id) sum += element(dout, n, c);
+                if (id_at(ids, n) == id && id != padding) sum += element(dout, n, c);
             contribute(dtable, id, c, sum);
         }
     }
 }
 
-/* In each row,   r = 1 / sqrt(variance(x) + eps)     u = (x - mean(x)) * r     out = u * w + b */
-static void layernorm_forward(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
+/* In each row,   r = 1 / sqrt(variance(x) + eps)     u = (x - mean(x)) * r     out = u * w + b
+ * RMSNorm puts 0 for the mean, in the variance too. */
+static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
                               Tensor bias, float eps) {
     double C = (double)x.cols;
     for (int64_t n = 0; n < x.rows; n++) {
         double mean = 0, variance = 0;
-        for (int64_t c = 0; c < x.cols; c++) mean += element(x, n, c) / C;
+        for (int64_t c = 0; kind == LAYER_NORM && c < x.cols; c++) mean += element(x, n, c) / C;
         for (int64_t c = 0; c < x.cols; c++) variance += pow(element(x, n, c) - mean, 2) / C;
         double r = 1 / sqrt(variance + eps);
         set_element(stats, n, 0, mean);
         set_element(stats, n, 1, r);
         for (int64_t c = 0; c < x.cols; c++) {
             double u = (element(x, n, c) - mean) * r;
-            set_element(out, n, c, u * element(weight, 0, c) + element(bias, 0, c));
+            set_element(out, n, c, u * element(weight, 0, c) + element_or_zero(bias, 0, c));
         }
     }
 }
@@ -94,21 +95,21 @@ static double normalised(Tensor x, Tensor stats, int64_t n, int64_t c) {
 
 /* x reaches u directly, through the mean and through r. With du = dout * w, those three give
  *     dx = r * (du - mean(du) - u * mean(du * u))
- * and, summed over rows,   dw = dout * u   and   db = dout. */
-static void layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight,
+ * and, summed over rows,   dw = dout * u   and   db = dout.   RMSNorm lacks mean(du). */
+static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight,
                                Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats) {
     double C = (double)x.cols;
     for (int64_t n = 0; n < x.rows; n++) {
         double mean_du = 0, mean_du_u = 0;
         for (int64_t c = 0; c < x.cols; c++) {
             double du = element(dout, n, c) * element(weight, 0, c);
-            mean_du += du / C;
+            if (kind == LAYER_NORM) mean_du += du / C;
             mean_du_u += du * normalised(x, stats, n, c) / C;
         }
         for (int64_t c = 0; c < x.cols; c++) {
             double du = element(dout, n, c) * element(weight, 0, c);
             double through = du - mean_du - normalised(x, stats, n, c) * mean_du_u;
-            contribute((Gradient){dx, add_to_dx}, n, c, element(stats, n, 1) * through);
+            contribute(dx, n, c, element(stats, n, 1) * through);
         }
     }
     for (int64_t c = 0; c < x.cols; c++) {
@@ -120,23 +121,62 @@ static void layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dw
     sum_rows(s, dbias, dout);
 }
 
-/* out = x * (1 + tanh(u)) / 2   where   u = sqrt(2 / pi) * (x + 0.044715 * x^3) */
-static void gelu_forward(Stream *s, Tensor out, Tensor x) {
+typedef struct {
+    double value, slope;
+} Gate;
+
+/* GELU's gate is the normal distribution's cumulative function, which GPT-2 approximates by
+ * (1 + tanh(u)) / 2 where u = sqrt(2 / pi) * (x + 0.044715 * x^3). SiLU's is the logistic one. */
+static Gate gate(Activation f, double x) {
+    if (f == GELU_EXACT) return (Gate){erfc(-x / sqrt(2)) / 2, exp(-x * x / 2) / sqrt(2 * M_PI)};
+    if (f == SILU) {
+        double value = 1 / (1 + exp(-x));
+        return (Gate){value, value * (1 - value)};
+    }
+    double t = tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x));
+    return (Gate){(1 + t) / 2, (1 - t * t) / 2 * GELU_SCALE * (1 + 3 * GELU_CUBIC * x * x)};
+}
+
+static double factor_or_one(Tensor factor, int64_t n, int64_t c) {
+    return factor.data ? element(factor, n, c) : 1;
+}
+
+/* out = x * gate(x) * factor. SiLU with a factor is SwiGLU. */
+static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor) {
     for (int64_t n = 0; n < x.rows; n++) {
         for (int64_t c = 0; c < x.cols; c++) {
-            double z = element(x, n, c), u = GELU_SCALE * (z + GELU_CUBIC * z * z * z);
-            set_element(out, n, c, z * (1 + tanh(u)) / 2);
+            double z = element(x, n, c);
+            set_element(out, n, c, z * gate(f, z).value * factor_or_one(factor, n, c));
         }
     }
 }
 
-/* By the product rule, and tanh' = 1 - tanh^2. */
-static void gelu_backward(Stream *s, Tensor dx, Tensor dout, Tensor x) {
+/* By the product rule. */
+static void activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout) {
     for (int64_t n = 0; n < x.rows; n++) {
         for (int64_t c = 0; c < x.cols; c++) {
-            double z = element(x, n, c), t = tanh(GELU_SCALE * (z + GELU_CUBIC * z * z * z));
-            double du_dz = GELU_SCALE * (1 + 3 * GELU_CUBIC * z * z);
-            set_element(dx, n, c, element(dout, n, c) * (1 + t + z * (1 - t * t) * du_dz) / 2);
+            double z = element(x, n, c), dy = element(dout, n, c);
+            Gate g = gate(f, z);
+            set_element(x, n, c, dy * (g.value + z * g.slope) * factor_or_one(factor, n, c));
+            if (factor.data) set_element(factor, n, c, dy * z * g.value);
+        }
+    }
+}
+
+/* Rotary positions (arXiv 2104.09864). A query and a key that are each turned in proportion to their
+ * position have a product that depends only on how far apart they are. A rotation's transpose is
+ * its inverse, so the gradient is turned back. The pairs are Hugging Face's, half a head apart. */
+static void rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
+    int64_t half = angles.cols / 2;
+    for (int64_t n = 0; n < x.rows; n++) {
+        for (int64_t head = 0; head < x.cols; head += angles.cols) {
+            for (int64_t d = 0; d < half; d++) {
+                double cosine = element(angles, id_at(positions, n), d);
+                double sine = element(angles, id_at(positions, n), half + d) * turn;
+                double a = element(x, n, head + d), b = element(x, n, head + half + d);
+                set_element(x, n, head + d, a * cosine - b * sine);
+                set_element(x, n, head + half + d, b * cosine + a * sine);
+            }
         }
     }
 }
@@ -183,10 +223,11 @@ const Kernels REFERENCE_KERNELS = {
     .sum_rows = sum_rows,
     .embedding_forward = embedding_forward,
     .embedding_backward = embedding_backward,
-    .layernorm_forward = layernorm_forward,
-    .layernorm_backward = layernorm_backward,
-    .gelu_forward = gelu_forward,
-    .gelu_backward = gelu_backward,
+    .norm_forward = norm_forward,
+    .norm_backward = norm_backward,
+    .activation_forward = activation_forward,
+    .activation_backward = activation_backward,
+    .rotate = rotate,
     .dropout = dropout,
     .attention_forward = reference_attention_forward,
     .attention_backward = reference_attention_backward,

@@ -10,8 +10,9 @@ void check_add_sum(Bench *b);
 void check_sum_rows(Bench *b);
 void check_embedding_forward(Bench *b);
 void check_embedding_backward(Bench *b);
-void check_layernorm(Bench *b);
-void check_gelu(Bench *b);
+void check_norm(Bench *b);       /* b->variant is its NormKind */
+void check_activation(Bench *b); /* b->variant is the Activation */
+void check_rotate(Bench *b);
 void check_dropout(Bench *b);
 void check_cross_entropy(Bench *b);
 void check_attention(Bench *b);

@@ -105,7 +105,7 @@ static void try_embedding_backward(Bench *b, Twin ids, int64_t table_rows, int64
     for (int v = 0; v < GRADIENT_VARIANTS; v++) {
         Twin dtable = gradient_twin(b, v, table_rows, C);
         EACH_SIDE(b)
-            s->run->embedding_backward(s, (Gradient){dtable.on[i], v % 2}, dout.on[i], ids.on[i]);
+            s->run->embedding_backward(s, (Gradient){dtable.on[i], v % 2}, dout.on[i], ids.on[i], v % 3 ? NO_ID : 2);
         expect_close(b, "dtable", dtable, sum_error(N, 1));
     }
 }
@@ -123,7 +123,7 @@ void check_embedding_backward(Bench *b) {
 }
 
 /* After the usual variants come a frozen weight, a frozen bias, and both. */
-static void try_layernorm_backward(Bench *b, int v, Twin x, Twin weight, Twin stats) {
+static void try_norm_backward(Bench *b, int v, Twin x, Twin weight, Twin stats) {
     int64_t N = x.on[0].rows, C = x.on[0].cols;
     int frozen = v < GRADIENT_VARIANTS ? 0 : v - GRADIENT_VARIANTS + 1;
     Twin dout = twin_random(b, b->dtype, N, C, 1);
@@ -131,7 +131,7 @@ static void try_layernorm_backward(Bench *b, int v, Twin x, Twin weight, Twin st
     Twin dweight = frozen & 1 ? (Twin){0} : gradient_twin(b, v, 1, C);
     Twin dbias = frozen & 2 ? (Twin){0} : gradient_twin(b, v, 1, C);
     EACH_SIDE(b)
-        s->run->layernorm_backward(s, dx.on[i], v % 2, (Gradient){dweight.on[i], v % 2},
+        s->run->norm_backward(s, (NormKind)b->variant, (Gradient){dx.on[i], v % 2}, (Gradient){dweight.on[i], v % 2},
                                    (Gradient){dbias.on[i], v % 2}, dout.on[i], x.on[i],
                                    weight.on[i], stats.on[i]);
     expect_close(b, "dx", dx, mean_error(C, 4));
@@ -139,36 +139,55 @@ static void try_layernorm_backward(Bench *b, int v, Twin x, Twin weight, Twin st
     if (dbias.block) expect_close(b, "dbias", dbias, sum_error(N, 1));
 }
 
-void check_layernorm(Bench *b) {
+void check_norm(Bench *b) {
     const float eps = 0.25f; /* so r is at most 2, and a normalised value at most 4 */
     EACH_SHAPE(b) {
         Twin x = twin_random(b, b->dtype, N, C, 1);
         Twin weight = twin_random(b, b->dtype, 1, C, 1), bias = twin_random(b, b->dtype, 1, C, 1);
         Twin out = twin_blank(b, b->dtype, N, C), stats = twin_blank(b, DTYPE_F32, N, 2);
         EACH_SIDE(b)
-            s->run->layernorm_forward(s, out.on[i], stats.on[i], x.on[i], weight.on[i], bias.on[i],
+            s->run->norm_forward(s, (NormKind)b->variant, out.on[i], stats.on[i], x.on[i], weight.on[i], b->variant == RMS_NORM ? NO_TENSOR : bias.on[i],
                                       eps);
         expect_close(b, "stats", stats, mean_error(C, 1));
         expect_close(b, "out", out, mean_error(C, 4));
         twin_align(stats);
         /* The tallest shape is slow on an emulated GPU, and one variant tries its many groups. */
         int variants = N < 100 ? GRADIENT_VARIANTS + 3 : b->on_gpu ? 1 : GRADIENT_VARIANTS;
-        for (int v = 0; v < variants; v++) try_layernorm_backward(b, v, x, weight, stats);
+        for (int v = 0; v < variants; v++) try_norm_backward(b, v, x, weight, stats);
     }
 }
 
-void check_gelu(Bench *b) {
+/* A logistic gate is within about 4 roundoffs: it passes on at most a quarter of its exponential's
+ * relative error, so a GPU's 4 make 1. Forward multiplies it by x; backward multiplies the error of
+ * 1 - gate by x * 2u', which is under 50 wherever the gate has not reached 1. The exact gate is off
+ * by up to 8 roundoffs, but only near 0, where x is a small part of the spread. */
+void check_activation(Bench *b) {
+    const double spread = 12, gate_error = 4 * ROUNDOFF;
+    Activation f = (Activation)b->variant;
     EACH_SHAPE(b) {
-        /* The gate is within about 4 roundoffs: it passes on at most a quarter of its exponential's
-         * relative error, so a GPU's 4 make 1. Forward multiplies it by x; backward multiplies the
-         * error of 1 - gate by x * 2u', which is under 50 wherever the gate has not reached 1. */
-        const double spread = 12, gate_error = 4 * ROUNDOFF;
-        Twin x = twin_random(b, b->dtype, N, C, spread), out = twin_blank(b, b->dtype, N, C);
-        Twin grad = twin_random(b, b->dtype, N, C, 1);
-        EACH_SIDE(b) s->run->gelu_forward(s, out.on[i], x.on[i]);
-        EACH_SIDE(b) s->run->gelu_backward(s, grad.on[i], grad.on[i], x.on[i]);
-        expect_close(b, "out", out, spread * gate_error);
-        expect_close(b, "dx", grad, 50 * gate_error);
+        for (int gated = 0; gated < (N < 100 ? 2 : 1); gated++) {
+            Twin x = twin_random(b, b->dtype, N, C, spread), out = twin_blank(b, b->dtype, N, C);
+            Twin factor = gated ? twin_random(b, b->dtype, N, C, 1) : (Twin){0};
+            Twin dout = twin_random(b, b->dtype, N, C, 1);
+            EACH_SIDE(b) s->run->activation_forward(s, f, out.on[i], x.on[i], factor.on[i]);
+            EACH_SIDE(b) s->run->activation_backward(s, f, x.on[i], factor.on[i], dout.on[i]);
+            expect_close(b, "out", out, spread * gate_error);
+            expect_close(b, "dx", x, 50 * gate_error);
+            if (gated) expect_close(b, "dfactor", factor, spread * gate_error);
+        }
+    }
+}
+
+/* Any numbers will do for cosines and sines. Of the two products, one is rounded. */
+void check_rotate(Bench *b) {
+    static const int64_t head_sizes[] = {2, 6, 16, 40, 64, 130};
+    for (int k = 0; k < COUNT(head_sizes); k++) {
+        int64_t N = 37, D = head_sizes[k], C = (1 + k % 3) * D;
+        start_shape(b, N, C);
+        Twin x = twin_random(b, b->dtype, N, C, 1), positions = twin_ids(b, N, TABLE_ROWS);
+        Twin angles = twin_random(b, DTYPE_F32, TABLE_ROWS, D, 1);
+        EACH_SIDE(b) s->run->rotate(s, x.on[i], positions.on[i], angles.on[i], k % 2 ? -1 : 1);
+        expect_close(b, "x", x, ROUNDOFF);
     }
 }
 

@@ -27,7 +27,8 @@ typedef struct {
 } Replay;
 
 static bool read_settings(Config *config, Arguments flags, Pool *pool, Error *err) {
-    ModelCard card = card_for_shape(preset_shape(&PRESETS[0])); /* decides only what is unused */
+    ModelCard card =
+        card_for_shape(preset_shape(&PRESETS[0], 1, 1, 1)); /* decides only what is unused */
     return config_start(config, TRAIN, pool, err) &&
            config_read_arguments(config, &flags, pool, err) &&
            config_settle(config, &card, &(Device){.is_host = true}, err);
@@ -45,9 +46,9 @@ static bool declare(Replay *r, const Safetensors *weights, Error *err) {
 }
 
 static bool load(Replay *r, const Safetensors *file, const Param *p, Tensor to, Error *err) {
-    NamedTensor wanted = named_tensor(p->name, to, p->is_vector, to.dtype);
+    NamedTensor wanted = named_tensor(p->name, to, p->axes, to.dtype);
     const StoredTensor *found = safetensors_find(file, p->name);
-    return tensor_file_check(file, found, &wanted, err) &&
+    return tensor_file_check(file->reader->path, found, &wanted, err) &&
            tensor_file_read(to, file, found, &r->staging, err);
 }
 
@@ -79,7 +80,8 @@ static bool add_output(Replay *r, const char *name, const char *suffix, Tensor t
     const char *full = pool_format(r->pool, err, "%s%s", name, suffix);
     r->outputs = pool_grow(r->pool, r->outputs, r->output_count, sizeof *r->outputs, err);
     if (!full || !r->outputs) return false;
-    r->outputs[r->output_count++] = named_tensor(full, tensor_flat(tensor), true, tensor.dtype);
+    r->outputs[r->output_count++] =
+        named_tensor(full, tensor_flat(tensor), (Axes){1, {tensor_count(tensor)}}, tensor.dtype);
     return true;
 }
 

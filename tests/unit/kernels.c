@@ -34,8 +34,9 @@ static void outgrows_the_workspace(Stream *s, double *total, Tensor x, SumOf wha
     ((char *)s->device->workspace)[s->device->workspace_size] = 0;
 }
 
-static void minds_the_threads(Stream *s, Tensor out, Tensor x) {
-    REFERENCE_KERNELS.gelu_forward(s, out, x);
+static void minds_the_threads(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor) {
+    REFERENCE_KERNELS.activation_forward(s, f, out, x, factor);
+    if (f != GELU_TANH) return;
     if (s->device->threads > 1) set_element(out, 0, 0, 1);
 }
 
@@ -87,7 +88,7 @@ static void each_fault_is_reported_and_the_checks_go_on(void **state) {
     faulty.convert = skips_a_row;
     faulty.fill_normal = fills_one_more;
     faulty.add_sum = outgrows_the_workspace;
-    faulty.gelu_forward = minds_the_threads;
+    faulty.activation_forward = minds_the_threads;
     faulty.cross_entropy = ignores_a_wide_rows_end;
     faulty.adam_update = forgets_the_slice;
     faulty.matmul = drops_one_forms_bias;

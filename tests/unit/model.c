@@ -9,18 +9,31 @@
 #include "train/trainer.h"
 
 /* No size is a multiple of any vector or tile. */
-static const ModelShape AWKWARD = {.layers = 2,
-                                   .width = 21,
-                                   .heads = 3,
-                                   .hidden = 37,
-                                   .vocab = 53,
-                                   .context = 67,
-                                   .norm_eps = 1e-5,
-                                   .tied = true};
+enum { LAYERS = 2, VOCAB = 53, CONTEXT = 67 };
+
+static ModelShape awkward(Family family) {
+    ModelShape shape = shape_of_family(family);
+    shape.layers = LAYERS;
+    shape.width = 21;
+    shape.heads = shape.kv_heads = 3;
+    shape.head_size = 7;
+    shape.hidden = 37;
+    shape.vocab = VOCAB;
+    shape.context = CONTEXT;
+    shape.norm_eps = 1e-5;
+    if (family_of(&shape)->rotary) shape.heads = 4, shape.kv_heads = 2, shape.head_size = 6;
+    if (!sees_images(&shape)) return shape;
+    shape.patch_size = shape.channels = 3;
+    shape_set_image_size(&shape, 6);
+    return shape;
+}
+
+#define AWKWARD awkward(FAMILY_GPT2)
 
 typedef struct {
     Pool pool;
     Config config;
+    ModelCard card;
     Trainer trainer;
 } Rig;
 
@@ -43,17 +56,23 @@ static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
     char *words[32], *text = pool_format(&rig->pool, &test_error, "%s", flags);
     int count = 0;
     for (char *word = strtok(text, " "); word; word = strtok(NULL, " ")) words[count++] = word;
-    ModelCard card = card_for_shape(shape);
+    rig->card = card_for_shape(shape);
     Trainer *t = &rig->trainer;
     Device *device = NULL;
     expect_ok(
         config_start(&rig->config, TRAIN, &rig->pool, &test_error) &&
         config_read_arguments(&rig->config, &(Arguments){count, words}, &rig->pool, &test_error) &&
         (device = open_host(&rig->config, &rig->pool, &test_error)) &&
-        config_settle(&rig->config, &card, device, &test_error) &&
-        trainer_plan(t, &rig->config, device, &shape, &rig->pool, &test_error) &&
-        trainer_start(t, NULL, &test_error));
+        config_settle(&rig->config, &rig->card, device, &test_error) &&
+        trainer_plan(t, &rig->config, device, &rig->card, &rig->pool, &test_error) &&
+        trainer_start(t, &test_error));
     shake_weights(&t->params);
+    float pixels[3 * 6 * 6];
+    for (int64_t row = 0; sees_images(&shape) && row < config_global_batch(&rig->config); row++) {
+        for (int i = 0; i < COUNT(pixels); i++)
+            pixels[i] = bf16_to_float(bf16_nearest(random_normal((RandomKey)row, (uint64_t)i)));
+        feed_pixels(&t->feed, row, pixels);
+    }
     for (int64_t n = 0; n < t->feed.tokens.device.rows; n++) {
         t->feed.tokens.host[n] = (int32_t)(random_bits(1, (uint64_t)n) % shape.vocab);
         t->feed.targets.host[n] = (int32_t)(random_bits(2, (uint64_t)n) % shape.vocab);
@@ -109,7 +128,10 @@ static void check_gradients(ModelShape shape, const char *flags) {
     Rig rig;
     rig_start(&rig, shape, flags);
     for (int64_t t = 0; t < rig.trainer.params.count; t++)
-        if (!rig.trainer.params.all[t]->frozen) check_slope(&rig, rig.trainer.params.all[t]);
+        /* Softmax ignores what a key's bias adds to all scores alike, so that has no slope. */
+        if (!rig.trainer.params.all[t]->frozen &&
+            !ends_with(rig.trainer.params.all[t]->name, ".key.bias"))
+            check_slope(&rig, rig.trainer.params.all[t]);
     pool_free(&rig.pool);
 }
 
@@ -130,6 +152,18 @@ static void gradients_match_finite_differences(void **state) {
                     "--batch-size 2 --seq-len 9 --freeze *.w?e.* *.h.0.* *.1.ln_1.* *c_fc.bias");
 }
 
+static void so_do_the_other_families(void **state) {
+    ModelShape biased = awkward(FAMILY_LLAMA);
+    biased.attention_out_bias = biased.mlp_bias = biased.tied = true;
+    const ModelShape shapes[] = {biased, awkward(FAMILY_QWEN2), awkward(FAMILY_VIT)};
+    for (int i = 0; i < COUNT(shapes); i++) {
+        const char *flags[] = {
+            "--batch-size 3 --seq-len 5 --threads 1",
+            "--batch-size 1 --grad-accum 2 --seq-len 5 --dropout 0.2 --recompute --threads 1"};
+        for (int j = 0; j < COUNT(flags); j++) check_gradients(shapes[i], flags[j]);
+    }
+}
+
 /* The distance between two rigs' gradients of one tensor, relative to the first's length. */
 static double gradient_gap(const Rig *a, const Rig *b, int64_t tensor) {
     Tensor x = tensor_flat(a->trainer.params.all[tensor]->grad),
@@ -145,7 +179,7 @@ static double gradient_gap(const Rig *a, const Rig *b, int64_t tensor) {
 /* A gradient is some 25 roundings of activations away from the input in each direction and layer.
  * They add up as a random walk. */
 static double allowed_gap(DType dtype) {
-    return sqrt(2 * 25 * (double)AWKWARD.layers) * DTYPES[dtype].roundoff;
+    return sqrt(2 * 25 * (double)LAYERS) * DTYPES[dtype].roundoff;
 }
 
 static void expect_same_step(Rig *a, Rig *b, double allowed) {
@@ -218,7 +252,7 @@ static void bf16_weights_learn_from_small_updates(void **state) {
 
 static void predict(Trainer *t, int64_t cached, int64_t fresh, bool uses_cache) {
     for (int64_t n = 0; n < fresh; n++)
-        t->feed.tokens.host[n] = (int32_t)((cached + n) * 7 % AWKWARD.vocab);
+        t->feed.tokens.host[n] = (int32_t)((cached + n) * 7 % VOCAB);
     feed_upload(&t->feed, t->device, 1, fresh, cached);
     Batch batch = feed_batch(&t->feed, &t->device->compute, 0, 1);
     batch.uses_cache = uses_cache;
@@ -226,12 +260,12 @@ static void predict(Trainer *t, int64_t cached, int64_t fresh, bool uses_cache) 
     model_predict(&t->model, &batch, t->next_logits);
 }
 
-static void the_cache_gives_the_logits_of_a_whole_pass(void **state) {
+static void check_cache(ModelShape shape) {
     Rig rig;
-    rig_start(&rig, AWKWARD, "--sample-every 1");
+    rig_start(&rig, shape, "--sample-every 1");
     Trainer *t = &rig.trainer;
     predict(t, 0, 60, true);
-    for (int64_t seen = 60; seen < AWKWARD.context; seen++) {
+    for (int64_t seen = 60; seen < CONTEXT; seen++) {
         predict(t, 0, seen + 1, false);
         memcpy(t->seen_logits, t->next_logits.data, (size_t)tensor_bytes(t->next_logits));
         predict(t, seen, 1, true);
@@ -242,9 +276,15 @@ static void the_cache_gives_the_logits_of_a_whole_pass(void **state) {
     pool_free(&rig.pool);
 }
 
+static void the_cache_gives_the_logits_of_a_whole_pass(void **state) {
+    check_cache(AWKWARD);
+    check_cache(awkward(FAMILY_QWEN2));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradients_match_finite_differences),
+        cmocka_unit_test(so_do_the_other_families),
         cmocka_unit_test(bf16_gradients_follow_fp32s),
         cmocka_unit_test(uneven_micro_batches_match_one_batch),
         cmocka_unit_test(dropout_changes_with_the_step),

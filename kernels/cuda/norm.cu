@@ -1,4 +1,4 @@
-/* LayerNorm. kernels/reference/layers.c has the mathematics.
+/* LayerNorm and RMSNorm. kernels/reference/layers.c has the mathematics.
  *
  * The residual stream costs no pass of its own. Forward, the product before a norm adds it as it
  * stores. Backward, the norm adds its part to the stream's gradient as it stores. */
@@ -13,19 +13,20 @@ enum { ROWS_IN_BLOCK = 4, MOST_BACKWARD_THREADS = 512 };
 
 /* A warp takes a row. It reads it three times, but only the first comes from beyond the cache. */
 template <bool NEAT>
-static __global__ void layernorm_forward(Tensor out, Tensor stats, Tensor x, Tensor weight,
+static __global__ void norm_forward(NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
                                          Tensor bias, float eps) {
     int64_t row = (int64_t)blockIdx.x * ROWS_IN_BLOCK + threadIdx.x / WARP;
     if (row >= x.rows) return;
 
-    float sum = 0, squares = 0;
-    EACH_PACK_OF_LANE(x) {
+    float mean = 0, squares = 0;
+    if (kind == LAYER_NORM) {
+EACH_PACK_OF_LANE(x) {
         Pack z = load_pack<NEAT>(x, row, col);
-        EACH_OF_PACK
-            sum += z.at[k];
+        EACH_OF_PACK mean += z.at[k];
     }
-    float mean = across_warp(sum, Sum()) / (float)x.cols;
-    EACH_PACK_OF_LANE(x) {
+    mean = across_warp(mean, Sum()) / (float)x.cols;
+}
+EACH_PACK_OF_LANE(x) {
         Pack z = load_pack<NEAT>(x, row, col, mean);
         EACH_OF_PACK
             squares = fmaf(z.at[k] - mean, z.at[k] - mean, squares);
@@ -34,7 +35,7 @@ static __global__ void layernorm_forward(Tensor out, Tensor stats, Tensor x, Ten
 
     EACH_PACK_OF_LANE(x) {
         Pack z = load_pack<NEAT>(x, row, col);
-        Pack w = load_pack<NEAT>(weight, 0, col), b = load_pack<NEAT>(bias, 0, col);
+        Pack w = load_pack<NEAT>(weight, 0, col), b = bias.data ? load_pack<NEAT>(bias, 0, col) : Pack{};
         EACH_OF_PACK
             z.at[k] = fmaf((z.at[k] - mean) * r, w.at[k], b.at[k]);
         store_pack<NEAT>(out, row, col, z);
@@ -44,11 +45,11 @@ static __global__ void layernorm_forward(Tensor out, Tensor stats, Tensor x, Ten
     store(stats, row, 1, r);
 }
 
-void cuda_layernorm_forward(Stream *s, Tensor out, Tensor stats, Tensor x, Tensor weight,
+void cuda_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
                             Tensor bias, float eps) {
-    bool neat = is_neat(out) && is_neat(x) && is_neat(weight) && is_neat(bias);
-    launch(s, "layernorm_forward", neat ? layernorm_forward<true> : layernorm_forward<false>,
-           {ceil_div(x.rows, ROWS_IN_BLOCK), ROWS_IN_BLOCK * WARP}, out, stats, x, weight, bias,
+    bool neat = is_neat(out) && is_neat(x) && is_neat(weight) && (!bias.data || is_neat(bias));
+    launch(s, "norm_forward", neat ? norm_forward<true> : norm_forward<false>,
+           {ceil_div(x.rows, ROWS_IN_BLOCK), ROWS_IN_BLOCK * WARP}, kind, out, stats, x, weight, bias,
            eps);
 }
 
@@ -75,7 +76,7 @@ DEVICE RowSums row_sums(const Pack &d, const Pack &w, const Pack &u) {
  * no others to read for the row's sums. */
 template <bool NEAT>
 static __global__ void __launch_bounds__(MOST_BACKWARD_THREADS, 1)
-    layernorm_backward(Gradient dx, Tensor dweights, Tensor dbiases, Tensor dout, Tensor x,
+    norm_backward(NormKind kind, Gradient dx, Tensor dweights, Tensor dbiases, Tensor dout, Tensor x,
                        Tensor weight, Tensor stats) {
     Share my = find_share(dweights, x.rows);
     bool inside = my.col < x.cols;
@@ -95,7 +96,8 @@ static __global__ void __launch_bounds__(MOST_BACKWARD_THREADS, 1)
                 sums = sums + row_sums(load_pack(dout, row, col), load_pack(weight, 0, col),
                                        normalise(load_pack(x, row, col), mean, r));
         sums = across_block(sums, Sum(), (RowSums *)shared_memory());
-        float mean_du = sums.at[0] / (float)x.cols, mean_du_u = sums.at[1] / (float)x.cols;
+        float mean_du = kind == LAYER_NORM ? sums.at[0] / (float)x.cols : 0;
+float mean_du_u = sums.at[1] / (float)x.cols;
 
         db = db + d;
         EACH_OF_PACK {
@@ -109,14 +111,14 @@ static __global__ void __launch_bounds__(MOST_BACKWARD_THREADS, 1)
     store_pack(dbiases, my.group, my.col, db);
 }
 
-void cuda_layernorm_backward(Stream *s, Tensor dx, bool add_to_dx, Gradient dweight, Gradient dbias,
+void cuda_norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
                              Tensor dout, Tensor x, Tensor weight, Tensor stats) {
     Tensor dweights = group_table(s, x, 0), dbiases = group_table(s, x, 1);
     bool neat =
-        is_neat(dx) && is_neat(dout) && is_neat(x) && x.cols <= MOST_BACKWARD_THREADS * PACK;
-    launch(s, "layernorm_backward", neat ? layernorm_backward<true> : layernorm_backward<false>,
+        is_neat(dx.tensor) && is_neat(dout) && is_neat(x) && x.cols <= MOST_BACKWARD_THREADS * PACK;
+    launch(s, "norm_backward", neat ? norm_backward<true> : norm_backward<false>,
            group_grid(dweights, MOST_BACKWARD_THREADS, WARP * sizeof(RowSums)),
-           Gradient{dx, add_to_dx}, dweights, dbiases, dout, x, weight, stats);
+           kind, dx, dweights, dbiases, dout, x, weight, stats);
     add_groups(s, dweight, dweights);
     add_groups(s, dbias, dbiases);
 }

@@ -1,0 +1,12 @@
+/* model/hf_config.h: a model's shape, as the settings in a Hugging Face config.json. */
+#pragma once
+
+#include "data/json.h"
+#include "model/shape.h"
+
+/* Refuses, naming `path`, any setting that changes the arithmetic in a way that we do not implement.
+ * One that is missing has the value that transformers would give it. */
+bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err);
+
+/* Adds the shape's settings to *config, which becomes NULL if memory runs out. */
+void hf_config_write(json_t **config, const ModelShape *shape);
