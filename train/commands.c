@@ -24,6 +24,10 @@ const CommandRow COMMANDS[] = {
     {"sample", SAMPLE, command_sample, "--model M --prompt TEXT", "continue a text",
      "  nibble sample --model run --prompt \"ROMEO:\"\n"
      "  nibble sample --model run --prompt \"ROMEO:\" --tokens 1000 --top-p 0.9 --seed 7\n"},
+    {"predict", PREDICT, command_predict, "--model M IMAGE...",
+     "give the likeliest labels of each image",
+     "  nibble predict --model run cat.jpg\n"
+     "  nibble predict --model google/vit-base-patch16-224 photos/*.jpg --json\n"},
     {"plan", PLAN, command_plan, "--model M",
      "say how much memory `train` would need, without training",
      "  nibble plan --model gpt2-124m --batch-size 8 --optim adamw4bit\n"
