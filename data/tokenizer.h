@@ -25,6 +25,14 @@ typedef struct {
 /* Foreign if the folder has any tokenizer's files, and otherwise none. */
 bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err);
 
+/* From a tokenizer.json alone, under any name. */
+bool tokenizer_read_file(Tokenizer *tokenizer, const char *path, Pool *pool, Error *err);
+
+/* Learns a byte-level tokenizer from the text in these files: the bytes, an end token, and merges
+ * up to `size` tokens, or fewer if the text runs out of pairs. */
+bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Pool *pool,
+                     Error *err);
+
 /* The byte tokenizer is written in Hugging Face's format too. */
 bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err);
 
@@ -36,6 +44,13 @@ bool tokenizer_load(const Tokenizer *tokenizer, Error *err);
 
 /* One more than the largest id. */
 int64_t tokenizer_size(const Tokenizer *tokenizer);
+
+/* What its files name as the end token, or else its token with a customary name; -1 if neither. */
+int32_t tokenizer_end_token(const Tokenizer *tokenizer);
+
+/* transformers opens a tokenizer that names no class as the kind that the model's type suggests.
+ * This names the general class, if need be, so that it keeps its ids beside any model. */
+bool tokenizer_make_portable(Tokenizer *tokenizer, Pool *pool, Error *err);
 
 /* Of everything that decides the ids, the version of our own rules included. */
 Checksum tokenizer_checksum(const Tokenizer *tokenizer);

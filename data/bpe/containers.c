@@ -1,0 +1,56 @@
+#include "data/bpe/containers.h"
+
+#include <stdlib.h>
+
+static void release_buffer(void *buffer) {
+    free(((Buffer *)buffer)->data);
+}
+
+bool buffer_in_pool(Buffer *buffer, Pool *pool, Error *err) {
+    return pool_adopt(pool, release_buffer, buffer, err);
+}
+
+bool buffer_grow(Buffer *buffer, int64_t more, Error *err) {
+    int64_t capacity = size_max(size_add(buffer->size, more + 64), size_mul(buffer->capacity, 2));
+    void *larger = realloc(buffer->data, (size_t)capacity);
+    if (!larger)
+        return fail(err, "out of memory: the tokenizer needs %s", show_bytes(capacity).text);
+    buffer->data = larger;
+    buffer->capacity = capacity;
+    return true;
+}
+
+bool buffer_add_replacing(Buffer *buffer, Bytes text, Bytes from, Bytes to, Error *err) {
+    const char *found;
+    while (text.size > 0 &&
+           (found = memmem(text.data, (size_t)text.size, from.data, (size_t)from.size))) {
+        int64_t at = found - text.data;
+        if (!buffer_add(buffer, text.data, at, err) || !buffer_add_text(buffer, to, err))
+            return false;
+        text = slice(text, at + from.size, text.size);
+    }
+    return buffer_add_text(buffer, text, err);
+}
+
+bool heap_push(Buffer *heap, Ranked entry, Error *err) {
+    uint64_t key = (uint64_t)entry.rank << 32 | entry.item;
+    int64_t at = heap->size / (int64_t)sizeof key;
+    if (!buffer_add(heap, &key, sizeof key, err)) return false;
+    uint64_t *keys = heap->data;
+    for (; at > 0 && keys[(at - 1) / 2] > key; at = (at - 1) / 2) keys[at] = keys[(at - 1) / 2];
+    keys[at] = key;
+    return true;
+}
+
+Ranked heap_pop(Buffer *heap) {
+    uint64_t *keys = heap->data, least = keys[0];
+    heap->size -= (int64_t)sizeof least;
+    int64_t count = heap->size / (int64_t)sizeof least, at = 0;
+    for (int64_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && keys[child + 1] < keys[child];
+        if (keys[count] <= keys[child]) break;
+        keys[at] = keys[child];
+    }
+    keys[at] = keys[count];
+    return (Ranked){(uint32_t)(least >> 32), (uint32_t)least};
+}

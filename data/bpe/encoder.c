@@ -1,0 +1,144 @@
+/* The stages are numbered as in data/bpe/pipeline.h, and read from the last up to the first. */
+#include "data/bpe/encoder.h"
+
+#include "data/bpe/cut.h"
+#include "data/bpe/merge.h"
+
+struct Encoder {
+    const Pipeline *pipeline;
+    Matcher *matcher;
+    Merger *merger;
+    Buffer ids, normalized[2], spaced;
+};
+
+/* Where a piece starts, which decides whether it gets a leading space. */
+typedef enum { AT_TEXT_START, AT_CUT, FURTHER_ON } Start;
+
+static Start start_at(int64_t offset, Start whole) {
+    return offset == 0 ? whole : FURTHER_ON;
+}
+
+Encoder *encoder_for_pipeline(const Pipeline *pipeline, Pool *pool, Error *err) {
+    Encoder *e = pool_array(pool, 1, sizeof *e, err);
+    if (!e) return NULL;
+    Buffer *buffers[] = {&e->ids, &e->normalized[0], &e->normalized[1], &e->spaced};
+    for (int64_t i = 0; i < COUNT(buffers); i++)
+        if (!buffer_in_pool(buffers[i], pool, err)) return NULL;
+    e->pipeline = pipeline;
+    if (!pipeline) return e;
+    e->matcher = matcher_create(pool, err);
+    e->merger = merger_create(&pipeline->vocabulary, pool, err);
+    return e->matcher && e->merger ? e : NULL;
+}
+
+static bool add_ids(Encoder *e, const int32_t *ids, int64_t count, Error *err) {
+    return buffer_add(&e->ids, ids, count * (int64_t)sizeof *ids, err);
+}
+
+/* Stage 5. */
+static bool encode_word(Encoder *e, Bytes word, Error *err) {
+    return word.size == 0 || merge_word(&e->ids, e->merger, word, err);
+}
+
+static bool mark_spaces(Bytes *piece, Encoder *e, Start start, Error *err) {
+    const Spacing *s = &e->pipeline->spacing;
+    if (!s->space.data) return true;
+    bool wanted = s->prefix == PREFIX_ALWAYS ? start != AT_CUT
+                                             : s->prefix == PREFIX_FIRST && start == AT_TEXT_START;
+    bool prefixed = wanted && piece->data[0] != ' ' && !begins_with(*piece, s->space);
+    if (!prefixed && s->space.data[0] == ' ') return true;
+    e->spaced.size = 0;
+    if ((prefixed && !buffer_add_text(&e->spaced, s->space, err)) ||
+        !buffer_add_replacing(&e->spaced, *piece, literal(" "), s->space, err))
+        return false;
+    *piece = buffer_text(&e->spaced);
+    return true;
+}
+
+/* Stage 4. */
+static bool encode_words(Encoder *e, Bytes piece, Start start, Error *err) {
+    const Pattern *words = e->pipeline->spacing.words;
+    if (!mark_spaces(&piece, e, start, err)) return false;
+    if (!words) return encode_word(e, piece, err);
+    Span match;
+    for (int64_t at = 0; at < piece.size; at = match.end)
+        if (!pattern_find(&match, words, e->matcher, piece, at, err) ||
+            !encode_word(e, slice(piece, at, match.start), err) ||
+            !encode_word(e, slice(piece, match.start, match.end), err))
+            return false;
+    return true;
+}
+
+/* Stage 3, from this splitter on. */
+static bool encode_split(Encoder *e, Bytes piece, int splitter, Start start, Error *err) {
+    if (piece.size == 0) return true;
+    if (splitter == e->pipeline->splitter_count) return encode_words(e, piece, start, err);
+    const Splitter *s = &e->pipeline->splitters[splitter];
+    Span match;
+    for (int64_t at = 0; at < piece.size; at = match.end) {
+        if (!pattern_find(&match, s->pattern, e->matcher, piece, at, err)) return false;
+        Bytes gap = slice(piece, at, match.start), found = slice(piece, match.start, match.end);
+        if ((!s->drops_gaps && !encode_split(e, gap, splitter + 1, start_at(at, start), err)) ||
+            (!s->drops_matches &&
+             !encode_split(e, found, splitter + 1, start_at(match.start, start), err)))
+            return false;
+    }
+    return true;
+}
+
+typedef bool Stage(Encoder *e, Bytes text, Start start, Error *err);
+
+/* Adds the set's tokens, and hands what lies between them to the next stage. */
+static bool pick_out(Encoder *e, const AddedTokens *set, Stage *next, Bytes text, Start start,
+                     Error *err) {
+    AddedSearch search = {0};
+    for (;;) {
+        int64_t done = search.span.end;
+        const AddedToken *token = added_next(&search, set, text);
+        if (done < search.span.start &&
+            !next(e, slice(text, done, search.span.start), start_at(done, start), err))
+            return false;
+        if (!token) return true;
+        if (!add_ids(e, &token->id, 1, err)) return false;
+    }
+}
+
+static bool encode_plain(Encoder *e, Bytes text, Start start, Error *err) {
+    return encode_split(e, text, 0, start, err);
+}
+
+/* Stage 2. */
+static bool encode_normalized(Encoder *e, Bytes text, Start start, Error *err) {
+    return pipeline_normalize(&text, e->pipeline, text, start == AT_CUT, e->normalized, err) &&
+           pick_out(e, &e->pipeline->normalized_tokens, encode_plain, text, start, err);
+}
+
+/* Stage 1. */
+static bool encode_framed(Encoder *e, Bytes text, int flags, Error *err) {
+    const Pipeline *p = e->pipeline;
+    Start start = flags & ENCODE_CONTINUED ? AT_CUT : AT_TEXT_START;
+    return add_ids(e, p->opening.ids, flags & ENCODE_OPENING ? p->opening.count : 0, err) &&
+           pick_out(e, &p->raw_tokens, encode_normalized, text, start, err) &&
+           add_ids(e, p->closing.ids, flags & ENCODE_CLOSING ? p->closing.count : 0, err);
+}
+
+static bool encode_bytes(Encoder *e, Bytes text, Error *err) {
+    int64_t bytes = size_mul(text.size, sizeof(int32_t));
+    if (!buffer_reserve(&e->ids, bytes, err)) return false;
+    int32_t *ids = e->ids.data;
+    for (int64_t i = 0; i < text.size; i++) ids[i] = (uint8_t)text.data[i];
+    e->ids.size = bytes;
+    return true;
+}
+
+bool encode(TokenIds *out, Encoder *e, Bytes text, int flags, Error *err) {
+    e->ids.size = 0;
+    if (!(e->pipeline ? encode_framed(e, text, flags, err) : encode_bytes(e, text, err)))
+        return false;
+    *out = (TokenIds){e->ids.data, e->ids.size / (int64_t)sizeof *out->ids};
+    return true;
+}
+
+int64_t encoder_find_cut(Encoder *e, Bytes text) {
+    return e->pipeline ? pipeline_find_cut(e->pipeline, text, e->normalized) : text.size;
+}

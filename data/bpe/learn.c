@@ -1,0 +1,205 @@
+/* The distinct words lie end to end, one place to a byte, and each pair lists the places where it
+ * starts. A merge visits just those, so all the merges together take time n log n for n places.
+ * Every pair that a merge creates holds the new token, and so is new: pairs need no hash table. */
+#include "data/bpe/learn.h"
+
+#include "data/bpe/unicode.h"
+#include "data/bpe/word_counts.h"
+
+enum { BYTES = 256, NONE = -1 };
+
+typedef struct {
+    int32_t token, previous, next; /* within a word */
+    int32_t pair;                  /* of this token and the next, or NONE */
+    uint32_t weight;               /* how often the word occurs */
+} Place;
+
+typedef struct {
+    int32_t left, right;
+    uint32_t count;
+    int32_t first, last; /* its sightings, left to right; it may since have gone from some */
+} Pair;
+
+typedef struct {
+    int32_t place, next;
+} Sighting;
+
+typedef struct {
+    Place *places;
+    Buffer pairs, sightings, queue;
+    int32_t queued; /* the pairs before this one have entered the queue */
+    /* (tokens): the latest pair with this token beside a new one, on its left and on its right */
+    int32_t *before_new, *after_new;
+} Learner;
+
+static Pair *pair_at(const Learner *l, int32_t index) {
+    return (Pair *)l->pairs.data + index;
+}
+
+static int32_t pair_count(const Learner *l) {
+    return (int32_t)(l->pairs.size / (int64_t)sizeof(Pair));
+}
+
+static bool add_pair(Learner *l, int32_t left, int32_t right, Error *err) {
+    return buffer_add(&l->pairs, &(Pair){left, right, 0, NONE, NONE}, sizeof(Pair), err);
+}
+
+static bool sight(Learner *l, int32_t place, int32_t index, Error *err) {
+    int32_t added = (int32_t)(l->sightings.size / (int64_t)sizeof(Sighting));
+    if (!buffer_add(&l->sightings, &(Sighting){place, NONE}, sizeof(Sighting), err)) return false;
+    Pair *pair = pair_at(l, index);
+    *(pair->last == NONE ? &pair->first : &((Sighting *)l->sightings.data)[pair->last].next) =
+        added;
+    pair->last = added;
+    pair->count += l->places[place].weight;
+    l->places[place].pair = index;
+    return true;
+}
+
+static void unsight(Learner *l, int32_t place) {
+    if (place == NONE || l->places[place].pair == NONE) return;
+    pair_at(l, l->places[place].pair)->count -= l->places[place].weight;
+    l->places[place].pair = NONE;
+}
+
+static bool lay_out(Learner *l, const WordCounts *counts, Error *err) {
+    for (int32_t i = 0; i < BYTES * BYTES; i++)
+        if (!add_pair(l, i / BYTES, i % BYTES, err)) return false;
+    const uint8_t *text = (const uint8_t *)counts->text.data;
+    for (const Word *w = counts->words; w < counts->words + counts->count; w++)
+        for (int32_t at = w->start, last = at + w->size - 1; at <= last; at++) {
+            l->places[at] = (Place){text[at], at > w->start ? at - 1 : NONE,
+                                    at < last ? at + 1 : NONE, NONE, w->count};
+            if (at < last && !sight(l, at, text[at] * BYTES + text[at + 1], err)) return false;
+        }
+    return true;
+}
+
+/* Notes the pair that starts here, one of whose tokens is `new`. */
+static bool sight_new(Learner *l, int32_t place, int32_t new, Error *err) {
+    if (place == NONE || l->places[place].next == NONE) return true;
+    int32_t left = l->places[place].token, right = l->places[l->places[place].next].token;
+    int32_t *latest = right == new ? &l->before_new[left] : &l->after_new[right];
+    if (*latest < l->queued) {
+        *latest = pair_count(l);
+        if (!add_pair(l, left, right, err)) return false;
+    }
+    return sight(l, place, *latest, err);
+}
+
+static bool merge_everywhere(Learner *l, int32_t index, int32_t new, Error *err) {
+    for (int32_t i = pair_at(l, index)->first; i != NONE;
+         i = ((Sighting *)l->sightings.data)[i].next) {
+        int32_t at = ((Sighting *)l->sightings.data)[i].place;
+        Place *p = &l->places[at];
+        if (p->pair != index) continue;
+        unsight(l, p->previous);
+        unsight(l, at);
+        unsight(l, p->next);
+        p->token = new;
+        p->next = l->places[p->next].next;
+        if (p->next != NONE) l->places[p->next].previous = at;
+        if (!sight_new(l, p->previous, new, err) || !sight_new(l, at, new, err)) return false;
+    }
+    return true;
+}
+
+static bool enqueue(Learner *l, int32_t index, Error *err) {
+    uint32_t count = pair_at(l, index)->count;
+    return count == 0 || heap_push(&l->queue, (Ranked){~count, (uint32_t)index}, err);
+}
+
+/* The oldest of equals, or NONE. A queued count can only have fallen, and is corrected on top. */
+static bool take_commonest(int32_t *index, Learner *l, Error *err) {
+    while (l->queued < pair_count(l))
+        if (!enqueue(l, l->queued++, err)) return false;
+    while (l->queue.size > 0) {
+        Ranked top = heap_pop(&l->queue);
+        *index = (int32_t)top.item;
+        if (~top.rank == pair_at(l, *index)->count) return true;
+        if (!enqueue(l, *index, err)) return false;
+    }
+    *index = NONE;
+    return true;
+}
+
+/* The file while it is being made. */
+typedef struct {
+    json_t *root, *vocab, *merges;
+    Strings spellings; /* by id */
+} Rules;
+
+static bool built(int status, Error *err) {
+    return status == 0 || fail(err, "out of memory while building JSON");
+}
+
+static bool add_token(Rules *r, const char *spelling, Pool *pool, Error *err) {
+    return spelling &&
+           built(json_object_set_new(r->vocab, spelling, json_integer(r->spellings.count)), err) &&
+           strings_add(&r->spellings, spelling, pool, err);
+}
+
+static json_t *byte_level_stage(bool splits) {
+    return json_pack("{s:s, s:b, s:b, s:b}", "type", "ByteLevel", "add_prefix_space", false,
+                     "trim_offsets", false, "use_regex", splits);
+}
+
+static bool start_rules(Rules *r, bool splits, Pool *pool, Error *err) {
+    *r = (Rules){json_pack("{s:s, s:[], s:o, s:o, s:{s:s, s:{}, s:[]}}", "version", "1.0",
+                           "added_tokens", "pre_tokenizer", byte_level_stage(splits), "decoder",
+                           byte_level_stage(splits), "model", "type", "BPE", "vocab", "merges")};
+    if (!json_in_pool(r->root, pool, err)) return false;
+    r->vocab = json_object_get(json_object_get(r->root, "model"), "vocab");
+    r->merges = json_object_get(json_object_get(r->root, "model"), "merges");
+    for (int byte = 0; byte < BYTES; byte++) {
+        int point = character_for_byte((uint8_t)byte);
+        char utf8[3] = {(char)point};
+        if (point >= 0x80)
+            utf8[0] = (char)(0xc0 | point >> 6), utf8[1] = (char)(0x80 | (point & 0x3f));
+        if (!add_token(r, utf8, pool, err)) return false;
+    }
+    return true;
+}
+
+const json_t *byte_rules(Pool *pool, Error *err) {
+    Rules r;
+    return start_rules(&r, false, pool, err) ? r.root : NULL;
+}
+
+static bool add_end_token(Rules *r, Pool *pool, Error *err) {
+    json_t *entry = json_pack("{s:i, s:s, s:b, s:b, s:b, s:b, s:b}", "id", BYTES, "content",
+                              LEARNT_END_TOKEN, "single_word", false, "lstrip", false, "rstrip",
+                              false, "normalized", false, "special", true);
+    return built(json_array_append_new(json_object_get(r->root, "added_tokens"), entry), err) &&
+           add_token(r, LEARNT_END_TOKEN, pool, err);
+}
+
+static bool add_merges(Rules *r, Learner *l, int64_t size, Pool *pool, Error *err) {
+    while (r->spellings.count < size) {
+        int32_t best;
+        if (!take_commonest(&best, l, err)) return false;
+        if (best == NONE) break;
+        const char *left = r->spellings.items[pair_at(l, best)->left];
+        const char *right = r->spellings.items[pair_at(l, best)->right];
+        if (!merge_everywhere(l, best, (int32_t)r->spellings.count, err) ||
+            !built(json_array_append_new(r->merges, json_sprintf("%s %s", left, right)), err) ||
+            !add_token(r, pool_format(pool, err, "%s%s", left, right), pool, err))
+            return false;
+    }
+    return true;
+}
+
+const json_t *learn_rules(const Strings *files, int64_t size, Pool *pool, Error *err) {
+    WordCounts counts;
+    Rules r;
+    Learner *l = pool_array(pool, 1, sizeof *l, err);
+    bool ok = l && count_words(&counts, files, pool, err) &&
+              (l->places = pool_array(pool, counts.text.size, sizeof *l->places, err)) &&
+              (l->before_new = pool_array(pool, size, sizeof *l->before_new, err)) &&
+              (l->after_new = pool_array(pool, size, sizeof *l->after_new, err)) &&
+              buffer_in_pool(&l->pairs, pool, err) && buffer_in_pool(&l->sightings, pool, err) &&
+              buffer_in_pool(&l->queue, pool, err) && lay_out(l, &counts, err) &&
+              start_rules(&r, true, pool, err) && add_end_token(&r, pool, err) &&
+              add_merges(&r, l, size, pool, err);
+    return ok ? r.root : NULL;
+}

@@ -1,0 +1,195 @@
+#include "data/bpe/pattern.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+struct Pattern {
+    pcre2_code *code;
+    bool known;
+};
+
+struct Matcher {
+    pcre2_match_data *data;
+    pcre2_match_context *context;
+};
+
+enum { LONGEST_PATTERN = 4096 };
+
+/* Hugging Face's Oniguruma knows Unicode 16, and PCRE2 10.42 only Unicode 14. */
+static const char LETTERS[] =
+    "\\p{L}"
+    "\\x{1c89}-\\x{1c8a}\\x{a7cb}-\\x{a7cd}\\x{a7da}-\\x{a7dc}\\x{105c0}-\\x{105f3}"
+    "\\x{10d4a}-\\x{10d65}\\x{10d6f}-\\x{10d85}\\x{10ec2}-\\x{10ec4}\\x{1123f}-\\x{11240}"
+    "\\x{11380}-\\x{11389}\\x{1138b}\\x{1138e}\\x{11390}-\\x{113b5}\\x{113b7}\\x{113d1}"
+    "\\x{113d3}\\x{11bc0}-\\x{11be0}\\x{11f02}\\x{11f04}-\\x{11f10}\\x{11f12}-\\x{11f33}"
+    "\\x{1342f}\\x{13441}-\\x{13446}\\x{13460}-\\x{143fa}\\x{16100}-\\x{1611d}"
+    "\\x{16d40}-\\x{16d6c}\\x{18cff}\\x{1b132}\\x{1b155}\\x{1df25}-\\x{1df2a}"
+    "\\x{1e030}-\\x{1e06d}\\x{1e4d0}-\\x{1e4eb}\\x{1e5d0}-\\x{1e5ed}\\x{1e5f0}\\x{2b739}"
+    "\\x{2ebf0}-\\x{2ee5d}\\x{31350}-\\x{323af}";
+static const char NUMBERS[] =
+    "\\p{N}"
+    "\\x{10d40}-\\x{10d49}\\x{116d0}-\\x{116e3}\\x{11bf0}-\\x{11bf9}\\x{11f50}-\\x{11f59}"
+    "\\x{16130}-\\x{16139}\\x{16d70}-\\x{16d79}\\x{1ccf0}-\\x{1ccf9}\\x{1d2c0}-\\x{1d2d3}"
+    "\\x{1e4f0}-\\x{1e4f9}\\x{1e5f1}-\\x{1e5fa}";
+
+/* PCRE2's \s also takes U+180E, which has not been a space since Unicode 6.3. */
+static const char SPACES[] = "\\t-\\r\\x{85}\\p{Z}";
+
+/* The members of a class, to stand for an escape. */
+static const struct {
+    const char *escape, *members;
+    bool negated;
+} CLASSES[] = {{"\\p{L}", LETTERS},       {"\\P{L}", LETTERS, true}, {"\\p{N}", NUMBERS},
+               {"\\P{N}", NUMBERS, true}, {"\\s", SPACES},           {"\\S", SPACES, true}};
+
+typedef struct {
+    Bytes rest;
+    Buffer out;
+    bool in_class;
+} Translation;
+
+static bool refuse(const Translation *t, Error *err) {
+    return fail(err, "a pattern with the syntax at '%.*s'", (int)size_min(t->rest.size, 12),
+                t->rest.data);
+}
+
+static bool copy(Translation *t, int64_t bytes, Error *err) {
+    Bytes taken = slice(t->rest, 0, bytes);
+    t->rest = slice(t->rest, bytes, t->rest.size);
+    return buffer_add_text(&t->out, taken, err);
+}
+
+static bool is_one_of(char c, const char *set) {
+    return c != 0 && strchr(set, c);
+}
+
+static bool translate_escape(Translation *t, Error *err) {
+    for (int64_t i = 0; i < COUNT(CLASSES); i++) {
+        if (!bytes_start_with(t->rest, CLASSES[i].escape)) continue;
+        if (t->in_class && CLASSES[i].negated) break; /* classes do not nest: PCRE2's will do */
+        const char *open = t->in_class ? "" : CLASSES[i].negated ? "[^" : "[";
+        t->rest = slice(t->rest, literal(CLASSES[i].escape).size, t->rest.size);
+        return buffer_add_text(&t->out, literal(open), err) &&
+               buffer_add_text(&t->out, literal(CLASSES[i].members), err) &&
+               (t->in_class || buffer_add_text(&t->out, literal("]"), err));
+    }
+    if (t->rest.size < 2) return refuse(t, err);
+    char letter = t->rest.data[1];
+    const char *brace = memchr(t->rest.data, '}', (size_t)t->rest.size);
+    if (is_one_of(letter, "pPx") && brace && t->rest.data[2] == '{')
+        return copy(t, brace + 1 - t->rest.data, err);
+    bool alike = !isalnum((uint8_t)letter) || is_one_of(letter, "tnrfdDS");
+    return alike ? copy(t, 2, err) : refuse(t, err);
+}
+
+/* Outside a class. Oniguruma reads a{1,3}+ as a repeat of a repeat, and ^ and $ by lines. */
+static bool differs(Bytes rest) {
+    static const char *const groups[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
+    static const char *const others[] = {"(?", "(*", "}+", "}?", "{,", "^", "$", "[]", "[^]"};
+    for (int64_t i = 0; i < COUNT(groups); i++)
+        if (bytes_start_with(rest, groups[i])) return false;
+    for (int64_t i = 0; i < COUNT(others); i++)
+        if (bytes_start_with(rest, others[i])) return true;
+    return false;
+}
+
+static bool translate(Translation *t, Error *err) {
+    while (t->rest.size > 0) {
+        char c = t->rest.data[0];
+        if (c == '\\') {
+            if (!translate_escape(t, err)) return false;
+            continue;
+        }
+        if (t->in_class ? c == '[' || bytes_start_with(t->rest, "&&") : differs(t->rest))
+            return refuse(t, err);
+        if (c == '[' || c == ']') t->in_class = c == '[';
+        if (!copy(t, 1, err)) return false;
+    }
+    return true;
+}
+
+static void release_code(void *code) {
+    pcre2_code_free(code);
+}
+
+static bool compile(Pattern *pattern, Bytes source, uint32_t options, Pool *pool, Error *err) {
+    int problem;
+    size_t offset;
+    uint32_t matches_nothing = source.size == 0;
+    if (source.size > 0) {
+        pattern->code = pcre2_compile((const uint8_t *)source.data, (size_t)source.size,
+                                      PCRE2_UTF | options, &problem, &offset, NULL);
+        if (!pattern->code) {
+            uint8_t reason[128];
+            pcre2_get_error_message(problem, reason, sizeof reason);
+            return fail(err, "a pattern that PCRE2 refuses (%s)", reason);
+        }
+        if (!pool_adopt(pool, release_code, pattern->code, err)) return false;
+        pcre2_pattern_info(pattern->code, PCRE2_INFO_MATCHEMPTY, &matches_nothing);
+        pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE); /* where it fails, PCRE2 interprets */
+    }
+    return !matches_nothing || fail(err, "a pattern that can match empty text");
+}
+
+#define LLAMA3_PATTERN(digits)                                                                     \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}" digits                     \
+    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+const Pattern *pattern_compile(Bytes source, Pool *pool, Error *err) {
+    static const char *const known[] = {GPT2_PATTERN, LLAMA3_PATTERN("{1,3}"), LLAMA3_PATTERN("")};
+    Pattern *pattern = pool_array(pool, 1, sizeof *pattern, err);
+    if (!pattern) return NULL;
+    for (int64_t i = 0; i < COUNT(known); i++)
+        pattern->known |= same_bytes(source, literal(known[i]));
+    Translation t = {source};
+    bool ok = (source.size <= LONGEST_PATTERN ||
+               fail(err, "a pattern of over %d bytes", LONGEST_PATTERN)) &&
+              translate(&t, err) && compile(pattern, buffer_text(&t.out), PCRE2_UCP, pool, err);
+    free(t.out.data);
+    return ok ? pattern : NULL;
+}
+
+const Pattern *pattern_for_text(Bytes text, Pool *pool, Error *err) {
+    Pattern *pattern = pool_array(pool, 1, sizeof *pattern, err);
+    return pattern && compile(pattern, text, PCRE2_LITERAL, pool, err) ? pattern : NULL;
+}
+
+bool pattern_is_known(const Pattern *pattern) {
+    return pattern && pattern->known;
+}
+
+static void release_matcher(void *object) {
+    Matcher *matcher = object;
+    pcre2_match_data_free(matcher->data);
+    pcre2_match_context_free(matcher->context);
+}
+
+Matcher *matcher_create(Pool *pool, Error *err) {
+    Matcher *matcher = pool_array(pool, 1, sizeof *matcher, err);
+    if (!matcher || !pool_adopt(pool, release_matcher, matcher, err)) return NULL;
+    *matcher = (Matcher){pcre2_match_data_create(1, NULL), pcre2_match_context_create(NULL)};
+    if (!matcher->data || !matcher->context) {
+        error_set(err, ERROR_FAILURE, "out of memory while starting the tokenizer");
+        return NULL;
+    }
+    /* A run of white space takes a step back for each character; a runaway pattern takes more. */
+    pcre2_set_match_limit(matcher->context, 1 << 28);
+    return matcher;
+}
+
+bool pattern_find(Span *match, const Pattern *pattern, Matcher *matcher, Bytes text, int64_t from,
+                  Error *err) {
+    int result = pcre2_match(pattern->code, (const uint8_t *)text.data, (size_t)text.size,
+                             (size_t)from, PCRE2_NO_UTF_CHECK, matcher->data, matcher->context);
+    const size_t *found = pcre2_get_ovector_pointer(matcher->data);
+    *match =
+        result >= 0 ? (Span){(int64_t)found[0], (int64_t)found[1]} : (Span){text.size, text.size};
+    if (result >= 0 || result == PCRE2_ERROR_NOMATCH) return true;
+    uint8_t reason[128];
+    pcre2_get_error_message(result, reason, sizeof reason);
+    return fail(err,
+                "the tokenizer's pattern cannot split this text (%s); work with token files (.bin)",
+                reason);
+}

@@ -1,0 +1,223 @@
+#include "data/bpe/pipeline.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "data/bpe/stages.h"
+#include "data/bpe/unicode.h"
+
+enum { LONGEST_ADDED_TOKEN = 1024, MOST_ADDED_TOKENS = 1 << 17 };
+
+/* A file while it is being read. */
+typedef struct {
+    Pipeline *pipeline;
+    Pool *pool;
+    const json_t *root;    /* all but the two tables */
+    Scanner vocab, merges; /* at those; with no text if the file lacks one */
+    Buffer added;          /* of Token */
+    Buffer scratch[2];
+} Reading;
+
+bool pipeline_normalize(Bytes *out, const Pipeline *p, Bytes text, bool continued,
+                        Buffer buffers[2], Error *err) {
+    int turn = 0;
+    for (const Normalizer *n = p->normalizers; n < p->normalizers + p->normalizer_count; n++) {
+        if (text.size == 0 || (n->kind == NORMALIZE_PREPEND && continued)) continue;
+        Buffer *b = &buffers[turn++ % 2];
+        b->size = 0;
+        bool ok = n->kind == NORMALIZE_NFC ? buffer_add_nfc(b, text, err)
+                  : n->kind == NORMALIZE_REPLACE
+                      ? buffer_add_replacing(b, text, n->from, n->to, err)
+                      : buffer_add_text(b, n->to, err) && buffer_add_text(b, text, err);
+        if (!ok) return false;
+        text = buffer_text(b);
+    }
+    *out = text;
+    return true;
+}
+
+int32_t pipeline_find(const Pipeline *p, Bytes spelling) {
+    const AddedToken *added = added_lookup(&p->raw_tokens, spelling);
+    if (!added) added = added_lookup(&p->normalized_tokens, spelling);
+    return added ? added->id : vocabulary_find(&p->vocabulary, spelling);
+}
+
+static Span find_table(Scanner *table, Bytes file, const char *name) {
+    Scanner s = {file};
+    if (!scan_to_member(&s, "model") || !scan_to_member(&s, name)) return (Span){0, 0};
+    Scanner start = s;
+    if (!scan_skip(&s)) return (Span){0, 0};
+    *table = start;
+    return (Span){start.at, s.at};
+}
+
+/* Jansson gets the file with null for each table, and the same lines. */
+static bool parse_outline(Reading *r, Bytes file, const char *path, Error *err) {
+    Span tables[] = {find_table(&r->vocab, file, "vocab"), find_table(&r->merges, file, "merges")};
+    bool swapped = tables[1].start < tables[0].start;
+    Buffer *outline = &r->scratch[0];
+    int64_t done = 0;
+    for (int i = 0; i < 2; i++) {
+        Span table = tables[i ^ swapped];
+        if (table.end == 0) continue;
+        if (!buffer_add_text(outline, slice(file, done, table.start), err) ||
+            !buffer_add_text(outline, literal("null"), err))
+            return false;
+        for (done = table.start; done < table.end; done++)
+            if (file.data[done] == '\n' && !buffer_add(outline, "\n", 1, err)) return false;
+    }
+    return buffer_add_text(outline, slice(file, done, file.size), err) &&
+           (r->root = json_parse_object(buffer_text(outline), path, r->pool, err)) &&
+           (is_utf8(file) || fail(err, "%s is not valid UTF-8; restore the file", path));
+}
+
+static bool check_model(const Reading *r, const json_t *model, Error *err) {
+    /* Older files do not name the type. */
+    const char *type =
+        json_get_text(model, "type",
+                      json_object_get(model, "max_input_chars_per_word") ? "WordPiece"
+                      : json_object_get(model, "unk_id")                 ? "Unigram"
+                                                                         : "BPE");
+    if (!text_is(type, "BPE")) return fail(err, "a %s model", type);
+    if (!r->vocab.text.data || !r->merges.text.data)
+        return fail(err, "no model.vocab or no model.merges");
+    if (json_number_value(json_object_get(model, "dropout")) != 0) return fail(err, "BPE dropout");
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (int64_t i = 0; i < COUNT(affixes); i++)
+        if (member_text(model, affixes[i]).size > 0) return fail(err, "BPE with %s", affixes[i]);
+    return true;
+}
+
+static bool read_model(Reading *r, const json_t *model, Error *err) {
+    Vocabulary *v = &r->pipeline->vocabulary;
+    if (!vocabulary_read(v, r->vocab, r->merges, r->pool, err)) return false;
+    v->byte_fallback = member_flag(model, "byte_fallback", false);
+    v->ignore_merges = member_flag(model, "ignore_merges", false);
+    v->fuse_unknown = member_flag(model, "fuse_unk", false);
+    Bytes unknown = member_text(model, "unk_token");
+    v->unknown = unknown.data ? vocabulary_find(v, unknown) : NO_TOKEN;
+
+    bool spells_all = v->byte_level || v->byte_fallback;
+    for (int byte = 0; byte < 256; byte++)
+        spells_all &= (v->byte_level ? v->single_bytes : v->fallbacks)[byte] != NO_TOKEN;
+    if (spells_all) return true;
+    if (v->byte_level && v->byte_fallback) return fail(err, "both ByteLevel and byte_fallback");
+    return !unknown.data || v->unknown != NO_TOKEN ||
+           fail(err, "the unk_token '%s', which model.vocab lacks", unknown.data);
+}
+
+/* Hugging Face disregards the ids in this list: a token that model.vocab lacks gets the next one.
+ */
+static bool read_added_tokens(Reading *r, const json_t *list, Error *err) {
+    Pipeline *p = r->pipeline;
+    int32_t next = (int32_t)p->vocabulary.count;
+    if (json_array_size(list) > MOST_ADDED_TOKENS)
+        return fail(err, "over %d added tokens", MOST_ADDED_TOKENS);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *entry = json_array_get(list, i);
+        Bytes content = member_text(entry, "content"), sought = content;
+        if (!content.data || content.size > LONGEST_ADDED_TOKEN)
+            return fail(err, "an added token with no content, or with over %d bytes",
+                        LONGEST_ADDED_TOKEN);
+        if (content.size == 0) continue;
+        int32_t known = pipeline_find(p, content);
+        AddedToken token = {
+            known == NO_TOKEN ? next : known, member_flag(entry, "single_word", false),
+            member_flag(entry, "lstrip", false), member_flag(entry, "rstrip", false)};
+        if (known == NO_TOKEN) next++;
+        bool normalized = member_flag(entry, "normalized", false);
+        if (normalized && !pipeline_normalize(&sought, p, content, false, r->scratch, err))
+            return false;
+        if (sought.size == 0) return fail(err, "an added token that is normalised to nothing");
+        if (!added_insert(normalized ? &p->normalized_tokens : &p->raw_tokens, sought, token,
+                          r->pool, err) ||
+            !buffer_add(&r->added, &(Token){content, token.id}, sizeof(Token), err))
+            return false;
+    }
+    return true;
+}
+
+/* The byte that <0xE2> stands for, or -1. */
+static int fallback_byte(Bytes spelling) {
+    const char *s = spelling.data;
+    bool fits = spelling.size == 6 && bytes_start_with(spelling, "<0x") &&
+                isxdigit((uint8_t)s[3]) && isxdigit((uint8_t)s[4]) && s[5] == '>';
+    return fits ? (int)strtol(s + 3, NULL, 16) : -1;
+}
+
+static bool decode_spelling(Buffer *out, const Decoder *d, Bytes spelling, Error *err) {
+    int byte = d->byte_fallback ? fallback_byte(spelling) : -1;
+    if (byte >= 0) return buffer_add(out, &(uint8_t){(uint8_t)byte}, 1, err);
+    if (d->from.size > 0) return buffer_add_replacing(out, spelling, d->from, d->to, err);
+    if (!d->byte_level) return buffer_add_text(out, spelling, err);
+    int64_t start = out->size;
+    for (int64_t at = 0; at < spelling.size; at += character_size(spelling.data[at])) {
+        if ((byte = byte_for_character(code_point(spelling.data + at))) < 0) {
+            out->size = start;
+            return buffer_add_text(out, spelling, err);
+        }
+        if (!buffer_add(out, &(uint8_t){(uint8_t)byte}, 1, err)) return false;
+    }
+    return true;
+}
+
+static bool decode_tokens(Reading *r, const Buffer *list, const Decoder *d, Error *err) {
+    const Token *tokens = list->data;
+    int64_t count = list->size / (int64_t)sizeof *tokens;
+    Buffer *all = pool_array(r->pool, 1, sizeof *all, err);
+    int64_t *ends = pool_array(r->pool, count + 1, sizeof *ends, err);
+    if (!all || !ends || !buffer_in_pool(all, r->pool, err) || !buffer_reserve(all, 1, err))
+        return false;
+    for (int64_t i = 0; i < count; i++) {
+        if (!decode_spelling(all, d, tokens[i].spelling, err)) return false;
+        ends[i + 1] = all->size;
+    }
+    for (int64_t i = 0; i < count; i++)
+        r->pipeline->texts[tokens[i].id] = slice(buffer_text(all), ends[i], ends[i + 1]);
+    return true;
+}
+
+static int64_t ids_needed(const Buffer *list) {
+    const Token *tokens = list->data;
+    int64_t size = 0;
+    for (int64_t i = 0; i < list->size / (int64_t)sizeof *tokens; i++)
+        size = size_max(size, tokens[i].id + 1);
+    return size;
+}
+
+static bool read_texts(Reading *r, Error *err) {
+    Pipeline *p = r->pipeline;
+    p->size = size_max(ids_needed(&p->vocabulary.tokens), ids_needed(&r->added));
+    for (int i = 0; i < MOST_STAGES; i++)
+        if (p->opening.ids[i] >= p->size || p->closing.ids[i] >= p->size)
+            return fail(err, "a post-processor that adds an id beyond its %" PRId64 " tokens",
+                        p->size);
+    Decoder decoder;
+    if (!stages_read_decoder(&decoder, p, r->root, err) ||
+        !(p->texts = pool_array(r->pool, p->size, sizeof *p->texts, err)) ||
+        !decode_tokens(r, &p->vocabulary.tokens, &decoder, err))
+        return false;
+    p->drops_first_space = decoder.drops_first_space;
+    decoder.byte_level = false; /* added tokens are spelled as they read */
+    return decode_tokens(r, &r->added, &decoder, err);
+}
+
+static bool read_sections(Reading *r, const char *path, Error *err) {
+    const json_t *model = json_object_get(r->root, "model");
+    return (check_model(r, model, err) && stages_read(r->pipeline, r->root, r->pool, err) &&
+            read_model(r, model, err) &&
+            read_added_tokens(r, json_object_get(r->root, "added_tokens"), err) &&
+            read_texts(r, err)) ||
+           fail(err, "nibble cannot run %s, which has %s", path, err->message);
+}
+
+const Pipeline *pipeline_read(Bytes file, const char *path, Pool *pool, Error *err) {
+    Reading r = {pool_array(pool, 1, sizeof(Pipeline), err), pool};
+    bool ok = r.pipeline && parse_outline(&r, without_mark(file), path, err) &&
+              read_sections(&r, path, err);
+    free(r.added.data);
+    free(r.scratch[0].data);
+    free(r.scratch[1].data);
+    return ok ? r.pipeline : NULL;
+}

@@ -1,0 +1,65 @@
+/* data/bpe/pipeline.h: what a tokenizer.json says. Text goes through these stages:
+ *
+ *   1. added tokens are picked out of the raw text;
+ *   2. what lies between them is normalised, and the normalised added tokens are picked out;
+ *   3. each splitter in turn cuts up what is left;
+ *   4. each piece has its spaces marked, may get a leading one, and is split into words;
+ *   5. each word is merged into tokens. */
+#pragma once
+
+#include "data/bpe/added.h"
+#include "data/bpe/vocabulary.h"
+
+enum { MOST_STAGES = 8 };
+
+typedef struct {
+    enum { NORMALIZE_NFC, NORMALIZE_PREPEND, NORMALIZE_REPLACE } kind;
+    Bytes from, to;
+} Normalizer;
+
+typedef struct {
+    const Pattern *pattern;
+    bool drops_matches, drops_gaps;
+    bool is_local; /* it splits or not between two characters, whatever else the text holds */
+} Splitter;
+
+/* Stage 4, which the file calls ByteLevel or Metaspace. */
+typedef struct {
+    Bytes space; /* what stands for one; no data if there is no such stage */
+    enum {
+        PREFIX_NEVER,
+        PREFIX_FIRST,
+        PREFIX_ALWAYS
+    } prefix;             /* which pieces get a leading space */
+    const Pattern *words; /* or NULL */
+} Spacing;
+
+/* Tokens that are put around a text. */
+typedef struct {
+    int32_t ids[MOST_STAGES];
+    int count;
+} Frame;
+
+typedef struct {
+    AddedTokens raw_tokens, normalized_tokens;
+    Normalizer normalizers[MOST_STAGES];
+    Splitter splitters[MOST_STAGES];
+    int normalizer_count, splitter_count;
+    Spacing spacing;
+    Vocabulary vocabulary;
+    Frame opening, closing;
+
+    int64_t size;           /* one more than the largest id */
+    Bytes *texts;           /* (size): each token, decoded; no data for an id that is not used */
+    bool drops_first_space; /* when decoding */
+} Pipeline;
+
+/* `path` names the file in messages. */
+const Pipeline *pipeline_read(Bytes file, const char *path, Pool *pool, Error *err);
+
+/* The id of a token as the file spells it, or NO_TOKEN. */
+int32_t pipeline_find(const Pipeline *p, Bytes spelling);
+
+/* The result is `text` itself or lies in one of the buffers. `continued` text gets no prefix. */
+bool pipeline_normalize(Bytes *out, const Pipeline *p, Bytes text, bool continued,
+                        Buffer buffers[2], Error *err);

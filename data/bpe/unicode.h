@@ -1,0 +1,47 @@
+/* data/bpe/unicode.h: characters, as Hugging Face's tokenizers see them. Text is valid UTF-8. */
+#pragma once
+
+#include "data/bpe/containers.h"
+
+static inline bool continues_character(char byte) {
+    return (byte & 0xc0) == 0x80;
+}
+
+/* In bytes, from the first of them. */
+static inline int character_size(char first) {
+    uint8_t byte = (uint8_t)first;
+    return 1 + (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
+}
+
+/* Where the character that ends at offset `end` starts. */
+static inline int64_t character_before(Bytes text, int64_t end) {
+    do end--;
+    while (end > 0 && continues_character(text.data[end]));
+    return end;
+}
+
+static inline int32_t code_point(const char *character) {
+    int size = character_size(*character);
+    int32_t point = (uint8_t)*character & (size == 1 ? 0x7f : 0x7f >> size);
+    for (int i = 1; i < size; i++) point = point << 6 | (character[i] & 0x3f);
+    return point;
+}
+
+bool is_utf8(Bytes text);
+bool buffer_add_character(Buffer *buffer, int32_t point, Error *err);
+
+bool is_white_space(int32_t point);
+bool is_punctuation(int32_t point);
+bool is_word_character(int32_t point); /* \w */
+
+/* Only for characters that every version of Unicode since 9 agrees on: false for later ones. */
+bool is_settled_letter_or_number(int32_t point);
+
+/* Adds the text in Normalization Form C. */
+bool buffer_add_nfc(Buffer *buffer, Bytes text, Error *err);
+
+/* Byte-level tokenizers spell each byte as a visible character: itself in Latin-1 if it is one, and
+ * otherwise the next unused character from U+0100. */
+int32_t character_for_byte(uint8_t byte);
+int byte_for_character(int32_t point); /* or -1 */
+bool buffer_add_spelling(Buffer *buffer, Bytes bytes, Error *err);
