@@ -1,8 +1,8 @@
 #include "train/generate.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "data/bpe/unicode.h"
 #include "train/stop.h"
 
 typedef struct Candidate Candidate;
@@ -27,49 +27,143 @@ static void window_push(Window *w, int32_t token) {
 
 static bool predict(Trainer *t, Window *w, Error *err) {
     int64_t fresh = w->count - w->cached;
-    Stream *s = &t->device->compute;
     memcpy(t->feed.tokens.host, w->tokens + w->cached, (size_t)fresh * sizeof *w->tokens);
     feed_upload(&t->feed, t->device, 1, fresh, w->cached);
-    Batch batch = feed_batch(&t->feed, s, 0, 1);
+    Batch batch = feed_batch(&t->feed, &t->device->compute, 0, 1);
     batch.uses_cache = true;
     batch.cached = w->cached;
     w->cached = w->count;
-    model_predict(&t->model, &batch, t->next_logits);
-    t->device->copy(s, t->seen_logits, t->next_logits.data, tensor_bytes(t->next_logits));
-    return t->device->synchronize(s, err);
+    return trainer_predict(t, &batch, err);
 }
 
-static int likeliest_first(const void *left, const void *right) {
-    const Candidate *a = left, *b = right;
-    if (a->weight != b->weight) return a->weight > b->weight ? -1 : 1;
-    return a->token - b->token;
+/* A heap that is sorted only as far as it is read. Those taken so far lie after it, last to first.
+ */
+typedef struct {
+    Candidate *all;
+    int64_t count, unsorted;
+} Ranking;
+
+static bool is_likelier(Candidate a, Candidate b) {
+    return a.weight != b.weight ? a.weight > b.weight : a.token < b.token;
 }
 
-/* Turns sorted logits into weights, cuts the list by top-k and then top-p, and draws from it. */
-static int32_t draw(Candidate *list, int64_t count, const Config *config, double uniform) {
-    if (config->temperature == 0) return list[0].token;
-    if (config->top_k > 0) count = size_min(count, config->top_k);
-    double peak = list[0].weight, total = 0, kept = 0;
+static void sink(Ranking *r, int64_t at, Candidate moving) {
+    for (int64_t child; (child = 2 * at + 1) < r->unsorted; at = child) {
+        child += child + 1 < r->unsorted && is_likelier(r->all[child + 1], r->all[child]);
+        if (!is_likelier(r->all[child], moving)) break;
+        r->all[at] = r->all[child];
+    }
+    r->all[at] = moving;
+}
+
+static Ranking ranking_of(Candidate *all, int64_t count) {
+    Ranking r = {all, count, count};
+    for (int64_t at = count / 2 - 1; at >= 0; at--) sink(&r, at, all[at]);
+    return r;
+}
+
+/* Rank 0 is the likeliest. */
+static Candidate ranked(Ranking *r, int64_t rank) {
+    while (r->count - r->unsorted <= rank) {
+        Candidate best = r->all[0];
+        r->unsorted--;
+        sink(r, 0, r->all[r->unsorted]);
+        r->all[r->unsorted] = best;
+    }
+    return r->all[r->count - 1 - rank];
+}
+
+static double weight_at(Ranking *r, int64_t rank, double temperature) {
+    double peak = ranked(r, 0).weight;
+    return exp((ranked(r, rank).weight - peak) / temperature);
+}
+
+/* Cuts the candidates, whose weights are logits, by top-k and then top-p, and draws from them. */
+static int32_t draw(Ranking *r, const Config *config, double uniform) {
+    double heat = config->temperature, peak = ranked(r, 0).weight, total = 0;
+    if (heat == 0) return ranked(r, 0).token;
+    int64_t count = config->top_k > 0 ? size_min(r->count, config->top_k) : r->count;
     for (int64_t i = 0; i < count; i++)
-        total += list[i].weight = exp((list[i].weight - peak) / config->temperature);
-    int64_t last = 0;
-    while ((kept += list[last].weight) < config->top_p * total && last + 1 < count) last++;
+        total += count < r->count ? weight_at(r, i, heat) : exp((r->all[i].weight - peak) / heat);
+    if (config->top_p < 1) {
+        double kept = 0;
+        int64_t taken = 0;
+        do kept += weight_at(r, taken++, heat);
+        while (kept < config->top_p * total && taken < count);
+        total = kept;
+        count = taken;
+    }
     int64_t chosen = 0;
-    for (double left = uniform * kept; chosen < last && (left -= list[chosen].weight) >= 0;)
+    for (double left = uniform * total;
+         chosen + 1 < count && (left -= weight_at(r, chosen, heat)) >= 0;)
         chosen++;
-    return list[chosen].token;
+    return ranked(r, chosen).token;
 }
 
+/* A model may have more rows than its tokenizer has tokens. */
 static bool choose(int32_t *token, Trainer *t, const ModelCard *card, double uniform, Error *err) {
     int64_t count = 0;
     for (int32_t v = 0; v < card->shape.vocab; v++) {
         if (!isfinite(t->seen_logits[v]))
             return fail(err, "the model's logits are not finite; it has diverged or is damaged");
-        if (v < BYTE_TOKENS || card_is_end_token(card, v))
+        if (tokenizer_decode(&card->tokenizer, v, false).data || card_is_end_token(card, v))
             t->candidates[count++] = (Candidate){t->seen_logits[v], v};
     }
-    qsort(t->candidates, (size_t)count, sizeof(Candidate), likeliest_first);
-    *token = draw(t->candidates, count, t->config, uniform);
+    if (count == 0) return fail(err, "the model and its tokenizer have no token in common");
+    Ranking ranking = ranking_of(t->candidates, count);
+    *token = draw(&ranking, t->config, uniform);
+    return true;
+}
+
+typedef struct {
+    FILE *out;
+    bool on_terminal;
+    bool is_raw;     /* bytes are printed as they come, valid or not */
+    char pending[4]; /* or else the start of a character waits here for its end */
+    int pending_size;
+} Printer;
+
+/* What cannot become a character is shown as U+FFFD. */
+static void print_broken(Printer *p) {
+    if (p->pending_size > 0) fputs("\xef\xbf\xbd", p->out);
+    p->pending_size = 0;
+}
+
+static void print_byte(Printer *p, char byte) {
+    if (p->on_terminal && is_control_code(byte) && byte != '\n' && byte != '\t') byte = '?';
+    if (p->is_raw) {
+        fputc(byte, p->out);
+        return;
+    }
+    p->pending[p->pending_size] = byte;
+    if (!starts_a_character((Bytes){p->pending, p->pending_size + 1})) print_broken(p);
+    p->pending[p->pending_size++] = byte;
+    if (!starts_a_character((Bytes){p->pending, p->pending_size})) {
+        print_broken(p);
+    } else if (p->pending_size == character_size(p->pending[0])) {
+        fwrite(p->pending, 1, (size_t)p->pending_size, p->out);
+        p->pending_size = 0;
+    }
+}
+
+/* The model needs something to continue. Failing all else, that is the end of a document or, for
+ * bytes, of a line. */
+static bool read_prompt(Window *w, const ModelCard *card, Bytes prompt, Pool *pool, Error *err) {
+    bool of_bytes = card->tokenizer.kind == TOKENIZER_BYTES;
+    if (!of_bytes && !is_utf8(prompt))
+        return fail_usage(err, "--prompt is not valid UTF-8; check the terminal's encoding");
+    TokenIds tokens;
+    Encoder *encoder = encoder_create(&card->tokenizer, pool, err);
+    if (!encoder || !encode(&tokens, encoder, prompt, ENCODE_OPENING, err)) return false;
+    if (tokens.count == 0) window_push(w, of_bytes ? '\n' : card->end_tokens[0]);
+    for (int64_t i = size_max(0, tokens.count - w->capacity); i < tokens.count; i++) {
+        if (tokens.ids[i] >= card->shape.vocab)
+            return fail(err,
+                        "--prompt holds the token %d, but the model has only %s tokens; it needs "
+                        "another tokenizer",
+                        tokens.ids[i], show_count(card->shape.vocab).text);
+        window_push(w, tokens.ids[i]);
+    }
     return true;
 }
 
@@ -77,23 +171,25 @@ bool generate(Trainer *t, const ModelCard *card, FILE *out, Error *err) {
     const Config *config = t->config;
     const char *prompt = config->prompt ? config->prompt : "";
     Window window = {t->history, .capacity = config->seq_len};
-    const char *seen = prompt + size_max(0, (int64_t)strlen(prompt) - window.capacity);
-    if (!*prompt) window_push(&window, '\n'); /* the model needs something to continue */
-    while (*seen) window_push(&window, (unsigned char)*seen++);
+    Pool pool = {0};
+    bool ok = read_prompt(&window, card, literal(prompt), &pool, err);
+    pool_free(&pool);
+    if (!ok) return false;
     fputs(prompt, out);
 
     RandomKey key = random_key(config->seed, RANDOM_SAMPLING);
-    bool on_terminal = isatty(fileno(out));
+    Printer printer = {out, isatty(fileno(out)), card->tokenizer.kind == TOKENIZER_BYTES};
     for (int64_t i = 0; i < config->tokens && !stop_signal() && fflush(out) == 0; i++) {
         int32_t token = 0;
         if (!predict(t, &window, err) ||
             !choose(&token, t, card, random_uniform(key, (uint64_t)i), err))
             return false;
         if (card_is_end_token(card, token)) break;
-        bool hidden = on_terminal && is_control_code((char)token) && token != '\n' && token != '\t';
-        fputc(hidden ? '?' : token, out);
+        Bytes text = tokenizer_decode(&card->tokenizer, token, i == 0 && !*prompt);
+        for (int64_t j = 0; j < text.size; j++) print_byte(&printer, text.data[j]);
         window_push(&window, token);
     }
+    print_broken(&printer);
     fputc('\n', out);
     return true;
 }

@@ -3,5 +3,6 @@
 
 #include "train/trainer.h"
 
-/* Prints the configured prompt and its continuation, up to an end token. The model reads bytes. */
+/* Prints the configured prompt and its continuation, up to an end token. The model must have
+ * passed check_reads_text. */
 bool generate(Trainer *t, const ModelCard *card, FILE *out, Error *err);

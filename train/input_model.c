@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "data/hub.h"
+#include "train/input_tokenizer.h"
 #include "train/manifest.h"
 #include "train/run_folder.h"
 
@@ -109,11 +110,7 @@ static bool settle_text_model(ModelCard *card, const Config *config, Pool *pool,
     if (config->command == PREDICT || config->image_size != AUTO)
         return fail_usage(err, "%s is a language model, and %s is for images", config->model,
                           config->command == PREDICT ? "`predict`" : "--image-size");
-    if (!text_is(config->tokenizer, "bytes")) return true;
-    card->tokenizer = (Tokenizer){TOKENIZER_BYTES};
-    return card->shape.vocab >= BYTE_TOKENS ||
-           fail_usage(err, "--tokenizer bytes needs a model of at least 256 tokens, not %" PRId64,
-                      card->shape.vocab);
+    return settle_tokenizer(card, config, pool, err);
 }
 
 bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
@@ -127,16 +124,6 @@ bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
     bool on_hub = card->folder && !path_exists(config->model);
     return !on_hub || !needs_weights(config) ||
            hub_find(&card->folder, config->model, true, pool, err);
-}
-
-bool check_reads_text(const ModelCard *card, const char *what, Error *err) {
-    if (card->tokenizer.kind == TOKENIZER_BYTES) return true;
-    return fail(err,
-                "%s is text, but this model of %s tokens has %s; work with token files (.bin), or "
-                "read text as bytes with --tokenizer bytes",
-                what, show_count(card->shape.vocab).text,
-                card->tokenizer.kind == TOKENIZER_NONE ? "no tokenizer"
-                                                       : "a tokenizer that nibble cannot run yet");
 }
 
 void announce_model(const ModelCard *card, int64_t parameters) {

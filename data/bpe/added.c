@@ -24,11 +24,11 @@ static int32_t *branch(const AddedTokens *set, int32_t from, char byte) {
 }
 
 bool added_insert(AddedTokens *set, Bytes text, AddedToken token, Pool *pool, Error *err) {
-    if (!set->nodes.data && !buffer_in_pool(&set->nodes, pool, err)) return false;
+    if (!set->nodes.data && !vector_in_pool(&set->nodes, pool, err)) return false;
     int32_t at = 0;
     for (int64_t i = 0; i < text.size; i++) {
         if (!*branch(set, at, text.data[i])) {
-            if (!buffer_add(&set->nodes, &(Node){text.data[i]}, sizeof(Node), err)) return false;
+            if (!vector_add(&set->nodes, &(Node){text.data[i]}, sizeof(Node), err)) return false;
             *branch(set, at, text.data[i]) = (int32_t)(set->nodes.size / (int64_t)sizeof(Node));
         }
         at = *branch(set, at, text.data[i]);

@@ -12,7 +12,7 @@ typedef struct {
 
 /* A trie. It starts as zeros, and must stay where it is. */
 typedef struct {
-    Buffer nodes;
+    Vector nodes;
     int32_t roots[256];      /* by the first byte; 0 for none */
     bool ends[256];          /* some token ends with this byte */
     bool adjacent[256][256]; /* some token has these two bytes in a row */

@@ -2,47 +2,47 @@
 
 #include <stdlib.h>
 
-static void release_buffer(void *buffer) {
-    free(((Buffer *)buffer)->data);
+static void release_vector(void *vector) {
+    free(((Vector *)vector)->data);
 }
 
-bool buffer_in_pool(Buffer *buffer, Pool *pool, Error *err) {
-    return pool_adopt(pool, release_buffer, buffer, err);
+bool vector_in_pool(Vector *vector, Pool *pool, Error *err) {
+    return pool_adopt(pool, release_vector, vector, err);
 }
 
-bool buffer_grow(Buffer *buffer, int64_t more, Error *err) {
-    int64_t capacity = size_max(size_add(buffer->size, more + 64), size_mul(buffer->capacity, 2));
-    void *larger = realloc(buffer->data, (size_t)capacity);
+bool vector_grow(Vector *vector, int64_t more, Error *err) {
+    int64_t capacity = size_max(size_add(vector->size, more + 64), size_mul(vector->capacity, 2));
+    void *larger = realloc(vector->data, (size_t)capacity);
     if (!larger)
         return fail(err, "out of memory: the tokenizer needs %s", show_bytes(capacity).text);
-    buffer->data = larger;
-    buffer->capacity = capacity;
+    vector->data = larger;
+    vector->capacity = capacity;
     return true;
 }
 
-bool buffer_add_replacing(Buffer *buffer, Bytes text, Bytes from, Bytes to, Error *err) {
+bool vector_add_replacing(Vector *vector, Bytes text, Bytes from, Bytes to, Error *err) {
     const char *found;
     while (text.size > 0 &&
            (found = memmem(text.data, (size_t)text.size, from.data, (size_t)from.size))) {
         int64_t at = found - text.data;
-        if (!buffer_add(buffer, text.data, at, err) || !buffer_add_text(buffer, to, err))
+        if (!vector_add(vector, text.data, at, err) || !vector_add_text(vector, to, err))
             return false;
         text = slice(text, at + from.size, text.size);
     }
-    return buffer_add_text(buffer, text, err);
+    return vector_add_text(vector, text, err);
 }
 
-bool heap_push(Buffer *heap, Ranked entry, Error *err) {
+bool heap_push(Vector *heap, Ranked entry, Error *err) {
     uint64_t key = (uint64_t)entry.rank << 32 | entry.item;
     int64_t at = heap->size / (int64_t)sizeof key;
-    if (!buffer_add(heap, &key, sizeof key, err)) return false;
+    if (!vector_add(heap, &key, sizeof key, err)) return false;
     uint64_t *keys = heap->data;
     for (; at > 0 && keys[(at - 1) / 2] > key; at = (at - 1) / 2) keys[at] = keys[(at - 1) / 2];
     keys[at] = key;
     return true;
 }
 
-Ranked heap_pop(Buffer *heap) {
+Ranked heap_pop(Vector *heap) {
     uint64_t *keys = heap->data, least = keys[0];
     heap->size -= (int64_t)sizeof least;
     int64_t count = heap->size / (int64_t)sizeof least, at = 0;

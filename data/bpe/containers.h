@@ -1,4 +1,4 @@
-/* data/bpe/containers.h: slices of text, a growing buffer, a heap and a hash. */
+/* data/bpe/containers.h: slices of text, a growing vector, a heap and a hash. */
 #pragma once
 
 #include "base/pool.h"
@@ -36,40 +36,40 @@ static inline uint64_t hash_bytes(Bytes text) {
 typedef struct {
     void *data;
     int64_t size, capacity;
-} Buffer;
+} Vector;
 
-/* Has the pool free it. The Buffer itself must stay where it is until then. */
-bool buffer_in_pool(Buffer *buffer, Pool *pool, Error *err);
+/* Has the pool free it. The Vector itself must stay where it is until then. */
+bool vector_in_pool(Vector *vector, Pool *pool, Error *err);
 
-bool buffer_grow(Buffer *buffer, int64_t more, Error *err);
+bool vector_grow(Vector *vector, int64_t more, Error *err);
 
 /* Makes room for `more` bytes after the present ones. */
-static inline bool buffer_reserve(Buffer *buffer, int64_t more, Error *err) {
-    return more < buffer->capacity - buffer->size || buffer_grow(buffer, more, err);
+static inline bool vector_reserve(Vector *vector, int64_t more, Error *err) {
+    return more < vector->capacity - vector->size || vector_grow(vector, more, err);
 }
 
-static inline bool buffer_add(Buffer *buffer, const void *data, int64_t bytes, Error *err) {
-    if (!buffer_reserve(buffer, bytes, err)) return false;
-    if (bytes > 0) memcpy((char *)buffer->data + buffer->size, data, (size_t)bytes);
-    buffer->size += bytes;
+static inline bool vector_add(Vector *vector, const void *data, int64_t bytes, Error *err) {
+    if (!vector_reserve(vector, bytes, err)) return false;
+    if (bytes > 0) memcpy((char *)vector->data + vector->size, data, (size_t)bytes);
+    vector->size += bytes;
     return true;
 }
 
-static inline bool buffer_add_text(Buffer *buffer, Bytes text, Error *err) {
-    return buffer_add(buffer, text.data, text.size, err);
+static inline bool vector_add_text(Vector *vector, Bytes text, Error *err) {
+    return vector_add(vector, text.data, text.size, err);
 }
 
 /* Adds `text` with `to` in place of each `from`, which must not be empty. */
-bool buffer_add_replacing(Buffer *buffer, Bytes text, Bytes from, Bytes to, Error *err);
+bool vector_add_replacing(Vector *vector, Bytes text, Bytes from, Bytes to, Error *err);
 
-static inline Bytes buffer_text(const Buffer *buffer) {
-    return (Bytes){buffer->data, buffer->size};
+static inline Bytes vector_text(const Vector *vector) {
+    return (Bytes){vector->data, vector->size};
 }
 
-/* A buffer as a heap of pairs, which come out in order of `rank` and then of `item`. */
+/* A vector as a heap of pairs, which come out in order of `rank` and then of `item`. */
 typedef struct {
     uint32_t rank, item;
 } Ranked;
 
-bool heap_push(Buffer *heap, Ranked entry, Error *err);
-Ranked heap_pop(Buffer *heap);
+bool heap_push(Vector *heap, Ranked entry, Error *err);
+Ranked heap_pop(Vector *heap);

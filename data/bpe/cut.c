@@ -41,10 +41,10 @@ static Character character_of(const char *text) {
 }
 
 /* Replaces *c with the first or the last character that it becomes. */
-static bool normalize_edge(Character *c, bool last, const Pipeline *p, Buffer buffers[2]) {
+static bool normalize_edge(Character *c, bool last, const Pipeline *p, Vector vectors[2]) {
     Error ignored; /* without the memory to judge a cut, there is none */
     Bytes text;
-    if (!pipeline_normalize(&text, p, (Bytes){c->bytes, c->size}, true, buffers, &ignored))
+    if (!pipeline_normalize(&text, p, (Bytes){c->bytes, c->size}, true, vectors, &ignored))
         return false;
     *c = character_of(text.data + (last ? character_before(text, text.size) : 0));
     return true;
@@ -59,14 +59,14 @@ static bool merges_separate(const Pipeline *p, Character a, Character b) {
            vocabulary_separates(&p->vocabulary, (Bytes){both, a.size + b.size}, a.size);
 }
 
-static bool may_cut(const Pipeline *p, Character a, Character b, Buffer buffers[2]) {
+static bool may_cut(const Pipeline *p, Character a, Character b, Vector vectors[2]) {
     if (!ends_word(code_point(a.bytes), code_point(b.bytes)) ||
         !added_allow_cut(&p->raw_tokens, a.bytes[a.size - 1], b.bytes[0]))
         return false;
     /* NFC may combine `a` with what precedes it. That keeps its class, but not its bytes. */
     bool a_may_change =
         a.size > 1 && p->normalizer_count > 0 && p->normalizers[0].kind == NORMALIZE_NFC;
-    if (!normalize_edge(&a, true, p, buffers) || !normalize_edge(&b, false, p, buffers) ||
+    if (!normalize_edge(&a, true, p, vectors) || !normalize_edge(&b, false, p, vectors) ||
         is_white_space(code_point(a.bytes)) ||
         (a_may_change && p->normalized_tokens.nodes.size > 0) ||
         !added_allow_cut(&p->normalized_tokens, a.bytes[a.size - 1], b.bytes[0]))
@@ -82,13 +82,13 @@ static bool may_cut(const Pipeline *p, Character a, Character b, Buffer buffers[
     return !a_may_change && merges_separate(p, a, at_space ? character_of(spacing->space.data) : b);
 }
 
-int64_t pipeline_find_cut(const Pipeline *p, Bytes text, Buffer buffers[2]) {
+int64_t pipeline_find_cut(const Pipeline *p, Bytes text, Vector vectors[2]) {
     if (text.size == 0 || !stages_are_local(p)) return 0;
     int64_t at = character_before(text, text.size); /* this character may be incomplete */
     if (at > 0 && at + character_size(text.data[at]) > text.size) at = character_before(text, at);
     for (int64_t before; at > 0; at = before) {
         before = character_before(text, at);
-        if (may_cut(p, character_of(text.data + before), character_of(text.data + at), buffers))
+        if (may_cut(p, character_of(text.data + before), character_of(text.data + at), vectors))
             return at;
     }
     return 0;

@@ -3,5 +3,5 @@
 
 #include "data/bpe/pipeline.h"
 
-/* As encoder_find_cut in data/tokenizer.h. The buffers are scratch space. */
-int64_t pipeline_find_cut(const Pipeline *p, Bytes text, Buffer buffers[2]);
+/* As encoder_find_cut in data/tokenizer.h. The vectors are scratch space. */
+int64_t pipeline_find_cut(const Pipeline *p, Bytes text, Vector vectors[2]);

@@ -8,7 +8,7 @@ struct Encoder {
     const Pipeline *pipeline;
     Matcher *matcher;
     Merger *merger;
-    Buffer ids, normalized[2], spaced;
+    Vector ids, normalized[2], spaced;
 };
 
 /* Where a piece starts, which decides whether it gets a leading space. */
@@ -21,9 +21,9 @@ static Start start_at(int64_t offset, Start whole) {
 Encoder *encoder_for_pipeline(const Pipeline *pipeline, Pool *pool, Error *err) {
     Encoder *e = pool_array(pool, 1, sizeof *e, err);
     if (!e) return NULL;
-    Buffer *buffers[] = {&e->ids, &e->normalized[0], &e->normalized[1], &e->spaced};
-    for (int64_t i = 0; i < COUNT(buffers); i++)
-        if (!buffer_in_pool(buffers[i], pool, err)) return NULL;
+    Vector *vectors[] = {&e->ids, &e->normalized[0], &e->normalized[1], &e->spaced};
+    for (int64_t i = 0; i < COUNT(vectors); i++)
+        if (!vector_in_pool(vectors[i], pool, err)) return NULL;
     e->pipeline = pipeline;
     if (!pipeline) return e;
     e->matcher = matcher_create(pool, err);
@@ -32,7 +32,7 @@ Encoder *encoder_for_pipeline(const Pipeline *pipeline, Pool *pool, Error *err) 
 }
 
 static bool add_ids(Encoder *e, const int32_t *ids, int64_t count, Error *err) {
-    return buffer_add(&e->ids, ids, count * (int64_t)sizeof *ids, err);
+    return vector_add(&e->ids, ids, count * (int64_t)sizeof *ids, err);
 }
 
 /* Stage 5. */
@@ -48,10 +48,10 @@ static bool mark_spaces(Bytes *piece, Encoder *e, Start start, Error *err) {
     bool prefixed = wanted && piece->data[0] != ' ' && !begins_with(*piece, s->space);
     if (!prefixed && s->space.data[0] == ' ') return true;
     e->spaced.size = 0;
-    if ((prefixed && !buffer_add_text(&e->spaced, s->space, err)) ||
-        !buffer_add_replacing(&e->spaced, *piece, literal(" "), s->space, err))
+    if ((prefixed && !vector_add_text(&e->spaced, s->space, err)) ||
+        !vector_add_replacing(&e->spaced, *piece, literal(" "), s->space, err))
         return false;
-    *piece = buffer_text(&e->spaced);
+    *piece = vector_text(&e->spaced);
     return true;
 }
 
@@ -124,7 +124,7 @@ static bool encode_framed(Encoder *e, Bytes text, int flags, Error *err) {
 
 static bool encode_bytes(Encoder *e, Bytes text, Error *err) {
     int64_t bytes = size_mul(text.size, sizeof(int32_t));
-    if (!buffer_reserve(&e->ids, bytes, err)) return false;
+    if (!vector_reserve(&e->ids, bytes, err)) return false;
     int32_t *ids = e->ids.data;
     for (int64_t i = 0; i < text.size; i++) ids[i] = (uint8_t)text.data[i];
     e->ids.size = bytes;

@@ -26,7 +26,7 @@ typedef struct {
 
 typedef struct {
     Place *places;
-    Buffer pairs, sightings, queue;
+    Vector pairs, sightings, queue;
     int32_t queued; /* the pairs before this one have entered the queue */
     /* (tokens): the latest pair with this token beside a new one, on its left and on its right */
     int32_t *before_new, *after_new;
@@ -41,12 +41,12 @@ static int32_t pair_count(const Learner *l) {
 }
 
 static bool add_pair(Learner *l, int32_t left, int32_t right, Error *err) {
-    return buffer_add(&l->pairs, &(Pair){left, right, 0, NONE, NONE}, sizeof(Pair), err);
+    return vector_add(&l->pairs, &(Pair){left, right, 0, NONE, NONE}, sizeof(Pair), err);
 }
 
 static bool sight(Learner *l, int32_t place, int32_t index, Error *err) {
     int32_t added = (int32_t)(l->sightings.size / (int64_t)sizeof(Sighting));
-    if (!buffer_add(&l->sightings, &(Sighting){place, NONE}, sizeof(Sighting), err)) return false;
+    if (!vector_add(&l->sightings, &(Sighting){place, NONE}, sizeof(Sighting), err)) return false;
     Pair *pair = pair_at(l, index);
     *(pair->last == NONE ? &pair->first : &((Sighting *)l->sightings.data)[pair->last].next) =
         added;
@@ -197,8 +197,8 @@ const json_t *learn_rules(const Strings *files, int64_t size, Pool *pool, Error 
               (l->places = pool_array(pool, counts.text.size, sizeof *l->places, err)) &&
               (l->before_new = pool_array(pool, size, sizeof *l->before_new, err)) &&
               (l->after_new = pool_array(pool, size, sizeof *l->after_new, err)) &&
-              buffer_in_pool(&l->pairs, pool, err) && buffer_in_pool(&l->sightings, pool, err) &&
-              buffer_in_pool(&l->queue, pool, err) && lay_out(l, &counts, err) &&
+              vector_in_pool(&l->pairs, pool, err) && vector_in_pool(&l->sightings, pool, err) &&
+              vector_in_pool(&l->queue, pool, err) && lay_out(l, &counts, err) &&
               start_rules(&r, true, pool, err) && add_end_token(&r, pool, err) &&
               add_merges(&r, l, size, pool, err);
     return ok ? r.root : NULL;

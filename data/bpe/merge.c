@@ -18,14 +18,14 @@ typedef struct {
 
 struct Merger {
     const Vocabulary *vocabulary;
-    Buffer symbols, queue, spelling;
+    Vector symbols, queue, spelling;
     Remembered cache[1 << CACHE_BITS];
 };
 
 Merger *merger_create(const Vocabulary *vocabulary, Pool *pool, Error *err) {
     Merger *m = pool_array(pool, 1, sizeof *m, err);
-    if (!m || !buffer_in_pool(&m->symbols, pool, err) || !buffer_in_pool(&m->queue, pool, err) ||
-        !buffer_in_pool(&m->spelling, pool, err))
+    if (!m || !vector_in_pool(&m->symbols, pool, err) || !vector_in_pool(&m->queue, pool, err) ||
+        !vector_in_pool(&m->spelling, pool, err))
         return NULL;
     m->vocabulary = vocabulary;
     return m;
@@ -79,11 +79,11 @@ static bool enqueue(Merger *m, int32_t at, Error *err) {
     return !merge || heap_push(&m->queue, (Ranked){merge->rank, (uint32_t)at}, err);
 }
 
-static bool merge_symbols(Buffer *ids, Merger *m, Bytes word, Error *err) {
+static bool merge_symbols(Vector *ids, Merger *m, Bytes word, Error *err) {
     if (word.size > LONGEST_WORD)
         return fail(err, "the text has a word of %s, which is too long to tokenise; break it up",
                     show_bytes(word.size).text);
-    if (!buffer_reserve(&m->symbols, word.size * (int64_t)sizeof(Symbol), err)) return false;
+    if (!vector_reserve(&m->symbols, word.size * (int64_t)sizeof(Symbol), err)) return false;
     Symbol *s = m->symbols.data;
     int32_t count = start_symbols(s, m->vocabulary, word);
     m->queue.size = 0;
@@ -102,26 +102,26 @@ static bool merge_symbols(Buffer *ids, Merger *m, Bytes word, Error *err) {
         if (!enqueue(m, s[at].previous, err) || !enqueue(m, at, err)) return false;
     }
     for (int32_t at = count > 0 ? 0 : -1; at >= 0; at = s[at].next)
-        if (!buffer_add(ids, &s[at].token, sizeof(int32_t), err)) return false;
+        if (!vector_add(ids, &s[at].token, sizeof(int32_t), err)) return false;
     return true;
 }
 
-static bool merge_afresh(Buffer *ids, Merger *m, Bytes word, Error *err) {
+static bool merge_afresh(Vector *ids, Merger *m, Bytes word, Error *err) {
     const Vocabulary *v = m->vocabulary;
     if (v->ignore_merges) {
         m->spelling.size = 0;
-        if (v->byte_level && !buffer_add_spelling(&m->spelling, word, err)) return false;
-        int32_t whole = vocabulary_find(v, v->byte_level ? buffer_text(&m->spelling) : word);
-        if (whole != NO_TOKEN) return buffer_add(ids, &whole, sizeof whole, err);
+        if (v->byte_level && !vector_add_spelling(&m->spelling, word, err)) return false;
+        int32_t whole = vocabulary_find(v, v->byte_level ? vector_text(&m->spelling) : word);
+        if (whole != NO_TOKEN) return vector_add(ids, &whole, sizeof whole, err);
     }
     return merge_symbols(ids, m, word, err);
 }
 
-static bool merge_cached(Buffer *ids, Merger *m, Bytes word, Error *err) {
+static bool merge_cached(Vector *ids, Merger *m, Bytes word, Error *err) {
     if (word.size > SHORT_WORD) return merge_afresh(ids, m, word, err);
     Remembered *r = &m->cache[hash_bytes(word) >> (64 - CACHE_BITS)];
     if (same_bytes(word, (Bytes){r->word, r->size}))
-        return buffer_add(ids, r->ids, r->count * (int64_t)sizeof *r->ids, err);
+        return vector_add(ids, r->ids, r->count * (int64_t)sizeof *r->ids, err);
     int64_t before = ids->size;
     if (!merge_afresh(ids, m, word, err)) return false;
     size_t added = (size_t)(ids->size - before);
@@ -134,7 +134,7 @@ static bool merge_cached(Buffer *ids, Merger *m, Bytes word, Error *err) {
 }
 
 /* A long word, which for Llama 2 is the whole text, is taken in parts that no merge joins. */
-bool merge_word(Buffer *ids, Merger *m, Bytes word, Error *err) {
+bool merge_word(Vector *ids, Merger *m, Bytes word, Error *err) {
     int64_t start = 0;
     if (word.size > SHORT_WORD && !m->vocabulary->ignore_merges)
         for (int64_t at = 1; at < word.size; at++) {

@@ -9,5 +9,5 @@ typedef struct Merger Merger;
 
 Merger *merger_create(const Vocabulary *vocabulary, Pool *pool, Error *err);
 
-/* Adds the word's int32_t ids to the buffer. A word of n bytes takes time n log n. */
-bool merge_word(Buffer *ids, Merger *merger, Bytes word, Error *err);
+/* Adds the word's int32_t ids to the vector. A word of n bytes takes time n log n. */
+bool merge_word(Vector *ids, Merger *merger, Bytes word, Error *err);

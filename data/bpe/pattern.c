@@ -46,7 +46,7 @@ static const struct {
 
 typedef struct {
     Bytes rest;
-    Buffer out;
+    Vector out;
     bool in_class;
 } Translation;
 
@@ -58,7 +58,7 @@ static bool refuse(const Translation *t, Error *err) {
 static bool copy(Translation *t, int64_t bytes, Error *err) {
     Bytes taken = slice(t->rest, 0, bytes);
     t->rest = slice(t->rest, bytes, t->rest.size);
-    return buffer_add_text(&t->out, taken, err);
+    return vector_add_text(&t->out, taken, err);
 }
 
 static bool is_one_of(char c, const char *set) {
@@ -66,21 +66,23 @@ static bool is_one_of(char c, const char *set) {
 }
 
 static bool translate_escape(Translation *t, Error *err) {
+    if (t->in_class && bytes_start_with(t->rest, "\\S"))
+        return copy(t, 2, err) && vector_add_text(&t->out, literal("\\x{180e}"), err);
     for (int64_t i = 0; i < COUNT(CLASSES); i++) {
         if (!bytes_start_with(t->rest, CLASSES[i].escape)) continue;
         if (t->in_class && CLASSES[i].negated) break; /* classes do not nest: PCRE2's will do */
         const char *open = t->in_class ? "" : CLASSES[i].negated ? "[^" : "[";
         t->rest = slice(t->rest, literal(CLASSES[i].escape).size, t->rest.size);
-        return buffer_add_text(&t->out, literal(open), err) &&
-               buffer_add_text(&t->out, literal(CLASSES[i].members), err) &&
-               (t->in_class || buffer_add_text(&t->out, literal("]"), err));
+        return vector_add_text(&t->out, literal(open), err) &&
+               vector_add_text(&t->out, literal(CLASSES[i].members), err) &&
+               (t->in_class || vector_add_text(&t->out, literal("]"), err));
     }
     if (t->rest.size < 2) return refuse(t, err);
     char letter = t->rest.data[1];
     const char *brace = memchr(t->rest.data, '}', (size_t)t->rest.size);
     if (is_one_of(letter, "pPx") && brace && t->rest.data[2] == '{')
         return copy(t, brace + 1 - t->rest.data, err);
-    bool alike = !isalnum((uint8_t)letter) || is_one_of(letter, "tnrfdDS");
+    bool alike = !isalnum((uint8_t)letter) || is_one_of(letter, "tnrfdD");
     return alike ? copy(t, 2, err) : refuse(t, err);
 }
 
@@ -146,7 +148,7 @@ const Pattern *pattern_compile(Bytes source, Pool *pool, Error *err) {
     Translation t = {source};
     bool ok = (source.size <= LONGEST_PATTERN ||
                fail(err, "a pattern of over %d bytes", LONGEST_PATTERN)) &&
-              translate(&t, err) && compile(pattern, buffer_text(&t.out), PCRE2_UCP, pool, err);
+              translate(&t, err) && compile(pattern, vector_text(&t.out), PCRE2_UCP, pool, err);
     free(t.out.data);
     return ok ? pattern : NULL;
 }

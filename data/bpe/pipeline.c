@@ -15,23 +15,23 @@ typedef struct {
     Pool *pool;
     const json_t *root;    /* all but the two tables */
     Scanner vocab, merges; /* at those; with no text if the file lacks one */
-    Buffer added;          /* of Token */
-    Buffer scratch[2];
+    Vector added;          /* of Token */
+    Vector scratch[2];
 } Reading;
 
 bool pipeline_normalize(Bytes *out, const Pipeline *p, Bytes text, bool continued,
-                        Buffer buffers[2], Error *err) {
+                        Vector vectors[2], Error *err) {
     int turn = 0;
     for (const Normalizer *n = p->normalizers; n < p->normalizers + p->normalizer_count; n++) {
         if (text.size == 0 || (n->kind == NORMALIZE_PREPEND && continued)) continue;
-        Buffer *b = &buffers[turn++ % 2];
+        Vector *b = &vectors[turn++ % 2];
         b->size = 0;
-        bool ok = n->kind == NORMALIZE_NFC ? buffer_add_nfc(b, text, err)
+        bool ok = n->kind == NORMALIZE_NFC ? vector_add_nfc(b, text, err)
                   : n->kind == NORMALIZE_REPLACE
-                      ? buffer_add_replacing(b, text, n->from, n->to, err)
-                      : buffer_add_text(b, n->to, err) && buffer_add_text(b, text, err);
+                      ? vector_add_replacing(b, text, n->from, n->to, err)
+                      : vector_add_text(b, n->to, err) && vector_add_text(b, text, err);
         if (!ok) return false;
-        text = buffer_text(b);
+        text = vector_text(b);
     }
     *out = text;
     return true;
@@ -56,19 +56,19 @@ static Span find_table(Scanner *table, Bytes file, const char *name) {
 static bool parse_outline(Reading *r, Bytes file, const char *path, Error *err) {
     Span tables[] = {find_table(&r->vocab, file, "vocab"), find_table(&r->merges, file, "merges")};
     bool swapped = tables[1].start < tables[0].start;
-    Buffer *outline = &r->scratch[0];
+    Vector *outline = &r->scratch[0];
     int64_t done = 0;
     for (int i = 0; i < 2; i++) {
         Span table = tables[i ^ swapped];
         if (table.end == 0) continue;
-        if (!buffer_add_text(outline, slice(file, done, table.start), err) ||
-            !buffer_add_text(outline, literal("null"), err))
+        if (!vector_add_text(outline, slice(file, done, table.start), err) ||
+            !vector_add_text(outline, literal("null"), err))
             return false;
         for (done = table.start; done < table.end; done++)
-            if (file.data[done] == '\n' && !buffer_add(outline, "\n", 1, err)) return false;
+            if (file.data[done] == '\n' && !vector_add(outline, "\n", 1, err)) return false;
     }
-    return buffer_add_text(outline, slice(file, done, file.size), err) &&
-           (r->root = json_parse_object(buffer_text(outline), path, r->pool, err)) &&
+    return vector_add_text(outline, slice(file, done, file.size), err) &&
+           (r->root = json_parse_object(vector_text(outline), path, r->pool, err)) &&
            (is_utf8(file) || fail(err, "%s is not valid UTF-8; restore the file", path));
 }
 
@@ -132,7 +132,7 @@ static bool read_added_tokens(Reading *r, const json_t *list, Error *err) {
         if (sought.size == 0) return fail(err, "an added token that is normalised to nothing");
         if (!added_insert(normalized ? &p->normalized_tokens : &p->raw_tokens, sought, token,
                           r->pool, err) ||
-            !buffer_add(&r->added, &(Token){content, token.id}, sizeof(Token), err))
+            !vector_add(&r->added, &(Token){content, token.id}, sizeof(Token), err))
             return false;
     }
     return true;
@@ -146,39 +146,39 @@ static int fallback_byte(Bytes spelling) {
     return fits ? (int)strtol(s + 3, NULL, 16) : -1;
 }
 
-static bool decode_spelling(Buffer *out, const Decoder *d, Bytes spelling, Error *err) {
+static bool decode_spelling(Vector *out, const Decoder *d, Bytes spelling, Error *err) {
     int byte = d->byte_fallback ? fallback_byte(spelling) : -1;
-    if (byte >= 0) return buffer_add(out, &(uint8_t){(uint8_t)byte}, 1, err);
-    if (d->from.size > 0) return buffer_add_replacing(out, spelling, d->from, d->to, err);
-    if (!d->byte_level) return buffer_add_text(out, spelling, err);
+    if (byte >= 0) return vector_add(out, &(uint8_t){(uint8_t)byte}, 1, err);
+    if (d->from.size > 0) return vector_add_replacing(out, spelling, d->from, d->to, err);
+    if (!d->byte_level) return vector_add_text(out, spelling, err);
     int64_t start = out->size;
     for (int64_t at = 0; at < spelling.size; at += character_size(spelling.data[at])) {
         if ((byte = byte_for_character(code_point(spelling.data + at))) < 0) {
             out->size = start;
-            return buffer_add_text(out, spelling, err);
+            return vector_add_text(out, spelling, err);
         }
-        if (!buffer_add(out, &(uint8_t){(uint8_t)byte}, 1, err)) return false;
+        if (!vector_add(out, &(uint8_t){(uint8_t)byte}, 1, err)) return false;
     }
     return true;
 }
 
-static bool decode_tokens(Reading *r, const Buffer *list, const Decoder *d, Error *err) {
+static bool decode_tokens(Reading *r, const Vector *list, const Decoder *d, Error *err) {
     const Token *tokens = list->data;
     int64_t count = list->size / (int64_t)sizeof *tokens;
-    Buffer *all = pool_array(r->pool, 1, sizeof *all, err);
+    Vector *all = pool_array(r->pool, 1, sizeof *all, err);
     int64_t *ends = pool_array(r->pool, count + 1, sizeof *ends, err);
-    if (!all || !ends || !buffer_in_pool(all, r->pool, err) || !buffer_reserve(all, 1, err))
+    if (!all || !ends || !vector_in_pool(all, r->pool, err) || !vector_reserve(all, 1, err))
         return false;
     for (int64_t i = 0; i < count; i++) {
         if (!decode_spelling(all, d, tokens[i].spelling, err)) return false;
         ends[i + 1] = all->size;
     }
     for (int64_t i = 0; i < count; i++)
-        r->pipeline->texts[tokens[i].id] = slice(buffer_text(all), ends[i], ends[i + 1]);
+        r->pipeline->texts[tokens[i].id] = slice(vector_text(all), ends[i], ends[i + 1]);
     return true;
 }
 
-static int64_t ids_needed(const Buffer *list) {
+static int64_t ids_needed(const Vector *list) {
     const Token *tokens = list->data;
     int64_t size = 0;
     for (int64_t i = 0; i < list->size / (int64_t)sizeof *tokens; i++)

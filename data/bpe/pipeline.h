@@ -60,6 +60,6 @@ const Pipeline *pipeline_read(Bytes file, const char *path, Pool *pool, Error *e
 /* The id of a token as the file spells it, or NO_TOKEN. */
 int32_t pipeline_find(const Pipeline *p, Bytes spelling);
 
-/* The result is `text` itself or lies in one of the buffers. `continued` text gets no prefix. */
+/* The result is `text` itself or lies in one of the vectors. `continued` text gets no prefix. */
 bool pipeline_normalize(Bytes *out, const Pipeline *p, Bytes text, bool continued,
-                        Buffer buffers[2], Error *err);
+                        Vector vectors[2], Error *err);

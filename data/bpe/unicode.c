@@ -12,9 +12,19 @@ bool is_utf8(Bytes text) {
     return true;
 }
 
-bool buffer_add_character(Buffer *buffer, int32_t point, Error *err) {
+/* Whatever can be completed at all can be with the least or the greatest continuation bytes. */
+bool starts_a_character(Bytes bytes) {
+    char least[] = "\x80\x80\x80\x80", greatest[] = "\xbf\xbf\xbf\xbf";
+    int size = character_size(*bytes.data);
+    if (bytes.size > size) return false;
+    memcpy(least, bytes.data, (size_t)bytes.size);
+    memcpy(greatest, bytes.data, (size_t)bytes.size);
+    return is_utf8((Bytes){least, size}) || is_utf8((Bytes){greatest, size});
+}
+
+bool vector_add_character(Vector *vector, int32_t point, Error *err) {
     uint8_t bytes[4];
-    return buffer_add(buffer, bytes, utf8proc_encode_char(point, bytes), err);
+    return vector_add(vector, bytes, utf8proc_encode_char(point, bytes), err);
 }
 
 static bool in_categories(int32_t point, utf8proc_category_t first, utf8proc_category_t last) {
@@ -90,9 +100,9 @@ static int compare_keys(const void *left, const void *right) {
 /* Sorts by class, stably. utf8proc's own sort takes quadratic time on a long run of marks. */
 static bool sort_marks(int32_t *marks, int64_t count, Error *err) {
     enum { POINT_BITS = 21, CLASS_SHIFT = 56 };
-    Buffer buffer = {0};
-    if (!buffer_grow(&buffer, count * (int64_t)sizeof(uint64_t), err)) return false;
-    uint64_t *keys = buffer.data;
+    Vector vector = {0};
+    if (!vector_grow(&vector, count * (int64_t)sizeof(uint64_t), err)) return false;
+    uint64_t *keys = vector.data;
     for (int64_t i = 0; i < count; i++)
         keys[i] = (uint64_t)mark_class(marks[i]) << CLASS_SHIFT | (uint64_t)i << POINT_BITS |
                   (uint64_t)marks[i];
@@ -103,7 +113,7 @@ static bool sort_marks(int32_t *marks, int64_t count, Error *err) {
 }
 
 /* Decomposes, puts each run of marks in order, and composes again. `points` is scratch space. */
-static bool add_composed(Buffer *out, Bytes text, Buffer *points, Error *err) {
+static bool add_composed(Vector *out, Bytes text, Vector *points, Error *err) {
     points->size = 0;
     for (int64_t at = 0; at < text.size; at += character_size(text.data[at])) {
         int32_t parts[LONGEST_DECOMPOSITION];
@@ -111,7 +121,7 @@ static bool add_composed(Buffer *out, Bytes text, Buffer *points, Error *err) {
         int64_t count = utf8proc_decompose_char(code_point(text.data + at), parts, COUNT(parts),
                                                 UTF8PROC_DECOMPOSE, &unused);
         if (count < 1 || count > COUNT(parts)) return fail(err, "the text is not valid UTF-8");
-        if (!buffer_add(points, parts, count * (int64_t)sizeof *parts, err)) return false;
+        if (!vector_add(points, parts, count * (int64_t)sizeof *parts, err)) return false;
     }
     int32_t *p = points->data;
     int64_t count = points->size / (int64_t)sizeof *p;
@@ -121,7 +131,7 @@ static bool add_composed(Buffer *out, Bytes text, Buffer *points, Error *err) {
     }
     count = utf8proc_normalize_utf32(p, count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
     for (int64_t i = 0; i < count; i++)
-        if (!buffer_add_character(out, p[i], err)) return false;
+        if (!vector_add_character(out, p[i], err)) return false;
     return true;
 }
 
@@ -131,8 +141,8 @@ static bool may_change(const char *character) {
 }
 
 /* Only a run of characters that may change needs any work, with the letter before it. */
-bool buffer_add_nfc(Buffer *buffer, Bytes text, Error *err) {
-    Buffer points = {0};
+bool vector_add_nfc(Vector *vector, Bytes text, Error *err) {
+    Vector points = {0};
     int64_t done = 0;
     bool ok = true;
     for (int64_t at = 0; ok && at < text.size;) {
@@ -144,12 +154,12 @@ bool buffer_add_nfc(Buffer *buffer, Bytes text, Error *err) {
         }
         if (start > 0 && code_point(text.data + character_before(text, start)) < FIRST_MARK)
             start = character_before(text, start);
-        ok = buffer_add_text(buffer, slice(text, done, start), err) &&
-             add_composed(buffer, slice(text, start, at), &points, err);
+        ok = vector_add_text(vector, slice(text, done, start), err) &&
+             add_composed(vector, slice(text, start, at), &points, err);
         done = at;
     }
     free(points.data);
-    return ok && buffer_add_text(buffer, slice(text, done, text.size), err);
+    return ok && vector_add_text(vector, slice(text, done, text.size), err);
 }
 
 /* The invisible bytes are 0 to 0x20, 0x7f to 0xa0, and the soft hyphen. */
@@ -168,9 +178,9 @@ int byte_for_character(int32_t point) {
     return point == FOR_SOFT_HYPHEN ? SOFT_HYPHEN : -1;
 }
 
-bool buffer_add_spelling(Buffer *buffer, Bytes bytes, Error *err) {
+bool vector_add_spelling(Vector *vector, Bytes bytes, Error *err) {
     for (int64_t i = 0; i < bytes.size; i++)
-        if (!buffer_add_character(buffer, character_for_byte((uint8_t)bytes.data[i]), err))
+        if (!vector_add_character(vector, character_for_byte((uint8_t)bytes.data[i]), err))
             return false;
     return true;
 }

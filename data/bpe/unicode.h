@@ -27,8 +27,11 @@ static inline int32_t code_point(const char *character) {
     return point;
 }
 
+/* These two take any bytes. The second accepts one character, or the first bytes of one. */
 bool is_utf8(Bytes text);
-bool buffer_add_character(Buffer *buffer, int32_t point, Error *err);
+bool starts_a_character(Bytes bytes);
+
+bool vector_add_character(Vector *vector, int32_t point, Error *err);
 
 bool is_white_space(int32_t point);
 bool is_punctuation(int32_t point);
@@ -38,10 +41,10 @@ bool is_word_character(int32_t point); /* \w */
 bool is_settled_letter_or_number(int32_t point);
 
 /* Adds the text in Normalization Form C. */
-bool buffer_add_nfc(Buffer *buffer, Bytes text, Error *err);
+bool vector_add_nfc(Vector *vector, Bytes text, Error *err);
 
 /* Byte-level tokenizers spell each byte as a visible character: itself in Latin-1 if it is one, and
  * otherwise the next unused character from U+0100. */
 int32_t character_for_byte(uint8_t byte);
 int byte_for_character(int32_t point); /* or -1 */
-bool buffer_add_spelling(Buffer *buffer, Bytes bytes, Error *err);
+bool vector_add_spelling(Vector *vector, Bytes bytes, Error *err);

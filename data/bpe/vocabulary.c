@@ -74,7 +74,7 @@ static bool read_tokens(Vocabulary *v, Scanner *s, char **store, Pool *pool, Err
         if (!scan_string(&token.spelling, s, store) || !scan_mark(s, ':') ||
             !scan_index(&token.id, s, MOST_TOKENS))
             return malformed(s, "vocab", err);
-        if (!buffer_add(&v->tokens, &token, sizeof token, err)) return false;
+        if (!vector_add(&v->tokens, &token, sizeof token, err)) return false;
     } while (scan_mark(s, ','));
     if (!scan_mark(s, '}')) return malformed(s, "vocab", err);
 
@@ -102,7 +102,7 @@ static bool scan_merge(Bytes *left, Bytes *right, Scanner *s, char *scratch) {
     return true;
 }
 
-static bool read_merge(Vocabulary *v, Buffer *list, Scanner *s, char *scratch, Error *err) {
+static bool read_merge(Vocabulary *v, Vector *list, Scanner *s, char *scratch, Error *err) {
     Bytes left, right;
     if (!scan_merge(&left, &right, s, scratch) || left.size == 0 || right.size == 0)
         return malformed(s, "merges", err);
@@ -116,10 +116,10 @@ static bool read_merge(Vocabulary *v, Buffer *list, Scanner *s, char *scratch, E
     uint64_t bit = hash_pair(code_point(left.data + character_before(left, left.size)),
                              code_point(right.data), JOINED_BITS);
     v->joined[bit / 8] |= (uint8_t)(1 << bit % 8);
-    return buffer_add(list, &merge, sizeof merge, err);
+    return vector_add(list, &merge, sizeof merge, err);
 }
 
-static bool read_merges(Vocabulary *v, Buffer *list, Scanner *s, char *scratch, Error *err) {
+static bool read_merges(Vocabulary *v, Vector *list, Scanner *s, char *scratch, Error *err) {
     if (!scan_mark(s, '[')) return malformed(s, "merges", err);
     if (scan_mark(s, ']')) return true;
     do {
@@ -128,7 +128,7 @@ static bool read_merges(Vocabulary *v, Buffer *list, Scanner *s, char *scratch, 
     return scan_mark(s, ']') || malformed(s, "merges", err);
 }
 
-static bool index_merges(Vocabulary *v, const Buffer *list, Pool *pool, Error *err) {
+static bool index_merges(Vocabulary *v, const Vector *list, Pool *pool, Error *err) {
     const Merge *merges = list->data;
     int64_t count = list->size / (int64_t)sizeof *merges;
     v->merge_bits = table_bits(count);
@@ -138,15 +138,15 @@ static bool index_merges(Vocabulary *v, const Buffer *list, Pool *pool, Error *e
     return true;
 }
 
-static bool index_bytes(Vocabulary *v, Buffer *spelling, Error *err) {
+static bool index_bytes(Vocabulary *v, Vector *spelling, Error *err) {
     for (int byte = 0; byte < 256; byte++) {
         char name[8];
         snprintf(name, sizeof name, "<0x%02X>", byte);
         v->fallbacks[byte] = vocabulary_find(v, literal(name));
         spelling->size = 0;
         int32_t point = v->byte_level ? character_for_byte((uint8_t)byte) : byte;
-        if (!buffer_add_character(spelling, point, err)) return false;
-        v->single_bytes[byte] = vocabulary_find(v, buffer_text(spelling));
+        if (!vector_add_character(spelling, point, err)) return false;
+        v->single_bytes[byte] = vocabulary_find(v, vector_text(spelling));
     }
     return true;
 }
@@ -155,10 +155,10 @@ bool vocabulary_read(Vocabulary *v, Scanner vocab, Scanner merges, Pool *pool, E
     /* Only the pages that come to hold spellings are ever touched. */
     char *store = pool_array(pool, vocab.text.size, 1, err);
     v->joined = pool_array(pool, (1 << JOINED_BITS) / 8, 1, err);
-    Buffer list = {0}, spelling = {0};
+    Vector list = {0}, spelling = {0};
     Pool scratch = {0};
-    bool ok = store && v->joined && buffer_in_pool(&v->tokens, pool, err) &&
-              buffer_in_pool(&list, &scratch, err) && buffer_in_pool(&spelling, &scratch, err) &&
+    bool ok = store && v->joined && vector_in_pool(&v->tokens, pool, err) &&
+              vector_in_pool(&list, &scratch, err) && vector_in_pool(&spelling, &scratch, err) &&
               read_tokens(v, &vocab, &store, pool, err) &&
               read_merges(v, &list, &merges, store, err) && index_merges(v, &list, pool, err) &&
               index_bytes(v, &spelling, err);

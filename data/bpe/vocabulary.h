@@ -24,7 +24,7 @@ typedef struct {
     bool fuse_unknown;  /* a run of unknown symbols is one `unknown` */
     int32_t unknown;    /* or NO_TOKEN, and then such symbols are dropped */
 
-    Buffer tokens; /* of Token, in the file's order */
+    Vector tokens; /* of Token, in the file's order */
     int64_t count;
     int32_t single_bytes[256], fallbacks[256];
 

@@ -17,7 +17,7 @@ typedef struct {
     const Pattern *pattern;
     Matcher *matcher;
     int64_t seen;
-    Buffer waiting;
+    Vector waiting;
     int32_t slots[1 << SLOT_BITS]; /* 1 + an index into the words */
 } Counter;
 
@@ -76,7 +76,7 @@ static void count_word(Counter *c, Bytes word) {
  */
 static bool count_waiting(Counter *c, bool last, Error *err) {
     enum { LOOKAHEAD = 8 };
-    Bytes text = buffer_text(&c->waiting);
+    Bytes text = vector_text(&c->waiting);
     int64_t at = 0;
     for (Span word; at < text.size; at = word.end) {
         if (!pattern_find(&word, c->pattern, c->matcher, text, at, err)) return false;
@@ -94,7 +94,7 @@ static bool visit(void *context, Bytes text, bool last, Error *err) {
     while (text.size > 0) {
         int64_t taken = size_min(text.size, BATCH - c->waiting.size);
         while (taken < text.size && continues_character(text.data[taken])) taken++;
-        if (!buffer_add(&c->waiting, text.data, taken, err)) return false;
+        if (!vector_add(&c->waiting, text.data, taken, err)) return false;
         text = slice(text, taken, text.size);
         if (c->waiting.size >= BATCH && !count_waiting(c, false, err)) return false;
         if ((c->seen += taken) >= COUNTED_BYTES) return false; /* enough: this ends the reading */
@@ -108,7 +108,7 @@ bool count_words(WordCounts *counts, const Strings *files, Pool *pool, Error *er
     Counter *c = pool_array(pool, 1, sizeof *c, err);
     if (!counts->words || !counts->text.data || !c) return false;
     c->counts = counts;
-    return buffer_in_pool(&c->waiting, pool, err) &&
+    return vector_in_pool(&c->waiting, pool, err) &&
            (c->pattern = pattern_compile(literal(GPT2_PATTERN), pool, err)) &&
            (c->matcher = matcher_create(pool, err)) &&
            (documents_visit(files, visit, c, err) || c->seen >= COUNTED_BYTES);

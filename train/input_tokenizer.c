@@ -1,0 +1,130 @@
+#include "train/input_tokenizer.h"
+
+#include <inttypes.h>
+
+#include "data/files.h"
+#include "train/inputs.h"
+#include "train/run_folder.h"
+
+/* For random weights. Whatever the model's own files said of ids was about another vocabulary. */
+static void resize_vocabulary(ModelCard *card, int64_t size, int32_t end) {
+    card->shape.vocab = size;
+    card->shape.padding = NO_ID;
+    card->end_tokens[0] = end;
+    card->end_token_count = 1;
+    card->generation = (Bytes){0};
+    card->original = NULL;
+}
+
+static bool use_bytes(ModelCard *card, Error *err) {
+    card->tokenizer = (Tokenizer){TOKENIZER_BYTES};
+    return card->shape.vocab >= BYTE_TOKENS ||
+           fail_usage(err, "--tokenizer bytes needs a model of at least 256 tokens, not %" PRId64,
+                      card->shape.vocab);
+}
+
+static bool find_tokenizer(Tokenizer *tokenizer, const char *name, Pool *pool, Error *err) {
+    const char *folder;
+    if (path_exists(name) && !path_is_folder(name)) {
+        if (!text_is(path_base_name(name), "tokenizer.json"))
+            return tokenizer_read_file(tokenizer, name, pool, err);
+        /* The files beside it name its end token. */
+        int length = (int)(path_base_name(name) - name);
+        folder = length > 0 ? pool_format(pool, err, "%.*s", length - (length > 1), name) : ".";
+    } else if (!find_model_folder(&folder, name, pool, err)) {
+        return false;
+    }
+    return folder && tokenizer_read(tokenizer, folder, pool, err) &&
+           (tokenizer->kind != TOKENIZER_NONE ||
+            fail(err,
+                 "--tokenizer %s holds no tokenizer.json; give a model that has one, or the file",
+                 name));
+}
+
+static bool use_named(ModelCard *card, const char *name, Pool *pool, Error *err) {
+    Tokenizer *tokenizer = &card->tokenizer;
+    if (!find_tokenizer(tokenizer, name, pool, err)) return false;
+    if (!tokenizer_load(tokenizer, err))
+        return fail(err, "%s; give another --tokenizer, or work with token files (.bin)",
+                    err->message);
+    if (!tokenizer_make_portable(tokenizer, pool, err)) return false;
+    int64_t size = tokenizer_size(tokenizer), most = card->folder ? card->shape.vocab : MAX_VOCAB;
+    if (size > most)
+        return fail_usage(err, "--tokenizer %s has %s tokens, but the model has room for %s; %s",
+                          name, show_count(size).text, show_count(most).text,
+                          card->folder ? "give its own, or add --from-scratch"
+                                       : "give a smaller one");
+    if (card->folder) return true;
+    int32_t end = tokenizer_end_token(tokenizer);
+    if (end < 0 && size != BYTE_TOKENS)
+        notice("warning: --tokenizer %s names no end token, so token 0 will end each document; set "
+               "eos_token in its tokenizer_config.json",
+               name);
+    resize_vocabulary(card, size, end < 0 ? 0 : end);
+    return true;
+}
+
+/* Without --val, the end of this text will be held out: its words are counted too. */
+static bool find_training_text(Strings *files, const Config *config, Pool *pool, Error *err) {
+    Strings found = {0}, validation = {0};
+    if (!data_files_find(&found, &validation, &config->data, pool, err)) return false;
+    for (int64_t i = 0; i < found.count; i++) {
+        if (config->out && is_part_of_run(found.items[i], config->out)) continue;
+        if (is_token_file(found.items[i]))
+            return fail_usage(err,
+                              "--vocab-size learns from text, but %s holds tokens; give the "
+                              "--tokenizer that made them",
+                              found.items[i]);
+        if (!strings_add(files, found.items[i], pool, err)) return false;
+    }
+    return files->count > 0 ||
+           fail_usage(err, "--vocab-size learns from text; give some with --data");
+}
+
+static bool use_learnt(ModelCard *card, const Config *config, Pool *pool, Error *err) {
+    if (!text_is(config->tokenizer, "auto"))
+        return fail_usage(
+            err,
+            "--vocab-size learns a tokenizer, and --tokenizer names one; give only one of them");
+    if (card->folder)
+        return fail_usage(err,
+                          "--vocab-size needs random weights, but those of %s are trained for "
+                          "their own tokens; add --from-scratch",
+                          config->model);
+    int64_t size = config->vocab_size;
+    resize_vocabulary(card, size, BYTE_TOKENS);
+    card->tokenizer = (Tokenizer){TOKENIZER_BYTES}; /* stands in for it in a plan */
+    if (config->command == PLAN) return true;
+
+    Strings files = {0};
+    if (!find_training_text(&files, config, pool, err)) return false;
+    notice("tokenizer  learning %s tokens from the data", show_count(size).text);
+    if (!tokenizer_learn(&card->tokenizer, &files, size, pool, err)) return false;
+    int64_t learnt = tokenizer_size(&card->tokenizer);
+    if (learnt < size)
+        notice("warning: the text has too few pairs for --vocab-size %" PRId64 ", so only %" PRId64
+               " tokens are in use; lower it, or give more text",
+               size, learnt);
+    return true;
+}
+
+bool settle_tokenizer(ModelCard *card, const Config *config, Pool *pool, Error *err) {
+    if (config->vocab_size != AUTO) return use_learnt(card, config, pool, err);
+    if (text_is(config->tokenizer, "auto")) return true;
+    return text_is(config->tokenizer, "bytes") ? use_bytes(card, err)
+                                               : use_named(card, config->tokenizer, pool, err);
+}
+
+bool check_reads_text(const ModelCard *card, const char *what, Error *err) {
+    if (card->tokenizer.kind == TOKENIZER_NONE)
+        return fail(err,
+                    "%s is text, but this model of %s tokens has no tokenizer; name one with "
+                    "--tokenizer, work with token files (.bin), or read text as bytes with "
+                    "--tokenizer bytes",
+                    what, show_count(card->shape.vocab).text);
+    return tokenizer_load(&card->tokenizer, err) ||
+           fail(err,
+                "%s is text, but %s; work with token files (.bin), or read text as bytes with "
+                "--tokenizer bytes",
+                what, err->message);
+}
