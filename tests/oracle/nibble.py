@@ -6,8 +6,13 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("NIBBLE_BUILD", SOURCE / "build")).resolve()
+
+
+EMULATED = "emulated GPU"  # may stand wherever a set of kernels is named
 
 
 def flags(**options: object) -> list[str]:
@@ -27,8 +32,12 @@ def flags(**options: object) -> list[str]:
 def run(
     *words: str, program: str = "nibble", kernels: str | None = None, status: int = 0
 ) -> subprocess.CompletedProcess[bytes]:
-    # Offline, so that a path that looks like a hub name cannot reach a network.
-    env = os.environ | {"HF_HUB_OFFLINE": "1"} | ({"NIBBLE_KERNELS": kernels} if kernels else {})
+    # Offline and blind to cards, so that a command means the same on any machine.
+    env = os.environ | {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+    if kernels == EMULATED:
+        program, words = "nibble-emulated", (*words, "--device=cuda", "--precision=fp32")
+    elif kernels:
+        env["NIBBLE_KERNELS"] = kernels
     done = subprocess.run([BUILD / program, *words], capture_output=True, env=env, check=False)
     assert done.returncode == status, (done.returncode, done.stderr)
     return done
@@ -39,6 +48,12 @@ def kernel_sets() -> list[str]:
     sets = run("--version").stdout.decode().split("cpu kernels:")[1].splitlines()[0].split()
     assert len(sets) >= 2  # the reference, and a fast one
     return sets
+
+
+def machines() -> list[Any]:
+    """The sets of kernels, and then the emulated GPU."""
+    absent = pytest.mark.skipif(not (BUILD / "nibble-emulated").exists(), reason="it is not built")
+    return [*kernel_sets(), pytest.param(EMULATED, marks=absent)]
 
 
 def train(out: Path, kernels: str | None = None, **options: object) -> list[dict[str, Any]]:

@@ -6,29 +6,8 @@ from pathlib import Path
 import gpt2
 import nibble
 import pytest
-import torch
 from recipe import Recipe
-from runs import Run, by_judge, by_nibble, gap, learnt
-
-# PyTorch drifts from itself by 1e-6 in loss over these 20 steps when each gradient is disturbed in
-# its last bit. With low-bit state a flipped code moves a weight by a good part of the rate, and the
-# drift reaches 4e-4. The limits leave room for another forward pass.
-FP32_LOSS = 1e-4
-LOW_BIT_LOSS = {"8bit": 2e-3, "4bit": 1e-3, "fp8": 2e-3}
-# That disturbance moves the weights by 3e-6 of their size, which is 1e-4 of what they have learnt.
-# Allowing ten times as much still catches a missing decay, which is 4e-3 of it.
-FP32_LEARNT = 1e-3
-
-
-def assert_same_run(ours: Run, theirs: Run, folder: Path) -> None:
-    print(f"loss gap {gap(ours.loss, theirs.loss):.1e}")
-    assert gap(ours.loss, theirs.loss) <= FP32_LOSS
-    assert gap(ours.grad_norm / theirs.grad_norm, torch.ones(1)) <= FP32_LOSS
-    torch.testing.assert_close(ours.lr, theirs.lr, rtol=1e-8, atol=0)  # nine digits are written
-    assert ours.weights.keys() == theirs.weights.keys()
-    moved = learnt(ours, folder)
-    for name, expected in learnt(theirs, folder).items():
-        assert (moved[name] - expected).norm() <= FP32_LEARNT * expected.norm(), name
+from runs import FP32_LOSS, LOW_BIT_LOSS, assert_same_run, by_judge, by_nibble, gap
 
 
 @pytest.mark.parametrize("kernels", nibble.kernel_sets())
