@@ -12,7 +12,6 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler
 
-
 # PyTorch drifts from itself by 1e-6 in loss over these 20 steps when each gradient is disturbed in
 # its last bit. With low-bit state a flipped code moves a weight by a good part of the rate, and the
 # drift reaches 4e-4. The limits leave room for another forward pass.

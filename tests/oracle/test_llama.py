@@ -40,7 +40,7 @@ def test_recomputing_and_accumulating(tmp_path):
 
 @pytest.mark.parametrize("name", ["llama", "llama3"])
 def test_every_position_matches(name, tmp_path):
-    """A wrong rotary layout shows only further on. A sample scored at one place isolates that place."""
+    """A wrong rotary layout shows only further on, so each position is scored by itself."""
     folder = families.save_language_model(tmp_path / "model", name, gpt2.SHARP)
     ids, data = list(gpt2.TEXT[:65]), tmp_path / "one.jsonl"
     logits = gpt2.load(folder)(torch.tensor([ids[:-1]])).logits[0]

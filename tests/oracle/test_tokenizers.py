@@ -5,12 +5,11 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
+import nibble
 import pytest
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
-
-import nibble
 from pipelines import AWKWARD, PROSE, pipelines, random_texts
+from tokenizers import Tokenizer
 
 TEXTS = ["", PROSE, *AWKWARD, *PROSE.splitlines(), *random_texts(1, 1000)]
 

@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 from recipe import Recipe, make_optimizer
 from runs import FP32_LOSS
-from transformers import AutoImageProcessor, ViTModel
+from transformers import ViTModel
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 
 def save_images(folder, side=16, classes=families.CLASSES):

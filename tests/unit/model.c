@@ -110,9 +110,9 @@ static void check_slope(Rig *rig, const Param *p) {
     for (int64_t i = 0; i < w.cols; i++) slope += element(grad, 0, i) * (direction[i] /= length);
 
     /* Richardson's combination of two central differences is wrong by a term in h^4. At twice the h
-     * that term is 16 times as large, so the two together give its size. The combination also divides
-     * the loss's error, a roundoff or two, by h / 1.5. */
-    const double h = 0.02;
+     * that term is 16 times as large, so the two together give its size. The combination also
+     * divides the loss's error, a roundoff or two, by h / 1.5. */
+    const double h = 0.01;
     double central[3];
     for (int k = 0; k < COUNT(central); k++) {
         double reach = ldexp(h, k), ahead = loss_along(rig, w, origin, direction, reach);
@@ -121,7 +121,7 @@ static void check_slope(Rig *rig, const Param *p) {
     double fine = (4 * central[0] - central[1]) / 3, coarse = (4 * central[1] - central[2]) / 3;
     double bend = (fine - coarse) / 15, measured = fine + bend;
     double allowed = 2 * loss * 0x1p-24 * 1.5 / h + fabs(bend);
-loss_along(rig, w, origin, direction, 0);
+    loss_along(rig, w, origin, direction, 0);
     expect(allowed < 0.01 * slope, "%s: the slope %g is too small to check", p->name, slope);
     expect(fabs(measured - slope) <= allowed, "%s: the slope is %.9g, but the gradient says %.9g",
            p->name, measured, slope);
