@@ -1,141 +1,129 @@
 #include "data/corpus.h"
 
-#include <inttypes.h>
+#include <zlib.h>
 
 #include "base/sizes.h"
-#include "data/files.h"
+#include "data/file_kinds.h"
+#include "data/token_cache.h"
 
-/* llm.c's token files start with 256 int32: one of these pairs, and then the count. */
-enum { HEADER_BYTES = 1024 };
-static const struct {
-    int32_t magic, version;
-    int token_bytes;
-} HEADERS[] = {{20240520, 1, 2}, {20240801, 7, 4}};
+enum { MOST_MAPPED_TEXTS = 4096 }; /* Linux allows a process about 65,000 mappings */
 
-static bool describe_tokens(Segment *s, Bytes file, Error *err) {
-    uint32_t words[3] = {0};
-    if (file.size > 0) memcpy(words, file.data, (size_t)size_min(file.size, sizeof words));
-    s->token_bytes = 2; /* nanoGPT's files have no header */
-    for (int64_t i = 0; i < COUNT(HEADERS); i++) {
-        if (words[0] != (uint32_t)HEADERS[i].magic) continue;
-        s->token_bytes = HEADERS[i].token_bytes;
-        s->file_offset = HEADER_BYTES;
-        int64_t expected = HEADER_BYTES + (int64_t)words[2] * s->token_bytes;
-        if (words[1] != (uint32_t)HEADERS[i].version)
-            return fail(err,
-                        "%s is version %" PRIu32
-                        " of llm.c's token format; write it again as version %d",
-                        s->path, words[1], HEADERS[i].version);
-        if (file.size != expected)
-            return fail(err,
-                        "%s has %s bytes, but the %s tokens of its header need %s; write it again",
-                        s->path, show_count(file.size).text, show_count(words[2]).text,
-                        show_count(expected).text);
-    }
-    if (file.size % s->token_bytes == 0) return true;
-    return fail(err,
-                "%s has an odd number of bytes, so it is no file of 16-bit tokens; if it is text, "
-                "rename it",
-                s->path);
+typedef struct {
+    Corpus *corpus;
+    const TextRules *rules;
+    Segment join;
+    Pool *pool;
+    Error *err;
+} Opening;
+
+static void append(Corpus *corpus, Segment ids) {
+    corpus->parts[corpus->part_count++] = (CorpusPart){ids, corpus->tokens};
+    corpus->tokens += ids.count;
 }
 
-static bool describe_text(Segment *s, Bytes file, Error *err) {
-    if (is_utf16(file))
-        return fail(err, "%s is UTF-16; save it as UTF-8 (iconv -f UTF-16 -t UTF-8)", s->path);
-    if (bytes_start_with(file, "\x1f\x8b"))
-        return fail(err, "%s is gzipped, which cannot be read yet; unpack it with gunzip", s->path);
-    if (ends_with(s->path, ".jsonl"))
-        return fail(err, "%s is JSONL, which cannot be read yet; extract its text to a .txt file",
-                    s->path);
-    if (file.size > 0 && memchr(file.data, 0, (size_t)size_min(file.size, TEXT_PROBE_BYTES)))
-        notice("warning: %s has NUL bytes but is read as text; a token file must end in .bin",
-               s->path);
-    s->token_bytes = 1;
-    s->file_offset = file.size - without_mark(file).size;
+/* The checksum takes the end token at the width that a cache takes its own at. */
+static void join_documents(Opening *o, int summed_bytes) {
+    if (o->corpus->tokens == 0) return;
+    append(o->corpus, o->join);
+    ids_checksum(&o->corpus->checksum, &o->rules->end_token, summed_bytes, 1);
+}
+
+typedef struct {
+    Checksum *sum;
+    const Segment *segment;
+    int64_t done;
+} Summing;
+
+static bool add_to_sum(void *summing, const int32_t *ids, int64_t count, Error *err) {
+    Summing *s = summing;
+    int64_t bytes = count * s->segment->token_bytes;
+    checksum_add(s->sum, s->segment->data + s->done, bytes);
+    s->done += bytes;
     return true;
 }
 
-static void append(Corpus *corpus, Segment segment) {
-    segment.first = corpus->tokens;
-    corpus->segments[corpus->segment_count++] = segment;
-    corpus->tokens += segment.count;
+static bool add_mapped(Opening *o, Segment s) {
+    if (s.count == 0) return true;
+    append(o->corpus, s);
+    return segment_visit(&s, o->rules->vocab, add_to_sum, &(Summing){&o->corpus->checksum, &s},
+                         o->err);
 }
 
-bool corpus_open(Corpus *corpus, const Strings *files, int32_t end_token, Pool *pool, Error *err) {
-    *corpus = (Corpus){.segments = pool_array(pool, 2 * files->count, sizeof(Segment), err),
-                       .files = files->count};
-    int32_t *separator = pool_array(pool, 1, sizeof *separator, err);
-    if (!corpus->segments || !separator) return false;
-    *separator = end_token;
-    for (int64_t i = 0; i < files->count; i++) {
-        Segment s = {.path = files->items[i]};
-        bool is_text = !is_token_file(s.path);
-        Bytes file;
-        if (!file_map(&file, s.path, pool, err) ||
-            !(is_text ? describe_text : describe_tokens)(&s, file, err))
-            return false;
-        corpus->text_files += is_text;
-        s.count = (file.size - s.file_offset) / s.token_bytes;
-        if (s.count == 0) continue;
-        s.data = file.data + s.file_offset;
-        if (is_text && corpus->tokens > 0)
-            append(corpus, (Segment){.data = (char *)separator, .token_bytes = 4, .count = 1});
-        append(corpus, s);
+static bool add_token_file(Opening *o, const char *path) {
+    Segment s;
+    return token_file_map(&s, path, o->pool, o->err) && add_mapped(o, s);
+}
+
+static bool add_plain_text(Opening *o, const char *path) {
+    Bytes file;
+    if (!file_map(&file, path, o->pool, o->err)) return false;
+    warn_if_binary(path, file);
+    Bytes text = without_mark(file);
+    if (text.size > 0) join_documents(o, 4);
+    return add_mapped(o, (Segment){path, text.data, 1, file.size - text.size, text.size});
+}
+
+static bool add_cached(Opening *o, const Strings *files) {
+    Corpus *c = o->corpus;
+    TokenCache cache;
+    if (!token_cache_open(&cache, files, o->rules, o->pool, o->err) ||
+        (cache.path && !strings_add(&c->caches, cache.path, o->pool, o->err)))
+        return false;
+    c->samples = cache.samples;
+    if (cache.sequence.count > 0) {
+        join_documents(o, reads_bytes(o->rules) ? 4 : cache.sequence.token_bytes);
+        append(c, cache.sequence);
+    }
+    c->checksum.crc32 =
+        (uint32_t)crc32_combine(c->checksum.crc32, cache.checksum.crc32, cache.checksum.bytes);
+    c->checksum.bytes += cache.checksum.bytes;
+    return true;
+}
+
+static bool add_texts(Opening *o, const Strings *files, bool may_map) {
+    for (int64_t i = 0; may_map && i < files->count; i++)
+        if (!text_file_is_plain(&may_map, files->items[i], o->err)) return false;
+    if (!may_map) return add_cached(o, files);
+    for (int64_t i = 0; i < files->count; i++)
+        if (!add_plain_text(o, files->items[i])) return false;
+    return true;
+}
+
+/* Text files that follow one another share a cache. */
+static bool add_files(Opening *o, const Strings *files) {
+    bool may_map = reads_bytes(o->rules) && files->count <= MOST_MAPPED_TEXTS;
+    for (int64_t i = 0; i < files->count;) {
+        Strings texts = {files->items + i, 0};
+        while (i < files->count && !is_token_file(files->items[i])) texts.count++, i++;
+        if (texts.count > 0 && !add_texts(o, &texts, may_map)) return false;
+        if (o->corpus->samples.count > 0 && texts.count < files->count)
+            return fail(o->err,
+                        "%s holds samples with scored answers, which cannot be joined to token "
+                        "files; give data of one kind",
+                        texts.items[0]);
+        if (i < files->count && !add_token_file(o, files->items[i++])) return false;
     }
     return true;
 }
 
-static void segment_read(const Segment *s, int64_t first, int64_t count, int32_t *tokens) {
-    if (s->token_bytes == 1)
-        for (int64_t i = 0; i < count; i++) tokens[i] = ((const uint8_t *)s->data)[first + i];
-    else if (s->token_bytes == 2)
-        for (int64_t i = 0; i < count; i++) tokens[i] = ((const uint16_t *)s->data)[first + i];
-    else
-        memcpy(tokens, (const int32_t *)s->data + first, (size_t)count * sizeof *tokens);
+bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Pool *pool,
+                 Error *err) {
+    *corpus = (Corpus){.parts = pool_array(pool, 2 * files->count, sizeof(CorpusPart), err)};
+    int32_t *end_token = pool_array(pool, 1, sizeof *end_token, err);
+    if (!corpus->parts || !end_token) return false;
+    *end_token = rules->end_token;
+    Segment join = {.data = (char *)end_token, .token_bytes = sizeof *end_token, .count = 1};
+    return add_files(&(Opening){corpus, rules, join, .pool = pool, .err = err}, files);
 }
 
 void corpus_read(const Corpus *corpus, int64_t first, int64_t count, int32_t *tokens) {
-    const Segment *s = corpus->segments;
-    for (int64_t span = corpus->segment_count; span > 1; span -= span / 2)
-        if (s[span / 2].first <= first) s += span / 2;
-    for (int64_t done = 0; done < count; s++) {
-        int64_t within = first + done - s->first, part = size_min(count - done, s->count - within);
-        segment_read(s, within, part, tokens + done);
+    const CorpusPart *p = corpus->parts;
+    for (int64_t span = corpus->part_count; span > 1; span -= span / 2)
+        if (p[span / 2].first <= first) p += span / 2;
+    for (int64_t done = 0; done < count; p++) {
+        const Segment *s = &p->ids;
+        int64_t within = first + done - p->first, part = size_min(count - done, s->count - within);
+        ids_read(tokens + done, s->data + within * s->token_bytes, s->token_bytes, part);
         done += part;
     }
-}
-
-enum { SCAN_PIECE = 1 << 13, FORGET_EVERY = 1 << 20 };
-
-static bool scan_piece(CorpusSummary *summary, const Segment *s, int64_t first, int64_t count,
-                       int64_t vocab, Error *err) {
-    uint32_t ids[SCAN_PIECE], largest = 0;
-    segment_read(s, first, count, (int32_t *)ids);
-    for (int64_t i = 0; i < count; i++) largest = ids[i] > largest ? ids[i] : largest;
-    for (int64_t i = 0; largest >= vocab && i < count; i++)
-        if (ids[i] >= vocab)
-            return fail(err,
-                        "%s holds token id %" PRIu32 " at byte offset %" PRId64 " (token %" PRId64
-                        "), but the model has only %" PRId64
-                        " tokens; use the model that it was tokenised for",
-                        s->path, ids[i], s->file_offset + (first + i) * s->token_bytes, first + i,
-                        vocab);
-    summary->largest_id = size_max(summary->largest_id, largest);
-    checksum_add(&summary->checksum, s->data + first * s->token_bytes, count * s->token_bytes);
-    return true;
-}
-
-bool corpus_scan(CorpusSummary *summary, const Corpus *corpus, int64_t vocab, Error *err) {
-    *summary = (CorpusSummary){0};
-    for (const Segment *s = corpus->segments; s < corpus->segments + corpus->segment_count; s++) {
-        for (int64_t first = 0; first < s->count; first += FORGET_EVERY) {
-            int64_t end = size_min(first + FORGET_EVERY, s->count);
-            for (int64_t at = first; at < end; at += SCAN_PIECE)
-                if (!scan_piece(summary, s, at, size_min(SCAN_PIECE, end - at), vocab, err))
-                    return false;
-            if (s->path)
-                file_forget(s->data + first * s->token_bytes, (end - first) * s->token_bytes);
-        }
-    }
-    return true;
 }

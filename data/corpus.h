@@ -1,33 +1,27 @@
-/* data/corpus.h: text and token files, seen as one long sequence of tokens.
+/* data/corpus.h: data files, seen as one long sequence of tokens or as a list of samples.
  *
- * Files are mapped, never loaded, so a corpus may be larger than memory. */
+ * Token files, and plain text that is read as bytes, are mapped as they are. Other text is mapped
+ * from a cache. Nothing is loaded, so a corpus may be larger than memory. */
 #pragma once
 
-#include "base/file.h"
+#include "data/samples.h"
 
 typedef struct {
-    const char *path; /* NULL for the end token between two documents */
-    const char *data;
-    int token_bytes; /* 1, 2 or 4 */
-    int64_t file_offset;
-    int64_t first, count; /* its place in the corpus */
-} Segment;
+    Segment ids;
+    int64_t first; /* their place in the sequence */
+} CorpusPart;
 
 typedef struct {
-    Segment *segments;
-    int64_t segment_count, files, text_files;
-    int64_t tokens;
+    CorpusPart *parts;
+    int64_t part_count, tokens;
+    Samples samples;   /* in place of the parts */
+    Checksum checksum; /* of the tokens, not of names or headers: moved files give the same */
+    Strings caches;    /* the paths of those in use */
 } Corpus;
 
-/* A token file is taken as it is. Text is read as bytes, with `end_token` between two files. */
-bool corpus_open(Corpus *corpus, const Strings *files, int32_t end_token, Pool *pool, Error *err);
+/* Reads everything once, and so finds whatever is wrong with it. */
+bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Pool *pool,
+                 Error *err);
 
+/* Of the sequence. */
 void corpus_read(const Corpus *corpus, int64_t first, int64_t count, int32_t *tokens);
-
-typedef struct {
-    Checksum checksum; /* of the tokens, not of names or headers: moved files give the same */
-    int64_t largest_id;
-} CorpusSummary;
-
-/* Reads everything once, and names the first id that is not below `vocab`. */
-bool corpus_scan(CorpusSummary *summary, const Corpus *corpus, int64_t vocab, Error *err);

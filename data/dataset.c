@@ -13,6 +13,9 @@ int64_t dataset_samples(const Dataset *data) {
 
 int64_t dataset_read(const Dataset *data, int64_t sample, int32_t *inputs, int32_t *targets,
                      int32_t padding) {
+    if (data->samples > 0)
+        return sample_read(&data->corpus.samples, data->first_sample + sample, data->length, inputs,
+                           targets, padding);
     int64_t first = data->first + sample * data->length;
     int64_t present = size_min(data->length, data->tokens - 1);
     corpus_read(&data->corpus, first, present, inputs);

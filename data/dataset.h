@@ -11,7 +11,7 @@ typedef struct {
     Corpus corpus;
     const struct ImageSet *images; /* in place of a corpus */
     Checksum checksum;             /* of the whole corpus, or of the images */
-    int64_t first, tokens;         /* the range of the corpus */
+    int64_t first, tokens;         /* the range of a sequence; of records, only how many tokens */
     int64_t first_sample, samples; /* the range of records or images; none in a sequence */
     int64_t length;                /* T */
 } Dataset;

@@ -4,18 +4,13 @@
 #include <glob.h>
 #include <sys/stat.h>
 
-#include "base/sizes.h"
-#include "base/text.h"
+#include "data/unpack.h"
 
 typedef struct {
     Strings *files, *validation;
     Pool *pool;
     Error *err;
 } Search;
-
-bool is_token_file(const char *path) {
-    return ends_with(path, ".bin");
-}
 
 static bool is_validation_file(const char *path) {
     const char *name = path_base_name(path);
@@ -41,16 +36,35 @@ static bool walk(Strings *found, const char *folder, Pool *pool, Error *err) {
     return true;
 }
 
-/* Text has no NUL bytes. UTF-16 has, but passes here so that it is refused by name later. */
-static bool looks_like_text(bool *is_text, const char *path, Error *err) {
-    unsigned char start[TEXT_PROBE_BYTES] = {0};
+/* The files of a folder that are left out, and the first of them whose format has a name. */
+typedef struct {
+    int64_t count;
+    const char *example;
+    const OtherFormat *format;
+} Ignored;
+
+/* Text has no NUL bytes, unless it is UTF-16. JSONL is held to its name. */
+static bool looks_like_text(bool *is_text, Ignored *ignored, const char *path, Error *err) {
+    char probe[TEXT_PROBE_BYTES];
+    Bytes start = {probe, 0};
     Pool pool = {0};
-    const Reader *reader = reader_open(path, &pool, err);
-    int64_t bytes = reader ? size_min(reader->size, sizeof start) : 0;
-    bool ok = reader && reader_read(reader, 0, start, bytes, err);
+    Unpacker *file = unpack_open(path, &pool, err);
+    bool ok = file && unpack_read(&start.size, file, probe, sizeof probe, err);
     pool_free(&pool);
-    *is_text = !memchr(start, 0, (size_t)bytes) || is_utf16((Bytes){(char *)start, bytes});
-    return ok;
+    if (!ok) return false;
+    const OtherFormat *format = other_format(start);
+    *is_text = name_kind(path) == NAMED_JSONL ||
+               (!format && (early_nuls(start) == 0 || is_utf16(start)));
+    if (!*is_text && !ignored->format && (format || !ignored->example))
+        ignored->example = path, ignored->format = format;
+    return true;
+}
+
+static bool refuse_folder(const char *folder, const Ignored *ignored, Error *err) {
+    if (!ignored->example) return fail(err, "the folder %s holds no text or token files", folder);
+    return fail(err, "the folder %s holds no text or token files: %s is %s; %s", folder,
+                ignored->example, ignored->format ? ignored->format->what : "binary",
+                ignored->format ? ignored->format->remedy : "save text as UTF-8");
 }
 
 /* A folder with token files often holds the text and scripts that made them: those are left out. */
@@ -59,21 +73,24 @@ static bool add_folder(Search *search, const char *folder) {
     if (!walk(&found, folder, search->pool, search->err)) return false;
     bool has_tokens = false;
     for (int64_t i = 0; i < found.count; i++) has_tokens |= is_token_file(found.items[i]);
-    int64_t ignored = 0;
+    Ignored ignored = {0};
     for (int64_t i = 0; i < found.count; i++) {
         const char *path = found.items[i];
         bool wanted = is_token_file(path);
-        if (!has_tokens && !looks_like_text(&wanted, path, search->err)) return false;
+        if (!has_tokens && !looks_like_text(&wanted, &ignored, path, search->err)) return false;
         bool held_out = search->validation && is_validation_file(path);
         Strings *list = held_out ? search->validation : search->files;
         if (wanted && !strings_add(list, path, search->pool, search->err)) return false;
-        ignored += !wanted;
+        ignored.count += !wanted;
     }
-    if (ignored == found.count)
-        return fail(search->err, "the folder %s holds no text or token files", folder);
-    if (ignored > 0)
-        notice("%s: files ignored for not being %s: %s", folder,
-               has_tokens ? "token files (.bin)" : "text", show_count(ignored).text);
+    if (ignored.count == found.count) return refuse_folder(folder, &ignored, search->err);
+    if (ignored.example)
+        notice("%s: files ignored for not being text: %s (%s is %s)", folder,
+               show_count(ignored.count).text, ignored.example,
+               ignored.format ? ignored.format->what : "binary");
+    else if (ignored.count > 0)
+        notice("%s: files ignored for not being token files (.bin): %s", folder,
+               show_count(ignored.count).text);
     return true;
 }
 

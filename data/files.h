@@ -2,10 +2,7 @@
 #pragma once
 
 #include "base/file.h"
-
-enum { TEXT_PROBE_BYTES = 4096 }; /* a file with a NUL this early is not text */
-
-bool is_token_file(const char *path);
+#include "data/file_kinds.h"
 
 /* Appends to `files`, sorted bytewise. Where `validation` is not NULL, a folder's val.bin and
  * *_val_*.bin go there instead. */

@@ -28,6 +28,10 @@ const CommandRow COMMANDS[] = {
      "give the likeliest labels of each image",
      "  nibble predict --model run cat.jpg\n"
      "  nibble predict --model google/vit-base-patch16-224 photos/*.jpg --json\n"},
+    {"tokenize", TOKENIZE, command_tokenize, "--model M --data PATH... --out FILE.bin",
+     "write text as a token file, in llm.c's format",
+     "  nibble tokenize --model openai-community/gpt2 --data books/ --out tokens/train.bin\n"
+     "  nibble tokenize --model run --data 'web/*.jsonl.gz' --out web.bin --threads 16\n"},
     {"plan", PLAN, command_plan, "--model M",
      "say how much memory `train` would need, without training",
      "  nibble plan --model gpt2-124m --batch-size 8 --optim adamw4bit\n"

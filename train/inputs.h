@@ -19,6 +19,17 @@ bool check_reads_text(const ModelCard *card, const char *what, Error *err);
 /* One line that says what the model is and where its weights come from. */
 void announce_model(const ModelCard *card, int64_t parameters);
 
+/* The files of --data. Where `validation` is not NULL, a folder's validation shards go there. */
+bool find_data(Strings *files, Strings *validation, const Config *config, Pool *pool, Error *err);
+
+/* A run's files: those to train on, and those of a validation set that has its own. */
+bool find_split_data(Strings *files, Strings *validation, const Config *config, Pool *pool,
+                     Error *err);
+
+/* How the model reads these files. Its tokenizer is loaded only if they may need it. */
+bool text_rules_for(TextRules *rules, const Strings *files, const Config *config,
+                    const ModelCard *card, Error *err);
+
 /* All of --data. */
 bool open_all_data(Dataset *data, const Config *config, const ModelCard *card, Pool *pool,
                    Error *err);

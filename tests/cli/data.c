@@ -173,16 +173,13 @@ static void bad_data_is_refused_before_anything_is_written(void **state) {
         {"--data missing.txt", "missing.txt|No such file"},
         {"--val missing.txt", "missing.txt|No such file"},
         {"--data *.md", "no file matches|*.md"},
-        {"--data pictures", "pictures|no text or token files"},
+        {"--data pictures", "pictures|no text or token files|a.png|image model"},
         {"--data pipe", "pipe|not a regular file"},
         {"--data empty.txt", "empty.txt|0 tokens|needs 65"},
         {"--data short.txt --val-fraction 0", "short.txt|64 tokens|needs 65|--batch-size"},
         {"--grad-accum 15", "text.txt|950 tokens|needs 961"},
         {"--val empty.txt", "empty.txt|0 tokens|at least 2"},
         {"--val-fraction 0.001", "--val-fraction|1 tokens|at least 2"},
-        {"--data utf16.txt", "utf16.txt|UTF-16|UTF-8"},
-        {"--data packed.gz", "packed.gz|gunzip"},
-        {"--data records.jsonl", "records.jsonl|JSONL"},
         {"--data odd.bin", "odd.bin|odd number of bytes"},
         {"--data cut.bin", "cut.bin|2,000 bytes|3,024"},
         {"--data header.bin", "header.bin|100 bytes"},
@@ -197,9 +194,6 @@ static void bad_data_is_refused_before_anything_is_written(void **state) {
     assert_int_equal(mkfifo("pipe", 0666), 0);
     put_text("empty.txt", "");
     put_part("short.txt", 0, (int64_t)4 * T);
-    put_bytes("utf16.txt", "\xff\xfeh\0i\0", 6);
-    put_text("packed.gz", "\x1f\x8b\x08");
-    put_text("records.jsonl", "{\"text\": \"a\"}\n");
     put_text("odd.bin", "odd");
     put_tokens("cut.bin", LLMC_16, text), cut_file("cut.bin", 2000);
     put_tokens("header.bin", LLMC_32, text), cut_file("header.bin", 100);

@@ -90,6 +90,16 @@ void needs_gpu(void) {
     if (!tests_use_card()) needs_emulator();
 }
 
+/* A test neither reads nor fills the user's caches, and reaches no network unless it asks to. */
+static void isolate(void) {
+    static const char *const NAMES[] = {"GPU",         "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE",
+                                        "HF_ENDPOINT", "HF_TOKEN",     "HF_TOKEN_PATH"};
+    for (int64_t i = 0; i < COUNT(NAMES); i++) unsetenv(NAMES[i]);
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    setenv("HF_HOME", formatted("%s/hf-home", scratch.text), 1);
+    setenv("NIBBLE_CACHE", formatted("%s/.cache", scratch.text), 1);
+}
+
 /* `words` has a free place before its first. */
 static _Noreturn void become_nibble(const Child *child, char **words, int64_t largest_file) {
     const struct rlimit limit = {(rlim_t)largest_file, (rlim_t)largest_file};
@@ -99,7 +109,7 @@ static _Noreturn void become_nibble(const Child *child, char **words, int64_t la
         _exit(127);
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* an endless run must not outlive a test that crashes */
     signal(SIGHUP, SIG_DFL);          /* even if the tests run under nohup */
-    unsetenv("GPU");
+    isolate();
     while (*words && **words >= 'A' && **words <= 'Z' && strchr(*words, '=')) putenv(*words++);
     /* Only a command that asks for a GPU sees one, so that the rest mean the same on any machine.
      */

@@ -1,0 +1,67 @@
+#include "data/file_kinds.h"
+
+#include <fnmatch.h>
+
+#include "base/error.h"
+#include "base/sizes.h"
+
+bool is_token_file(const char *path) {
+    return ends_with(path, ".bin");
+}
+
+NameKind name_kind(const char *path) {
+    static const struct {
+        const char *pattern;
+        NameKind kind;
+    } NAMES[] = {{"*.jsonl", NAMED_JSONL},  {"*.jsonl.gz", NAMED_JSONL},
+                 {"*.ndjson", NAMED_JSONL}, {"*.ndjson.gz", NAMED_JSONL},
+                 {"*.json", NAMED_JSON},    {"*.json.gz", NAMED_JSON}};
+    for (int64_t i = 0; i < COUNT(NAMES); i++)
+        if (fnmatch(NAMES[i].pattern, path, FNM_CASEFOLD) == 0) return NAMES[i].kind;
+    return NAMED_TEXT;
+}
+
+#define MAGIC(offset, bytes) offset, bytes, sizeof(bytes) - 1
+#define TO_JSONL "convert it to JSONL"
+#define REPACK "unpack it; of the compressed formats only gzip is read"
+#define FOR_IMAGES "images need an image model, such as vit-tiny"
+
+static const struct {
+    int64_t offset;
+    const char *bytes;
+    int64_t size;
+    OtherFormat format;
+} SIGNATURES[] = {
+    {MAGIC(0, "PAR1\x15"), {"a Parquet file", TO_JSONL}},
+    {MAGIC(0, "ARROW1\0"), {"an Arrow file", TO_JSONL}},
+    {MAGIC(0, "SQLite format 3\0"), {"an SQLite database", TO_JSONL}},
+    {MAGIC(0, "\x28\xb5\x2f\xfd"), {"compressed with zstd", REPACK}},
+    {MAGIC(0, "\3757zXZ\0"), {"compressed with xz", REPACK}},
+    {MAGIC(4, "1AY&SY"), {"compressed with bzip2", REPACK}},
+    {MAGIC(0, "\x1f\x8b\x08"), {"gzipped twice", "unpack it once"}},
+    {MAGIC(0, "PK\3\4"), {"a zip archive (as .docx and .epub are)", "unpack or export its text"}},
+    {MAGIC(0, "7z\xbc\xaf\x27\x1c"), {"a 7z archive", "unpack it"}},
+    {MAGIC(257, "ustar\0"), {"a tar archive", "unpack it"}},
+    {MAGIC(257, "ustar  \0"), {"a tar archive", "unpack it"}},
+    {MAGIC(0, "%PDF-"), {"a PDF", "extract its text, as pdftotext does"}},
+    {MAGIC(0, "\x93NUMPY"), {"a NumPy array", "write token ids to a .bin file, as uint16"}},
+    {MAGIC(0, "\x89PNG"), {"a PNG image", FOR_IMAGES}},
+    {MAGIC(0, "\xff\xd8\xff"), {"a JPEG image", FOR_IMAGES}},
+    {MAGIC(0, "\0\0\x08\x03"), {"an IDX file of images", FOR_IMAGES}},
+};
+
+const OtherFormat *other_format(Bytes start) {
+    for (int64_t i = 0; i < COUNT(SIGNATURES); i++) {
+        int64_t offset = SIGNATURES[i].offset, size = SIGNATURES[i].size;
+        if (start.size >= offset + size &&
+            memcmp(start.data + offset, SIGNATURES[i].bytes, (size_t)size) == 0)
+            return &SIGNATURES[i].format;
+    }
+    return NULL;
+}
+
+int64_t early_nuls(Bytes start) {
+    int64_t nuls = 0;
+    for (int64_t i = 0; i < size_min(start.size, TEXT_PROBE_BYTES); i++) nuls += start.data[i] == 0;
+    return nuls;
+}

@@ -1,0 +1,87 @@
+#include "data/unpack.h"
+
+#include <inttypes.h>
+#include <zlib.h>
+
+#include "base/sizes.h"
+
+enum { GZIP_WRAPPER = 16 }; /* added to zlib's window bits */
+
+typedef struct Inflater {
+    z_stream stream;
+    bool in_member;
+    unsigned char input[1 << 14];
+} Inflater;
+
+bool is_gzip(Bytes start) {
+    return bytes_start_with(start, "\x1f\x8b");
+}
+
+static void end_inflating(void *stream) {
+    inflateEnd(stream);
+}
+
+static bool start_inflating(Unpacker *u, Pool *pool, Error *err) {
+    if (!(u->gzip = pool_array(pool, 1, sizeof *u->gzip, err))) return false;
+    if (inflateInit2(&u->gzip->stream, MAX_WBITS + GZIP_WRAPPER) != Z_OK)
+        return fail(err, "out of memory while unpacking %s", u->reader->path);
+    return pool_adopt(pool, end_inflating, &u->gzip->stream, err);
+}
+
+Unpacker *unpack_open(const char *path, Pool *pool, Error *err) {
+    Unpacker *u = pool_array(pool, 1, sizeof *u, err);
+    if (!u || !(u->reader = reader_open(path, pool, err))) return NULL;
+    char magic[2];
+    Bytes start = {magic, size_min(sizeof magic, u->reader->size)};
+    if (!reader_read(u->reader, 0, start.data, start.size, err)) return NULL;
+    return !is_gzip(start) || start_inflating(u, pool, err) ? u : NULL;
+}
+
+static bool read_stored(int64_t *got, Unpacker *u, void *data, int64_t wanted, Error *err) {
+    *got = size_min(wanted, u->reader->size - u->consumed);
+    if (!reader_read(u->reader, u->consumed, data, *got, err)) return false;
+    u->consumed += *got;
+    return true;
+}
+
+static bool inflate_some(Unpacker *u, Error *err) {
+    z_stream *z = &u->gzip->stream;
+    if (!u->gzip->in_member && *z->next_in == 0) { /* gzip itself allows zeros after a member */
+        z->next_in++, z->avail_in--;
+        return true;
+    }
+    int status = inflate(z, Z_NO_FLUSH);
+    u->gzip->in_member = status != Z_STREAM_END;
+    if (status == Z_STREAM_END) status = inflateReset(z);
+    return status == Z_OK ||
+           fail(err,
+                "%s is a damaged gzip file (%s, before byte offset %" PRId64
+                "); copy or download it again",
+                u->reader->path, z->msg ? z->msg : zError(status), u->consumed - z->avail_in);
+}
+
+static bool read_gzip(int64_t *got, Unpacker *u, char *data, int64_t wanted, Error *err) {
+    z_stream *z = &u->gzip->stream;
+    z->next_out = (Bytef *)data;
+    z->avail_out = (uInt)wanted;
+    while (z->avail_out > 0) {
+        if (z->avail_in == 0) {
+            int64_t stored;
+            if (!read_stored(&stored, u, u->gzip->input, sizeof u->gzip->input, err)) return false;
+            if (stored == 0 && !u->gzip->in_member) break;
+            if (stored == 0)
+                return fail(err, "%s is a gzip file that is cut short; copy or download it again",
+                            u->reader->path);
+            z->next_in = u->gzip->input;
+            z->avail_in = (uInt)stored;
+        }
+        if (!inflate_some(u, err)) return false;
+    }
+    *got = wanted - z->avail_out;
+    return true;
+}
+
+bool unpack_read(int64_t *got, Unpacker *from, char *data, int64_t wanted, Error *err) {
+    return from->gzip ? read_gzip(got, from, data, wanted, err)
+                      : read_stored(got, from, data, wanted, err);
+}

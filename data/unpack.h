@@ -1,0 +1,18 @@
+/* data/unpack.h: a file's bytes from start to end, unpacked on the way if it is gzipped. */
+#pragma once
+
+#include "base/file.h"
+
+typedef struct {
+    const Reader *reader;
+    int64_t consumed;      /* of the file as it is stored */
+    struct Inflater *gzip; /* NULL if it is not gzipped */
+} Unpacker;
+
+bool is_gzip(Bytes start);
+
+Unpacker *unpack_open(const char *path, Pool *pool, Error *err);
+
+/* Gets fewer than `wanted` bytes (at most 1 GiB) only at the end. All of a gzip file's members are
+ * read, and one that is cut short or fails its checksum is an error. */
+bool unpack_read(int64_t *got, Unpacker *from, char *data, int64_t wanted, Error *err);
