@@ -8,6 +8,7 @@
 #include "train/devices.h"
 
 typedef struct {
+    const Config *config;
     int run, failed;
 } Tally;
 
@@ -23,6 +24,12 @@ static void print_check(void *listener, const char *check, const char *problem) 
     fflush(stdout);
 }
 
+static Device *reopen(void *listener, Pool *pool, Error *err) {
+    Config config = *((const Tally *)listener)->config;
+    if (text_is(config.device, "auto")) config.device = "cuda"; /* never the CPU in its place */
+    return open_device(&config, pool, err);
+}
+
 /* A fault such as a bad address ends a process's use of the card, and every later check with it.
  * NIBBLE_CHECKS, a glob, runs some of the kernels' checks in a process of their own. */
 bool command_selftest(Invocation *call, Error *err) {
@@ -31,8 +38,13 @@ bool command_selftest(Invocation *call, Error *err) {
     const char *only = getenv("NIBBLE_CHECKS");
     if (only && !*only) only = NULL;
     bool is_fast = !device->is_host && !strstr(device->description, "Emulated");
-    Tally tally = {0};
-    Selftest test = {{device, device}, only, .full_size = is_fast || only, print_check, &tally};
+    Tally tally = {&call->config};
+    Selftest test = {.runs = {device, device},
+                     .only = only,
+                     .full_size = is_fast || only,
+                     .report = print_check,
+                     .listener = &tally,
+                     .reopen = reopen};
 
     printf("%s\n", device->description);
     if (!device->is_host && !only) cuda_check_wrappers(device, print_check, &tally);

@@ -28,7 +28,6 @@ typedef struct {
 } Side;
 
 typedef struct Stock {
-    Pool *pool;
     Side sides[MOST_SIDES];
     Block blocks[MOST_BLOCKS];
     int64_t block_count;
@@ -38,7 +37,7 @@ typedef struct Stock {
 Bench *bench_open(Device *reference, Device *const runs[MOST_RUNS], Pool *pool, Error *err) {
     Bench *b = pool_array(pool, 1, sizeof *b, err);
     if (!b || !(b->stock = pool_array(pool, 1, sizeof *b->stock, err))) return NULL;
-    b->stock->pool = pool;
+    b->pool = pool;
     b->on_gpu = !runs[0]->is_host;
     for (; b->sides < MOST_SIDES && (b->sides == 0 || runs[b->sides - 1]); b->sides++) {
         Side *side = &b->stock->sides[b->sides];
@@ -97,7 +96,7 @@ static char *take(Bench *b, Device *device, Arena *arena, Place place, int64_t b
     bytes = round_up(bytes, ALIGNMENT) + ALIGNMENT;
     if (arena->used + bytes > arena->size) {
         int64_t size = size_max(bytes, size_max(2 * arena->size, LEAST_ARENA));
-        char *data = device->allocate(device, place, size, b->stock->pool, &b->problem);
+        char *data = device->allocate(device, place, size, b->pool, &b->problem);
         if (!data) bench_fail(b, "%s", b->problem.message);
         *arena = (Arena){data, size};
     }

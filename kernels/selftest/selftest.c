@@ -40,26 +40,54 @@ static bool passes(Bench *b, Check check, DType dtype) {
     return true;
 }
 
-static void run_check(Bench *b, const Selftest *test, Check check) {
+typedef struct {
+    const Selftest *test;
+    Device *runs[MOST_RUNS];
+    Bench *bench;
+    Pool pool; /* owns the bench, and any reopened device */
+} Rig;
+
+static bool open_bench(Rig *rig, Error *err) {
+    Device *reference = cpu_open("reference", 1, &rig->pool, err);
+    return reference && (rig->bench = bench_open(reference, rig->runs, &rig->pool, err));
+}
+
+/* If the device will not open again, the old one stays, and each check reports its failure. */
+static void replace_failed_device(Rig *rig) {
+    const Selftest *test = rig->test;
+    Error ignored;
+    if (!test->reopen || rig->runs[0]->synchronize(&rig->runs[0]->compute, &ignored)) return;
+    Rig fresh = {test};
+    Device *device = test->reopen(test->listener, &fresh.pool, &ignored);
+    for (int i = 0; i < MOST_RUNS && test->runs[i]; i++) fresh.runs[i] = device;
+    bool opened = device && open_bench(&fresh, &ignored);
+    pool_free(opened ? &rig->pool : &fresh.pool);
+    if (!opened) return;
+    *rig = fresh;
+    rig->bench->pool = &rig->pool;
+}
+
+static void run_check(Rig *rig, Check check) {
+    const Selftest *test = rig->test;
     for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
         char name[80];
         snprintf(name, sizeof name, "%s, %s", check.name, DTYPES[dtype].name);
         if (test->only && fnmatch(test->only, name, 0) != 0) continue;
+        replace_failed_device(rig);
+        Bench *b = rig->bench;
         test->report(test->listener, name, passes(b, check, dtype) ? NULL : b->problem.message);
     }
 }
 
 bool selftest_kernels(const Selftest *test, Error *err) {
-    Pool pool = {0};
-    Device *reference = cpu_open("reference", 1, &pool, err);
-    Bench *b = reference ? bench_open(reference, test->runs, &pool, err) : NULL;
-    if (b) {
-        for (int64_t i = 0; i < COUNT(CHECKS); i++) run_check(b, test, CHECKS[i]);
-        for (int form = 0; form < MATMUL_FORMS; form++)
-            run_check(b, test, (Check){show_matmul_form(form).text, check_matmul_form, form});
-        if (test->full_size)
-            run_check(b, test, (Check){"matmul at full size", check_matmul_at_full_size});
-    }
-    pool_free(&pool);
-    return b != NULL;
+    Rig rig = {test};
+    memcpy(rig.runs, test->runs, sizeof rig.runs);
+    bool opened = open_bench(&rig, err);
+    for (int64_t i = 0; opened && i < COUNT(CHECKS); i++) run_check(&rig, CHECKS[i]);
+    for (int form = 0; opened && form < MATMUL_FORMS; form++)
+        run_check(&rig, (Check){show_matmul_form(form).text, check_matmul_form, form});
+    if (opened && test->full_size)
+        run_check(&rig, (Check){"matmul at full size", check_matmul_at_full_size});
+    pool_free(&rig.pool);
+    return opened;
 }

@@ -17,6 +17,9 @@ typedef struct {
     bool full_size;   /* adds products of GPT-2's own sizes, which take a real card */
     CheckReport *report;
     void *listener;
+    /* Optional. A device that has reported a failure goes on reporting it, so the next check gets
+     * this fresh one for all its runs. */
+    Device *(*reopen)(void *listener, Pool *pool, Error *err);
 } Selftest;
 
 /* Reports on each check in turn, whatever became of the last. False only if it could not start.

@@ -27,6 +27,7 @@ typedef struct {
     int sides;
     jmp_buf on_failure;
     Error problem;
+    Pool *pool;
     struct Stock *stock; /* devices and memory */
 } Bench;
 

@@ -29,6 +29,7 @@ static void a_failure_is_named_and_the_checks_go_on(void **state) {
     expect_status(outcome, 1);
     assert_true(starts_with(outcome.out, "cuda:0, Emulated"));
     expect_phrases(outcome.out, "ok    multiply_tiles\n|FAIL  convert, fp32: ");
+    assert_int_equal(lines_starting(outcome.out, "FAIL "), 1);
     expect_summary(outcome.out);
     expect_phrases(outcome.err, "failed on cuda:0");
 }

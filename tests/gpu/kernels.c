@@ -3,15 +3,22 @@
 
 #include "kernels/cuda/cuda.h"
 
+enum { SKIPPED = 77 }; /* the exit status that tells CTest so */
+
 static void the_kernels_match_the_reference(void **state) {
-    Pool pool = {0};
-    Device *device = cuda_open(0, &pool, &test_error);
-    expect_ok(device);
-    expect_sound_kernels((Selftest){{device, device}});
-    pool_free(&pool);
+    expect_sound_kernels((Selftest){{*state, *state}});
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_kernels_match_the_reference)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    Pool pool = {0};
+    Device *device = cuda_open(0, &pool, &test_error);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(the_kernels_match_the_reference, device)};
+    int status = strstr(cuda_version(), "emulator") ? 1 : SKIPPED; /* that card is always there */
+    if (device)
+        status = cmocka_run_group_tests(tests, NULL, NULL);
+    else
+        print_error("%s\n", test_error.message);
+    pool_free(&pool);
+    return status;
 }
