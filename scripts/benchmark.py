@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import select
 import subprocess
 import sys
 import tempfile
@@ -57,13 +58,20 @@ class Turn:
     planned_bytes: int = 0
 
 
+class ContenderError(Exception):
+    """nibble or PyTorch gave no figure."""
+
+
 class Peer:
     """A PyTorch process that has warmed up, and sleeps between its turns."""
 
-    def __init__(self, case: Case, compiled: bool, stack: ExitStack) -> None:
+    def __init__(
+        self, case: Case, flags: list[str], stack: ExitStack, patience: float | None = None
+    ) -> None:
+        self.patience = patience  # seconds to wait for each answer
         command = [sys.executable, str(ROOT / "scripts" / "peer_step.py")]
         command += [f"--{name}={size}" for name, size in case.sizes.items()]
-        command += ["--compile"] if compiled else []
+        command += flags
         # Huge pages, and an allocator that keeps its memory, make PyTorch up to a fifth faster.
         tuning = {"hugetlb": 1, "mmap_max": 0, "trim_threshold": 1 << 34}
         env = dict(os.environ)
@@ -78,11 +86,19 @@ class Peer:
 
     def read_line(self) -> str:
         assert self.process.stdout
-        return self.process.stdout.readline() or sys.exit("PyTorch failed; see above")
+        if not select.select([self.process.stdout], [], [], self.patience)[0]:
+            self.process.kill()
+            raise ContenderError("PyTorch ran out of time")
+        if not (line := self.process.stdout.readline()):
+            raise ContenderError("PyTorch failed; see above")
+        return line
+
+    def ask(self, steps: int) -> Any:
+        print(steps, file=self.process.stdin, flush=True)
+        return json.loads(self.read_line())
 
     def take_turn(self, steps: int) -> Turn:
-        print(steps, file=self.process.stdin, flush=True)
-        result = json.loads(self.read_line())
+        result = self.ask(steps)
         return Turn(median(result["seconds"]), result["params"], result["peak_bytes"])
 
 
@@ -134,7 +150,7 @@ def compare(name: str, rounds: int) -> None:
     eager: list[Turn] = []
     compiled: list[Turn] = []
     with ExitStack() as stack:
-        peers = [(Peer(case, False, stack), eager), (Peer(case, True, stack), compiled)]
+        peers = [(Peer(case, [], stack), eager), (Peer(case, ["--compile"], stack), compiled)]
         for _ in range(rounds):
             ours.append(nibble_turn(case, SET_UPS[0]))
             for peer, turns in peers:

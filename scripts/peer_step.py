@@ -1,4 +1,4 @@
-"""Times whole training steps of GPT-2 in PyTorch, for scripts/benchmark.
+"""Times whole training steps of GPT-2 in PyTorch, for scripts/benchmark and scripts/gpu-check.
 
 The model is the leanest usual form (nanoGPT's): fused attention, fused AdamW, no dropout. A step
 does what nibble's does: forward, loss, backward, clipping and the update. After its warm-up this
@@ -10,6 +10,8 @@ import json
 import resource
 import sys
 import time
+from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,44 +66,105 @@ def check_compiler_has_vectors() -> None:
         sys.exit("torch.compile found no vector instructions; preload libsleef.so")
 
 
+def make_optimizer(model: nn.Module, name: str) -> Any:
+    groups = [
+        {"params": [p for p in model.parameters() if p.dim() == dim], "weight_decay": decay}
+        for dim, decay in ((2, 0.1), (1, 0.0))
+    ]
+    settings: dict[str, Any] = {"lr": 1e-4, "betas": (0.9, 0.95)}
+    if name == "AdamW":
+        return torch.optim.AdamW(groups, fused=True, **settings)
+    if name == "CPUOffloadOptimizer":
+        settings |= {"optimizer_class": torch.optim.AdamW, "fused": True}
+    return getattr(import_module("torchao.optim"), name)(groups, **settings)
+
+
+class Trainer:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.on_gpu = args.device == "cuda"
+        with torch.device(args.device):
+            self.model = Gpt2(args)
+        if args.compile:
+            if not self.on_gpu:
+                check_compiler_has_vectors()
+            self.model.compile()
+        self.optimizer = make_optimizer(self.model, args.optimizer)
+        self.micro_batches = 1
+
+    def clock(self) -> float:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def find_gradient(self) -> Tensor:
+        args = self.args
+        self.optimizer.zero_grad(set_to_none=True)
+        batch = torch.randint(args.vocab, (args.batch, args.length + 1), device=args.device)
+        for tokens in batch.chunk(self.micro_batches):
+            with torch.autocast(args.device, torch.bfloat16, enabled=args.bf16):
+                loss: Tensor = self.model(tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous())
+            (loss / self.micro_batches).backward()
+        return loss
+
+    def step(self) -> float:
+        began = self.clock()
+        loss = self.find_gradient()
+        if self.args.optimizer != "CPUOffloadOptimizer":  # which has sent the gradients off
+            nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
+        self.optimizer.step()
+        loss.item()
+        return self.clock() - began
+
+    def update(self) -> float:
+        """The optimizer alone, on a new gradient: one that offloads would ignore an old one."""
+        self.find_gradient()
+        began = self.clock()
+        self.optimizer.step()
+        return self.clock() - began
+
+    def warm_up(self, steps: int) -> None:
+        """A batch that the card cannot hold is split until it can."""
+        while steps > 0:
+            try:
+                self.step()
+                steps -= 1
+            except torch.OutOfMemoryError:
+                if self.micro_batches >= self.args.batch:
+                    raise
+                self.micro_batches *= 2
+
+    def take_turn(self, steps: int) -> dict[str, Any]:
+        self.warm_up(1 if self.on_gpu else 0)  # takes back the memory that was given up
+        return {
+            "seconds": [self.step() for _ in range(steps)],
+            "update_seconds": [self.update() for _ in range(steps if self.args.updates else 0)],
+            "micro_batches": self.micro_batches,
+            "params": sum(p.numel() for p in self.model.parameters()),
+            "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        }
+
+    def answer(self, line: str) -> None:
+        if self.on_gpu:
+            torch.cuda.empty_cache()  # the next contender needs the card
+        print(line, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("layers", "width", "heads", "vocab", "context", "batch", "length"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--compile", action="store_true")
-    args = parser.parse_args()
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--bf16", action="store_true", help="compute in bf16 from fp32 weights")
+    parser.add_argument("--optimizer", default="AdamW", help="or a class of torchao.optim")
+    parser.add_argument("--updates", action="store_true", help="time the optimizer alone too")
 
-    model = Gpt2(args)
-    if args.compile:
-        check_compiler_has_vectors()
-        model.compile()
-    groups = [
-        {"params": [p for p in model.parameters() if p.dim() == dim], "weight_decay": decay}
-        for dim, decay in ((2, 0.1), (1, 0.0))
-    ]
-    optimizer = torch.optim.AdamW(groups, lr=1e-4, betas=(0.9, 0.95), fused=True)
-
-    def step() -> float:
-        began = time.perf_counter()
-        tokens = torch.randint(args.vocab, (args.batch, args.length + 1))
-        loss = model(tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous())
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-        optimizer.step()
-        optimizer.zero_grad(set_to_none=True)
-        loss.item()
-        return time.perf_counter() - began
-
-    for _ in range(3):
-        step()
-    print("ready", flush=True)
+    trainer = Trainer(parser.parse_args())
+    trainer.warm_up(3)
+    trainer.answer("ready")
     for line in sys.stdin:
-        result = {
-            "seconds": [step() for _ in range(int(line))],
-            "params": sum(p.numel() for p in model.parameters()),
-            "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-        }
-        print(json.dumps(result), flush=True)
+        trainer.answer(json.dumps(trainer.take_turn(int(line))))
 
 
 if __name__ == "__main__":
