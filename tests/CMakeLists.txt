@@ -6,7 +6,7 @@ option(NIBBLE_CARD_TESTS "Also build the tests of tests/gpu for a real card" OFF
 
 include(CheckLanguage)
 check_language(CXX)
-if(CUDAToolkit_FOUND AND CMAKE_CXX_COMPILER)
+if(CUDAToolkit_FOUND AND TARGET CUDA::cublasLt AND CMAKE_CXX_COMPILER)
   enable_language(CXX)
   set(CMAKE_CXX_STANDARD 17)
   set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1")

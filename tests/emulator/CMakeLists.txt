@@ -22,6 +22,15 @@ target_include_directories(nibble-emulated-gpu BEFORE PRIVATE include)
 target_compile_definitions(nibble-emulated-gpu PRIVATE BUILT_FOR="the emulator")
 target_link_libraries(nibble-emulated-gpu PUBLIC emulator)
 
+# Without the instruction each fmaf is a call, which is a third of a run. The bits are the same.
+include(CheckCSourceRuns)
+if(NOT CMAKE_CROSSCOMPILING)
+  check_c_source_runs("int main(void) { return !__builtin_cpu_supports(\"fma\"); }" HOST_HAS_FMA)
+endif()
+if(HOST_HAS_FMA)
+  target_compile_options(nibble-emulated-gpu PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-mfma>")
+endif()
+
 add_executable(nibble-emulated ${PROJECT_SOURCE_DIR}/train/main.c)
 set_target_properties(nibble-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(nibble-emulated PRIVATE nibble-emulated-gpu nibble-core)

@@ -78,6 +78,7 @@ enum Space { PAGEABLE, ON_DEVICE, PINNED };
 
 /* Where these bytes lie. They may not run past the end of an allocation, or be in a freed one. */
 Space space_of(const void *start, int64_t bytes, const char *what);
+bool is_emulated_memory(const void *address); /* in or near an allocation, live or not */
 
 /* protection.cpp */
 

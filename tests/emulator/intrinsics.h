@@ -8,7 +8,7 @@
 #include "base/dtype.h"
 #include "tests/emulator/kernel.h"
 
-#define __launch_bounds__(...)
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): CUDA chose the names
 
 /* The toolkit defines these as nothing for g++, which would give each thread a copy of its own, or
  * leave a table in host memory. */
@@ -54,12 +54,14 @@ SHUFFLE(__shfl_down_sync, SHUFFLE_DOWN)
 
 template <typename A, typename B> static inline std::common_type_t<A, B> min(A a, B b) {
     std::common_type_t<A, B> x = a, y = b;
-    return y < x || x != x ? y : x; /* a NaN loses, as in fminf */
+    if constexpr (std::is_floating_point_v<decltype(x)>) return fmin(x, y);
+    return y < x ? y : x;
 }
 
 template <typename A, typename B> static inline std::common_type_t<A, B> max(A a, B b) {
     std::common_type_t<A, B> x = a, y = b;
-    return y > x || x != x ? y : x;
+    if constexpr (std::is_floating_point_v<decltype(x)>) return fmax(x, y);
+    return y > x ? y : x;
 }
 
 /* One thread runs at a time, so any update is atomic. There are none for floats, whose sums would
@@ -107,3 +109,5 @@ static inline unsigned __umulhi(unsigned a, unsigned b) {
 #define __log2f(x) log2f(x)
 #define __fdividef(x, y) ((float)(x) / (float)(y))
 #define rsqrtf(x) (1 / sqrtf(x))
+
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)

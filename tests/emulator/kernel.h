@@ -22,6 +22,17 @@ struct Site {
 
 /* launch.cpp */
 
+/* A launch has only the kernel's address. So the bound on its threads is left in front of its code,
+ * as that many no-ops. */
+#if defined(__x86_64__) && !defined(__clang__)
+#define BOUNDS_ARE_KNOWN true
+#define NO_OPS(n, ...) __attribute__((patchable_function_entry((int)(n) + 0, (int)(n) + 0)))
+#define __launch_bounds__(...) NO_OPS(__VA_ARGS__, )
+#else
+#define BOUNDS_ARE_KNOWN false
+#define __launch_bounds__(...) // NOLINT(bugprone-reserved-identifier,cert-dcl*)
+#endif
+
 struct Launch {
     const void *kernel;
     dim3 grid, block;
@@ -29,7 +40,8 @@ struct Launch {
     std::function<void()> thread; /* calls the kernel with its own copy of the arguments */
 };
 cudaError_t launch(cudaStream_t stream, Launch launch);
-void check_reachable(const void *kernel, const void *start, int64_t bytes);
+void check_tensor(const void *start, int64_t bytes);
+void check_pointers(const void *kernel, const void *argument, size_t bytes);
 
 /* threads.cpp */
 

@@ -2,6 +2,10 @@
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/kernel.h"
 
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <map>
 
 enum { SHARED_WITHOUT_ASKING = 48 << 10, MOST_ARGUMENT_BYTES = 4096 };
@@ -46,16 +50,52 @@ static void check_limits(const emulator::Launch &launch) {
             name().c_str(), launch.argument_bytes, MOST_ARGUMENT_BYTES);
 }
 
-/* On a CPU a kernel could follow any pointer, so its arguments are the place to catch this. */
-void emulator::check_reachable(const void *kernel, const void *start, int64_t bytes) {
-    require(!start || space_of(start, bytes, "a kernel's argument") != PAGEABLE,
-            "%s is given pageable memory, which a card cannot reach", kernel_name(kernel).c_str());
+/* A block has 65,536 registers, and without a bound nvcc may give each thread 255. */
+static void check_bound(const emulator::Launch &launch) {
+    enum { NO_OP = 0x90, ALWAYS_FITS = 256 };
+    const uint8_t *code = (const uint8_t *)launch.kernel;
+    int bound = 0, threads = launch.block.x * launch.block.y * launch.block.z;
+    while (code[-1 - bound] == NO_OP) bound++;
+    if (bound < emulator::LANES) /* no more than padding */
+        require(threads <= ALWAYS_FITS, "%s needs __launch_bounds__ to be sure of %d threads",
+                kernel_name(code).c_str(), threads);
+    else
+        require(threads <= bound, "%s has %d threads, beyond its __launch_bounds__",
+                kernel_name(code).c_str(), threads);
+}
+
+void emulator::check_tensor(const void *start, int64_t bytes) {
+    space_of(start, bytes, "a kernel's tensor");
+}
+
+/* The heap and the stacks lie higher than any size or count reaches, and a random word is most
+ * unlikely to hit a page that is in use. */
+static bool points_to_used_page(char *word) {
+    static const uintptr_t page = sysconf(_SC_PAGESIZE);
+    uintptr_t address = (uintptr_t)word;
+    if (address >> 46 == 0 || address >> 48 != 0) return false;
+    unsigned char state;
+    return mincore(word - address % page, 1, &state) == 0 && state & 1;
+}
+
+/* On a CPU a kernel could follow any pointer, so its arguments are the place to catch one to
+ * ordinary host memory. A pointer may be anywhere in a struct, so every word is suspected. */
+void emulator::check_pointers(const void *kernel, const void *argument, size_t bytes) {
+    for (size_t at = 0; at + sizeof(void *) <= bytes; at += sizeof(void *)) {
+        char *word;
+        memcpy(&word, (const char *)argument + at, sizeof word);
+        require(
+            is_emulated_memory(word) || !points_to_used_page(word),
+            "%s is given pageable memory, which a card cannot reach, in byte %zu of an argument",
+            kernel_name(kernel).c_str(), at);
+    }
 }
 
 cudaError_t emulator::launch(cudaStream_t stream, Launch launch) {
     MAY_FAIL(cudaErrorLaunchOutOfResources);
     if (!has_code()) return failure(cudaErrorNoKernelImageForDevice);
     check_limits(launch);
+    if (BOUNDS_ARE_KNOWN) check_bound(launch);
     count_launch(launch.kernel);
     enqueue(stream, {"launch", 0, [launch = std::move(launch)] { run_grid(launch); }});
     return cudaSuccess;

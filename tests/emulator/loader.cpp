@@ -8,7 +8,7 @@
 #define TEXT(x) #x
 #define SONAME(major) "libcublasLt.so." TEXT(major)
 #define EXPORT(function)                                                                           \
-    { #function, (void *)function }
+    { #function, (void *)(function) }
 
 static const std::pair<const char *, void *> EXPORTS[] = {
     EXPORT(cublasLtCreate),

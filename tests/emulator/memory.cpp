@@ -20,22 +20,37 @@ struct Allocation {
 
 static std::map<const char *, Allocation> allocations;
 
+/* The allocation that has this address in its pages or in its guard, and its bytes from there on.
+ */
+static const Allocation *find(const void *address, int64_t *left) {
+    auto after = allocations.upper_bound((const char *)address);
+    if (after == allocations.begin()) return NULL;
+    const auto &[start, allocation] = *--after;
+    uintptr_t offset = (uintptr_t)address - (uintptr_t)start;
+    if (offset >= (uintptr_t)allocation.bytes + PAGE) return NULL;
+    *left = allocation.bytes - (int64_t)offset;
+    return &allocation;
+}
+
+bool is_emulated_memory(const void *address) {
+    int64_t left;
+    return find(address, &left);
+}
+
 Space space_of(const void *start, int64_t bytes, const char *what) {
-    auto after = allocations.upper_bound((const char *)start);
-    if (after == allocations.begin()) return PAGEABLE;
-    const auto &[base, allocation] = *--after;
-    int64_t left = allocation.bytes - (int64_t)((uintptr_t)start - (uintptr_t)base);
-    if (left <= -PAGE) return PAGEABLE;
-    require(!allocation.freed, "%s has been freed", what);
+    int64_t left;
+    const Allocation *allocation = find(start, &left);
+    if (!allocation) return PAGEABLE;
+    require(!allocation->freed, "%s has been freed", what);
     require(bytes >= 0 && bytes <= left, "%s runs %ld bytes past the end of its allocation", what,
             bytes - left);
-    return allocation.space;
+    return allocation->space;
 }
 
 /* It ends as near to a guard page as its alignment allows. */
 static cudaError_t allocate(void **out, int64_t bytes, Space space) {
     require(bytes > 0, "an allocation of %ld bytes", bytes);
-    if (bytes > 1ll << 46) return failure(cudaErrorMemoryAllocation);
+    if (bytes > 1LL << 46) return failure(cudaErrorMemoryAllocation);
     int64_t size = round_up(bytes, PAGE);
     bool on_device = space == ON_DEVICE, dry = settings().dry;
     char *pages =

@@ -106,10 +106,12 @@ static bool release_lanes(Thread *warp) {
             stuck = first;
             continue;
         }
-        void *operands[LANES] = {};
-        for (int lane = 0; lane < LANES; lane++)
-            if (first->mask >> lane & 1)
-                operands[lane] = warp[lane].operands, warp[lane].state = READY;
+        void *operands[LANES];
+        for (int lane = 0; lane < LANES; lane++) {
+            bool takes_part = first->mask >> lane & 1;
+            operands[lane] = takes_part ? warp[lane].operands : NULL;
+            if (takes_part) warp[lane].state = READY;
+        }
         first->operation->perform(operands);
         return true;
     }

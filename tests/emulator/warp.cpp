@@ -28,7 +28,7 @@ static void exchange(void *const operands[LANES]) {
 static int source_lane(Shuffle kind, int lane, int argument, int width) {
     int first = lane & -width, last = first + width - 1;
     argument &= LANES - 1;
-    if (kind == SHUFFLE_INDEX) return first + argument % width;
+    if (kind == SHUFFLE_INDEX) return first + (argument & (width - 1));
     if (kind == SHUFFLE_UP) return lane - argument >= first ? lane - argument : lane;
     int source = kind == SHUFFLE_XOR ? lane ^ argument : lane + argument;
     return source <= last ? source : lane;
@@ -71,7 +71,7 @@ struct MatrixLoad {
     const uint16_t *row; /* already checked */
 };
 
-template <bool TRANSPOSED> UNCHECKED static void load_four(void *const operands[LANES]) {
+template <bool TRANSPOSED> static void load_four(void *const operands[LANES]) {
     MatrixLoad *const *lanes = (MatrixLoad *const *)operands;
     for (int i = 0; i < 4; i++) {
         MatrixLoad *const *rows = lanes + 8 * i;
@@ -99,7 +99,7 @@ struct Fragments {
 };
 
 /* Products of bf16 values are exact in fp32. They are added to c in order of k. */
-UNCHECKED static void multiply(void *const operands[LANES]) {
+static void multiply(void *const operands[LANES]) {
     Fragments *const *lanes = (Fragments *const *)operands;
     float a[16][16], b[16][8], c[16][8];
     for (int lane = 0; lane < LANES; lane++) {

@@ -113,6 +113,7 @@ static void try_case(void **state) {
 
 int main() {
     std::vector<CMUnitTest> tests;
+    tests.reserve(CASES.size());
     for (const Case &c : CASES) tests.push_back({c.name, try_case, NULL, NULL, (void *)&c});
     return _cmocka_run_group_tests("cases", tests.data(), tests.size(), NULL, NULL) != 0;
 }

@@ -184,7 +184,7 @@ static void no_algorithm() {
 }
 
 extern "C" void *__real_dlopen(const char *path, int flags);
-#define FROM(library, function) ((decltype(&function))dlsym(library, #function))
+#define FROM(library, function) ((decltype(&(function)))dlsym(library, #function))
 
 /* The double demands exactly these sizes. The real library must take them, and not half of them. */
 static void try_sizes(void *library, bool is_real) {

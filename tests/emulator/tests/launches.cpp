@@ -1,7 +1,7 @@
 /* The limits on a launch. Dry runs let the correct programs go right up to them. */
 #include "tests/emulator/tests/cases.h"
 
-static __global__ void nothing() {}
+static __global__ void __launch_bounds__(1024) nothing() {}
 static __global__ void nothing_else() {}
 
 template <typename... Arguments> static __global__ void takes(Arguments...) {}
@@ -30,6 +30,16 @@ template <int KIB> static void shared_limit() {
     ok(cudaStreamSynchronize(stream));
 }
 
+template <int THREADS> static __global__ void __launch_bounds__(THREADS, 2) bounded() {}
+
+static void bounds() {
+    if (!BOUNDS_ARE_KNOWN) skip_case("only g++ for x86-64 passes __launch_bounds__ on");
+    cudaStream_t stream = new_stream();
+    ok(enqueue_kernel(bounded<512>, 1, 512, 0, stream));
+    ok(enqueue_kernel(bounded<64>, 1, planted("more threads than the bound") ? 96 : 64, 0, stream));
+    ok(enqueue_kernel(nothing_else, 1, 256 + planted("many threads and no bound"), 0, stream));
+}
+
 static void argument_size() {
     struct Table {
         int64_t words[511];
@@ -46,19 +56,23 @@ static void argument_memory() {
     float *pointer = planted("a pointer to pageable memory") ? pageable : pinned<float>(1);
     Tensor tensor = {there, DTYPE_F32, 3, 6 + planted("a tensor that overruns its memory"), 8};
     ok(enqueue_kernel(takes<float *, Tensor>, 1, 1, 0, stream, pointer, tensor));
+    std::vector<float> heap(1);
+    Matmul op = {};
+    op.bias.data = planted("a pointer to the heap, deep in a struct") ? heap.data() : there;
+    ok(enqueue_kernel(takes<Matmul>, 1, 1, 0, stream, op));
 }
 
-static __global__ void store(float *out, float value) {
+static __global__ void store_next(float *out, float value) {
+    value += 1; /* each thread has its own */
     *out = value;
-    value = 0; /* each thread has its own */
 }
 
 static void arguments_are_copied() {
     cudaStream_t stream = new_stream();
     float value = 1, *out = on_device<float>(1);
-    ok(enqueue_kernel(store, 1, 2, 0, stream, out, value));
-    value = 2;
-    want(*downloaded(stream, out, 1) == 1);
+    ok(enqueue_kernel(store_next, 1, 2, 0, stream, out, value));
+    value += 10;
+    want(*downloaded(stream, out, 1) == value - 9);
 }
 
 static const char *const TOO_MUCH = "more shared memory than the card has";
@@ -81,8 +95,11 @@ const std::vector<Case> CASES = {
     {shared_limit<227>, TOO_MUCH, "sm_90 allows"},
     {shared_limit<227>, TOO_MUCH, "sm_100 allows", "CARD=sm_100"},
     {shared_limit<99>, TOO_MUCH, "sm_120 allows", "CARD=sm_120"},
+    {bounds, "more threads than the bound", "bounded has 96 threads, beyond"},
+    {bounds, "many threads and no bound", "needs __launch_bounds__"},
     {argument_size, "4,097 bytes of arguments", "4097 bytes"},
     {argument_memory, "a pointer to pageable memory", "takes is given pageable memory"},
+    {argument_memory, "a pointer to the heap, deep in a struct", "pageable"},
     {argument_memory, "a tensor that overruns its memory", "4 bytes past the end", "DRY=1"},
     {arguments_are_copied, "arguments are copied at the launch"},
 };

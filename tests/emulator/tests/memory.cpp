@@ -54,12 +54,13 @@ static void shared_ends() {
 
 static __global__ void read_four(float *out, const float *in) {
     float4 four = *(const float4 *)in;
-    *out = four.x + four.y + four.z + four.w;
+    out[0] = four.x + four.y + four.z + four.w;
+    *(uint2 *)(out + (planted("misaligned store of a uint2") ? 1 : 2)) = {0, 0};
 }
 
 static void wide_access() {
     cudaStream_t stream = new_stream();
-    float *in = uploaded<float>(stream, 8, [](int) { return 1; }), *out = on_device<float>(1);
+    float *in = uploaded<float>(stream, 8, [](int) { return 1; }), *out = on_device<float>(4);
     ok(enqueue_kernel(read_four, 1, 1, 0, stream, out,
                       in + (planted("misaligned float4") ? 2 : 4)));
     want(*downloaded(stream, out, 1) == 4);
@@ -136,6 +137,7 @@ const std::vector<Case> CASES = {
     {shared_ends, "read before shared memory", POISON, NULL, true},
     {shared_ends, "rely on the last block's shared memory", WRONG},
     {wide_access, "misaligned float4", "misaligned address", NULL, true},
+    {wide_access, "misaligned store of a uint2", "misaligned address", NULL, true},
     {host_access, "host reads device memory", "the host touched device memory"},
     {host_access, "the same, without protection keys", "the host touched", "NO_KEYS=1"},
     {host_access, "another host thread writes device memory", "the host touched"},

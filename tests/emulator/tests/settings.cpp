@@ -1,7 +1,7 @@
 /* The settings that stage a failure, and those that report on a run. */
 #include "tests/emulator/tests/cases.h"
 
-#include <cublas_api.h>
+#include <cublasLt.h>
 #include <dlfcn.h>
 
 static __global__ void nothing() {}
@@ -64,7 +64,7 @@ static __global__ void must_not_run() {
 }
 
 static void dry_run() {
-    const int64_t bytes = 80ll << 30;
+    const int64_t bytes = 80LL << 30;
     cudaStream_t stream = new_stream();
     char *there = on_device<char>(bytes);
     ok(cudaMemsetAsync(there, 1, bytes, stream));

@@ -103,13 +103,13 @@ static __global__ void exchange(Seen *out) {
 static void warp_results() {
     Seen *out = result_of(exchange, 64, 1, {16, 4});
     for (int t = 0; t < 64; t++) {
-        want(out[t].crossed == (int64_t)(t ^ 5) << 32 && out[t].third == (t / 8 * 8 + 3) / 7.0);
+        want(out[t].crossed == (int64_t)(t ^ 5) << 32 && out[t].third == (t - t % 8 + 3) / 7.0);
         want(out[t].down == (t % 16 < 13 ? t + 3 : t) && out[t].up == (t % 32 < 2 ? t : t - 2));
         want(out[t].ballot == 0x01010101 && out[t].any == (t >= 32) && out[t].all == (t < 32));
     }
 }
 
-static __global__ void __launch_bounds__(30) count_visits(unsigned long long *visits) {
+static __global__ void count_visits(unsigned long long *visits) {
     int block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
     int thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
     atomicAdd(&visits[block * 30 + thread], 2); /* fresh memory holds -1 */
