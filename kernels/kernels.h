@@ -36,10 +36,13 @@ typedef struct {
     uint64_t first;
 } Dropout;
 
+ELEMENTWISE bool dropout_drops(Dropout dropout, uint64_t i) {
+    return random_bits(dropout.key, dropout.first + i) < (uint32_t)(dropout.rate * 0x1p32f);
+}
+
 /* 0 for a dropped element, else the factor that keeps the mean unchanged. */
 ELEMENTWISE float dropout_factor(Dropout dropout, uint64_t i) {
-    bool dropped = random_bits(dropout.key, dropout.first + i) < (uint32_t)(dropout.rate * 0x1p32f);
-    return dropped ? 0 : 1 / (1 - dropout.rate);
+    return dropout_drops(dropout, i) ? 0 : 1 / (1 - dropout.rate);
 }
 
 /* Attention over `batch` sequences. Heads lie side by side in a row. If there are more keys than

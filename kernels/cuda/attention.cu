@@ -1,10 +1,9 @@
 /* Describes an attention problem to the kernels, and chooses among them. */
 #include "kernels/cuda/attention.cuh"
 
-#include <math.h>
-
-/* A third of the L2 cache of an A100 or an H100. It changes the blocks' order, never a result. */
-enum { BUNCH_BYTES = 16 << 20 };
+/* A bunch's keys and values fill at most about a third of the L2 cache of an A100 or an H100. This
+ * changes the order of the blocks, and never a result. */
+enum { BUNCH_BYTES = 16 << 20, LARGEST_BUNCH = 64 };
 
 static AttentionJob describe(const Attention *op) {
     int64_t queries = op->q.rows / op->batch, keys = op->k.rows / op->batch;
@@ -19,13 +18,28 @@ static AttentionJob describe(const Attention *op) {
     job.size = (int)size;
     job.lead = (int)attention_lead(op);
     job.scale = (float)(1 / sqrt((double)size));
+    job.scale_base_2 = (float)(M_LOG2E / sqrt((double)size));
     job.boost = 1 / (1 - op->dropout.rate);
-    job.bunch = (int)size_max(1, BUNCH_BYTES / head_bytes);
+    job.bunch = (int)size_min(LARGEST_BUNCH, ceil_div(BUNCH_BYTES, head_bytes));
     return job;
 }
 
+static bool suits_copies(const Tensor &t) {
+    bool fits_ints = t.rows <= INT32_MAX && 2 * t.stride <= INT32_MAX;
+    return fits_ints && t.dtype == DTYPE_BF16 && (uintptr_t)t.data % 16 == 0 && t.stride % 8 == 0;
+}
+
+static bool suits_flash(const AttentionJob &job) {
+    return job.size % 8 == 0 && job.size <= FLASH_LARGEST_HEAD && suits_copies(job.op.out) &&
+           suits_copies(job.op.q) && suits_copies(job.op.k) && suits_copies(job.op.v);
+}
+
 void cuda_attention_forward(Stream *s, const Attention *op) {
-    plain_attention_forward(s, describe(op));
+    AttentionJob job = describe(op);
+    if (suits_flash(job))
+        flash_attention_forward(s, job);
+    else
+        plain_attention_forward(s, job);
 }
 
 void cuda_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op) {
@@ -33,5 +47,9 @@ void cuda_attention_backward(Stream *s, const AttentionGradients *grads, const A
     job.grads = *grads;
     job.expected_dp = (float *)s->device->workspace;
     assert(op->q.rows * op->heads * (int64_t)sizeof(float) <= s->device->workspace_size);
-    plain_attention_backward(s, job);
+    if (suits_flash(job) && suits_copies(grads->dq) && suits_copies(grads->dk) &&
+        suits_copies(grads->dv) && suits_copies(grads->dout))
+        flash_attention_backward(s, job);
+    else
+        plain_attention_backward(s, job);
 }

@@ -14,6 +14,8 @@
  * A position within a sequence is an int; an offset into memory has 64 bits. */
 #pragma once
 
+#include <math.h>
+
 #include "kernels/cuda/launch.cuh"
 
 /* An array stays in registers only if every loop that indexes it is unrolled. */
@@ -28,6 +30,7 @@ struct AttentionJob {
     int size;           /* of a head */
     int lead;           /* query i sees the keys up to i + lead */
     float scale;        /* 1 / sqrt(size) */
+    float scale_base_2; /* that times log2(e), for fast_exp2 */
     float boost;        /* dropout's factor for what it keeps */
     int bunch;          /* see find_task */
 };
@@ -35,6 +38,11 @@ struct AttentionJob {
 /* For any dtype, head size and alignment. */
 void plain_attention_forward(Stream *s, const AttentionJob &job);
 void plain_attention_backward(Stream *s, const AttentionJob &job);
+
+/* For bf16, with heads of up to FLASH_LARGEST_HEAD whose rows are whole, aligned 16-byte chunks. */
+enum { FLASH_LARGEST_HEAD = 128 };
+void flash_attention_forward(Stream *s, const AttentionJob &job);
+void flash_attention_backward(Stream *s, const AttentionJob &job);
 
 /* What one block does: tile number `tile` of one head, which is a query head or a key head. */
 struct Task {
@@ -79,8 +87,7 @@ DEVICE float &expected_dp_at(const AttentionJob &job, int sequence, int head, in
     return job.expected_dp[head_number(job, sequence, head) * job.queries + query];
 }
 
-/* Dropout's factor for one probability. */
-DEVICE float keep(const AttentionJob &job, int sequence, int head, int query, int key) {
-    int64_t index = (head_number(job, sequence, head) * job.keys + key) * job.queries + query;
-    return dropout_factor(job.op.dropout, (uint64_t)index);
+/* The number that dropout knows a probability by. */
+DEVICE uint64_t dropout_index(const AttentionJob &job, int sequence, int head, int query, int key) {
+    return (head_number(job, sequence, head) * job.keys + key) * job.queries + query;
 }

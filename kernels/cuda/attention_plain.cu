@@ -152,9 +152,10 @@ DEVICE Patch keep_tile(const AttentionJob &job, int sequence, int head, int quer
 #pragma unroll 1
         for (int n = 0; n < ROWS * COLS; n++) {
             int row = own_row(n / COLS), col = score_col(n % COLS);
-            float factor = rows_are_keys ? keep(job, sequence, head, query + col, key + row)
-                                         : keep(job, sequence, head, query + row, key + col);
-            kept ^= (uint32_t)(factor == 0) << n;
+            uint64_t index = rows_are_keys
+                                 ? dropout_index(job, sequence, head, query + col, key + row)
+                                 : dropout_index(job, sequence, head, query + row, key + col);
+            kept ^= (uint32_t)dropout_drops(job.op.dropout, index) << n;
         }
     }
     Patch factors;

@@ -2,51 +2,188 @@
 #include "kernels/selftest/checks.h"
 
 typedef struct {
-    int64_t batch, heads, queries, keys, size;
+    int64_t batch, heads, group, queries, keys, size;
+    enum { CAUSAL, BIDIRECTIONAL } sight;
     float dropout;
     double spread; /* of the queries: a large one makes the softmax nearly one-hot */
 } AttentionCase;
 
-static void try_attention(Bench *b, AttentionCase t) {
-    int64_t C = t.heads * t.size, Nq = t.batch * t.queries, Nk = t.batch * t.keys;
-    KernelLimits limits = {
-        .tokens = Nq, .width = C, .seq_len = t.keys, .head_size = t.size, .heads = t.heads};
+typedef struct {
+    Twin q, k, v, out, lse, dq, dk, dv, dout;
+} AttentionTwins;
+
+static AttentionTwins make_twins(Bench *b, AttentionCase t) {
+    int64_t Nq = t.batch * t.queries, Nk = t.batch * t.keys, C = t.heads * t.size;
+    AttentionTwins x;
+    x.q = twin_random(b, b->dtype, Nq, C, t.spread);
+    x.k = twin_random(b, b->dtype, Nk, C / t.group, 1);
+    x.v = twin_random(b, b->dtype, Nk, C / t.group, 1);
+    x.dout = twin_random(b, b->dtype, Nq, C, 1);
+    x.out = twin_blank(b, b->dtype, Nq, C);
+    x.lse = twin_blank(b, DTYPE_F32, Nq, t.heads);
+    x.dq = twin_blank(b, b->dtype, Nq, C);
+    x.dk = twin_blank(b, b->dtype, Nk, C / t.group);
+    x.dv = twin_blank(b, b->dtype, Nk, C / t.group);
+    return x;
+}
+
+static Attention describe(AttentionCase t, const AttentionTwins *x, int side) {
+    Dropout dropout = {t.dropout, 5, (UINT64_C(1) << 32) - 777}; /* the index outgrows 32 bits */
+    return (Attention){x->out.on[side], x->q.on[side],   x->k.on[side],
+                       x->v.on[side],   x->lse.on[side], t.batch,
+                       t.heads,         dropout,         t.sight == BIDIRECTIONAL};
+}
+
+/* Whether the GPU's flash kernels take the case. They alone round p and ds, to bf16. */
+static bool rounds_weights(const Bench *b, AttentionCase t) {
+    return b->on_gpu && b->dtype == DTYPE_BF16 && b->layout != LAYOUT_RAGGED && t.size % 8 == 0 &&
+           t.size <= 128;
+}
+
+/* Each element of a result is a sum of terms, of which each has p or ds as a factor. These hold the
+ * sum of the squares of those terms where the factor is rounded, and else zero. */
+typedef struct {
+    Tensor out, dq, dk, dv;
+} Squares;
+
+static Tensor zeros_like(Bench *b, Twin twin) {
+    Tensor zeros = twin_blank(b, DTYPE_F32, twin.on[0].rows, twin.on[0].cols).on[0];
+    for (int64_t r = 0; r < zeros.rows; r++)
+        memset(tensor_at(zeros, r, 0), 0, (size_t)zeros.cols * sizeof(float));
+    return zeros;
+}
+
+static void add_squares(Tensor squares, int64_t row, double factor, Tensor x, int64_t x_row) {
+    float *sums = tensor_at(squares, row, 0);
+    for (int64_t d = 0; d < x.cols; d++) sums[d] += (float)pow(factor * element(x, x_row, d), 2);
+}
+
+static double dot_rows(Tensor a, int64_t i, Tensor b, int64_t j) {
+    double sum = 0;
+    for (int64_t d = 0; d < a.cols; d++) sum += element(a, i, d) * element(b, j, d);
+    return sum;
+}
+
+/* The terms are those of kernels/reference/attention.c, whose forward pass has run. */
+static void square_terms(const Squares *all, const Attention *op, Tensor all_dout, int64_t index) {
+    Attention head = attention_head(op, index);
+    Tensor out = attention_slice(all->out, op, index), dq = attention_slice(all->dq, op, index);
+    Tensor dk = attention_key_slice(all->dk, op, index);
+    Tensor dv = attention_key_slice(all->dv, op, index);
+    Tensor dout = attention_slice(all_dout, op, index);
+    double root = sqrt((double)head.q.cols);
+    for (int64_t i = 0; i < head.q.rows; i++) {
+        double expected_dp = dot_rows(dout, i, head.out, i);
+        for (int64_t j = 0; j < head.k.rows && j <= i + attention_lead(op); j++) {
+            double p = exp(dot_rows(head.q, i, head.k, j) / root - element(head.lse, i, 0));
+            double keep = dropout_factor(head.dropout, (uint64_t)(j * head.q.rows + i));
+            double ds = p * (keep * dot_rows(dout, i, head.v, j) - expected_dp) / root;
+            add_squares(out, i, keep * p, head.v, j);
+            add_squares(dq, i, ds, head.k, j);
+            add_squares(dk, j, ds, head.q, i);
+            add_squares(dv, j, keep * p, dout, i);
+        }
+    }
+}
+
+/* Rounding moves each term by up to bf16's roundoff u times its size, evenly and independently. So
+ * the sum's deviation is at most u * sqrt(squares / 3), and 4u * sqrt(squares) is seven of those.
+ * One term too many or too few is still far beyond that. */
+static void expect_sums(Bench *b, const char *name, Twin twin, double error, Tensor squares) {
+    Tensor result = twin_result(b, name, twin);
+    for (int64_t r = 0; r < result.rows; r++) {
+        for (int64_t c = 0; c < result.cols; c++) {
+            double rounding = 4 * DTYPES[DTYPE_BF16].roundoff * sqrt(element(squares, r, c));
+            expect_element(b, name, twin, result, r, c, error + rounding);
+        }
+    }
+}
+
+static void start_case(Bench *b, AttentionCase t) {
+    KernelLimits limits = {.tokens = t.batch * t.queries,
+                           .width = t.heads * t.size,
+                           .seq_len = size_max(t.queries, t.keys),
+                           .head_size = t.size,
+                           .heads = t.heads};
     bench_case(b, limits, "%ld queries, %ld keys of %ld", (long)t.queries, (long)t.keys,
                (long)t.size);
-    Twin q = twin_random(b, b->dtype, Nq, C, t.spread), k = twin_random(b, b->dtype, Nk, C, 1);
-    Twin v = twin_random(b, b->dtype, Nk, C, 1), dout = twin_random(b, b->dtype, Nq, C, 1);
-    Twin out = twin_blank(b, b->dtype, Nq, C), lse = twin_blank(b, DTYPE_F32, Nq, t.heads);
-    Twin dq = twin_blank(b, b->dtype, Nq, C), dk = twin_blank(b, b->dtype, Nk, C);
-    Twin dv = twin_blank(b, b->dtype, Nk, C);
+}
+
+static void try_attention(Bench *b, AttentionCase t) {
+    start_case(b, t);
+    AttentionTwins x = make_twins(b, t);
+    Squares squares = {zeros_like(b, x.out), zeros_like(b, x.dq), zeros_like(b, x.dk),
+                       zeros_like(b, x.dv)};
     Attention ops[MOST_SIDES];
-    EACH_SIDE(b) {
-        ops[i] = (Attention){out.on[i], q.on[i], k.on[i], v.on[i],
-                             lse.on[i], t.batch, t.heads, {t.dropout, 5, 77}};
-        s->run->attention_forward(s, &ops[i]);
-    }
+    for (int side = 0; side < b->sides; side++) ops[side] = describe(t, &x, side);
+    EACH_SIDE(b) s->run->attention_forward(s, &ops[i]);
+    if (rounds_weights(b, t))
+        for (int64_t index = 0; index < t.batch * t.heads; index++)
+            square_terms(&squares, &ops[0], x.dout.on[0], index);
+
     /* A score's error is the relative error of its weight; then comes a sum over the keys. */
     double root = sqrt((double)t.size);
     double error = (sum_error(t.size, t.spread) / root + sum_error(t.keys, 1)) / (1 - t.dropout);
-    expect_close(b, "lse", lse, error);
-    expect_close(b, "out", out, error);
+    expect_close(b, "lse", x.lse, error);
+    expect_sums(b, "out", x.out, error, squares.out);
 
-    twin_align(out);
-    twin_align(lse);
-    EACH_SIDE(b)
-        s->run->attention_backward(
-            s, &(AttentionGradients){dq.on[i], dk.on[i], dv.on[i], dout.on[i]}, &ops[i]);
-    /* A key's weights over all queries add up to about log(queries). ds is about p in size. */
-    double column = 1 + log((double)t.queries);
-    expect_close(b, "dq", dq, error);
-    expect_close(b, "dk", dk, error * column * t.spread);
-    expect_close(b, "dv", dv, error * column);
+    twin_align(x.out);
+    twin_align(x.lse);
+    EACH_SIDE(b) {
+        AttentionGradients grads = {x.dq.on[i], x.dk.on[i], x.dv.on[i], x.dout.on[i]};
+        s->run->attention_backward(s, &grads, &ops[i]);
+    }
+    /* A key's weights over one head's queries add up to about log(queries) at most, or to their
+     * equal share if all see it. ds is about p in size. */
+    double share = t.sight == CAUSAL ? log((double)t.queries) : (double)t.queries / (double)t.keys;
+    double column = (double)t.group * (1 + share);
+    expect_sums(b, "dq", x.dq, error, squares.dq);
+    expect_sums(b, "dk", x.dk, error * column * t.spread, squares.dk);
+    expect_sums(b, "dv", x.dv, error * column, squares.dv);
 }
 
+/* Tiles have 64 rows on the CPU and in the GPU's plain kernels. In its flash kernels, which are
+ * compiled for heads of 32, 64 and 128, a warp has 16 or 32, a tile 32 or 64, and a block 64 or
+ * 128. */
 void check_attention(Bench *b) {
     static const AttentionCase cases[] = {
-        {1, 1, 1, 1, 1, 0, 1},    {2, 3, 7, 7, 5, 0, 1},          {1, 2, 64, 64, 32, 0, 1},
-        {1, 1, 65, 65, 80, 0, 1}, {2, 2, 150, 150, 17, 0.25f, 1}, {1, 2, 131, 131, 8, 0, 100},
-        {1, 3, 1, 130, 16, 0, 1}, {2, 1, 70, 100, 12, 0.1f, 1},
+        /* batch, heads, group, queries, keys, size, sight, dropout, spread */
+
+        /* Heads that the tensor cores do not take. */
+        {1, 1, 1, 1, 1, 1, CAUSAL, 0, 1},
+        {2, 3, 1, 7, 7, 5, CAUSAL, 0, 1},
+        {2, 2, 2, 150, 150, 17, CAUSAL, 0.25f, 1},
+        {2, 1, 1, 70, 100, 12, CAUSAL, 0.1f, 1},
+        {1, 2, 2, 9, 65, 136, BIDIRECTIONAL, 0, 1},
+
+        /* Lengths at the ends of tiles, and to either side. */
+        {1, 2, 1, 64, 64, 32, CAUSAL, 0, 1},
+        {1, 1, 1, 128, 128, 64, CAUSAL, 0, 1},
+        {1, 1, 1, 129, 129, 64, CAUSAL, 0.2f, 1},
+        {1, 1, 1, 257, 257, 8, CAUSAL, 0, 1},
+        {1, 1, 1, 65, 65, 80, CAUSAL, 0, 1},
+        {2, 1, 1, 31, 31, 128, CAUSAL, 0, 1},
+        {1, 1, 1, 127, 127, 24, BIDIRECTIONAL, 0, 1},
+        {1, 1, 1, 63, 63, 40, BIDIRECTIONAL, 0, 1},
+
+        /* Keys from a cache. In the last four, the diagonal just clips the corner of a tile. */
+        {1, 3, 1, 1, 130, 16, CAUSAL, 0, 1},
+        {1, 1, 1, 17, 129, 128, CAUSAL, 0.1f, 1},
+        {1, 1, 1, 35, 65, 64, CAUSAL, 0, 1},
+        {1, 1, 1, 34, 96, 32, CAUSAL, 0, 1},
+        {1, 1, 1, 18, 32, 72, CAUSAL, 0, 1},
+        {1, 1, 1, 33, 34, 8, CAUSAL, 0, 1},
+
+        /* Groups; the last has more heads than the GPU takes in one bunch. */
+        {2, 4, 2, 33, 33, 64, CAUSAL, 0.3f, 1},
+        {1, 2, 2, 33, 16, 128, BIDIRECTIONAL, 0.1f, 1},
+        {1, 6, 3, 15, 140, 8, CAUSAL, 0, 1},
+        {11, 6, 6, 2, 2, 72, BIDIRECTIONAL, 0, 1},
+
+        /* Scores far apart. In the last, some are all so low that exp(-lse) overflows. */
+        {1, 2, 1, 131, 131, 8, CAUSAL, 0, 100},
+        {1, 1, 1, 20, 70, 64, CAUSAL, 0.1f, 100},
+        {1, 1, 1, 40, 2, 32, BIDIRECTIONAL, 0, 400},
     };
     for (int64_t i = 0; i < COUNT(cases); i++) try_attention(b, cases[i]);
 }

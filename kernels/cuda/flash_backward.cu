@@ -1,0 +1,227 @@
+/* Attention's backward pass on the tensor cores. Both kernels recompute
+ *
+ *     p = exp(score - lse)        ds = p * (keep * dp - expected_dp)
+ *
+ * and leave the factor 1 / sqrt(size) until their sums are complete. */
+#include "kernels/cuda/flash.cuh"
+
+/* A warp owns R rows. A tile of the other side has TILE rows. */
+enum { TILE = WARP };
+
+template <int R, int N>
+DEVICE void apply_drops(Sums<R, N> &x, uint64_t drops, const AttentionJob &job) {
+    if (job.op.dropout.rate == 0) return;
+    EACH(i, R / 8)
+        EACH(j, N / 4) x.at(i, j) *= is_dropped<R>(drops, i, j) ? 0 : job.boost;
+}
+
+template <int D, int R> struct QueryTiles {
+    Row<D> q[WARPS * R], dout[WARPS * R], k[2][TILE], v[2][TILE];
+};
+
+/* What the softmax's gradient needs to know of a lane's queries. lse is in base 2. */
+template <int R> struct QueryNotes { float lse[R / 8], expected_dp[R / 8]; };
+
+DEVICE float add_dot(float sum, Chunk a, Chunk b) {
+    const uint32_t left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
+    EACH(k, CHUNK)
+        sum = fmaf(bf16_to_float((uint16_t)(left[k / 2] >> k % 2 * 16)),
+                   bf16_to_float((uint16_t)(right[k / 2] >> k % 2 * 16)), sum);
+    return sum;
+}
+
+/* Also leaves expected_dp in the workspace. Rows past the end repeat the last. */
+template <int R, int D> DEVICE QueryNotes<R> note_queries(const AttentionJob &job, Corner at) {
+    Rows out = query_rows(job, job.op.out, at.sequence, at.head);
+    Rows dout = query_rows(job, job.grads.dout, at.sequence, at.head);
+    QueryNotes<R> notes = {};
+    EACH(i, R / 8) {
+        int query = min(at.query + lane_row(i), job.queries - 1);
+        notes.lse[i] = lse_at(job, at.sequence, at.head, query) * LOG2_E;
+        EACH(k, D / CHUNK / QUAD) {
+            int chunk = k * QUAD + lane_number() % QUAD, real = min(chunk, job.size / CHUNK - 1);
+            float dot = add_dot(0, *chunk_at(out, query, real), *chunk_at(dout, query, real));
+            notes.expected_dp[i] += chunk == real ? dot : 0;
+        }
+    }
+    EACH(i, R / 8) {
+        int query = at.query + lane_row(i);
+        notes.expected_dp[i] = across_warp(notes.expected_dp[i], Sum(), QUAD);
+        if (query < job.queries && lane_number() % QUAD == 0)
+            expected_dp_at(job, at.sequence, at.head, query) = notes.expected_dp[i];
+    }
+    return notes;
+}
+
+template <int D, int R>
+static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob job) {
+    QueryTiles<D, R> &shared = *(QueryTiles<D, R> *)shared_memory();
+    Task task = find_task(job, job.heads);
+    int first = task.tile * WARPS * R, end = keys_in_sight(job, first + WARPS * R);
+    Corner at = {task.sequence, task.head, first + warp_number() * R, 0};
+    int warp_end = at.query < job.queries ? keys_in_sight(job, at.query + R) : 0;
+    Rows k = key_rows(job, job.op.k, at.sequence, at.head / job.group);
+    Rows v = key_rows(job, job.op.v, at.sequence, at.head / job.group);
+    start_fetch(shared.q, query_rows(job, job.op.q, at.sequence, at.head), first);
+    start_fetch(shared.dout, query_rows(job, job.grads.dout, at.sequence, at.head), first);
+    start_fetch(shared.k[0], k, 0);
+    start_fetch(shared.v[0], v, 0);
+    QueryNotes<R> notes = note_queries<R, D>(job, at);
+    finish_fetches();
+
+    OwnRows<R, D, true> q, dout;
+    take_rows(q, shared.q);
+    take_rows(dout, shared.dout);
+    Sums<R, D> dq = {};
+    for (int now = 0; at.key < end; at.key += TILE, now ^= 1) {
+        if (at.key + TILE < end) {
+            start_fetch(shared.k[now ^ 1], k, at.key + TILE);
+            start_fetch(shared.v[now ^ 1], v, at.key + TILE);
+        }
+        if (at.key < warp_end) {
+            uint64_t drops = find_drops<R, TILE>(job, at, false);
+            Sums<R, TILE> dots = dot_rows<TILE>(q, shared.k[now]);
+            Sums<R, TILE> ds = dot_rows<TILE>(dout, shared.v[now]);
+            hide_keys(dots, job, at);
+            apply_drops(ds, drops, job);
+            EACH(j, TILE / 4)
+                EACH(i, R / 8) {
+                    float p = fast_exp2(fmaf(dots.at(i, j), job.scale_base_2, -notes.lse[i]));
+                    ds.at(i, j) = p * (ds.at(i, j) - notes.expected_dp[i]);
+                }
+            mix_rows(dq, rounded(ds), shared.k[now]);
+        }
+        finish_fetches();
+    }
+    if (at.query >= job.queries) return;
+    EACH(i, R / 8) scale_row(dq, i, job.scale);
+    store_rows(query_rows(job, job.grads.dq, at.sequence, at.head), at.query, dq, q.rows);
+}
+
+/* From here on scores are transposed: a row is a key, and a column a query. */
+enum { LSE, EXPECTED_DP };
+
+template <int D> struct QueryTile {
+    Row<D> q[TILE], dout[TILE];
+    float notes[2][TILE];
+};
+
+template <int D, int R> struct KeyTiles {
+    Row<D> k[WARPS * R], v[WARPS * R];
+    QueryTile<D> queries[2];
+};
+
+/* Starts to fetch the tile at `at`. Notes are too scattered for copy_async, so they pass through a
+ * register, which this returns: the first warp carries lse, and the second expected_dp. */
+template <int D>
+DEVICE float start_queries(QueryTile<D> &tile, const AttentionJob &job, Corner at) {
+    start_fetch(tile.q, query_rows(job, job.op.q, at.sequence, at.head), at.query);
+    start_fetch(tile.dout, query_rows(job, job.grads.dout, at.sequence, at.head), at.query);
+    int row = min(lane_number(), job.queries - 1 - at.query);
+    const float *lse = &lse_at(job, at.sequence, at.head, at.query) + row * job.op.lse.stride;
+    const float *expected_dp = &expected_dp_at(job, at.sequence, at.head, at.query) + row;
+    return *(warp_number() == LSE ? lse : expected_dp);
+}
+
+/* Stores lse in base 2. Past the end it is infinite, which makes p zero. */
+template <int D>
+DEVICE void finish_queries(QueryTile<D> &tile, float note, const AttentionJob &job, Corner at) {
+    int which = warp_number();
+    if (which == LSE) note = at.query + lane_number() < job.queries ? note * LOG2_E : INFINITY;
+    if (which <= EXPECTED_DP) tile.notes[which][lane_number()] = note;
+    finish_fetches();
+}
+
+/* Rows past the last key need no mask: they reach only rows of dk and dv that are not stored. */
+template <int R, int N>
+DEVICE void hide_queries(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
+    if (at.key + R - 1 <= at.query + job.lead) return;
+    int lead = at.query + lane_col(0) + job.lead - at.key - lane_row(0);
+    EACH(i, R / 8)
+        EACH(j, N / 4)
+            if (row_offset(i) - col_offset(j) > lead) scores.at(i, j) = -INFINITY;
+}
+
+/* Dropout but for its boost, which dv gets at the end. */
+template <int R, int N> DEVICE void clear_drops(Weights<R, N> &p, uint64_t drops) {
+    EACH(i, R / 8)
+        EACH(j, N / 4)
+            if (is_dropped<R>(drops, i, j)) p.pair(i, j - j % 2) &= j % 2 ? 0x0000ffff : 0xffff0000;
+}
+
+/* Two sets of sums leave no registers in which to hold k and v. */
+template <int D, int R> struct OwnKeys {
+    OwnRows<R, D, false> k, v;
+    Sums<R, D> dk, dv;
+};
+
+template <int D, int R>
+DEVICE void add_queries(OwnKeys<D, R> &own, QueryTile<D> &tile, const AttentionJob &job,
+                        Corner at) {
+
+    uint64_t drops = find_drops<R, TILE>(job, at, true);
+    Sums<R, TILE> p = dot_rows<TILE>(own.k, tile.q);
+    hide_queries(p, job, at);
+    EACH(j, TILE / 4)
+        EACH(i, R / 8)
+            p.at(i, j) =
+                fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -tile.notes[LSE][lane_col(j)]));
+    Sums<R, TILE> ds = dot_rows<TILE>(own.v, tile.dout);
+    apply_drops(ds, drops, job);
+    EACH(j, TILE / 4)
+        EACH(i, R / 8)
+            ds.at(i, j) = p.at(i, j) * (ds.at(i, j) - tile.notes[EXPECTED_DP][lane_col(j)]);
+    Weights<R, TILE> kept = rounded(p);
+    mix_rows(own.dk, rounded(ds), tile.q);
+    if (job.op.dropout.rate > 0) clear_drops(kept, drops);
+    mix_rows(own.dv, kept, tile.dout);
+}
+
+template <int D, int R>
+static __global__ void __launch_bounds__(THREADS, 2) flash_keys(AttentionJob job) {
+    KeyTiles<D, R> &shared = *(KeyTiles<D, R> *)shared_memory();
+    Task task = find_task(job, job.heads / job.group);
+    int last_tile = (job.keys - 1) / (WARPS * R);
+    int first = (last_tile - task.tile) * WARPS * R; /* the earliest keys have most work */
+    int first_query = first_to_see(job, first), end_head = (task.head + 1) * job.group;
+    Corner at = {task.sequence, task.head * job.group, first_query, first + warp_number() * R};
+
+    start_fetch(shared.k, key_rows(job, job.op.k, at.sequence, task.head), first);
+    start_fetch(shared.v, key_rows(job, job.op.v, at.sequence, task.head), first);
+    finish_queries(shared.queries[0], start_queries(shared.queries[0], job, at), job, at);
+
+    OwnKeys<D, R> own = {};
+    take_rows(own.k, shared.k);
+    take_rows(own.v, shared.v);
+    for (int now = 0; at.head < end_head; now ^= 1) {
+        Corner next = at;
+        next.query += TILE;
+        if (next.query >= job.queries) next.query = first_query, next.head++;
+        /* The last tile is fetched again for nothing, which takes fewer registers than a branch. */
+        float note = start_queries(shared.queries[now ^ 1], job, next.head < end_head ? next : at);
+        if (sees(job, at.query + TILE - 1, at.key)) add_queries(own, shared.queries[now], job, at);
+        finish_queries(shared.queries[now ^ 1], note, job, next);
+        at = next;
+    }
+    if (at.key >= job.keys) return;
+    EACH(i, R / 8) scale_row(own.dk, i, job.scale);
+    EACH(i, R / 8) scale_row(own.dv, i, job.boost);
+    store_rows(key_rows(job, job.grads.dk, at.sequence, task.head), at.key, own.dk, own.k.rows);
+    store_rows(key_rows(job, job.grads.dv, at.sequence, task.head), at.key, own.dv, own.v.rows);
+}
+
+template <int D, int R> static void launch_backward(Stream *s, const AttentionJob &job) {
+    launch(s, "flash_queries", flash_queries<D, R>,
+           flash_grid(job, job.heads, job.queries, R, sizeof(QueryTiles<D, R>)), job);
+    launch(s, "flash_keys", flash_keys<D, R>,
+           flash_grid(job, job.heads / job.group, job.keys, R, sizeof(KeyTiles<D, R>)), job);
+}
+
+void flash_attention_backward(Stream *s, const AttentionJob &job) {
+    if (job.size <= 32)
+        launch_backward<32, 32>(s, job);
+    else if (job.size <= 64)
+        launch_backward<64, 32>(s, job);
+    else
+        launch_backward<128, 16>(s, job);
+}
