@@ -22,16 +22,29 @@ static void the_cpu_passes(void **state) {
     assert_null(strstr(text, "FAIL"));
 }
 
-/* The emulator makes one call fail, well after the card has opened. */
-static void a_failure_is_named_and_the_checks_go_on(void **state) {
+/* In a dry run the emulated GPU accepts every launch and runs none. */
+static void each_failure_is_named_and_the_checks_go_on(void **state) {
     needs_emulator();
-    Outcome outcome = nibble(ON_EMULATOR "NIBBLE_EMULATOR_FAIL=300 selftest --device cuda");
+    Outcome outcome = nibble(ON_EMULATOR "NIBBLE_EMULATOR_DRY=1 selftest --device cuda");
     expect_status(outcome, 1);
     assert_true(starts_with(outcome.out, "cuda:0, Emulated"));
-    expect_phrases(outcome.out, "ok    multiply_tiles\n|FAIL  convert, fp32: ");
-    assert_int_equal(lines_starting(outcome.out, "FAIL "), 1);
+    expect_phrases(outcome.out, "FAIL  multiply_tiles: |FAIL  convert, fp32: unaligned, 1 x 1: ");
     expect_summary(outcome.out);
     expect_phrases(outcome.err, "failed on cuda:0");
+}
+
+/* One call fails, well after the card has opened. Some calls' failures last as long as the process,
+ * so this looks for one among neighbours whose failure does not. */
+static void the_card_is_reopened_after_a_failed_call(void **state) {
+    needs_emulator();
+    for (int call = 100; call < 120; call++) {
+        Outcome outcome =
+            nibble(ON_EMULATOR "NIBBLE_CHECKS=gelu* NIBBLE_EMULATOR_FAIL=%d selftest", call);
+        expect_status(outcome, 1);
+        expect_phrases(outcome.out, "FAIL  gelu, fp32: ");
+        if (strstr(outcome.out, "ok    gelu, bf16")) return;
+    }
+    expect(false, "every failure took the next check with it");
 }
 
 static void checks_can_be_chosen(void **state) {
@@ -51,7 +64,8 @@ static void a_missing_card_is_no_pass(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(the_cpu_passes),
-        cli_test(a_failure_is_named_and_the_checks_go_on),
+        cli_test(each_failure_is_named_and_the_checks_go_on),
+        cli_test(the_card_is_reopened_after_a_failed_call),
         cli_test(checks_can_be_chosen),
         cli_test(a_missing_card_is_no_pass),
     };
