@@ -19,6 +19,7 @@ struct Grid {
 template <typename... Parameters, typename... Arguments>
 static void launch(Stream *s, const char *name, void (*kernel)(Parameters...), Grid grid,
                    Arguments... arguments) {
+    if (card_of(s)->failed) return; /* what this kernel reads may never have been written */
     cudaError_t status = grid.blocks <= INT32_MAX ? cudaSuccess : cudaErrorInvalidConfiguration;
     if (status == cudaSuccess && grid.shared_bytes > SHARED_WITHOUT_ASKING)
         status =

@@ -51,7 +51,7 @@ static __global__ void __launch_bounds__(THREADS) plain_matmul(Matmul op) {
 }
 
 void cuda_matmul(Stream *s, const Matmul *op) {
-    if (blas_matmul(s, op)) return;
+    if (card_of(s)->failed || blas_matmul(s, op)) return;
     int64_t tiles = ceil_div(op->out.rows, TILE) * ceil_div(op->out.cols, TILE);
     launch(s, "matmul", plain_matmul, {tiles, THREADS, 2 * sizeof(Panel)}, *op);
 }
