@@ -135,12 +135,15 @@ static bool compile(Pattern *pattern, Bytes source, uint32_t options, Pool *pool
     return !matches_nothing || fail(err, "a pattern that can match empty text");
 }
 
-#define LLAMA3_PATTERN(digits)                                                                     \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}" digits                     \
-    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+/* Qwen2's takes digits one by one. Some files hold the line ends themselves, and not escapes. */
+#define LLAMA3_PATTERN(digits, ends)                                                               \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^" ends "\\p{L}\\p{N}]?\\p{L}+|\\p{N}" digits                   \
+    "| ?[^\\s\\p{L}\\p{N}]+[" ends "]*|\\s*[" ends "]+|\\s+(?!\\S)|\\s+"
 
 const Pattern *pattern_compile(Bytes source, Pool *pool, Error *err) {
-    static const char *const known[] = {GPT2_PATTERN, LLAMA3_PATTERN("{1,3}"), LLAMA3_PATTERN("")};
+    static const char *const known[] = {
+        GPT2_PATTERN, LLAMA3_PATTERN("{1,3}", "\\r\\n"), LLAMA3_PATTERN("", "\\r\\n"),
+        LLAMA3_PATTERN("{1,3}", "\r\n"), LLAMA3_PATTERN("", "\r\n")};
     Pattern *pattern = pool_array(pool, 1, sizeof *pattern, err);
     if (!pattern) return NULL;
     for (int64_t i = 0; i < COUNT(known); i++)

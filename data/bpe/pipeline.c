@@ -38,8 +38,7 @@ bool pipeline_normalize(Bytes *out, const Pipeline *p, Bytes text, bool continue
 }
 
 int32_t pipeline_find(const Pipeline *p, Bytes spelling) {
-    const AddedToken *added = added_lookup(&p->raw_tokens, spelling);
-    if (!added) added = added_lookup(&p->normalized_tokens, spelling);
+    const AddedToken *added = added_lookup(&p->all_added, spelling);
     return added ? added->id : vocabulary_find(&p->vocabulary, spelling);
 }
 
@@ -132,6 +131,7 @@ static bool read_added_tokens(Reading *r, const json_t *list, Error *err) {
         if (sought.size == 0) return fail(err, "an added token that is normalised to nothing");
         if (!added_insert(normalized ? &p->normalized_tokens : &p->raw_tokens, sought, token,
                           r->pool, err) ||
+            !added_insert(&p->all_added, content, token, r->pool, err) ||
             !vector_add(&r->added, &(Token){content, token.id}, sizeof(Token), err))
             return false;
     }

@@ -41,7 +41,8 @@ typedef struct {
 } Frame;
 
 typedef struct {
-    AddedTokens raw_tokens, normalized_tokens;
+    AddedTokens raw_tokens, normalized_tokens; /* as they are sought in the text */
+    AddedTokens all_added;                     /* as the file spells them */
     Normalizer normalizers[MOST_STAGES];
     Splitter splitters[MOST_STAGES];
     int normalizer_count, splitter_count;

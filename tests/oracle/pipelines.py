@@ -167,7 +167,7 @@ def pipelines() -> dict[str, Json]:
             {"ignore_merges": True, "merges": merges[::2]},
             post_processor={"type": "Sequence", "processors": [byte_level(), template({"<s>": 1}, {})]},
         ),
-        "inverted": bytes_pipeline(chain(split(LLAMA3_PATTERN, "Removed", invert=True), no_regex)),
+        "inverted": bytes_pipeline(chain(split(LLAMA3_PATTERN.replace(r"\r\n", "\r\n"), "Removed", invert=True), no_regex)),
         "own-pattern": bytes_pipeline(chain(split("q+", "Removed"), split(CASED_PATTERN), no_regex)),
         "added-bytes": bytes_pipeline(byte_level(prefix=True), added_tokens=fussy, normalizer={"type": "NFC"}),
         "llama2": llama2_pipeline(normalizer=marks),

@@ -1,6 +1,7 @@
 """Token ids must be exactly those of Hugging Face's tokenizers."""
 
 import json
+import os
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from huggingface_hub import hf_hub_download
 from pipelines import AWKWARD, PROSE, pipelines, random_texts
 from tokenizers import Tokenizer
 
+GPT2 = "openai-community/gpt2"
 TEXTS = ["", PROSE, *AWKWARD, *PROSE.splitlines(), *random_texts(1, 1000)]
 
 
@@ -45,6 +47,8 @@ def downloaded(name: str, file: str = "tokenizer.json") -> Path:
     try:
         return Path(hf_hub_download(name, file))
     except OSError as error:
+        if os.environ.get("CI") == "true" and name == GPT2:
+            raise
         pytest.skip(f"{name} cannot be downloaded: {error}")
 
 
@@ -58,7 +62,7 @@ def test_pipeline(name: str, tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize(
-    "name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/roberta-base"]
+    "name", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/roberta-base"]
 )
 def test_published(name: str, tmp_path: Path) -> None:
     found = compare(downloaded(name), TEXTS, tmp_path)
@@ -73,7 +77,7 @@ def test_recent_characters(name: str, tmp_path: Path) -> None:
     old = unicodedata.ucd_3_2_0
     points = [*range(0xD800), *range(0xF900, 0x1FC00), *range(0x2B700, 0x33500, 61)]
     recent = [c for c in map(chr, points) if old.category(c) in ("Cn", "Mn") or old.decomposition(c)]
-    # The trained merges join " a", "'s" and "12", unless a boundary falls between.
+    # "'s" is a word after a letter or a number, and U+0334 moves before any other mark.
     texts = ["".join(f" {c}'s{c}\u0334" for c in recent[i : i + 50]) for i in range(0, len(recent), 50)]
     compare(saved(name, tmp_path), texts, tmp_path)
 
