@@ -111,5 +111,5 @@ bool count_words(WordCounts *counts, const Strings *files, Pool *pool, Error *er
     return vector_in_pool(&c->waiting, pool, err) &&
            (c->pattern = pattern_compile(literal(GPT2_PATTERN), pool, err)) &&
            (c->matcher = matcher_create(pool, err)) &&
-           ((void)visit, fail(err, "documents cannot be read yet"));
+           (documents_visit(files, visit, c, err) || c->seen >= COUNTED_BYTES);
 }
