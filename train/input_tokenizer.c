@@ -4,7 +4,6 @@
 
 #include "data/files.h"
 #include "train/inputs.h"
-#include "train/run_folder.h"
 
 /* For random weights. Whatever the model's own files said of ids was about another vocabulary. */
 static void resize_vocabulary(ModelCard *card, int64_t size, int32_t end) {
@@ -66,19 +65,15 @@ static bool use_named(ModelCard *card, const char *name, Pool *pool, Error *err)
 
 /* Without --val, the end of this text will be held out: its words are counted too. */
 static bool find_training_text(Strings *files, const Config *config, Pool *pool, Error *err) {
-    Strings found = {0}, validation = {0};
-    if (!data_files_find(&found, &validation, &config->data, pool, err)) return false;
-    for (int64_t i = 0; i < found.count; i++) {
-        if (config->out && is_part_of_run(found.items[i], config->out)) continue;
-        if (is_token_file(found.items[i]))
+    Strings validation = {0};
+    if (!find_split_data(files, &validation, config, pool, err)) return false;
+    for (int64_t i = 0; i < files->count; i++)
+        if (is_token_file(files->items[i]))
             return fail_usage(err,
                               "--vocab-size learns from text, but %s holds tokens; give the "
                               "--tokenizer that made them",
-                              found.items[i]);
-        if (!strings_add(files, found.items[i], pool, err)) return false;
-    }
-    return files->count > 0 ||
-           fail_usage(err, "--vocab-size learns from text; give some with --data");
+                              files->items[i]);
+    return true;
 }
 
 static bool use_learnt(ModelCard *card, const Config *config, Pool *pool, Error *err) {

@@ -61,7 +61,12 @@ def added(content: str, **flags: bool) -> Json:
 
 
 def byte_level(*, prefix: bool = False, regex: bool = True) -> Json:
-    return {"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": True, "use_regex": regex}
+    return {
+        "type": "ByteLevel",
+        "add_prefix_space": prefix,
+        "trim_offsets": True,
+        "use_regex": regex,
+    }
 
 
 def metaspace(scheme: str, *, split: bool) -> Json:
@@ -101,7 +106,8 @@ def trained(*, of_bytes: bool, size: int = 3000) -> Json:
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         show_progress=False,
-        special_tokens=["<unk>", "<s>", "</s>"] + [f"<0x{b:02X}>" for b in range(256) if not of_bytes],
+        special_tokens=["<unk>", "<s>", "</s>"]
+        + [f"<0x{b:02X}>" for b in range(256) if not of_bytes],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet() if of_bytes else [],
         limit_alphabet=256,
         max_token_length=12,
@@ -165,11 +171,20 @@ def pipelines() -> dict[str, Json]:
         "llama3": bytes_pipeline(
             chain(split(LLAMA3_PATTERN), no_regex),
             {"ignore_merges": True, "merges": merges[::2]},
-            post_processor={"type": "Sequence", "processors": [byte_level(), template({"<s>": 1}, {})]},
+            post_processor={
+                "type": "Sequence",
+                "processors": [byte_level(), template({"<s>": 1}, {})],
+            },
         ),
-        "inverted": bytes_pipeline(chain(split(LLAMA3_PATTERN.replace(r"\r\n", "\r\n"), "Removed", invert=True), no_regex)),
-        "own-pattern": bytes_pipeline(chain(split("q+", "Removed"), split(CASED_PATTERN), no_regex)),
-        "added-bytes": bytes_pipeline(byte_level(prefix=True), added_tokens=fussy, normalizer={"type": "NFC"}),
+        "inverted": bytes_pipeline(
+            chain(split(LLAMA3_PATTERN.replace(r"\r\n", "\r\n"), "Removed", invert=True), no_regex)
+        ),
+        "own-pattern": bytes_pipeline(
+            chain(split("q+", "Removed"), split(CASED_PATTERN), no_regex)
+        ),
+        "added-bytes": bytes_pipeline(
+            byte_level(prefix=True), added_tokens=fussy, normalizer={"type": "NFC"}
+        ),
         "llama2": llama2_pipeline(normalizer=marks),
         "llama2-metaspace": llama2_pipeline(pre_tokenizer=first),
         "metaspace-split": llama2_pipeline(pre_tokenizer=metaspace("always", split=True)),
@@ -177,9 +192,13 @@ def pipelines() -> dict[str, Json]:
         "metaspace-digits": llama2_pipeline(pre_tokenizer=chain(digits(individual=True), first)),
         "added-llama2": llama2_pipeline(normalizer=marks, added_tokens=fussy),
         "added-metaspace": llama2_pipeline(pre_tokenizer=first, added_tokens=fussy),
-        "closed": llama2_pipeline(normalizer=marks, post_processor=template({"<s>": 1}, {"</s>": 2})),
+        "closed": llama2_pipeline(
+            normalizer=marks, post_processor=template({"<s>": 1}, {"</s>": 2})
+        ),
         "fused-unknown": llama2_pipeline({"byte_fallback": False}, normalizer=marks),
         "unknown": llama2_pipeline({"byte_fallback": False, "fuse_unk": False}, normalizer=marks),
         "dropped": llama2_pipeline({"byte_fallback": False, "unk_token": None}, normalizer=marks),
-        "some-fall-back": llama2_pipeline({k: gappy[k] for k in ("vocab", "merges")}, normalizer=marks),
+        "some-fall-back": llama2_pipeline(
+            {k: gappy[k] for k in ("vocab", "merges")}, normalizer=marks
+        ),
     }

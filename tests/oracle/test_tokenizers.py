@@ -76,9 +76,13 @@ def test_recent_characters(name: str, tmp_path: Path) -> None:
     """Where versions of Unicode differ: the marks, and all that Unicode 3.2 did not have."""
     old = unicodedata.ucd_3_2_0
     points = [*range(0xD800), *range(0xF900, 0x1FC00), *range(0x2B700, 0x33500, 61)]
-    recent = [c for c in map(chr, points) if old.category(c) in ("Cn", "Mn") or old.decomposition(c)]
+    recent = [
+        c for c in map(chr, points) if old.category(c) in ("Cn", "Mn") or old.decomposition(c)
+    ]
     # "'s" is a word after a letter or a number, and U+0334 moves before any other mark.
-    texts = ["".join(f" {c}'s{c}\u0334" for c in recent[i : i + 50]) for i in range(0, len(recent), 50)]
+    texts = [
+        "".join(f" {c}'s{c}\u0334" for c in recent[i : i + 50]) for i in range(0, len(recent), 50)
+    ]
     compare(saved(name, tmp_path), texts, tmp_path)
 
 
