@@ -11,9 +11,9 @@
 typedef struct {
     Bytes bytes;
     int64_t capacity;
-} Buffer;
+} ByteBuffer;
 
-static inline bool buffer_append(Buffer *buffer, Bytes more, Error *err) {
+static inline bool buffer_append(ByteBuffer *buffer, Bytes more, Error *err) {
     Bytes *bytes = &buffer->bytes;
     if (more.size == 0) return true;
     if (!bytes->data || bytes->size + more.size > buffer->capacity) {

@@ -6,17 +6,29 @@
 #include "data/json_lines.h"
 #include "data/record.h"
 
+/* These two ignore errors: what keeps a file from being read is met again when it is visited. */
+static bool starts_with_record(const char *path, Pool *pool) {
+    Error unused;
+    Bytes first;
+    int64_t line;
+    TextFile *file = text_file_open(path, BAD_UTF8_PASSES, pool, &unused);
+    JsonLines *lines = file ? json_lines_open(file, path, pool, &unused) : NULL;
+    return lines && json_lines_next(&first, &line, lines, &unused) && first.size > 0 &&
+           is_meant_as_record(first);
+}
+
+static bool start_mentions_samples(const char *path, Pool *pool) {
+    Error unused;
+    Bytes start;
+    TextFile *file = text_file_open(path, BAD_UTF8_PASSES, pool, &unused);
+    return file && text_file_read(&start, file, &unused) && mentions_samples(start);
+}
+
 /* A .json file may be a data set, or one more file in a folder of source code. */
 static bool holds_records(const char *path) {
     if (name_kind(path) != NAMED_JSON) return name_kind(path) == NAMED_JSONL;
     Pool pool = {0};
-    Error unused; /* what keeps a file from being read is met again when it is read as text */
-    Bytes first;
-    int64_t line;
-    TextFile *file = text_file_open(path, BAD_UTF8_PASSES, &pool, &unused);
-    JsonLines *lines = file ? json_lines_open(file, path, &pool, &unused) : NULL;
-    bool holds = lines && json_lines_next(&first, &line, lines, &unused) && first.size > 0 &&
-                 is_meant_as_record(first);
+    bool holds = start_mentions_samples(path, &pool) || starts_with_record(path, &pool);
     pool_free(&pool);
     return holds;
 }

@@ -12,7 +12,7 @@ struct JsonLines {
     Bytes rest; /* of the file's latest piece */
     int64_t line;
     bool in_array;
-    Buffer object;
+    ByteBuffer object;
 };
 
 static void release(void *lines) {

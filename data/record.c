@@ -71,7 +71,8 @@ static bool read_ids(Record *record, const json_t *object, Pool *pool, Error *er
         const json_t *list = json_object_get(object, LISTS[i]);
         if (list && !json_is_array(list)) return fail(err, "`%s` must be a list", LISTS[i]);
         if (list && json_array_size(list) != count)
-            return fail(err, "`input_ids` has %zu entries but `%s` has %zu; give one for each token",
+            return fail(err,
+                        "`input_ids` has %zu entries but `%s` has %zu; give one for each token",
                         count, LISTS[i], json_array_size(list));
     }
     if (!(record->ids = pool_array(pool, (int64_t)count, sizeof(int32_t), err)) ||
@@ -107,7 +108,8 @@ bool record_parse(Record *record, Bytes json, Pool *pool, Error *err) {
     json_error_t problem;
     json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, &problem);
     if (!object)
-        return fail(err, "the record is not valid JSON (%s, at its character %d); mend or remove it",
+        return fail(err,
+                    "the record is not valid JSON (%s, at its character %d); mend or remove it",
                     problem.text, problem.position);
     if (!json_in_pool(object, pool, err)) return false;
     *record = (Record){RECORD_IDS};
@@ -131,4 +133,13 @@ bool is_meant_as_record(Bytes json) {
                  json_is_array(json_object_get(object, "conversations"));
     json_decref(object);
     return meant;
+}
+
+static bool mentions(Bytes text, const char *phrase) {
+    return memmem(text.data, (size_t)text.size, phrase, strlen(phrase)) != NULL;
+}
+
+bool mentions_samples(Bytes text) {
+    return (mentions(text, "\"instruction\":") && mentions(text, "\"output\":")) ||
+           (mentions(text, "\"prompt\":") && mentions(text, "\"completion\":"));
 }

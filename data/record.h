@@ -26,3 +26,6 @@ bool record_parse(Record *record, Bytes json, Pool *pool, Error *err);
 
 /* Whether an object was evidently meant as a record, even as one that record_parse refuses. */
 bool is_meant_as_record(Bytes json);
+
+/* Whether text, which need not be whole or valid JSON, names the fields of a sample. */
+bool mentions_samples(Bytes text);

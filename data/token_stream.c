@@ -27,7 +27,7 @@ typedef struct {
     void *context;
     Pool pool;
 
-    Buffer uncut; /* the current text file's text since its last cut */
+    ByteBuffer uncut; /* the current text file's text since its last cut */
     int64_t next_try;
     bool in_document, has_warned;
 
@@ -78,7 +78,8 @@ static bool hand_on(Stream *s, const Tokens *tokens, const Piece *from, Error *e
 
 static bool have_encoders(Stream *s, int64_t count, Error *err) {
     for (int64_t i = 0; s->rules->tokenizer && i < count; i++)
-        if (!s->encoders[i] && !(s->encoders[i] = encoder_create(s->rules->tokenizer, &s->pool, err)))
+        if (!s->encoders[i] &&
+            !(s->encoders[i] = encoder_create(s->rules->tokenizer, &s->pool, err)))
             return false;
     return true;
 }
@@ -130,9 +131,10 @@ static int64_t choose_cut(Stream *s, const Piece *latest) {
     s->next_try = size_min(2 * text.size, LONGEST_STRETCH);
     if (cut > 0 || text.size < LONGEST_STRETCH) return cut;
     if (!s->has_warned)
-        notice("warning: %s has over %s of text that the tokenizer sees as one word; it is cut into "
-               "parts, so ids at the cuts may differ from Hugging Face's",
-               latest->path, show_bytes(LONGEST_STRETCH).text);
+        notice(
+            "warning: %s has over %s of text that the tokenizer sees as one word; it is cut into "
+            "parts, so ids at the cuts may differ from Hugging Face's",
+            latest->path, show_bytes(LONGEST_STRETCH).text);
     s->has_warned = true;
     return text.size;
 }
@@ -172,7 +174,8 @@ typedef struct {
 
 static bool copy_ids(void *copying, const int32_t *ids, int64_t count, Error *err) {
     Copying *c = copying;
-    return hand_on(c->stream, &(Tokens){TOKENS_MORE, ids, NULL, count, c->from.path}, &c->from, err);
+    return hand_on(c->stream, &(Tokens){TOKENS_MORE, ids, NULL, count, c->from.path}, &c->from,
+                   err);
 }
 
 static bool read_token_file(Stream *s, const char *path, Error *err) {

@@ -252,6 +252,8 @@ static void bad_sets_of_records_are_refused(void **state) {
         {"label.jsonl", "label.jsonl, line 1|id 70000"},
         {"cut.json", "cut.json|']'"},
         {"chat.json", "chat.json, line 2|`conversations`"},
+        {"noted.json", "noted.json, line 1|found '// a note'"},
+        {"wrapped.json", "wrapped.json, line 1|has `data`"},
         {"a.jsonl text.txt", "text.txt: this is running text|a.jsonl, line 1"},
         {"a.jsonl b.bin", "a.jsonl|token files"},
         {"0.bin a.jsonl", "a.jsonl|token files"},
@@ -261,6 +263,8 @@ static void bad_sets_of_records_are_refused(void **state) {
     put_text("label.jsonl", "{\"input_ids\": [1, 1], \"labels\": [1, 70000]}");
     put_text("cut.json", "[" PAIR("a", "b") ",");
     put_text("chat.json", "[\n{\"conversations\": []}]");
+    put_text("noted.json", "// a note\n[" PAIR("a", "b") "]");
+    put_text("wrapped.json", "{\"data\": [" PAIR("a", "b") "]}");
     put_text("0.bin", ""), put_tokens("b.bin", LLMC_16, bytes_of("ab"));
     for (int64_t i = 0; i < COUNT(cases); i++)
         expect_error(nibble("eval " SMALL "--data %s", cases[i][0]), 1, cases[i][1]);
