@@ -33,24 +33,25 @@ static int64_t count(char letter, const char *from, const char *to) {
     return found;
 }
 
-static void expect_valid(const char *options, int64_t layers, int64_t chunks) {
+static void expect_valid(const char *options, int64_t products) {
     const json_t *plan = json_from("plan %s --device cuda --device-memory 80GiB", options);
     succeeds(DRY_TRAIN "--steps 1 %s", options);
     const json_t *report = json_in_file("report.json");
     assert_int_equal(integer_at(report, "peak_bytes"), planned_bytes(plan, "device"));
     /* No product is left to the plain kernel, the classifier's with its 50,257 tokens included. */
-    assert_int_equal(integer_at(report, "gemms"), 3 * (4 * layers + chunks));
+    assert_int_equal(integer_at(report, "gemms"), 3 * products);
 }
 
 static void full_size_steps_keep_to_the_limits(void **state) {
     needs_emulator();
     put_prose("long.txt", 70000, 0);
-    expect_valid("--model gpt2-124m --batch-size 64", 12, 16);
-    expect_valid("--model gpt2-124m --batch-size 32 --precision fp32 --dropout 0.1", 12, 16);
-    /* 8.06 billion parameters, with Llama 3's width and heads. */
-    expect_valid("--model gpt2-124m --layers 39 --width 4096 --heads 32 --batch-size 4 "
-                 "--precision bf16-true --optim adamw8bit",
-                 39, 16);
+    enum { CHUNKS = 16 }; /* of logits */
+    expect_valid("--model gpt2-124m --batch-size 64", 12 * 4 + CHUNKS);
+    expect_valid("--model gpt2-124m --batch-size 32 --precision fp32 --dropout 0.1",
+                 12 * 4 + CHUNKS);
+    expect_valid(
+        "--model llama3-8b --seq-len 4096 --batch-size 1 --precision bf16-true --optim adamw8bit",
+        32 * 7 + CHUNKS);
     assert_true(number_at(last_event("run", "start"), "params") > 8e9);
 }
 

@@ -81,7 +81,7 @@ def test_form_of_weights(form: str, tmp_path: Path) -> None:
     assert_same_loss(tmp_path / "run/model")
 
 
-@pytest.mark.parametrize("activation", ["gelu_new", "gelu_fast", "gelu_pytorch_tanh"])
+@pytest.mark.parametrize("activation", ["gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu"])
 def test_names_of_the_activation(activation: str, tmp_path: Path) -> None:
     config = gpt2.TIED | {"activation_function": activation}
     assert_same_loss(gpt2.save_random(tmp_path / "start", config, gpt2.SHARP))
@@ -104,7 +104,7 @@ def test_defaults_and_aliases_in_the_config(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("activation_function", "gelu"),
+        ("activation_function", "relu"),
         ("scale_attn_weights", False),
         ("scale_attn_by_inverse_layer_idx", True),
     ],
