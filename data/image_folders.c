@@ -151,6 +151,7 @@ bool folder_parts(FolderParts *parts, const char *folder, Pool *pool, Error *err
     if (parts->training == folder) return true;
     for (int64_t i = 0; i < COUNT(VALIDATION) && !parts->validation; i++)
         if (!find_part(&parts->validation, &top, VALIDATION[i], err)) return false;
+    parts->ignored = top.others + top.files.count + top.folders.count - (parts->validation ? 2 : 1);
     for (int64_t i = 0; i < top.folders.count; i++) {
         const char *other = top.folders.items[i];
         if (other != parts->training && other != parts->validation &&

@@ -22,7 +22,8 @@ bool class_files_add(ClassFiles *files, const char *folder, Pool *pool, Error *e
  * `validation` may be NULL. */
 typedef struct {
     const char *training, *validation;
-    Strings others; /* the folders beside those two that hold images */
+    Strings others;  /* the folders beside those two that hold images */
+    int64_t ignored; /* all the entries beside them */
 } FolderParts;
 
 bool folder_parts(FolderParts *parts, const char *folder, Pool *pool, Error *err);

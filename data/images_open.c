@@ -42,6 +42,7 @@ static bool add_folder(ClassFiles *files, const char *folder, ImagePart part, Po
     for (int64_t i = 0; part == PART_TRAINING && i < parts.others.count; i++)
         notice("%s is left out: the classes are those in %s", parts.others.items[i],
                parts.training);
+    if (part == PART_TRAINING) files->ignored += parts.ignored;
     const char *chosen = choose_part(part, parts.training, parts.validation);
     return !chosen || class_files_add(files, chosen, pool, err);
 }

@@ -68,6 +68,8 @@ static void a_split_folder_has_parts_but_a_class_may_be_called_train(void **stat
     }
     assert_string_equal(samples_of(opened("d", PART_SCORED)), "b:val.png");
     assert_string_equal(samples_of(opened("d", PART_TRAINING)), "a:00.png b:00.png");
+    put_text("d/.DS_Store", "");
+    assert_int_equal(opened("d", PART_TRAINING).ignored, 4);
 
     put_classes("vehicles", "car train", 1);
     assert_string_equal(samples_of(opened("vehicles", PART_TRAINING)), "car:00.png train:00.png");
