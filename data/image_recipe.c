@@ -89,7 +89,7 @@ static bool read_size(int64_t *side, bool *keeps_shape, const Settings *file, co
     if (parts > 0) *keeps_shape = parts == 1;
     *side = json_integer_value(height);
     return (*side >= 1 && *side <= MAX_IMAGE_SIDE && *side == json_integer_value(width)) ||
-           refuse(file, key, "a square, or a shortest_edge, of 1 to 4096 pixels");
+           refuse(file, key, "a square, or a shortest_edge, given as an integer from 1 to 4096");
 }
 
 static bool read_geometry(ImageRecipe *recipe, const Processor *processor, const Settings *file) {

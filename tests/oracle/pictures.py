@@ -1,7 +1,15 @@
-"""Draws pictures for the tests."""
+"""Draws pictures for the tests, and opens the judge of how they are prepared."""
+
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+
+def image_processor(folder: Path) -> Any:
+    return AutoImageProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
 
 
 def noise(width: int, height: int, seed: int = 0) -> Image.Image:

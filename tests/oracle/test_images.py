@@ -10,9 +10,8 @@ import nibble
 import numpy as np
 import pytest
 from numpy.typing import NDArray
-from pictures import noise, scene
+from pictures import image_processor, noise, scene
 from PIL import Image, ImageOps
-from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 Pixels = NDArray[np.float32]
 RECIPE = "preprocessor_config.json"
@@ -156,7 +155,7 @@ RECIPES: list[dict[str, Any]] = [
 
 def by_transformers(folder: Path, images: list[Image.Image]) -> tuple[Pixels, float]:
     """The pixels, and the most that one level is worth in them."""
-    processor = AutoImageProcessor.from_pretrained(folder)
+    processor = image_processor(folder)
     level = processor.rescale_factor / (
         np.min(processor.image_std) if processor.do_normalize else 1
     )

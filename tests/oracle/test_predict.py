@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 import torch
 from huggingface_hub import snapshot_download
-from pictures import scene
+from pictures import image_processor, scene
 from PIL import Image
 from transformers import AutoModelForImageClassification
-from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 NAME = "google/vit-base-patch16-224"
 FILES = ["config.json", "preprocessor_config.json", "model.safetensors"]
@@ -46,7 +45,7 @@ def test_labels_and_probabilities_are_transformers(folder: Path, tmp_path: Path)
 
     model = AutoModelForImageClassification.from_pretrained(folder)
     opened = [Image.open(file).convert("RGB") for file in files]
-    inputs = AutoImageProcessor.from_pretrained(folder)(opened, return_tensors="pt")
+    inputs = image_processor(folder)(opened, return_tensors="pt")
     with torch.no_grad():
         logs, classes = model(**inputs).logits.log_softmax(-1).topk(5)
     assert [result["path"] for result in results] == files
