@@ -26,6 +26,7 @@ static void on_fault(int, siginfo_t *info, void *) {
         require(!pages.retired, "access to %s that has been freed", pages.what);
         broken("the host touched device memory");
     }
+    require(running_thread().empty(), "access to the illegal address %p", address);
     sigaction(SIGSEGV, &earlier_handler,
               NULL); /* not ours: the access is retried, and goes there */
 }

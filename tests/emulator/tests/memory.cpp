@@ -16,6 +16,19 @@ static void read_last(int count, int index) {
     want(*downloaded(stream, out, 1) == 1);
 }
 
+static __global__ void follow(float *out, const float *const *link) {
+    *out = **link;
+}
+
+static void wild_pointer() {
+    cudaStream_t stream = new_stream();
+    float *in = uploaded<float>(stream, 1, [](int) { return 1; }), *out = on_device<float>(1);
+    float *target = planted("follow a wild pointer") ? (float *)4096 : in;
+    float **link = uploaded<float *>(stream, 1, [=](int) { return target; });
+    ok(enqueue_kernel(follow, 1, 1, 0, stream, out, link));
+    want(*downloaded(stream, out, 1) == 1);
+}
+
 static void buffer_ends() {
     read_last(64, planted("read past a device buffer") ? 64 : 63);
     read_last(50, planted("read just past a ragged device buffer") ? 50 : 49);
@@ -131,6 +144,7 @@ const std::vector<Case> CASES = {
     {buffer_ends, "read past a device buffer",
      "outside device memory (read_one, block 0, thread 0)"},
     {buffer_ends, "read just past a ragged device buffer", POISON, NULL, true},
+    {wild_pointer, "follow a wild pointer", "illegal address 0x1000 (follow"},
     {arena, "read into the gap between two buffers", POISON, NULL, true},
     {shared_ends, "read past shared memory", "access outside shared memory"},
     {shared_ends, "read just past ragged shared memory", POISON, NULL, true},
