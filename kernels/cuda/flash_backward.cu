@@ -3,9 +3,11 @@
  *     p = exp(score - lse)        ds = p * (keep * dp - expected_dp)
  *
  * and leave the factor 1 / sqrt(size) until their sums are complete. */
-#include "kernels/cuda/flash.cuh"
+#include "kernels/cuda/flash_scores.cuh"
 
-/* A warp owns R rows. A tile of the other side has TILE rows. */
+/* A warp owns R rows: 32 where its sums then fit in registers, and else 16. A tile of the other
+ * side has TILE rows, few enough for two blocks to share a multiprocessor on any card, up to heads
+ * of 64. */
 enum { TILE = WARP };
 
 template <int R, int N>
@@ -80,15 +82,15 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob 
         }
         if (at.key < warp_end) {
             uint64_t drops = find_drops<R, TILE>(job, at, false);
-            Sums<R, TILE> dots = dot_rows<TILE>(q, shared.k[now]);
+            Sums<R, TILE> p = dot_rows<TILE>(q, shared.k[now]);
+            hide_keys(p, job, at);
+            EACH(j, TILE / 4)
+                EACH(i, R / 8)
+                    p.at(i, j) = fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -notes.lse[i]));
             Sums<R, TILE> ds = dot_rows<TILE>(dout, shared.v[now]);
-            hide_keys(dots, job, at);
             apply_drops(ds, drops, job);
             EACH(j, TILE / 4)
-                EACH(i, R / 8) {
-                    float p = fast_exp2(fmaf(dots.at(i, j), job.scale_base_2, -notes.lse[i]));
-                    ds.at(i, j) = p * (ds.at(i, j) - notes.expected_dp[i]);
-                }
+                EACH(i, R / 8) ds.at(i, j) = p.at(i, j) * (ds.at(i, j) - notes.expected_dp[i]);
             mix_rows(dq, rounded(ds), shared.k[now]);
         }
         finish_fetches();
@@ -158,7 +160,6 @@ template <int D, int R> struct OwnKeys {
 template <int D, int R>
 DEVICE void add_queries(OwnKeys<D, R> &own, QueryTile<D> &tile, const AttentionJob &job,
                         Corner at) {
-
     uint64_t drops = find_drops<R, TILE>(job, at, true);
     Sums<R, TILE> p = dot_rows<TILE>(own.k, tile.q);
     hide_queries(p, job, at);

@@ -1,5 +1,5 @@
 /* Attention's forward pass on the tensor cores, by FlashAttention-2's method (Dao, 2023). */
-#include "kernels/cuda/flash.cuh"
+#include "kernels/cuda/flash_scores.cuh"
 
 /* A warp owns R queries and takes N keys at a time. With 32 queries, each load of keys or values
  * feeds four multiplications, where 16 would leave the tensor cores waiting for shared memory. */
@@ -47,17 +47,18 @@ DEVICE void drop_scores(Softmax &softmax, Sums<R, N> &dots, uint64_t drops, floa
         }
 }
 
-/* Divides by the totals and stores lse. */
+/* Divides by the totals and stores lse. A total lies between about 1 and the number of keys, where
+ * the hardware's division and logarithm are good to a few roundoffs. */
 template <int D>
 DEVICE void finish_softmax(Sums<R, D> &out, const Softmax &softmax, const AttentionJob &job,
                            Corner at) {
     EACH(i, R / 8) {
         float total = across_warp(softmax.total[i], Sum(), QUAD);
-        scale_row(out, i, job.boost / total);
+        scale_row(out, i, __fdividef(job.boost, total));
         int query = at.query + lane_row(i);
         if (query < job.queries && lane_number() % QUAD == 0)
             lse_at(job, at.sequence, at.head, query) =
-                fmaf(softmax.peak[i], (float)M_LN2, logf(total));
+                (softmax.peak[i] + __log2f(total)) * (float)M_LN2;
     }
 }
 
@@ -102,6 +103,8 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob 
     store_rows(query_rows(job, job.op.out, at.sequence, at.head), at.query, out, q.rows);
 }
 
+/* Up to heads of 64 the tiles take 48 KiB, so that two blocks share a multiprocessor on any card.
+ */
 template <int D, int N, bool HELD> static void launch_forward(Stream *s, const AttentionJob &job) {
     launch(s, "flash_forward", flash_forward<D, N, HELD>,
            flash_grid(job, job.heads, job.queries, R, sizeof(ForwardTiles<D, N>)), job);

@@ -1,5 +1,5 @@
-/* kernels/cuda/flash.cuh: the matrices of flash attention, in global memory, shared memory and
- * registers, and their products on the tensor cores.
+/* kernels/cuda/flash_tiles.cuh: the matrices of flash attention, in global memory, shared memory
+ * and registers, and their products on the tensor cores.
  *
  * A block has four warps. Each owns R rows, and all walk together through tiles in shared memory,
  * the next of which is on its way while one is in use. D is the head size, rounded up to one that
@@ -22,11 +22,11 @@ DEVICE int warp_number() {
     return threadIdx.x / WARP;
 }
 
-/* Global memory: one head of one sequence. A row's number and its pitch in bytes each fit 32 bits,
+/* Global memory: one head of one sequence. A row's number and its pitch each fit 32 bits,
  * so that its 64-bit address takes one instruction. */
 struct Rows {
-    char *data; /* in the first row of the whole batch */
-    uint32_t top, pitch;
+    char *data;          /* the head's place in the tensor's first row */
+    uint32_t top, pitch; /* the sequence's first row, and the bytes from row to row */
     int count, size;
 };
 
@@ -64,7 +64,7 @@ template <int D> DEVICE Chunk *chunk_at(Row<D> *tile, int row, int chunk) {
 
 /* From chunk 0 or 1 of a row, the one that is 16 * k columns further on. This is one instruction,
  * where chunk_at would have a register set aside for each k. Rows must start at multiples of their
- * size. */
+ * size in shared memory. */
 DEVICE Chunk *further_on(Chunk *chunk, int k) {
     char *base = (char *)shared_memory();
     uint32_t offset = shared_address(chunk) - shared_address(base);
@@ -81,7 +81,6 @@ template <int N, int D> DEVICE void start_fetch(Row<D> (&tile)[N], const Rows &f
     constexpr int AT_ONCE = THREADS / (D / CHUNK);
     static_assert(N % AT_ONCE == 0 && AT_ONCE % 8 == 0, "every thread copies the same amount");
     int row = threadIdx.x / (D / CHUNK), chunk = threadIdx.x % (D / CHUNK);
-
     EACH(i, N / AT_ONCE) {
         int source = first + row + i * AT_ONCE;
         copy_async(chunk_at(tile + i * AT_ONCE, row, chunk), chunk_at(from, source, chunk),
@@ -222,50 +221,6 @@ DEVICE void store_rows(const Rows &to, int first, Sums<R, D> &x, Row<D> *spare) 
         Chunk gathered = *chunk_at(spare, row, chunk), *target = chunk_at(to, first + row, chunk);
         if (has_chunk(to, first + row, chunk)) *target = gathered;
     }
-}
-
-/* Where a warp's scores lie: their head, and their first query and key. */
-struct Corner {
-    int sequence, head, query, key;
-};
-
-/* In scores with a row for each query, those of unseen keys become minus infinity. Only tiles on
- * the diagonal or at the end have any. */
-template <int R, int N>
-DEVICE void hide_keys(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
-    if (sees(job, at.query, at.key + N - 1)) return;
-    int key = at.key + lane_col(0), keys_left = job.keys - key;
-    int lead = at.query + lane_row(0) + job.lead - key;
-    EACH(i, R / 8)
-        EACH(j, N / 4) {
-            bool hidden = col_offset(j) - row_offset(i) > lead || col_offset(j) >= keys_left;
-            scores.at(i, j) = hidden ? -INFINITY : scores.at(i, j);
-        }
-}
-
-/* A bit for each of a lane's scores, set if dropout takes it. The loop stays a loop, since its body
- * is long, and it is called before the scores take up registers. */
-template <int R, int N>
-DEVICE uint64_t find_drops(const AttentionJob &job, Corner at, bool rows_are_keys) {
-    static_assert(R * N / WARP <= 64, "the bits fit");
-    if (job.op.dropout.rate == 0) return 0;
-    uint64_t row_step = rows_are_keys ? job.queries : 1, col_step = rows_are_keys ? 1 : job.queries;
-    uint64_t first =
-        dropout_index(job, at.sequence, at.head, at.query, at.key) + lane_row(0) * row_step;
-    uint64_t drops = 0;
-#pragma unroll 1
-    for (int j = 0; j < N / 4; j++) {
-        uint64_t top = first + lane_col(j) * col_step;
-        uint32_t column = 0;
-        EACH(i, R / 8)
-            column |= (uint32_t)dropout_drops(job.op.dropout, top + row_offset(i) * row_step) << i;
-        drops |= (uint64_t)column << j * (R / 8);
-    }
-    return drops;
-}
-
-template <int R> DEVICE bool is_dropped(uint64_t drops, int i, int j) {
-    return drops >> (j * (R / 8) + i) & 1;
 }
 
 /* A block for every WARPS * R rows of every head. */
