@@ -172,7 +172,7 @@ void check_attention(Bench *b) {
         {1, 1, 1, 35, 65, 64, CAUSAL, 0, 1},
         {1, 1, 1, 34, 96, 32, CAUSAL, 0, 1},
         {1, 1, 1, 18, 32, 72, CAUSAL, 0, 1},
-        {1, 1, 1, 33, 34, 8, CAUSAL, 0, 1},
+        {1, 1, 1, 33, 66, 8, CAUSAL, 0, 1},
 
         /* Groups; the last has more heads than the GPU takes in one bunch. */
         {2, 4, 2, 33, 33, 64, CAUSAL, 0.3f, 1},
@@ -183,7 +183,7 @@ void check_attention(Bench *b) {
         /* Scores far apart. In the last, some are all so low that exp(-lse) overflows. */
         {1, 2, 1, 131, 131, 8, CAUSAL, 0, 100},
         {1, 1, 1, 20, 70, 64, CAUSAL, 0.1f, 100},
-        {1, 1, 1, 40, 2, 32, BIDIRECTIONAL, 0, 400},
+        {1, 24, 1, 3, 2, 32, BIDIRECTIONAL, 0, 1000},
     };
     for (int64_t i = 0; i < COUNT(cases); i++) try_attention(b, cases[i]);
 }
