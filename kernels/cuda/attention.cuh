@@ -19,6 +19,7 @@
 #include "kernels/cuda/launch.cuh"
 
 /* An array stays in registers only if every loop that indexes it is unrolled. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is a name being declared */
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 struct AttentionJob {

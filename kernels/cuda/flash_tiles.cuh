@@ -98,7 +98,7 @@ DEVICE void finish_fetches() {
 /* Registers: an fp32 matrix of R x N, spread over a warp in multiply_tiles' way. A lane has
  * R / 8 rows of N / 4 elements each, and the four lanes of a quad share the same rows. */
 template <int R, int N> struct Sums {
-    float tiles[R / 16][N / 8][4];
+    float tiles[R / 16][N / 8][4]; /* NOLINT(misc-non-private-*): plain data */
 
     __device__ __forceinline__ float &at(int i, int j) {
         return tiles[i / 2][j / 2][i % 2 * 2 + j % 2];
@@ -168,7 +168,7 @@ DEVICE Sums<R, N> dot_rows(OwnRows<R, D, HELD> &own, Row<D> *b) {
 /* Sums rounded to bf16. Two tiles of a product lie in the lanes just as one tile of a left factor
  * must, so p and ds go from one product to the next without leaving their lanes. */
 template <int R, int N> struct Weights {
-    uint32_t tiles[R / 16][N / 16][4];
+    uint32_t tiles[R / 16][N / 16][4]; /* NOLINT(misc-non-private-*): plain data */
 
     /* Elements (i, j) and (i, j + 1), for even j. */
     __device__ __forceinline__ uint32_t &pair(int i, int j) {
