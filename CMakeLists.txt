@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.16...3.25)
 project(nibble VERSION 0.1.0 LANGUAGES C)
 
 option(NIBBLE_CUDA "Build the CUDA back end, if nvcc is found" ON)

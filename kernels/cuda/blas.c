@@ -144,6 +144,13 @@ static bool describe_operands(Card *card, Recipe *recipe) {
     return true;
 }
 
+static bool give_up(Blas *blas) {
+    if (!blas->has_warned)
+        notice("warning: cuBLASLt has no algorithm for some products, so a slow kernel does them");
+    blas->has_warned = true;
+    return false;
+}
+
 static bool choose_algorithm(Card *card, Recipe *recipe) {
     Blas *blas = card->blas;
     const cublasLtMatrixLayout_t *layouts = recipe->layouts;
@@ -162,13 +169,10 @@ static bool choose_algorithm(Card *card, Recipe *recipe) {
     if (status == CUBLAS_STATUS_SUCCESS && count > 0 &&
         recipe->choice.state == CUBLAS_STATUS_SUCCESS)
         return true;
-    if (!blas->has_warned)
-        notice("warning: cuBLASLt has no algorithm for some products, so a slow kernel does them");
-    blas->has_warned = true;
-    return false;
+    return give_up(blas);
 }
 
-static const Recipe *find_recipe(Card *card, const Problem *problem, const void *bias) {
+static Recipe *find_recipe(Card *card, const Problem *problem, const void *bias) {
     Blas *blas = card->blas;
     for (int64_t i = 0; i < size_min(blas->made, MOST_RECIPES); i++)
         if (memcmp(&blas->recipes[i].problem, problem, sizeof *problem) == 0)
@@ -193,10 +197,12 @@ static bool is_aligned(Tensor t) {
            LEAST_ALIGNMENT;
 }
 
+/* A bias between bf16 inputs and an fp32 output is allowed, but PyTorch found it to give wrong
+ * sums. */
 static bool has_usual_dtypes(const Matmul *op) {
     return op->a.dtype == op->b.dtype &&
            (op->out.dtype == op->a.dtype || op->out.dtype == DTYPE_F32) &&
-           (!op->bias.data || op->bias.dtype == op->out.dtype);
+           (!op->bias.data || (op->bias.dtype == op->out.dtype && op->bias.dtype == op->a.dtype));
 }
 
 bool blas_matmul(Stream *s, const Matmul *op) {
@@ -212,12 +218,14 @@ bool blas_matmul(Stream *s, const Matmul *op) {
         problem.operands[i] = (Operand){t[i].dtype, t[i].rows, t[i].cols, t[i].stride,
                                         alignment_of((uintptr_t)t[i].data)};
     }
-    const Recipe *r = find_recipe(card, &problem, op->bias.data);
+    Recipe *r = find_recipe(card, &problem, op->bias.data);
     const float alpha = 1, beta = op->addend.data ? 1 : 0;
-    return r->found && point_to_bias(card, r, op->bias.data) &&
-           check(card, card->blas->cublasLtMatmul(
-                           card->blas->handle, r->operation, &alpha, t[A].data, r->layouts[A],
-                           t[B].data, r->layouts[B], &beta, t[C].data, r->layouts[C], t[D].data,
-                           r->layouts[D], &r->choice.algo, s->device->workspace,
-                           (size_t)s->device->workspace_size, queue_of(s)));
+    if (!r->found || !point_to_bias(card, r, op->bias.data)) return false;
+    cublasStatus_t status = card->blas->cublasLtMatmul(
+        card->blas->handle, r->operation, &alpha, t[A].data, r->layouts[A], t[B].data,
+        r->layouts[B], &beta, t[C].data, r->layouts[C], t[D].data, r->layouts[D], &r->choice.algo,
+        s->device->workspace, (size_t)s->device->workspace_size, queue_of(s));
+    /* The search saw neither beta nor the pointers, so the product itself may still refuse. */
+    r->found = status != CUBLAS_STATUS_NOT_SUPPORTED;
+    return r->found ? check(card, status) : give_up(card->blas);
 }

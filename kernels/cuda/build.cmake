@@ -6,7 +6,9 @@ file(GLOB CUDA_KERNEL_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)
 
 add_library(nibble-no-gpu OBJECT ${CMAKE_CURRENT_LIST_DIR}/absent.c)
 
-find_package(CUDAToolkit 12.4 QUIET)
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.20)
+  find_package(CUDAToolkit 12.4 QUIET)
+endif()
 if(NIBBLE_CUDA AND CUDAToolkit_FOUND)
   include(CheckLanguage)
   set(ENV{PATH} "$ENV{PATH}:${CUDAToolkit_BIN_DIR}") # installers often leave nvcc off the path
@@ -14,7 +16,7 @@ if(NIBBLE_CUDA AND CUDAToolkit_FOUND)
 endif()
 if(NOT NIBBLE_CUDA OR NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER
    OR NOT TARGET CUDA::cudart_static OR NOT TARGET CUDA::cublasLt)
-  message(STATUS "Building without CUDA: that needs NIBBLE_CUDA and a working toolkit, 12.4 or later")
+  message(STATUS "Building without CUDA: that needs NIBBLE_CUDA, CMake 3.20 and CUDA 12.4 or later")
   add_library(nibble-gpu ALIAS nibble-no-gpu)
   return()
 endif()
@@ -44,4 +46,5 @@ string(REPLACE ";" " sm_" built_for "sm_${built_for}")
 target_compile_definitions(nibble-gpu PRIVATE "$<$<COMPILE_LANGUAGE:C>:BUILT_FOR=\"${built_for}\">")
 target_link_libraries(nibble-gpu PUBLIC CUDA::cudart_static ${CMAKE_DL_LIBS})
 # Where cuBLASLt is looked for if LD_LIBRARY_PATH does not have it.
-target_link_options(nibble-gpu INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")
+get_filename_component(cublas_folder ${CUDA_cublasLt_LIBRARY} DIRECTORY)
+target_link_options(nibble-gpu INTERFACE "LINKER:-rpath,${cublas_folder}")

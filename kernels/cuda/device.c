@@ -39,7 +39,9 @@ bool card_fail(Card *card, const char *what, const char *cause) {
 }
 
 bool card_check(Card *card, cudaError_t status, const char *what) {
-    return status == cudaSuccess || card_fail(card, what, cudaGetErrorString(status));
+    if (status == cudaSuccess) return true;
+    (void)cudaGetLastError(); /* or the next launch would take the blame */
+    return card_fail(card, what, cudaGetErrorString(status));
 }
 
 /* For the calls that can answer: a failure of this one, or of any before it, goes into `err`. */
@@ -109,7 +111,7 @@ static void *allocate(Device *device, Place place, int64_t bytes, Pool *pool, Er
     cudaError_t status = pinned ? cudaHostAlloc(&data, (size_t)bytes, cudaHostAllocDefault)
                                 : cudaMalloc(&data, (size_t)bytes);
     if (status != cudaSuccess) {
-        (void)cudaGetLastError(); /* or the next launch would take the blame */
+        (void)cudaGetLastError(); /* the card itself is still sound */
         error_set(err, ERROR_FAILURE, "cannot allocate %s %s: %s (see `nibble plan`)",
                   show_bytes(bytes).text, pinned ? "of pinned host memory" : "on the GPU",
                   cudaGetErrorString(status));
@@ -175,6 +177,11 @@ static bool try_a_kernel(Card *card, Error *err) {
                 card->device.description, err->message);
 }
 
+/* The driver loads each kernel, cuBLASLt's too, when it is first used. */
+static int64_t room_for_code(int64_t free_bytes) {
+    return size_min(free_bytes >> 30, 8) * (64 << 20);
+}
+
 static bool start_card(Card *card, int index, Pool *pool, Error *err) {
     Device *d = &card->device;
     struct cudaDeviceProp properties;
@@ -195,7 +202,7 @@ static bool start_card(Card *card, int index, Pool *pool, Error *err) {
         !(card->blas = blas_open(pool, err)) ||
         !report(card, cudaMemGetInfo(&free_bytes, &all_bytes), "counting its memory", err))
         return false;
-    d->capacity = (int64_t)free_bytes;
+    d->capacity = (int64_t)free_bytes - room_for_code((int64_t)free_bytes);
     estimate_peaks(d, &properties, kilohertz);
     return true;
 }

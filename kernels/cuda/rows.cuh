@@ -85,7 +85,7 @@ DEVICE Pack load_pack(const Tensor &t, int64_t row, int64_t col, float outside =
 template <bool NEAT = false>
 DEVICE void store_pack(const Tensor &t, int64_t row, int64_t col, const Pack &x) {
     if (NEAT || (t.dtype == DTYPE_BF16 && is_whole_pack(t, row, col))) {
-        *bf16_pack_at(t, row, col) = narrow(x);
+        __stwb(bf16_pack_at(t, row, col), narrow(x)); /* nvcc would split a plain store in four */
     } else if (is_whole_pack(t, row, col)) {
         float4 *to = (float4 *)address(t, row, col);
         to[0] = {x.at[0], x.at[1], x.at[2], x.at[3]};

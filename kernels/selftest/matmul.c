@@ -45,6 +45,15 @@ static double product_error(const Bench *b, int64_t K) {
     return 2 * sum_error(K, 1) + 4 * (double)ceil_div(K, 8) * 2 * sqrt((double)K) * ROUNDOFF;
 }
 
+/* cuBLASLt may add the bias, or the addend, in a pass of its own, and then rounds the sum before
+ * it. That is within 2 of the result. */
+static void expect_product(Bench *b, const Product *p, Tensor result, int64_t m, int64_t n,
+                           int64_t K) {
+    int passes = b->on_gpu ? p->form.has_bias + (p->form.addend != ADD_NOTHING) : 0;
+    double before = (fabs(element(p->out.on[0], m, n)) + 2) * DTYPES[result.dtype].roundoff;
+    expect_element(b, "out", p->out, result, m, n, product_error(b, K) + passes * before);
+}
+
 static Product start_product(Bench *b, Form form, Size size, Types types) {
     int64_t M = size.M, N = size.N, K = size.K;
     bench_case(b, (KernelLimits){.tokens = M, .width = size_max(N, K)},
@@ -71,7 +80,9 @@ static void try_product(Bench *b, Size size, Types types) {
         Matmul op = on_side(&p, i);
         s->run->matmul(s, &op);
     }
-    expect_close(b, "out", p.out, product_error(b, size.K));
+    Tensor result = twin_result(b, "out", p.out);
+    for (int64_t at = 0; at < size.M * size.N; at++)
+        expect_product(b, &p, result, at / size.N, at % size.N, size.K);
 }
 
 static DType other_dtype(DType dtype) {
@@ -135,7 +146,7 @@ static void try_sampled_product(Bench *b, Form form, Size size, DType out) {
         int64_t at = count - 1 - k * STEP % count, m = at / size.N, n = at % size.N;
         Matmul op = one_element(on_side(&p, 0), m, n);
         reference->run->matmul(reference, &op);
-        expect_element(b, "out", p.out, result, m, n, product_error(b, size.K));
+        expect_product(b, &p, result, m, n, size.K);
     }
 }
 

@@ -64,9 +64,12 @@ static void a_product_without_an_algorithm_is_still_done(void **state) {
     needs_emulator();
     succeeds(ON_EMULATOR ONE_STEP "--precision fp32");
     double loss = step_metric("run", 1, "loss");
-    Outcome o = succeeds(ON_EMULATOR "NIBBLE_EMULATOR_NO_ALGORITHM=1 " ONE_STEP "--precision fp32");
-    expect_phrases(o.err, "warning: cuBLASLt has no algorithm");
-    expect_near(step_metric("run", 1, "loss"), loss, LOSS_TOLERANCE);
+    for (int late = 0; late < 2; late++) {
+        Outcome o = succeeds(ON_EMULATOR "NIBBLE_EMULATOR_%s=1 " ONE_STEP "--precision fp32",
+                             late ? "REFUSE_PRODUCTS" : "NO_ALGORITHM");
+        expect_phrases(o.err, "warning: cuBLASLt has no algorithm");
+        expect_near(step_metric("run", 1, "loss"), loss, LOSS_TOLERANCE);
+    }
 }
 
 /* Fails each of the calls that open the card, and then every 13th. Those that only give things back

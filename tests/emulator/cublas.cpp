@@ -253,6 +253,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t des
     if (floats > 0) g.workspace = {{CUDA_R_32F, floats, 1, floats}, (char *)workspace};
     gemm_check_memory(g);
     if (call_fails()) return CUBLAS_STATUS_EXECUTION_FAILED;
+    if (settings().refuses_products) return CUBLAS_STATUS_NOT_SUPPORTED;
     counts.gemms++;
     enqueue(stream, {"gemm", 0, [g] { gemm_run(g); }});
     return CUBLAS_STATUS_SUCCESS;

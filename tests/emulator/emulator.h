@@ -42,7 +42,7 @@ struct Settings {
     bool random_streams;
     Order threads;
     uint64_t stream_seed, thread_seed;
-    bool dry, no_algorithm, no_keys;
+    bool dry, no_algorithm, refuses_products, no_keys;
     int64_t failing_call;
 };
 const Settings &settings();

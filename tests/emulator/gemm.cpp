@@ -85,8 +85,9 @@ static void finish_tile(const Gemm &g, float tile[TILE_COLS][TILE_ROWS], int64_t
         for (int64_t row = top; row < std::min(top + TILE_ROWS, g.d.rows); row++) {
             float x = g.alpha * tile[col - left][row - top];
             if (g.c.data) x += g.beta * load(g.c, row, col);
-            if (g.bias.data) x += load(g.bias, row, 0);
             store(g.d, row, col, x);
+            /* Some real algorithms add the bias in a second pass, so this one rounds twice too. */
+            if (g.bias.data) store(g.d, row, col, load(g.d, row, col) + load(g.bias, row, 0));
         }
 }
 

@@ -79,6 +79,10 @@ ATOMIC(atomicMax, max(old, value))
 ATOMIC(atomicOr, old | value)
 #undef ATOMIC
 
+template <typename T> static inline void __stwb(T *address, T value) {
+    *address = value;
+}
+
 template <typename T> static inline T __ldg(const T *address) {
     return *address;
 }
