@@ -1,4 +1,4 @@
-"""Files become the ids that Hugging Face's tokenizers give, and answers score as in transformers."""
+"""Files give the ids that Hugging Face's tokenizers do, and answers score as in transformers."""
 
 import gzip
 import json
