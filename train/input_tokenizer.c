@@ -44,7 +44,7 @@ static bool use_named(ModelCard *card, const char *name, Pool *pool, Error *err)
     Tokenizer *tokenizer = &card->tokenizer;
     if (!find_tokenizer(tokenizer, name, pool, err)) return false;
     if (!tokenizer_load(tokenizer, err))
-        return fail(err, "%s; give another --tokenizer, or work with token files (.bin)",
+        return fail(err, "--tokenizer %s: %s; give another, or work with token files (.bin)", name,
                     err->message);
     if (!tokenizer_make_portable(tokenizer, pool, err)) return false;
     int64_t size = tokenizer_size(tokenizer), most = card->folder ? card->shape.vocab : MAX_VOCAB;

@@ -45,7 +45,8 @@ bool vector_grow(Vector *vector, int64_t more, Error *err);
 
 /* Makes room for `more` bytes after the present ones. */
 static inline bool vector_reserve(Vector *vector, int64_t more, Error *err) {
-    return more < vector->capacity - vector->size || vector_grow(vector, more, err);
+    return (vector->data && more < vector->capacity - vector->size) ||
+           vector_grow(vector, more, err);
 }
 
 static inline bool vector_add(Vector *vector, const void *data, int64_t bytes, Error *err) {
