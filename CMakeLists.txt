@@ -18,14 +18,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
-find_path(JANSSON_INCLUDE_DIR jansson.h)
-find_library(JANSSON_LIBRARY jansson)
-if(NOT JANSSON_INCLUDE_DIR OR NOT JANSSON_LIBRARY)
-  message(FATAL_ERROR "Jansson is missing (libjansson-dev). scripts/install-packages installs it.")
-endif()
 
 include_directories(${PROJECT_SOURCE_DIR})
-include_directories(SYSTEM ${JANSSON_INCLUDE_DIR})
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 NIBBLE_VERSION="${PROJECT_VERSION}")
 # Results are defined to the bit, so the compiler may not fuse a * b + c by itself. The other two
 # flags change no value; they let loops with sqrtf and selects vectorise.
@@ -44,15 +38,12 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>"
 
 # Everything but main, the fast kernels and the GPU. The tests link it too.
 file(GLOB sources CONFIGURE_DEPENDS base/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c
-     kernels/selftest/*.c kernels/cuda/plan.c params/*.c optim/*.c data/*.c model/*.c train/*.c)
+     kernels/selftest/*.c kernels/cuda/plan.c params/*.c optim/*.c data/*.c data/*/*.c model/*.c
+     train/*.c)
 list(FILTER sources EXCLUDE REGEX "/(train/main|kernels/cpu/kernels)\\.c$")
 add_library(nibble-core STATIC ${sources})
-target_link_libraries(nibble-core PUBLIC OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB
-                      ${JANSSON_LIBRARY} m)
-
-include(data/hub.cmake OPTIONAL)
-include(data/images.cmake OPTIONAL)
-include(data/tokenizer.cmake OPTIONAL)
+target_link_libraries(nibble-core PUBLIC OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB m)
+include(data/build.cmake)
 
 # The fast kernels, once for each instruction set. Nothing else is built for more than the baseline.
 function(add_kernel_set table)

@@ -5,7 +5,7 @@
  * none, when they make one short sample. A record or an image is a sample by itself. */
 #pragma once
 
-#include "data/corpus.h"
+#include "data/text/corpus.h"
 
 typedef struct {
     Corpus corpus;

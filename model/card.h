@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/dtype.h"
-#include "data/image_recipe.h"
+#include "data/images/recipe.h"
 #include "data/json.h"
 #include "data/tokenizer.h"
 #include "model/shape.h"

@@ -3,10 +3,11 @@
 #include <inttypes.h>
 #include <stddef.h>
 
-#include "data/image_recipe.h"
+#include "data/images/recipe.h"
 
 #define AT(field) offsetof(ModelShape, field)
-#define FIELD(type, shape, offset) (*(type *)((char *)(shape) + (offset))) // NOLINT(bugprone-macro-parentheses)
+#define FIELD(type, shape, offset)                                                                 \
+    (*(type *)((char *)(shape) + (offset))) // NOLINT(bugprone-macro-parentheses)
 
 enum { UNUSED = -1, DERIVED = 0, MAX_PATCH = 256 };
 
@@ -73,7 +74,8 @@ static const char *activation_key(const ModelShape *shape) {
 }
 
 static const char *own_key(const ModelShape *shape, int64_t row) {
-    return shape->family == FAMILY_GPT2 && SIZES[row].gpt2_key ? SIZES[row].gpt2_key : SIZES[row].key;
+    return shape->family == FAMILY_GPT2 && SIZES[row].gpt2_key ? SIZES[row].gpt2_key
+                                                               : SIZES[row].key;
 }
 
 /* A member, where null counts as absent. */
@@ -102,7 +104,8 @@ static bool check_supported(const json_t *config, Error *err) {
         return fail(err, "quantization_config and pruned_heads are not supported");
     const char *problem = json_get_text(config, "problem_type", NULL);
     if (problem && !text_is(problem, "single_label_classification"))
-        return fail(err, "problem_type is %s, and only single_label_classification is supported", problem);
+        return fail(err, "problem_type is %s, and only single_label_classification is supported",
+                    problem);
     const json_t *layers = member(config, "layer_types");
     for (size_t i = 0; i < json_array_size(layers); i++) {
         const char *type = json_string_value(json_array_get(layers, i));
@@ -118,7 +121,8 @@ static bool read_sizes(ModelShape *shape, const json_t *config, Error *err) {
         if (fallback == UNUSED) continue;
         const char *key = member(config, SIZES[i].key) ? SIZES[i].key : own_key(shape, i);
         const json_t *value = member(config, key);
-        if (json_array_size(value) == 2 && json_equal(json_array_get(value, 0), json_array_get(value, 1)))
+        if (json_array_size(value) == 2 &&
+            json_equal(json_array_get(value, 0), json_array_get(value, 1)))
             value = json_array_get(value, 0); /* a square, given as its two sides */
         int64_t size = json_integer_value(value);
         if (value && (size < 1 || size > SIZES[i].limit))
@@ -144,13 +148,15 @@ static bool derive_sizes(ModelShape *shape, Error *err) {
         return fail(err, "head_dim must be even, since rotary positions turn pairs");
     if (!sees_images(shape)) return true;
     if (shape->channels == 2) return fail(err, "num_channels must be 1 or 3");
-    if (shape->image_size < shape->patch_size) return fail(err, "image_size is less than patch_size");
+    if (shape->image_size < shape->patch_size)
+        return fail(err, "image_size is less than patch_size");
     shape_set_image_size(shape, shape->image_size);
     return true;
 }
 
 /* Leaves *number as it is if the key is absent. */
-static bool read_number(double *number, const json_t *config, const char *key, double least, double most, Error *err) {
+static bool read_number(double *number, const json_t *config, const char *key, double least,
+                        double most, Error *err) {
     const json_t *value = member(config, key);
     if (value) *number = json_is_number(value) ? json_number_value(value) : NAN;
     return (*number >= least && *number <= most) ||
@@ -161,7 +167,8 @@ static bool read_number(double *number, const json_t *config, const char *key, d
 static bool read_rotation(Rotation *r, const json_t *config, Error *err) {
     const json_t *rope = member(config, "rope_scaling");
     if (!rope) rope = member(config, "rope_parameters");
-    if (rope && !json_is_object(rope)) return fail(err, "rope_scaling and rope_parameters must be objects");
+    if (rope && !json_is_object(rope))
+        return fail(err, "rope_scaling and rope_parameters must be objects");
     double share = 1;
     if (!read_number(&r->theta, config, "rope_theta", 1, 1e30, err) ||
         !read_number(&r->theta, rope, "rope_theta", 1, 1e30, err) ||
@@ -173,13 +180,16 @@ static bool read_rotation(Rotation *r, const json_t *config, Error *err) {
     const char *type = json_get_text(rope, "rope_type", json_get_text(rope, "type", "default"));
     if (text_is(type, "default")) return true;
     if (!text_is(type, "linear") && !text_is(type, "llama3"))
-        return fail(err, "rope_type is %s, and only default, linear and llama3 are supported", type);
+        return fail(err, "rope_type is %s, and only default, linear and llama3 are supported",
+                    type);
     r->factor = NAN; /* it must be given */
     return read_number(&r->factor, rope, "factor", 1, 1e9, err) &&
            (text_is(type, "linear") ||
-            (read_number(&r->context, rope, "original_max_position_embeddings", 1, MAX_CONTEXT, err) &&
+            (read_number(&r->context, rope, "original_max_position_embeddings", 1, MAX_CONTEXT,
+                         err) &&
              read_number(&r->few_turns, rope, "low_freq_factor", 1e-9, 1e9, err) &&
-             read_number(&r->many_turns, rope, "high_freq_factor", r->few_turns * (1 + 1e-6), 1e10, err)));
+             read_number(&r->many_turns, rope, "high_freq_factor", r->few_turns * (1 + 1e-6), 1e10,
+                         err)));
 }
 
 static bool read_activation(ModelShape *shape, const json_t *config, Error *err) {
@@ -220,12 +230,13 @@ bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, E
 
 /* In the older layout, which transformers 4 and 5 both read. */
 static void write_rotation(json_t **config, const Rotation *r) {
-    json_t *scaling = r->factor == 1 && r->context == 0 ? json_null()
-                      : r->context == 0
-                          ? json_pack("{s:s, s:f}", "rope_type", "linear", "factor", r->factor)
-                          : json_pack("{s:s, s:f, s:f, s:f, s:I}", "rope_type", "llama3", "factor", r->factor,
-                                      "low_freq_factor", r->few_turns, "high_freq_factor", r->many_turns,
-                                      "original_max_position_embeddings", (json_int_t)r->context);
+    json_t *scaling =
+        r->factor == 1 && r->context == 0 ? json_null()
+        : r->context == 0
+            ? json_pack("{s:s, s:f}", "rope_type", "linear", "factor", r->factor)
+            : json_pack("{s:s, s:f, s:f, s:f, s:I}", "rope_type", "llama3", "factor", r->factor,
+                        "low_freq_factor", r->few_turns, "high_freq_factor", r->many_turns,
+                        "original_max_position_embeddings", (json_int_t)r->context);
     json_object_del(*config, "rope_parameters");
     json_set_or_drop(config, "rope_theta", json_real(r->theta));
     json_set_or_drop(config, "rope_scaling", scaling);
@@ -237,15 +248,18 @@ void hf_config_write(json_t **config, const ModelShape *shape) {
     json_set_or_drop(config, "architectures", json_pack("[s]", family->class_name));
     for (int64_t i = 0; i < COUNT(SIZES); i++)
         if (SIZES[i].fallback[shape->family] != UNUSED)
-            json_set_or_drop(config, own_key(shape, i), json_integer(FIELD(int64_t, shape, SIZES[i].offset)));
+            json_set_or_drop(config, own_key(shape, i),
+                             json_integer(FIELD(int64_t, shape, SIZES[i].offset)));
     for (int64_t i = 0; i < COUNT(SWITCHES); i++)
         if (SWITCHES[i].families & 1 << shape->family)
-            json_set_or_drop(config, SWITCHES[i].key, json_boolean(FIELD(bool, shape, SWITCHES[i].offset)));
+            json_set_or_drop(config, SWITCHES[i].key,
+                             json_boolean(FIELD(bool, shape, SWITCHES[i].offset)));
     for (int64_t i = 0; i < COUNT(ACTIVATIONS) && !member(*config, activation_key(shape)); i++)
         if (ACTIVATIONS[i].activation == shape->activation)
             json_set_or_drop(config, activation_key(shape), json_string(ACTIVATIONS[i].name));
     json_set_or_drop(config, EPS_KEYS[shape->family], json_real(shape->norm_eps));
     if (!family->rotary) return;
     write_rotation(config, &shape->rotation);
-    json_set_or_drop(config, "pad_token_id", shape->padding == NO_ID ? json_null() : json_integer(shape->padding));
+    json_set_or_drop(config, "pad_token_id",
+                     shape->padding == NO_ID ? json_null() : json_integer(shape->padding));
 }

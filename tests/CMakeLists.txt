@@ -6,6 +6,10 @@ target_link_libraries(replay PRIVATE nibble-core)
 add_executable(prepare oracle/prepare.c)
 target_link_libraries(prepare PRIVATE nibble-core)
 
+# Lets them encode many short texts, whole and in pieces.
+add_executable(encode-texts oracle/encode_texts.c)
+target_link_libraries(encode-texts PRIVATE nibble-core)
+
 option(NIBBLE_CARD_TESTS "Also build the tests of tests/gpu for a real card" OFF)
 
 include(CheckLanguage)

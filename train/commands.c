@@ -15,10 +15,11 @@ const CommandRow COMMANDS[] = {
     {"train", TRAIN, command_train, "--model M --data PATH... --out DIR",
      "train a model, or go on training one",
      "  nibble train --model gpt2-tiny --data book.txt --optim adamw8bit --steps 600 --out run\n"
-     "  nibble train --model gpt2/ --data tokens/ --precision bf16-true --time-limit 3h50m --out "
-     "run\n"
+     "  nibble train --model openai-community/gpt2 --data tokens/ --time-limit 3h50m --out run\n"
+     "  nibble train --model google/vit-base-patch16-224 --data photos/ --out run\n"
      "  nibble train --out run --resume\n"},
-    {"eval", EVAL, command_eval, "--model M --data PATH...", "give the loss and perplexity on data",
+    {"eval", EVAL, command_eval, "--model M --data PATH...",
+     "give the loss, and perplexity or accuracy, on data",
      "  nibble eval --model run --data other-book.txt\n"
      "  nibble eval --model gpt2/ --data val.bin --json\n"},
     {"sample", SAMPLE, command_sample, "--model M --prompt TEXT", "continue a text",

@@ -2,7 +2,7 @@
 
 #include <omp.h>
 
-#include "data/images.h"
+#include "data/images/images.h"
 
 enum { LENGTH_MULTIPLE = 16 }; /* few shapes, each of which suits the kernels */
 

@@ -3,7 +3,7 @@
 
 #include <zlib.h>
 
-#include "data/hub.h"
+#include "data/hub/hub.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "train/manifest.h"

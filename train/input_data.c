@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <omp.h>
 
-#include "data/files.h"
+#include "data/text/files.h"
 #include "train/run_folder.h"
 
 enum { USUAL_HELD_OUT_PERCENT = 5, USUAL_MOST_HELD_OUT = 1 << 18 };
@@ -38,7 +38,8 @@ static bool open_files(Dataset *data, const Strings *files, const Config *config
     if (!text_rules_for(&rules, files, config, card, err) ||
         !corpus_open(&corpus, files, &rules, pool, err))
         return false;
-    for (int64_t i = 0; i < corpus.caches.count; i++) notice("cache      %s", corpus.caches.items[i]);
+    for (int64_t i = 0; i < corpus.caches.count; i++)
+        notice("cache      %s", corpus.caches.items[i]);
     *data = (Dataset){.corpus = corpus,
                       .checksum = corpus.checksum,
                       .tokens = corpus.tokens,

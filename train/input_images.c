@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "data/idx.h"
-#include "data/image_folders.h"
+#include "data/images/folders.h"
+#include "data/images/idx.h"
 
 #define USUAL_HELD_OUT 0.05
 enum { MOST_CLASSES_SHOWN = 12, MOST_PROBLEMS_SHOWN = 20 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "data/images.h"
+#include "data/images/images.h"
 #include "data/json.h"
 #include "train/config.h"
 

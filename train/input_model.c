@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "data/hub.h"
+#include "data/hub/hub.h"
 #include "train/input_tokenizer.h"
 #include "train/manifest.h"
 #include "train/run_folder.h"

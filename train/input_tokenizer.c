@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "data/files.h"
+#include "data/text/files.h"
 #include "train/inputs.h"
 
 /* For random weights. Whatever the model's own files said of ids was about another vocabulary. */

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "data/images.h"
+#include "data/images/images.h"
 #include "train/devices.h"
 
 enum { MOST_GUESSES = 5 };

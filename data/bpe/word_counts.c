@@ -2,7 +2,7 @@
 
 #include "data/bpe/pattern.h"
 #include "data/bpe/unicode.h"
-#include "data/documents.h"
+#include "data/text/documents.h"
 
 enum {
     SLOT_BITS = 21,

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "data/images.h"
+#include "data/images/images.h"
 
 static bool prepare(int count, char **words, Pool *pool, Error *err) {
     if (count < 5) return fail_usage(err, "give SIDE CHANNELS FOLDER OUT_FOLDER IMAGE...");

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "data/hub.h"
-#include "data/hub_settings.h"
+#include "data/hub/hub.h"
+#include "data/hub/settings.h"
 
 #define COMMIT "0123456789abcdef0123456789abcdef01234567"
 #define MODEL "/models--made--up"

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "data/images.h"
+#include "data/images/images.h"
 
 static bool opens(ImageSet *set, const char *folder, ImagePart part) {
     return images_open(set, &(Strings){&folder, 1}, part, CHECK_ENDS, &cli_pool, &test_error);

@@ -1,0 +1,181 @@
+#include "data/hub/download.h"
+
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "base/sizes.h"
+#include "data/hub/checksum.h"
+
+#define MAKE_ROOM "make room, or set HF_HOME or HF_HUB_CACHE to a folder on another disk"
+
+enum { PARTIAL_CONTENT = 206, RANGE_REFUSED = 416 };
+
+static const double REDRAW_SECONDS = 0.1, LINE_SECONDS = 5;
+
+typedef struct {
+    const HubFile *file;
+    const HubClient *client;
+    const HubCache *cache;
+    Writer *writer;
+    int64_t have;    /* bytes in the partial file */
+    bool is_flowing; /* the present answer's headers have been accepted */
+    bool is_spoilt;  /* the partial file is not worth keeping */
+    bool on_terminal;
+    double started_at, shown_at;
+} Download;
+
+static void show_progress(Download *d) {
+    double now = machine_seconds();
+    if (now - d->shown_at < (d->on_terminal ? REDRAW_SECONDS : LINE_SECONDS)) return;
+    d->shown_at = now;
+    double rate = (double)d->writer->written.bytes / (now - d->started_at);
+    char line[160];
+    snprintf(line, sizeof line, "download   %s of %s  %s/s  %s left", show_bytes(d->have).text,
+             show_bytes(d->file->size).text, show_bytes((int64_t)rate).text,
+             show_duration((double)(d->file->size - d->have) / rate).text);
+    struct winsize window = {0}; /* a line that wraps cannot be redrawn */
+    if (!d->on_terminal)
+        notice("%s", line);
+    else if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0)
+        fprintf(stderr, "\r%.*s\033[K", (window.ws_col ? window.ws_col : 80) - 1, line);
+}
+
+static bool start_over(Download *d, Error *err) {
+    d->have = 0;
+    return ftruncate(d->writer->descriptor, 0) == 0 ||
+           fail_system(err, "cannot write %s", d->writer->path);
+}
+
+static bool spoilt(Download *d, const char *how, Error *err) {
+    d->is_spoilt = true;
+    return fail(err,
+                "%s of %s from %s %s, so it was thrown away; run again, and if this recurs check "
+                "HF_ENDPOINT and any proxy",
+                d->file->name, d->client->model, d->client->settings.host, how);
+}
+
+/* A part comes with "bytes FIRST-LAST/SIZE". Anything else is the whole file, asked for or not. */
+static bool accept_answer(Download *d, Error *err) {
+    const Http *http = d->client->http;
+    bool is_part = http_status(http) == PARTIAL_CONTENT;
+    const char *range = is_part ? http_header(http, "Content-Range") : NULL;
+    const char *slash = range ? strchr(range, '/') : NULL;
+    if (is_part &&
+        !(slash && starts_with(range, "bytes ") && hub_parse_size(range + 6, '-') == d->have))
+        return spoilt(d, "came from the wrong place in the file", err);
+    int64_t size = hub_parse_size(slash ? slash + 1 : http_header(http, "Content-Length"), '\0');
+    if (size >= 0 && size != d->file->size)
+        return spoilt(d, "does not have the size that was announced", err);
+    return is_part || start_over(d, err);
+}
+
+static bool cannot_save(Error *err) {
+    return fail(err, "%s; " MAKE_ROOM, err->message);
+}
+
+static bool receive(void *context, const char *data, int64_t bytes, Error *err) {
+    Download *d = context;
+    if (!d->is_flowing && !accept_answer(d, err)) return false;
+    d->is_flowing = true;
+    if (bytes > d->file->size - d->have) return spoilt(d, "is longer than was announced", err);
+    if (!writer_write(d->writer, data, bytes, err)) return cannot_save(err);
+    d->have += bytes;
+    if (bytes > 0) show_progress(d);
+    return true;
+}
+
+static bool has_checksum(const HubFile *file) {
+    return is_hexadecimal(file->etag, SHA256_DIGITS);
+}
+
+static Try request_rest(Download *d, Error *err) {
+    HubFile served = {d->file->revision, d->file->name, .size = -1};
+    HttpRequest request = {.from = d->have, .receive = receive, .context = d};
+    d->is_flowing = false;
+    Try outcome = hub_request(&served, d->client, request, err);
+    if (http_status(d->client->http) == RANGE_REFUSED) d->is_spoilt = true;
+    if (outcome != TRY_DONE) return outcome;
+    /* A small file has no checksum to show that it changed after it was described. */
+    if (!has_checksum(d->file) && *served.etag && !text_is(served.etag, d->file->etag)) {
+        spoilt(d, "changed while it was being fetched", err);
+        return TRY_FAILED;
+    }
+    if (d->have == d->file->size) return TRY_DONE;
+    error_set(err, ERROR_FAILURE, "%s",
+              served.presence == HUB_FILE_FOUND ? "the answer ends before the file does"
+                                                : "the server lists the file but withholds it");
+    return TRY_SETBACK;
+}
+
+/* Only setbacks in a row count: a long download may break any number of times if it gets on. */
+static bool fetch_rest(Download *d, Error *err) {
+    for (int64_t setbacks = 0, furthest = d->have; d->have < d->file->size;) {
+        Try outcome = request_rest(d, err);
+        if (outcome != TRY_SETBACK) return outcome == TRY_DONE;
+        setbacks = d->have > furthest ? 1 : setbacks + 1;
+        furthest = size_max(furthest, d->have);
+        if (!hub_try_again(d->client, d->file->name, setbacks, err)) return false;
+    }
+    return true;
+}
+
+static int64_t bytes_written(const Writer *writer) {
+    struct stat status;
+    return fstat(writer->descriptor, &status) == 0 ? status.st_size : -1;
+}
+
+static bool verify(Download *d, Error *err) {
+    bool matches = bytes_written(d->writer) == d->file->size;
+    if (matches && has_checksum(d->file) &&
+        !sha256_matches(&matches, d->writer->path, d->file->etag, err))
+        return false;
+    return matches || spoilt(d, "does not match its checksum", err);
+}
+
+/* Some network file systems report no blocks at all; those get the benefit of the doubt. */
+static bool check_room(const Download *d, Error *err) {
+    struct statvfs disk;
+    if (fstatvfs(d->writer->descriptor, &disk) != 0 || disk.f_blocks == 0) return true;
+    int64_t room = size_mul((int64_t)(disk.f_bavail & INT64_MAX), (int64_t)disk.f_frsize);
+    int64_t needed = d->file->size - d->have;
+    return needed <= room ||
+           fail(err, "%s of %s needs %s, but %s has only %s free; " MAKE_ROOM, d->file->name,
+                d->client->model, show_bytes(needed).text, d->cache->root, show_bytes(room).text);
+}
+
+static bool fill(Download *d, Error *err) {
+    d->have = bytes_written(d->writer);
+    if ((d->have < 0 || d->have > d->file->size) && !start_over(d, err)) return false;
+    if (!check_room(d, err)) return false;
+    bool resumes = d->have > 0;
+    notice("download   %s of %s, %s%s%s", d->file->name, d->client->model,
+           show_bytes(d->file->size).text, resumes ? ", going on from " : "",
+           resumes ? show_bytes(d->have).text : "");
+    d->started_at = d->shown_at = machine_seconds();
+    if (fetch_rest(d, err) && verify(d, err)) return true;
+    if (!resumes || !d->is_spoilt) return false;
+    /* The fault may lie in what was found: a crash can leave anything at the end of a file. */
+    notice("download   %s does not fit what was fetched before; starting over", d->file->name);
+    d->is_spoilt = false;
+    return start_over(d, err) && fetch_rest(d, err) && verify(d, err);
+}
+
+static bool complete_blob(void *context, const char *partial, Error *err) {
+    Download *d = context;
+    Pool pool = {0};
+    d->writer = writer_open(partial, true, &pool, err);
+    bool ok = d->writer && fill(d, err) && (writer_finish(d->writer, err) || cannot_save(err));
+    pool_free(&pool);
+    if (!ok && (d->is_spoilt || d->have == 0)) unlink(partial);
+    if (d->on_terminal) fputs("\r\033[K", stderr);
+    return ok;
+}
+
+bool hub_download(const HubFile *file, const HubClient *client, const HubCache *cache, Error *err) {
+    Download download = {file, client, cache, .on_terminal = isatty(STDERR_FILENO)};
+    return hub_cache_add(cache, file->name, file->etag, complete_blob, &download, err);
+}

@@ -1,0 +1,119 @@
+#include "data/hub/settings.h"
+
+#include <pwd.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+enum { LARGEST_TOKEN = 8192, DEFAULT_STALL_SECONDS = 10 };
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static bool is_on(const char *name) {
+    static const char *const YES[] = {"1", "on", "yes", "true"};
+    const char *value = variable(name);
+    for (int i = 0; value && i < COUNT(YES); i++)
+        if (strcasecmp(value, YES[i]) == 0) return true;
+    return false;
+}
+
+/* Joins the two. A leading ~ is expanded, since a Dockerfile or a job script may not have. */
+static const char *expand(const char *start, const char *rest, Pool *pool, Error *err) {
+    if (!text_is(start, "~") && !starts_with(start, "~/"))
+        return pool_format(pool, err, "%s%s", start, rest);
+    const char *home = variable("HOME");
+    const struct passwd *user = home ? NULL : getpwuid(getuid());
+    if (user) home = user->pw_dir;
+    if (home) return pool_format(pool, err, "%s%s%s", home, start + 1, rest);
+    error_set(err, ERROR_FAILURE, "there is no home folder to keep models in; set HF_HOME");
+    return NULL;
+}
+
+/* `chosen` if there is one, and otherwise `name` in Hugging Face's own folder. */
+static const char *place(const char *chosen, const char *name, Pool *pool, Error *err) {
+    if (chosen) return expand(chosen, "", pool, err);
+    const char *home = variable("HF_HOME"), *caches = variable("XDG_CACHE_HOME");
+    home = home ? expand(home, "", pool, err)
+                : expand(caches ? caches : "~/.cache", "/huggingface", pool, err);
+    return home ? pool_format(pool, err, "%s/%s", home, name) : NULL;
+}
+
+const char *hub_cache_folder(Pool *pool, Error *err) {
+    const char *chosen = variable("HF_HUB_CACHE");
+    return place(chosen ? chosen : variable("HUGGINGFACE_HUB_CACHE"), "hub", pool, err);
+}
+
+const char *hub_offline_variable(void) {
+    const char *name = variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    return is_on(name) ? name : NULL;
+}
+
+/* The length of scheme://user@host:port. */
+static size_t origin_length(const char *endpoint) {
+    size_t scheme = strcspn(endpoint, ":") + strlen("://");
+    return scheme + strcspn(endpoint + scheme, "/");
+}
+
+bool hub_is_at_endpoint(const HubSettings *settings, const char *url) {
+    size_t length = origin_length(settings->endpoint);
+    return strncasecmp(url, settings->endpoint, length) == 0 && url[length] == '/';
+}
+
+static bool read_endpoint(HubSettings *settings, Pool *pool, Error *err) {
+    const char *url = variable("HF_ENDPOINT");
+    if (!url) url = "https://huggingface.co";
+    bool has_scheme = starts_with(url, "http://") || starts_with(url, "https://");
+    const char *host = has_scheme ? strchr(url, '/') + 2 : "", *end = host + strcspn(host, "/");
+    const char *at = memrchr(host, '@', (size_t)(end - host));
+    if (at) host = at + 1;
+    if (host == end)
+        return fail(err, "HF_ENDPOINT must be http:// or https:// and then a host; correct it");
+    int length = (int)strlen(url);
+    while (url[length - 1] == '/') length--;
+    return (settings->endpoint = pool_format(pool, err, "%.*s", length, url)) &&
+           (settings->host = pool_format(pool, err, "%.*s", (int)(end - host), host));
+}
+
+static bool set_token(HubSettings *settings, const char *text, const char *source, Pool *pool,
+                      Error *err) {
+    static const char BLANKS[] = " \t\r\n";
+    text += strspn(text, BLANKS);
+    int length = 0;
+    while (text[length] > ' ' && text[length] <= '~') length++;
+    if (text[length + strspn(text + length, BLANKS)])
+        return fail(err, "%s must hold one token and nothing else; copy the token again", source);
+    if (length == 0) return true;
+    settings->token_source = source;
+    return (settings->token = pool_format(pool, err, "%.*s", length, text)) != NULL;
+}
+
+static bool read_token(HubSettings *settings, Pool *pool, Error *err) {
+    if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return true;
+    const char *given = variable("HF_TOKEN");
+    if (given) return set_token(settings, given, "HF_TOKEN", pool, err);
+    const char *path = place(variable("HF_TOKEN_PATH"), "token", pool, err);
+    if (!path) return false;
+    Bytes file;
+    return !path_exists(path) || (file_read(&file, path, LARGEST_TOKEN, pool, err) &&
+                                  set_token(settings, without_mark(file).data, path, pool, err));
+}
+
+static bool read_timeout(HubSettings *settings, Error *err) {
+    const char *text = variable("HF_HUB_DOWNLOAD_TIMEOUT");
+    if (!text) return true;
+    char *end;
+    settings->stall_seconds = strtod(text, &end);
+    return (!*end && settings->stall_seconds > 0) ||
+           fail(err, "HF_HUB_DOWNLOAD_TIMEOUT is '%s'; give a number of seconds above 0", text);
+}
+
+bool hub_settings_read(HubSettings *settings, Pool *pool, Error *err) {
+    *settings = (HubSettings){.stall_seconds = DEFAULT_STALL_SECONDS};
+    return read_endpoint(settings, pool, err) && read_token(settings, pool, err) &&
+           read_timeout(settings, err);
+}

@@ -1,0 +1,114 @@
+#include "data/images/file.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "base/sizes.h"
+#include "data/images/stb.h"
+
+enum { LARGEST_FILE = 1 << 30, FIRST_READ = 1 << 12 };
+
+static bool has_image_suffix(const char *path) {
+    static const char *const SUFFIXES[] = {".jpg", ".jpeg", ".jfif", ".png",  ".bmp",  ".gif",
+                                           ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif",
+                                           ".jxl", ".jp2",  ".ppm",  ".pgm",  ".pbm"};
+    const char *suffix = strrchr(path, '.');
+    for (int64_t i = 0; suffix && i < COUNT(SUFFIXES); i++)
+        if (strcasecmp(suffix, SUFFIXES[i]) == 0) return true;
+    return false;
+}
+
+typedef struct {
+    const Reader *reader;
+    Bytes start; /* as much as has been read */
+    const ImageFormat *format;
+} ImageFile;
+
+static bool read_start(ImageFile *file, int64_t bytes, Pool *pool, Error *err) {
+    bytes = size_min(bytes, file->reader->size);
+    if (file->start.data && bytes <= file->start.size) return true;
+    file->start = (Bytes){pool_array(pool, bytes, 1, err), bytes};
+    return file->start.data && reader_read(file->reader, 0, file->start.data, bytes, err);
+}
+
+static bool open_file(ImageFile *file, const char *path, Pool *pool, Error *err) {
+    *file = (ImageFile){reader_open(path, pool, err)};
+    if (!file->reader || !read_start(file, FIRST_READ, pool, err)) return false;
+    file->format = image_format(file->start);
+    return true;
+}
+
+static bool check_format(const ImageFile *file, Error *err) {
+    const char *path = file->reader->path;
+    if (file->reader->size == 0) return fail(err, "%s is empty; copy or download it again", path);
+    if (!file->format) return fail(err, "%s is not a JPEG, PNG or BMP image; replace it", path);
+    if (!file->format->walk)
+        return fail(err,
+                    "%s is in the %s format, which is not supported; convert it to JPEG or PNG",
+                    path, file->format->name);
+    return file->reader->size <= LARGEST_FILE ||
+           fail(err, "%s is larger than %s; scale it down", path, show_bytes(LARGEST_FILE).text);
+}
+
+static bool check_outline(const ImageFile *file, const ImageOutline *outline, Error *err) {
+    return !outline->problem || fail(err, "%s %s", file->reader->path, outline->problem);
+}
+
+static bool decode(Picture *picture, ImageFile *file, Pool *pool, Error *err) {
+    if (!check_format(file, err) || !read_start(file, LARGEST_FILE, pool, err)) return false;
+    ImageOutline outline = image_outline(file->format, file->start);
+    if (!check_outline(file, &outline, err)) return false;
+    int lanes = outline.is_grey ? 1 : COLOUR_LANES;
+    const char *problem;
+    uint8_t *levels = stb_decode(file->start, &outline, lanes, &problem);
+    if (!levels)
+        return fail(err, "%s cannot be decoded as %s (%s); copy or save it again",
+                    file->reader->path, file->format->name, problem);
+    *picture = picture_view(levels, outline.width, outline.height, lanes, outline.orientation);
+    return pool_adopt(pool, free, levels, err);
+}
+
+bool image_file_decode(Picture *picture, const char *path, Pool *pool, Error *err) {
+    ImageFile file;
+    return open_file(&file, path, pool, err) && decode(picture, &file, pool, err);
+}
+
+/* Reads on only while that leaves a doubt: headers may be long, and phones append videos. */
+static bool check_ends(ImageFile *file, Pool *pool, Error *err) {
+    char last[IMAGE_ENDING_BYTES];
+    int64_t size = file->reader->size;
+    Bytes end = {last, size_min(size, sizeof last)};
+    if (!check_format(file, err) ||
+        !reader_read(file->reader, size - end.size, last, end.size, err))
+        return false;
+    for (;;) {
+        ImageOutline outline = image_outline(file->format, file->start);
+        if (!outline.is_cut_short || file->start.size == size)
+            return check_outline(file, &outline, err);
+        if (image_ends_well(file->format, &outline, size, end)) return true;
+        if (!read_start(file, 4 * file->start.size, pool, err)) return false;
+    }
+}
+
+ImageVerdict image_file_check(int64_t *bytes, const char *path, ImageCheck check, Error *err) {
+    Pool pool = {0};
+    ImageFile file;
+    Picture picture;
+    bool ok =
+        open_file(&file, path, &pool, err) &&
+        (check == CHECK_ENDS ? check_ends(&file, &pool, err) : decode(&picture, &file, &pool, err));
+    if (ok) *bytes = file.reader->size;
+    pool_free(&pool);
+    return ok ? IMAGE_GOOD : file.format || has_image_suffix(path) ? IMAGE_BAD : NOT_AN_IMAGE;
+}
+
+bool is_image_file(const char *path) {
+    if (has_image_suffix(path)) return true;
+    Pool pool = {0};
+    ImageFile file;
+    Error unreadable;
+    bool is_image = open_file(&file, path, &pool, &unreadable) && file.format;
+    pool_free(&pool);
+    return is_image;
+}

@@ -1,0 +1,138 @@
+#include "data/images/idx.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/sizes.h"
+#include "data/images/outline.h"
+
+enum { UNSIGNED_BYTES = 8, MOST_INFLATION = 1032 /* deflate's limit */ };
+
+bool is_idx_images_file(const char *path) {
+    const char *name = path_base_name(path);
+    return (fnmatch("*images?idx3?ubyte", name, 0) == 0 ||
+            fnmatch("*images?idx3?ubyte.gz", name, 0) == 0) &&
+           !path_is_folder(path);
+}
+
+static int length_without_gz(const char *path) {
+    return (int)strlen(path) - (ends_with(path, ".gz") ? 3 : 0);
+}
+
+bool idx_find(IdxFiles *files, const char *path, Pool *pool, Error *err) {
+    *files = (IdxFiles){.training = is_idx_images_file(path) ? path : NULL};
+    Strings names = {0};
+    if (path_is_folder(path) && !folder_list(&names, path, pool, err)) return false;
+    for (int64_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        Path file;
+        if (!path_join(&file, path, name, err)) return false;
+        if (!is_idx_images_file(file.text)) continue;
+        bool held_out = strstr(name, "t10k") || strstr(name, "test") || strstr(name, "val");
+        const char **found = held_out ? &files->validation : &files->training;
+        if (*found && starts_with(file.text, *found)) continue; /* the same, still gzipped */
+        if (*found)
+            return fail(err, "%s holds both %s and %s; name the one file of images to use", path,
+                        path_base_name(*found), name);
+        if (!(*found = pool_format(pool, err, "%s", file.text))) return false;
+    }
+    return true;
+}
+
+typedef struct {
+    const Reader *reader;
+    gzFile stream; /* which passes plain files through */
+} IdxFile;
+
+static void close_stream(void *stream) {
+    gzclose(stream);
+}
+
+static bool open_file(IdxFile *file, const char *path, Pool *pool, Error *err) {
+    if (!(file->reader = reader_open(path, pool, err))) return false;
+    int descriptor = dup(file->reader->descriptor); /* zlib closes its own */
+    if (descriptor < 0) return fail_system(err, "cannot open %s", path);
+    file->stream = gzdopen(descriptor, "rb");
+    if (file->stream) return pool_adopt(pool, close_stream, file->stream, err);
+    close(descriptor);
+    return fail(err, "out of memory while opening %s", path);
+}
+
+static bool fail_damaged(const IdxFile *file, Error *err) {
+    return fail(err, "%s is cut short or damaged; copy or download it again", file->reader->path);
+}
+
+static bool read_bytes(const IdxFile *file, uint8_t *data, int64_t bytes, Error *err) {
+    return gzfread(data, 1, (size_t)bytes, file->stream) == (size_t)bytes ||
+           fail_damaged(file, err);
+}
+
+/* Reading past the end is what makes zlib compare gzip's checksum. */
+static bool check_end(const IdxFile *file, Error *err) {
+    int status, extra = gzgetc(file->stream);
+    gzerror(file->stream, &status);
+    if (status != Z_OK) return fail_damaged(file, err);
+    return extra < 0 || fail(err, "%s is longer than its header says; copy or download it again",
+                             file->reader->path);
+}
+
+/* The header is 0, 0, the type and the rank, and then each size in 32 big-endian bits. */
+static bool read_array(const uint8_t **data, int64_t *shape, int64_t rank, const IdxFile *file,
+                       Pool *pool, Error *err) {
+    uint8_t word[4];
+    if (!read_bytes(file, word, 4, err)) return false;
+    if (word[0] != 0 || word[1] != 0 || word[2] != UNSIGNED_BYTES || word[3] != rank)
+        return fail(err, "%s is not an IDX file of %s, one byte each; is it the right file?",
+                    file->reader->path, rank == 1 ? "labels" : "grey pixels");
+    int64_t bytes = 1;
+    for (int64_t i = 0; i < rank; i++) {
+        if (!read_bytes(file, word, 4, err)) return false;
+        shape[i] = (int64_t)word[0] << 24 | word[1] << 16 | word[2] << 8 | word[3];
+        if (i > 0 && (shape[i] < 1 || shape[i] > MAX_PICTURE_EDGE)) return fail_damaged(file, err);
+        bytes = size_mul(bytes, shape[i]);
+    }
+    if (bytes > size_mul(file->reader->size, gzdirect(file->stream) ? 1 : MOST_INFLATION))
+        return fail_damaged(file, err);
+    uint8_t *array = pool_array(pool, bytes, 1, err);
+    *data = array;
+    return array && read_bytes(file, array, bytes, err) && check_end(file, err);
+}
+
+static bool read_file(const uint8_t **data, int64_t *shape, int64_t rank, const char *path,
+                      Pool *pool, Error *err) {
+    Pool scratch = {0};
+    IdxFile file;
+    bool ok =
+        open_file(&file, path, &scratch, err) && read_array(data, shape, rank, &file, pool, err);
+    pool_free(&scratch);
+    return ok;
+}
+
+static bool find_labels(Path *labels, const char *images, Error *err) {
+    int stem = length_without_gz(images) - (int)strlen("images-idx3-ubyte");
+    const char *tail = images + stem;
+    for (int gzipped = 0; gzipped < 2; gzipped++) {
+        if (!path_format(labels, err, "%.*slabels%cidx1%cubyte%s", stem, images,
+                         tail[strlen("images")], tail[strlen("images-idx3")], gzipped ? ".gz" : ""))
+            return false;
+        if (path_exists(labels->text)) return true;
+    }
+    return fail(err, "%s has no labels; put %.*s beside it", images,
+                length_without_gz(path_base_name(labels->text)), path_base_name(labels->text));
+}
+
+bool idx_read(IdxImages *images, const char *images_path, Pool *pool, Error *err) {
+    Path labels_path;
+    int64_t shape[3], labels;
+    if (!read_file(&images->levels, shape, 3, images_path, pool, err) ||
+        !find_labels(&labels_path, images_path, err) ||
+        !read_file(&images->labels, &labels, 1, labels_path.text, pool, err))
+        return false;
+    images->count = shape[0], images->rows = shape[1], images->columns = shape[2];
+    return labels == images->count ||
+           fail(err,
+                "%s has %" PRId64 " images, but %s has %" PRId64 " labels; use a matching pair",
+                images_path, images->count, labels_path.text, labels);
+}

@@ -1,0 +1,77 @@
+/* The parts of data/images/images.h that work on an open set. */
+#include "data/images/images.h"
+
+#include <math.h>
+
+#include "base/sizes.h"
+
+static bool read_file(const char *path, const ImageRecipe *recipe, const RandomKey *augmentation,
+                      float *pixels, Error *err) {
+    Pool pool = {0};
+    Picture picture;
+    bool ok = image_file_decode(&picture, path, &pool, err) &&
+              picture_prepare(pixels, &picture, recipe, augmentation, err);
+    pool_free(&pool);
+    return ok;
+}
+
+bool image_file_read(const char *path, const ImageRecipe *recipe, float *pixels, Error *err) {
+    return read_file(path, recipe, NULL, pixels, err);
+}
+
+bool images_read(const ImageSet *set, int64_t sample, const ImageRecipe *recipe,
+                 const RandomKey *augmentation, float *pixels, int32_t *label, Error *err) {
+    const ImageSample *image = &set->samples[sample];
+    *label = image->label;
+    if (!image->grey) return read_file(image->path, recipe, augmentation, pixels, err);
+    Picture picture = picture_view(image->grey, image->columns, image->rows, 1, 1);
+    return picture_prepare(pixels, &picture, recipe, augmentation, err);
+}
+
+bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, Pool *pool, Error *err) {
+    *held =
+        (ImageSet){.classes = set->classes, .numbered = set->numbered, .checksum = set->checksum};
+    int64_t *to_keep = pool_array(pool, set->classes.count, sizeof *to_keep, err);
+    if (!to_keep) return false;
+    for (int64_t i = 0; i < set->count; i++) to_keep[set->samples[i].label]++;
+    int64_t to_hold = 0;
+    for (int64_t c = 0; c < set->classes.count; c++) {
+        int64_t share =
+            size_min(llround((double)to_keep[c] * fraction), size_max(to_keep[c] - 1, 0));
+        to_keep[c] -= share, to_hold += share;
+    }
+    if (!(held->samples = pool_array(pool, to_hold, sizeof *held->samples, err))) return false;
+    int64_t kept = 0;
+    for (int64_t i = 0; i < set->count; i++) {
+        ImageSample sample = set->samples[i];
+        if (to_keep[sample.label]-- > 0)
+            set->samples[kept++] = sample;
+        else
+            held->samples[held->count++] = sample;
+    }
+    set->count = kept;
+    return true;
+}
+
+static int32_t place_among(const Strings *labels, const char *name) {
+    for (int32_t i = 0; i < labels->count; i++)
+        if (text_is(labels->items[i], name)) return i;
+    return -1;
+}
+
+const char *images_unknown_class(const ImageSet *set, const Strings *labels) {
+    for (int64_t c = 0; c < set->classes.count; c++)
+        if (place_among(labels, set->classes.items[c]) < 0) return set->classes.items[c];
+    return NULL;
+}
+
+void images_relabel(ImageSet *set, const Strings *labels) {
+    bool by_name = !images_unknown_class(set, labels);
+    int32_t from = -1, to = -1; /* one search serves a run of samples of one class */
+    for (int64_t i = 0; by_name && i < set->count; i++) {
+        int32_t *label = &set->samples[i].label;
+        if (*label != from) from = *label, to = place_among(labels, set->classes.items[from]);
+        *label = to;
+    }
+    set->classes = *labels;
+}

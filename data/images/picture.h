@@ -1,0 +1,24 @@
+/* data/images/picture.h: decoded pixels, and their scaling into a model's input. */
+#pragma once
+
+#include "base/random.h"
+#include "data/images/recipe.h"
+
+enum { COLOUR_LANES = 4 }; /* red, green, blue and one unused, which suits vectors */
+
+/* A view: pixel (x, y) starts at origin[x * across + y * down], so turning it moves no pixel. */
+typedef struct {
+    const uint8_t *origin;
+    int64_t width, height;
+    int64_t across, down;
+    int lanes; /* 1 or COLOUR_LANES */
+} Picture;
+
+/* Of levels stored as (height, width, lanes), turned upright by an EXIF orientation. */
+Picture picture_view(const uint8_t *levels, int64_t width, int64_t height, int lanes,
+                     int orientation);
+
+/* Writes `pixels`, (channels, side, side). See images_read for `augmentation`. It can fail only for
+ * want of memory, and takes none from the heap for a small picture. */
+bool picture_prepare(float *pixels, const Picture *picture, const ImageRecipe *recipe,
+                     const RandomKey *augmentation, Error *err);

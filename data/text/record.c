@@ -1,0 +1,145 @@
+#include "data/text/record.h"
+
+#include <stdio.h>
+
+#include "data/json.h"
+
+/* As reals, because Jansson refuses an integer beyond 64 bits even in a field that we ignore. */
+enum { PARSER_FLAGS = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL };
+
+static bool has_both(const json_t *object, const char *first, const char *second) {
+    return json_object_get(object, first) && json_object_get(object, second);
+}
+
+static bool get_text(Bytes *text, const json_t *object, const char *key, Error *err) {
+    const json_t *value = json_object_get(object, key);
+    *text = (Bytes){(char *)json_string_value(value), (int64_t)json_string_length(value)};
+    return text->data || fail(err, "`%s` is %s; make it a string", key,
+                              json_is_null(value)    ? "null"
+                              : json_is_array(value) ? "a list"
+                                                     : "not text");
+}
+
+static Bytes literal(const char *text) {
+    return (Bytes){(char *)text, (int64_t)strlen(text)};
+}
+
+static bool join(Bytes *whole, const Bytes *parts, int64_t count, Pool *pool, Error *err) {
+    int64_t size = 0;
+    for (int64_t i = 0; i < count; i++) size += parts[i].size;
+    *whole = (Bytes){pool_array(pool, size, 1, err), 0};
+    for (int64_t i = 0; whole->data && i < count; whole->size += parts[i++].size)
+        memcpy(whole->data + whole->size, parts[i].data, (size_t)parts[i].size);
+    return whole->data != NULL;
+}
+
+/* The wording is the format: it is what models tuned on Alpaca are prompted with. */
+static bool read_alpaca(Record *record, const json_t *object, Pool *pool, Error *err) {
+    Bytes instruction, input = literal("");
+    const json_t *given = json_object_get(object, "input");
+    if (!get_text(&instruction, object, "instruction", err) ||
+        !get_text(&record->text, object, "output", err) ||
+        (given && !json_is_null(given) && !get_text(&input, object, "input", err)))
+        return false;
+    const Bytes parts[] = {
+        literal("Below is an instruction that describes a task"),
+        literal(input.size ? ", paired with an input that provides further context" : ""),
+        literal(". Write a response that appropriately completes the request."),
+        literal("\n\n### Instruction:\n"),
+        instruction,
+        literal(input.size ? "\n\n### Input:\n" : ""),
+        input,
+        literal("\n\n### Response:"),
+    };
+    return join(&record->prompt, parts, COUNT(parts), pool, err);
+}
+
+static bool get_id(int32_t *id, const json_t *object, const char *key, size_t at, Error *err) {
+    const json_t *value = json_array_get(json_object_get(object, key), at);
+    double x = json_is_number(value) ? json_number_value(value) : -1;
+    bool is_label = text_is(key, "labels");
+    if ((x >= 0 && x <= INT32_MAX && x == (int32_t)x) || (is_label && x == NO_LABEL))
+        return *id = (int32_t)x, true;
+    return fail(err, "`%s`[%zu] must be a whole number from 0%s", key, at,
+                is_label ? ", or -100 for a token that is not scored" : "");
+}
+
+static bool read_ids(Record *record, const json_t *object, Pool *pool, Error *err) {
+    static const char *const LISTS[] = {"input_ids", "labels", "attention_mask"};
+    size_t count = json_array_size(json_object_get(object, "input_ids"));
+    for (int64_t i = 0; i < COUNT(LISTS); i++) {
+        const json_t *list = json_object_get(object, LISTS[i]);
+        if (list && !json_is_array(list)) return fail(err, "`%s` must be a list", LISTS[i]);
+        if (list && json_array_size(list) != count)
+            return fail(err,
+                        "`input_ids` has %zu entries but `%s` has %zu; give one for each token",
+                        count, LISTS[i], json_array_size(list));
+    }
+    if (!(record->ids = pool_array(pool, (int64_t)count, sizeof(int32_t), err)) ||
+        !(record->labels = pool_array(pool, (int64_t)count, sizeof(int32_t), err)))
+        return false;
+    bool has_mask = json_object_get(object, "attention_mask") != NULL;
+    for (size_t i = 0; i < count; i++) {
+        int32_t attended = 1;
+        if (!get_id(&record->ids[record->count], object, "input_ids", i, err) ||
+            !get_id(&record->labels[record->count], object, "labels", i, err) ||
+            (has_mask && !get_id(&attended, object, "attention_mask", i, err)))
+            return false;
+        record->count += attended != 0;
+    }
+    return true;
+}
+
+static bool refuse_fields(json_t *object, Error *err) {
+    char found[300] = "";
+    const char *key;
+    const json_t *value;
+    json_object_foreach(object, key, value) {
+        size_t used = strlen(found);
+        snprintf(found + used, sizeof found - used, "%s`%.40s`", used ? ", " : "", key);
+    }
+    return fail(err,
+                "the record has %s; it needs `text`, or `prompt` and `completion`, or "
+                "`instruction` and `output`, or `input_ids` and `labels`",
+                *found ? found : "no fields");
+}
+
+bool record_parse(Record *record, Bytes json, Pool *pool, Error *err) {
+    json_error_t problem;
+    json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, &problem);
+    if (!object)
+        return fail(err,
+                    "the record is not valid JSON (%s, at its character %d); mend or remove it",
+                    problem.text, problem.position);
+    if (!json_in_pool(object, pool, err)) return false;
+    *record = (Record){RECORD_IDS};
+    if (has_both(object, "input_ids", "labels")) return read_ids(record, object, pool, err);
+    record->kind = RECORD_ANSWER;
+    if (has_both(object, "instruction", "output")) return read_alpaca(record, object, pool, err);
+    if (has_both(object, "prompt", "completion"))
+        return get_text(&record->prompt, object, "prompt", err) &&
+               get_text(&record->text, object, "completion", err);
+    record->kind = RECORD_DOCUMENT;
+    return json_object_get(object, "text") ? get_text(&record->text, object, "text", err)
+                                           : refuse_fields(object, err);
+}
+
+bool is_meant_as_record(Bytes json) {
+    json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, NULL);
+    bool meant = json_is_string(json_object_get(object, "text")) ||
+                 has_both(object, "prompt", "completion") || json_object_get(object, "input_ids") ||
+                 json_object_get(object, "instruction") ||
+                 json_is_array(json_object_get(object, "messages")) ||
+                 json_is_array(json_object_get(object, "conversations"));
+    json_decref(object);
+    return meant;
+}
+
+static bool mentions(Bytes text, const char *phrase) {
+    return memmem(text.data, (size_t)text.size, phrase, strlen(phrase)) != NULL;
+}
+
+bool mentions_samples(Bytes text) {
+    return (mentions(text, "\"instruction\":") && mentions(text, "\"output\":")) ||
+           (mentions(text, "\"prompt\":") && mentions(text, "\"completion\":"));
+}

@@ -1,0 +1,215 @@
+/* One thread reads and cuts the files into a batch of jobs, all encode them, and the first hands on
+ * the results in order. Where text is cut depends on the text alone. */
+#include "data/text/token_stream.h"
+
+#include <inttypes.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "base/sizes.h"
+#include "base/vector.h"
+#include "data/file_kinds.h"
+#include "data/text/encode_job.h"
+#include "data/text/token_file.h"
+
+enum {
+    STRETCH_BYTES = 1 << 15,   /* text is cut once there is this much */
+    LONGEST_STRETCH = 4 << 20, /* and is cut at this length even inside a word */
+    BYTES_PER_THREAD = 1 << 20,
+    JOBS_PER_THREAD = 1 << 10,
+    MOST_THREADS = 64, /* one reader cannot keep more of them busy */
+};
+
+typedef struct {
+    const TextRules *rules;
+    TokenSink *sink;
+    void *context;
+    Pool pool;
+
+    Vector uncut; /* the current text file's text since its last cut */
+    int64_t next_try;
+    bool in_document, has_warned;
+
+    int64_t threads;
+    Encoder *encoders[MOST_THREADS];
+    EncodeJob *jobs;
+    int64_t job_count, job_bytes;
+
+    Piece first; /* where the first tokens came from; no path until there are any */
+    bool has_samples;
+
+    int64_t total_bytes, done_bytes; /* of the files as they are stored */
+    double started_at, shown_at;
+} Stream;
+
+static void show_progress(Stream *s, int64_t consumed) {
+    bool on_terminal = isatty(STDERR_FILENO);
+    double now = machine_seconds();
+    if (now - s->started_at < 1 || now - s->shown_at < (on_terminal ? 0.2 : 5)) return;
+    s->shown_at = now;
+    int64_t done = size_max(s->done_bytes + consumed, 1);
+    double share = (double)done / (double)size_max(s->total_bytes, done);
+    if (on_terminal) fprintf(stderr, "\r[%-20.*s] ", (int)(share * 20), "====================");
+    fprintf(stderr, "reading text: %.0f%% of %s, %s left%s", 100 * share,
+            show_bytes(s->total_bytes).text,
+            show_duration((now - s->started_at) * (1 - share) / share).text,
+            on_terminal ? "\033[K" : "\n");
+}
+
+static bool refuse_mixture(const Stream *s, const Piece *piece, Error *err) {
+    static const char *const KINDS[] = {"running text", "a sample with a scored answer"};
+    char line[40] = "";
+    if (s->first.line > 0) snprintf(line, sizeof line, ", line %" PRId64, s->first.line);
+    error_set(err, ERROR_FAILURE, "this is %s, but %s%s is %s; give data of one kind",
+              KINDS[!s->has_samples], s->first.path, line, KINDS[s->has_samples]);
+    return fail_in_piece(piece, err);
+}
+
+static bool hand_on(Stream *s, const Tokens *tokens, const Piece *from, Error *err) {
+    bool is_sample = tokens->kind == TOKENS_SAMPLE, is_first = !s->first.path;
+    if (!is_sample && tokens->count == 0) return true;
+    if (is_first) s->first = (Piece){from->path, from->line}, s->has_samples = is_sample;
+    if (is_sample != s->has_samples) return refuse_mixture(s, from, err);
+    Tokens join = {TOKENS_JOIN, &s->rules->end_token, NULL, 1, from->path};
+    return (is_first || tokens->kind != TOKENS_OPENING || s->sink(s->context, &join, err)) &&
+           s->sink(s->context, tokens, err);
+}
+
+static bool have_encoders(Stream *s, int64_t count, Error *err) {
+    for (int64_t i = 0; s->rules->tokenizer && i < count; i++)
+        if (!s->encoders[i] &&
+            !(s->encoders[i] = encoder_create(s->rules->tokenizer, &s->pool, err)))
+            return false;
+    return true;
+}
+
+/* Returns the number of the first job that failed, or the number of jobs. */
+static int64_t run_jobs(Stream *s, int64_t threads, Error *err) {
+    int64_t failed = s->job_count;
+#pragma omp parallel for schedule(dynamic) num_threads((int)threads)
+    for (int64_t i = 0; i < s->job_count; i++) {
+        Error own;
+        if (encode_job(&s->jobs[i], s->encoders[omp_get_thread_num()], s->rules, &own)) continue;
+#pragma omp critical
+        if (i < failed) failed = i, *err = own;
+    }
+    return failed;
+}
+
+/* Leaves no job, even if it fails. */
+static bool finish_batch(Stream *s, Error *err) {
+    if (s->job_count == 0) return true;
+    int64_t threads = size_min(s->threads, ceil_div(s->job_bytes, STRETCH_BYTES));
+    int64_t sound = have_encoders(s, threads, err) ? run_jobs(s, threads, err) : 0, done = 0;
+    while (done < sound && hand_on(s, &s->jobs[done].tokens, &s->jobs[done].piece, err)) done++;
+    bool ok = done == s->job_count;
+    while (s->job_count > 0) pool_free(&s->jobs[--s->job_count].pool);
+    s->job_bytes = 0;
+    return ok;
+}
+
+static bool add_job(Stream *s, Piece piece, TokensKind kind, Error *err) {
+    EncodeJob *job = &s->jobs[s->job_count];
+    *job = (EncodeJob){.piece = piece, .tokens = {kind}};
+    if (!(job->piece.text.data = pool_array(&job->pool, piece.text.size, 1, err))) return false;
+    memcpy(job->piece.text.data, piece.text.data, (size_t)piece.text.size);
+    s->job_count++;
+    s->job_bytes += piece.text.size;
+    if (s->job_count < s->threads * JOBS_PER_THREAD && s->job_bytes < s->threads * BYTES_PER_THREAD)
+        return true;
+    show_progress(s, piece.consumed);
+    return finish_batch(s, err);
+}
+
+/* How much of the uncut text can be a job now. Each failed search doubles the wait for the next. */
+static int64_t choose_cut(Stream *s, const Piece *latest) {
+    Bytes text = vector_text(&s->uncut);
+    if (latest->text.size == 0 || !s->rules->tokenizer) return text.size;
+    if (text.size < s->next_try) return 0;
+    int64_t cut = encoder_find_cut(s->encoders[0], text);
+    s->next_try = size_min(2 * text.size, LONGEST_STRETCH);
+    if (cut > 0 || text.size < LONGEST_STRETCH) return cut;
+    if (!s->has_warned)
+        notice(
+            "warning: %s has over %s of text that the tokenizer sees as one word; it is cut into "
+            "parts, so ids at the cuts may differ from Hugging Face's",
+            latest->path, show_bytes(LONGEST_STRETCH).text);
+    s->has_warned = true;
+    return text.size;
+}
+
+static bool take_piece(void *stream, const Piece *piece, Error *err) {
+    Stream *s = stream;
+    if (piece->line > 0) return add_job(s, *piece, TOKENS_OPENING, err);
+    if (!have_encoders(s, 1, err) || !vector_add_text(&s->uncut, piece->text, err)) return false;
+    Vector *text = &s->uncut;
+    Piece stretch = *piece;
+    stretch.text = (Bytes){text->data, choose_cut(s, piece)};
+    if (stretch.text.size == 0) return true;
+    if (!add_job(s, stretch, s->in_document ? TOKENS_MORE : TOKENS_OPENING, err)) return false;
+    text->size -= stretch.text.size;
+    memmove(text->data, (char *)text->data + stretch.text.size, (size_t)text->size);
+    s->in_document = true;
+    s->next_try = STRETCH_BYTES;
+    return true;
+}
+
+static bool read_text(Stream *s, const char *path, Error *err) {
+    Utf8Rule rule = s->rules->warns_of_bad_utf8 ? BAD_UTF8_WARNS
+                    : reads_bytes(s->rules)     ? BAD_UTF8_PASSES
+                                                : BAD_UTF8_FAILS;
+    s->in_document = s->has_warned = false;
+    s->next_try = STRETCH_BYTES;
+    if (pieces_visit(path, rule, take_piece, s, err)) return true;
+    Error earlier; /* a fault in a job that is waiting comes first, whatever the size of a batch */
+    if (!finish_batch(s, &earlier)) *err = earlier;
+    return false;
+}
+
+typedef struct {
+    Stream *stream;
+    Piece from;
+} Copying;
+
+static bool copy_ids(void *copying, const int32_t *ids, int64_t count, Error *err) {
+    Copying *c = copying;
+    return hand_on(c->stream, &(Tokens){TOKENS_MORE, ids, NULL, count, c->from.path}, &c->from,
+                   err);
+}
+
+static bool read_token_file(Stream *s, const char *path, Error *err) {
+    Pool pool = {0};
+    Segment segment;
+    bool ok = finish_batch(s, err) && token_file_map(&segment, path, &pool, err) &&
+              segment_visit(&segment, s->rules->vocab, copy_ids, &(Copying){s, {path}}, err);
+    pool_free(&pool);
+    return ok;
+}
+
+/* Only for showing progress: a file that cannot be examined is reported when it is opened. */
+static int64_t stored_size(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_size : 0;
+}
+
+bool tokens_visit(const Strings *files, const TextRules *rules, TokenSink *sink, void *context,
+                  Error *err) {
+    Stream s = {rules, sink, context, .threads = size_min(rules->threads, MOST_THREADS)};
+    s.shown_at = s.started_at = machine_seconds();
+    for (int64_t i = 0; i < files->count; i++) s.total_bytes += stored_size(files->items[i]);
+    s.jobs = pool_array(&s.pool, s.threads * JOBS_PER_THREAD, sizeof *s.jobs, err);
+    bool ok = s.jobs != NULL;
+    for (int64_t i = 0; ok && i < files->count; i++) {
+        const char *path = files->items[i];
+        ok = is_token_file(path) ? read_token_file(&s, path, err) : read_text(&s, path, err);
+        s.done_bytes += stored_size(path);
+    }
+    ok = ok && finish_batch(&s, err);
+    if (s.shown_at > s.started_at && isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
+    free(s.uncut.data);
+    pool_free(&s.pool);
+    return ok;
+}
