@@ -73,7 +73,11 @@ static bool read_text_side(ModelCard *card, Pool *pool, Error *err) {
     }
     Tokenizer found;
     if (!tokenizer_read(&found, card->folder, pool, err)) return false;
-    if (found.kind != TOKENIZER_NONE) card->tokenizer = found;
+    if (found.kind == TOKENIZER_NONE) return true;
+    card->tokenizer = found;
+    Error later; /* whoever needs the tokenizer will hear of it */
+    if (card->end_token_count == 0 && tokenizer_load(&found, &later))
+        add_end_token(card, tokenizer_end_token(&found));
     return true;
 }
 
@@ -149,7 +153,11 @@ static bool write_generation(Bytes file, const char *folder, Error *err) {
 bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *pool, Error *err) {
     json_t *config = card->original ? json_deep_copy(card->original) : new_config(card);
     hf_config_write(&config, &card->shape);
-    if (sees_images(&card->shape)) write_labels(&config, &card->labels);
+    const json_t *end = json_object_get(config, "eos_token_id");
+    if (sees_images(&card->shape))
+        write_labels(&config, &card->labels);
+    else if (card->end_token_count > 0 && (!end || json_is_null(end)))
+        json_set_or_drop(&config, "eos_token_id", json_integer(card->end_tokens[0]));
     /* transformers reads the second name before version 5, and the first from then on. */
     json_set_or_drop(&config, "dtype", json_string(DTYPES[weights].pytorch_name));
     json_set_or_drop(&config, "torch_dtype", json_string(DTYPES[weights].pytorch_name));

@@ -55,6 +55,7 @@ static const struct {
     {"add_cross_attention", false},
     {"use_sliding_window", false},
     {"rope_interleaved", false},
+    {"is_causal", true},
 };
 
 /* The first name of each is the one that we write. */
@@ -164,9 +165,10 @@ static bool read_number(double *number, const json_t *config, const char *key, d
 }
 
 /* transformers 5 has all of it in rope_parameters. Before that, rope_theta stood by itself. */
-static bool read_rotation(Rotation *r, const json_t *config, Error *err) {
+static bool read_rotation(Rotation *r, const json_t *config, int64_t context, Error *err) {
     const json_t *rope = member(config, "rope_scaling");
-    if (!rope) rope = member(config, "rope_parameters");
+    if (!rope || (json_is_object(rope) && json_object_size(rope) == 0))
+        rope = member(config, "rope_parameters");
     if (rope && !json_is_object(rope))
         return fail(err, "rope_scaling and rope_parameters must be objects");
     double share = 1;
@@ -183,13 +185,16 @@ static bool read_rotation(Rotation *r, const json_t *config, Error *err) {
         return fail(err, "rope_type is %s, and only default, linear and llama3 are supported",
                     type);
     r->factor = NAN; /* it must be given */
-    return read_number(&r->factor, rope, "factor", 1, 1e9, err) &&
-           (text_is(type, "linear") ||
-            (read_number(&r->context, rope, "original_max_position_embeddings", 1, MAX_CONTEXT,
-                         err) &&
-             read_number(&r->few_turns, rope, "low_freq_factor", 1e-9, 1e9, err) &&
-             read_number(&r->many_turns, rope, "high_freq_factor", r->few_turns * (1 + 1e-6), 1e10,
-                         err)));
+    if (!read_number(&r->factor, rope, "factor", 1, 1e9, err)) return false;
+    if (text_is(type, "linear")) return true;
+    r->context = (double)context;
+    return read_number(&r->context, rope, "original_max_position_embeddings", 1, MAX_CONTEXT,
+                       err) &&
+           read_number(&r->context, config, "original_max_position_embeddings", 1, MAX_CONTEXT,
+                       err) &&
+           read_number(&r->few_turns, rope, "low_freq_factor", 1e-9, 1e9, err) &&
+           read_number(&r->many_turns, rope, "high_freq_factor", r->few_turns * (1 + 1e-6), 1e10,
+                       err);
 }
 
 static bool read_activation(ModelShape *shape, const json_t *config, Error *err) {
@@ -221,7 +226,7 @@ static bool read_all(ModelShape *shape, const json_t *config, Error *err) {
     if (!family_of(shape)->rotary) return true;
     int64_t padding = json_get_integer(config, "pad_token_id", NO_ID);
     if (padding >= 0 && padding < shape->vocab) shape->padding = (int32_t)padding;
-    return read_rotation(&shape->rotation, config, err);
+    return read_rotation(&shape->rotation, config, shape->context, err);
 }
 
 bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err) {

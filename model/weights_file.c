@@ -67,6 +67,14 @@ static bool warn_of_unused(const WeightsFile *weights, int64_t sources, Pool *po
     return true;
 }
 
+bool weights_file_lacks_head(const ModelCard *card, Pool *pool) {
+    Shards shards;
+    Error later; /* weights_file_open will report it */
+    return sees_images(&card->shape) && card->folder &&
+           shards_open(&shards, card->folder, pool, &later) &&
+           !shards_find(&shards, "classifier.weight").tensor;
+}
+
 bool weights_file_open(WeightsFile *weights, const Model *model, const ModelCard *card, Pool *pool,
                        Error *err) {
     const Params *params = model->params;

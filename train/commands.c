@@ -109,7 +109,11 @@ bool command_eval(Invocation *call, Error *err) {
         return false;
     announce_model(&card, params_elements(&t.params));
     announce_device(config, &t.memory);
-    return score_dataset(&score, &t, &data, err) && print_score(&score, &data, call, err);
+    if (!score_dataset(&score, &t, &data, err)) return false;
+    if (data.samples == 0 && data.tokens - 1 > score.tokens)
+        notice("the last %s tokens fill no sample of --seq-len %d, and are not scored",
+               show_count(data.tokens - 1 - score.tokens).text, (int)data.length);
+    return print_score(&score, &data, call, err);
 }
 
 bool command_sample(Invocation *call, Error *err) {

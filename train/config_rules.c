@@ -12,7 +12,9 @@ enum {
 
 static bool settle_batch(Config *c, const ModelCard *card, Error *err) {
     bool images = sees_images(&card->shape);
-    if (images && c->seq_len != AUTO && c->seq_len != card->shape.context)
+    /* A saved config has the length that went with its own image size. */
+    bool length_is_stale = config_layer_of(c, "seq-len") < config_layer_of(c, "image-size");
+    if (images && c->seq_len != AUTO && c->seq_len != card->shape.context && !length_is_stale)
         return fail_usage(err,
                           "--seq-len is for text; an image's length follows from --image-size");
     if (images) c->seq_len = card->shape.context;

@@ -145,7 +145,7 @@ const Option OPTIONS[] = {
     {"save", OPT_SWITCH, AT(save), "true", .commands = RUN,
      .help = "write checkpoints and the final model"},
     {"export-dtype", OPT_CHOICE, AT(export_dtype), "auto", .choices = "auto|fp32|bf16|fp16", .commands = RUN,
-     .help = "of the final model; auto is the weights' own"},
+     .help = "of the final model; auto is fp32, or bf16 with --precision bf16-true"},
     {"resume", OPT_SWITCH, AT(resume), "false", .commands = RUN, .unsaved = true,
      .help = "continue the run in DIR with its saved settings, or start it if there is none"},
     {"overwrite", OPT_SWITCH, AT(overwrite), "false", .commands = RUN, .unsaved = true,

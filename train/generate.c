@@ -184,6 +184,7 @@ bool generate(Trainer *t, const ModelCard *card, FILE *out, Error *err) {
         if (!predict(t, &window, err) ||
             !choose(&token, t, card, random_uniform(key, (uint64_t)i), err))
             return false;
+        if (card_is_end_token(card, token) && i == 0) notice("the model ended the text at once");
         if (card_is_end_token(card, token)) break;
         Bytes text = tokenizer_decode(&card->tokenizer, token, i == 0 && !*prompt);
         for (int64_t j = 0; j < text.size; j++) print_byte(&printer, text.data[j]);

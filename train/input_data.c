@@ -133,6 +133,11 @@ static bool hold_out_samples(Dataset *data, Dataset *validation, double fraction
     *validation = *data;
     validation->first_sample = data->samples -= held;
     validation->samples = held;
+    SampleSurvey survey = samples_survey(&data->corpus.samples, data->samples, held, data->length);
+    if (fraction != AUTO || held == 0 || survey.unscored < held) return true;
+    notice("warning: the last samples have no scored token, so none is held out for validation");
+    data->samples += held;
+    *validation = (Dataset){0};
     return true;
 }
 

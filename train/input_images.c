@@ -49,10 +49,11 @@ static void report_classes(const Strings *classes) {
 }
 
 static bool fail_empty(const char *folder, Error *err) {
-    return fail(err,
-                "%s has no images to use; give a folder that has a folder of JPEG, PNG or BMP "
-                "files for each class, or IDX files such as train-images-idx3-ubyte",
-                folder);
+    return fail(
+        err,
+        "%s has no images to use; give the folder that has in it a folder of JPEG, PNG or BMP "
+        "files for each class, or IDX files such as train-images-idx3-ubyte",
+        folder);
 }
 
 static ImageSet *open_part(const Strings *folders, ImagePart part, Pool *pool, Error *err) {
@@ -107,7 +108,7 @@ static ImageSet *open_validation(ImageSet *training, const Config *config, Pool 
     return NULL;
 }
 
-bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, const Config *config,
+bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, Config *config,
                        Pool *pool, Error *err) {
     if (!check_given(config, err)) return false;
     const char *folder = config->data.items[0];
@@ -121,6 +122,8 @@ bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, con
     const ImageSet *held = open_validation(training, config, pool, err);
     if (!held) return false;
     *data = as_dataset(training), *validation = as_dataset(held), *classes = training->classes;
+    if (config_layer_of(config, "batch-size") == 0 && config->grad_accum == 1)
+        config->batch_size = size_min(config->batch_size, training->count);
     if (training->count < config_global_batch(config))
         return fail(err,
                     "%s gives %" PRId64 " images to train on, but one step needs %" PRId64
@@ -132,8 +135,7 @@ bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, con
 
 bool adopt_labels(Dataset *data, Dataset *validation, const Strings *labels) {
     const ImageSet *set = data->images;
-    bool same_numbers = set->numbered && set->classes.count == labels->count;
-    if (images_unknown_class(set, labels) && !same_numbers) return false;
+    if (set->classes.count != labels->count || images_unknown_class(set, labels)) return false;
     /* open_split_images made these sets, which only their readers see as constant. */
     images_relabel((ImageSet *)data->images, labels);
     images_relabel((ImageSet *)validation->images, labels);

@@ -10,12 +10,13 @@
 bool holds_images(const char *path);
 
 /* --data and its validation part, which may be empty. The first holds at least one step's batch,
- * so the settings must be settled. Labels are indices into `classes`. */
-bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, const Config *config,
+ * so the settings must be settled; a --batch-size of `auto` is cut to fit. Labels are indices into
+ * `classes`. */
+bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, Config *config,
                        Pool *pool, Error *err);
 
-/* If every class is among a model's `labels`, renumbers both parts by those, so that the model's
- * head can be kept. Otherwise it changes nothing and returns false. */
+/* If the classes are a model's `labels`, in any order, renumbers both parts by those, so that the
+ * model's head can be kept. Otherwise it changes nothing and returns false. */
 bool adopt_labels(Dataset *data, Dataset *validation, const Strings *labels);
 
 /* What `eval` scores: the validation part of a split folder, or else all of --data, numbered by the

@@ -3,17 +3,20 @@
 #include <inttypes.h>
 
 #include "data/hub/hub.h"
+#include "model/weights_file.h"
 #include "train/input_tokenizer.h"
 #include "train/manifest.h"
 #include "train/run_folder.h"
 
-static bool refuse_name(const char *option, const char *name, Error *err) {
+static bool refuse_model(const char *name, Error *err) {
     char names[256] = "";
     for (const Preset *p = PRESETS; p->name; p++)
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
                  p->name);
-    return fail(err, "%s %s is neither a folder nor a preset (%s), nor an owner/name on the hub",
-                option, name, names);
+    return fail(err,
+                "--model %s is neither a folder nor a preset (%s), nor a name on the hub such as "
+                "openai-community/gpt2",
+                name, names);
 }
 
 static int64_t chosen_or(int64_t chosen, int64_t usual) {
@@ -61,8 +64,12 @@ bool find_model_folder(const char **folder, const char *name, Pool *pool, Error 
     ModelCard card;
     *folder = name;
     if (!path_exists(name))
-        return hub_is_name(name) ? hub_find(folder, name, false, pool, err)
-                                 : refuse_name("--tokenizer", name, err);
+        return hub_is_name(name)
+                   ? hub_find(folder, name, false, pool, err)
+                   : fail(err,
+                          "--tokenizer %s is neither a file nor a folder, nor a name on the hub "
+                          "such as openai-community/gpt2; presets have no tokenizer",
+                          name);
     if (folder_has(name, "tokenizer.json") || !folder_holds_run(name)) return true;
     if (!open_run(&card, name, VERIFY_MANIFEST, pool, err)) return false;
     *folder = card.folder;
@@ -78,12 +85,12 @@ static bool find_card(ModelCard *card, const Config *config, Pool *pool, Error *
     const char *name = config->model, *folder = name;
     bool is_path = path_exists(name);
     if (!is_path && preset_find(name)) return open_preset(card, preset_find(name), config, err);
-    if (!is_path && !hub_is_name(name)) return refuse_name("--model", name, err);
+    if (!is_path && !hub_is_name(name)) return refuse_model(name, err);
     if (is_path && !path_is_folder(name))
         return fail(err, "--model %s is a file; give the folder that holds config.json", name);
     if (config->layers != AUTO || config->width != AUTO || config->heads != AUTO)
         return fail_usage(err, "--layers, --width and --heads resize only presets, and %s is %s",
-                          name, is_path ? "a folder" : "none");
+                          name, is_path ? "a folder" : "a model on the hub");
     return (is_path || hub_find(&folder, name, false, pool, err)) &&
            open_folder(card, folder, needs_weights(config) ? VERIFY_MODEL : VERIFY_MANIFEST, pool,
                        err);
@@ -122,8 +129,14 @@ bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
                                     : settle_text_model(card, config, pool, err)))
         return false;
     bool on_hub = card->folder && !path_exists(config->model);
-    return !on_hub || !needs_weights(config) ||
-           hub_find(&card->folder, config->model, true, pool, err);
+    if (on_hub && needs_weights(config) && !hub_find(&card->folder, config->model, true, pool, err))
+        return false;
+    bool classifies = sees_images(&card->shape) && config->command & (EVAL | PREDICT);
+    if (classifies && (!card->folder || weights_file_lacks_head(card, pool)))
+        return fail_usage(
+            err, "%s has %s, and knows no labels; train it first, and give --model the run",
+            config->model, card->folder ? "no classifier" : "random weights");
+    return true;
 }
 
 void announce_model(const ModelCard *card, int64_t parameters) {

@@ -53,8 +53,12 @@ static bool use_named(ModelCard *card, const char *name, Pool *pool, Error *err)
                           name, show_count(size).text, show_count(most).text,
                           card->folder ? "give its own, or add --from-scratch"
                                        : "give a smaller one");
-    if (card->folder) return true;
     int32_t end = tokenizer_end_token(tokenizer);
+    if (card->folder && end >= 0 && !card_is_end_token(card, end))
+        notice("warning: --tokenizer %s ends texts with token %d, but the model does so with %d, "
+               "which is kept",
+               name, end, card->end_tokens[0]);
+    if (card->folder) return true;
     if (end < 0 && size != BYTE_TOKENS)
         notice("warning: --tokenizer %s names no end token, so token 0 will end each document; set "
                "eos_token in its tokenizer_config.json",
@@ -104,8 +108,11 @@ static bool use_learnt(ModelCard *card, const Config *config, Pool *pool, Error 
 }
 
 bool settle_tokenizer(ModelCard *card, const Config *config, Pool *pool, Error *err) {
+    if (config->vocab_size == AUTO && text_is(config->tokenizer, "auto")) return true;
+    if (card->shape.family == FAMILY_QWEN2 && config->command == TRAIN)
+        notice("warning: AutoTokenizer splits text as Qwen2 does beside any Qwen2 model; open this "
+               "one's tokenizer with PreTrainedTokenizerFast");
     if (config->vocab_size != AUTO) return use_learnt(card, config, pool, err);
-    if (text_is(config->tokenizer, "auto")) return true;
     return text_is(config->tokenizer, "bytes") ? use_bytes(card, err)
                                                : use_named(card, config->tokenizer, pool, err);
 }

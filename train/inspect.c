@@ -30,7 +30,8 @@ static bool check_finite(const Safetensors *file, const StoredTensor *t, Error *
     return true;
 }
 
-static bool describe_model(json_t **facts, const ModelCard *card, Pool *pool, Error *err) {
+static bool describe_model(json_t **facts, ModelCard *card, Pool *pool, Error *err) {
+    card->has_new_head = weights_file_lacks_head(card, pool);
     Params params = {.pool = pool};
     Model model;
     WeightsFile weights;
@@ -38,7 +39,9 @@ static bool describe_model(json_t **facts, const ModelCard *card, Pool *pool, Er
         !weights_file_open(&weights, &model, card, pool, err))
         return false;
     for (int64_t i = 0; i < params.count; i++)
-        if (!check_finite(weights.sources[i].file, weights.sources[i].tensor, err)) return false;
+        if (weights.sources[i].tensor &&
+            !check_finite(weights.sources[i].file, weights.sources[i].tensor, err))
+            return false;
 
     const ModelShape *shape = &card->shape;
     json_set_or_drop(facts, "architecture", json_string(family_of(shape)->type));
@@ -50,7 +53,7 @@ static bool describe_model(json_t **facts, const ModelCard *card, Pool *pool, Er
     if (sees_images(shape)) {
         add_count(facts, "image_size", shape->image_size);
         add_count(facts, "patch_size", shape->patch_size);
-        add_count(facts, "classes", shape->vocab);
+        add_count(facts, "classes", card->has_new_head ? 0 : shape->vocab);
     } else {
         add_count(facts, "kv_heads", shape->kv_heads);
         add_count(facts, "vocab_size", shape->vocab);
@@ -60,6 +63,7 @@ static bool describe_model(json_t **facts, const ModelCard *card, Pool *pool, Er
     json_t *tensors = json_object();
     for (int64_t i = 0; i < params.count; i++) {
         const StoredTensor *t = weights.sources[i].tensor;
+        if (!t) continue;
         json_set_or_drop(
             &tensors, params.all[i]->name,
             json_pack("{s:s, s:o}", "dtype", DTYPES[t->dtype].name, "shape", shape_to_json(t)));

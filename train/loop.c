@@ -13,7 +13,7 @@
 #include "train/score.h"
 #include "train/stop.h"
 
-enum { MOST_SKIPPED_IN_A_ROW = 5 };
+enum { MOST_SKIPPED_IN_A_ROW = 5, MOST_UNREADABLE_IN_A_ROW = 16 };
 #define REASON_NON_FINITE "non-finite"
 
 typedef struct {
@@ -68,6 +68,7 @@ static bool validate(Run *run, Error *err) {
     if (dataset_samples(&run->validation) == 0) return true;
     if (!score_dataset(&score, &run->trainer, &run->validation, err)) return false;
     if (score.samples < dataset_samples(&run->validation)) return true;
+    if (score.tokens == 0) return notice("warning: no validation image could be read"), true;
     Quality quality = score_quality(&score, &run->validation);
     notice("step %" PRId64 ": validation loss %.4f, %s %.*f", run->step, score.loss, quality.name,
            quality.decimals, quality.value);
@@ -118,6 +119,20 @@ static bool give_up(Run *run, Error *err) {
                 run->skipped_in_a_row, run->step);
 }
 
+/* One bad file costs a sample. When nothing can be read, the data has gone, and the run must stop
+ * while it can still be resumed. */
+static bool check_data_is_there(Run *run, const StepResult *result, Error *err) {
+    bool all_failed = run->data.images && result->tokens == 0;
+    run->unreadable_in_a_row =
+        all_failed ? run->unreadable_in_a_row + config_global_batch(&run->config) : 0;
+    if (run->unreadable_in_a_row < MOST_UNREADABLE_IN_A_ROW) return true;
+    return save(run, err) &&
+           metrics_end(run->metrics, &run->trainer, run->step, "unreadable", err) &&
+           fail(err,
+                "the last %" PRId64 " images of %s could not be read; restore them, and --resume",
+                run->unreadable_in_a_row, run->config.data.items[0]);
+}
+
 static bool finish(Run *run, Ending *ending, Error *err) {
     Path model;
     if (!validate(run, err)) return false;
@@ -129,6 +144,8 @@ static bool finish(Run *run, Ending *ending, Error *err) {
         return metrics_end(run->metrics, &run->trainer, run->step, REASON_NON_FINITE, err) &&
                fail(err,
                     "the final validation loss is not finite, so no model is written; lower --lr");
+    if (run->trainer.optimizer.updates == 0)
+        notice("warning: every step was skipped, so nothing was learnt");
     if (!run->config.save) return true;
     if (!path_join(&model, run->config.out, MODEL_FOLDER, err) ||
         !model_export(&run->trainer, &run->card, model.text, err))
@@ -145,10 +162,11 @@ bool run_loop(Run *run, int *exit_status, Error *err) {
     Ending ending = {run->step == run->schedule.steps ? REASON_FINISHED : NULL};
     for (; !ending.reason; ending = ending_after_step(run)) {
         StepResult result;
-        if (!take_step(run, &result, err)) return false;
-        progress_update(&progress, run->step, result.tokens, result.loss);
-        if (result.tokens > 0)
+        if (!take_step(run, &result, err) || !check_data_is_there(run, &result, err)) return false;
+        if (result.tokens > 0) {
+            progress_update(&progress, run->step, result.tokens, result.loss);
             run->skipped_in_a_row = result.skipped ? run->skipped_in_a_row + 1 : 0;
+        }
         if (run->skipped_in_a_row == size_min(MOST_SKIPPED_IN_A_ROW, run->schedule.steps))
             return give_up(run, err);
         if (!between_steps(run, err)) return false;

@@ -113,9 +113,6 @@ bool command_predict(Invocation *call, Error *err) {
     ModelCard card;
     Trainer t;
     if (!open_trainer(&t, &card, call, err)) return false;
-    if (!card.folder)
-        return fail_usage(err, "%s has random weights and no labels; give a trained model",
-                          config->model);
     if (text_is(config->device, "auto")) announce_device(config, &t.memory);
     json_t *results = json_array();
     int64_t bad = 0;

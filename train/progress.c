@@ -50,11 +50,13 @@ void progress_update(Progress *p, int64_t done, int64_t tokens, double loss) {
     if (!last && now - p->shown_at < (on_terminal ? BAR_SECONDS : LINE_SECONDS)) return;
     p->shown_at = now;
     double rate = p->tokens / p->seconds;
+    Shown speed = show_count(llround(rate));
+    if (rate < 10) snprintf(speed.text, sizeof speed.text, "%.2f", rate);
     char status[200], share[40] = "";
     if (p->least_seconds > 0)
         snprintf(share, sizeof share, " (%.1f%% of peak)", 100 * rate * p->least_seconds);
     snprintf(status, sizeof status, "%s %" PRId64 "/%" PRId64 "  loss %.4f  %s %s/s%s  %s left",
-             p->unit, done, p->total, loss, show_count(llround(rate)).text, p->counts, share,
+             p->unit, done, p->total, loss, speed.text, p->counts, share,
              show_duration((double)(p->total - done) * p->seconds / p->units).text);
     if (on_terminal)
         draw_bar(status, (double)done / (double)p->total);

@@ -53,6 +53,9 @@ bool resume_check_settings(Config *config, const Manifest *checkpoint, Pool *poo
     Config saved;
     if (!read_saved(&saved, checkpoint->folder, pool, err)) return false;
     if (names_same_model(config, &saved)) config->model = saved.model;
+    /* So does the tokenizer. */
+    if (saved.tokenizer[0] == '/' && !path_exists(saved.tokenizer))
+        config->tokenizer = saved.tokenizer;
     if (config_global_batch(config) != config_global_batch(&saved))
         return fail_usage(err,
                           "--batch-size times --grad-accum (the --global-batch) is %" PRId64

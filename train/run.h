@@ -14,7 +14,8 @@ typedef struct {
     int64_t step;       /* the last one done */
     int64_t saved_step; /* that of the newest checkpoint */
     int skipped_in_a_row;
-    double validation_loss; /* the latest */
+    int64_t unreadable_in_a_row; /* images, in steps that could read none */
+    double validation_loss;      /* the latest */
     double started_at;
     bool has_work;
 } Run;

@@ -18,9 +18,14 @@ static bool anchor_paths(Config *config, Pool *pool, Error *err) {
     for (int64_t i = 0; i < COUNT(lists); i++)
         for (int64_t j = 0; j < lists[i]->count; j++)
             if (!(lists[i]->items[j] = path_absolute(lists[i]->items[j], pool, err))) return false;
-    Path real;
-    if (!config->model || !realpath(config->model, real.text)) return true;
-    return (config->model = pool_format(pool, err, "%s", real.text)) != NULL;
+    const char **folders[] = {&config->model, &config->tokenizer};
+    for (int64_t i = 0; i < COUNT(folders); i++) {
+        Path real;
+        bool is_keyword = i == 1 && (text_is(*folders[i], "auto") || text_is(*folders[i], "bytes"));
+        if (!*folders[i] || is_keyword || !realpath(*folders[i], real.text)) continue;
+        if (!(*folders[i] = pool_format(pool, err, "%s", real.text))) return false;
+    }
+    return true;
 }
 
 static bool settle_model(Run *run, const Device *device, const Manifest *checkpoint, Pool *pool,
@@ -43,7 +48,8 @@ static bool open_images(Run *run, Pool *pool, Error *err) {
     Strings classes;
     if (!open_split_images(&run->data, &run->validation, &classes, &run->config, pool, err))
         return false;
-    if (!run->card.folder || !adopt_labels(&run->data, &run->validation, &run->card.labels))
+    if (!run->card.folder || weights_file_lacks_head(&run->card, pool) ||
+        !adopt_labels(&run->data, &run->validation, &run->card.labels))
         card_set_labels(&run->card, classes);
     return true;
 }
@@ -81,13 +87,26 @@ static bool settle_schedule(Run *run, Error *err) {
                steps, run->step);
 }
 
+/* Whether the final model is there, in the dtype that is now asked for. */
+static bool is_exported(const Config *config, Pool *pool) {
+    Path path;
+    Error unreadable;
+    const json_t *exported =
+        path_format(&path, &unreadable, "%s/" MODEL_FOLDER "/config.json", config->out)
+            ? json_read_object(path.text, pool, &unreadable)
+            : NULL;
+    return text_is(json_get_text(exported, "dtype", ""),
+                   DTYPES[config_export_dtype(config)].pytorch_name);
+}
+
 /* A resumed run may have nothing left to do. */
 static bool find_work(Run *run, Pool *pool, Error *err) {
     const Config *config = &run->config;
     int64_t finished_at = 0;
     if (config->resume && !metrics_finished_at(&finished_at, config->out, pool, err)) return false;
     bool exported = folder_has(config->out, MODEL_FOLDER);
-    if (finished_at == run->schedule.steps && (exported || !config->save))
+    bool exports_again = run->step == finished_at && !is_exported(config, pool);
+    if (finished_at == run->schedule.steps && ((exported && !exports_again) || !config->save))
         notice("%s has finished its %" PRId64 " steps; raise --steps to train on", config->out,
                finished_at);
     else if (config->stop_after > 0 && config->stop_after <= run->step &&

@@ -142,15 +142,17 @@ static void data_that_cannot_be_trained_on_is_refused(void **state) {
 
 static void folders_meet_a_models_labels_by_name(void **state) {
     put_classifier();
-    remove_path("d/a");
-    json_t *score = json_from("eval --model run --data d");
-    assert_true(integer_at(score, "samples") == 20 && number_at(score, "accuracy") == 1);
 
     const char *tune = "train --model run --data d --batch-size 6 --steps 1 --val-fraction 0.5";
     succeeds("%s --lr 1e-9 --out kept", tune);
     assert_true(json_equal(labels_of("kept"), labels_of("run")));
     assert_true(number_at(last_event("kept", "eval"), "accuracy") == 1);
     assert_true(step_metric("kept", 1, "loss") < log(2)); /* better than a guess, at once */
+
+    remove_path("d/a");
+    json_t *score = json_from("eval --model run --data d");
+    assert_true(integer_at(score, "samples") == 20 && number_at(score, "accuracy") == 1);
+    expect_phrases(succeeds("%s --out fewer", tune).err, "2 classes|new head");
 
     move_path("d/c", "d/new");
     expect_error(nibble("eval --model run --data d"), 1, "'new'|the model's labels");
@@ -168,6 +170,35 @@ static void idx_files_are_trained_on_and_matched_by_number(void **state) {
     assert_int_equal(integer_at(json_from("eval --model run --data idx"), "samples"), 7);
     put_idx("idx/t10k", "", 7, 4);
     expect_error(nibble("eval --model run --data idx"), 1, "label 3|end at 2");
+}
+
+static void a_run_whose_images_have_gone_stops_and_can_go_on(void **state) {
+    put_classes("d", "a b", 4);
+    Child *child = child_start(TRAIN_VIT "--data d --steps 100000 --out run", (Surroundings){0});
+    child_await_step(child, "run", 2);
+    move_path("d", "away");
+    Outcome o = child_finish(child);
+    expect_status(o, 1);
+    expect_phrases(o.err, "could not be read; restore them, and --resume");
+    assert_string_equal(text_at(last_event("run", "end"), "reason"), "unreadable");
+    move_path("away", "d");
+    int64_t next = integer_at(last_event("run", "end"), "step") + 1;
+    succeeds("train --out run --resume --stop-after %d", (int)next);
+    assert_true(step_metric("run", next, "images") > 0);
+}
+
+static void a_body_without_a_head_trains_but_does_not_classify(void **state) {
+    put_classifier();
+    Weights *weights = read_weights("run/model");
+    weight_named(weights, "classifier.weight")->name =
+        weight_named(weights, "classifier.bias")->name = NULL;
+    copy_folder("run/model", "body");
+    put_weights("body", weights);
+    assert_int_equal(integer_at(json_from("inspect body"), "classes"), 0);
+    expect_error(nibble("eval --model body --data d"), 2, "no classifier|train it first");
+    /* The automatic batch is larger than this data, and the config has the old size's length. */
+    expect_phrases(succeeds("train --model body --data d --steps 1 --out tuned").err, "new head");
+    succeeds("train --config tuned/config --image-size 56 --out larger");
 }
 
 static void augmented_runs_resume_to_the_same_bits(void **state) {
@@ -202,6 +233,8 @@ int main(void) {
         cli_test(data_that_cannot_be_trained_on_is_refused),
         cli_test(folders_meet_a_models_labels_by_name),
         cli_test(idx_files_are_trained_on_and_matched_by_number),
+        cli_test(a_run_whose_images_have_gone_stops_and_can_go_on),
+        cli_test(a_body_without_a_head_trains_but_does_not_classify),
         cli_test(augmented_runs_resume_to_the_same_bits),
         cli_test(inspect_takes_text_with_a_picture_for_text),
     };

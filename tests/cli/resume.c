@@ -142,6 +142,14 @@ static void a_run_inside_its_data_folder_is_not_data(void **state) {
     expect_same_run("straight", "run", 6);
 }
 
+static void a_finished_run_can_be_exported_again(void **state) {
+    succeeds(TRAIN_SMALL "--steps 2 --out run");
+    succeeds("train --out run --resume --export-dtype bf16");
+    assert_int_equal(read_weights("run/model")->all[0].stored.dtype, DTYPE_BF16);
+    expect_steps("run", 2);
+    expect_phrases(succeeds("train --out run --resume").err, "has finished");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(one_command_serves_every_requeue),
@@ -150,6 +158,7 @@ int main(void) {
         cli_test(metrics_hold_each_step_once),
         cli_test(a_run_that_stopped_before_its_export_makes_it),
         cli_test(a_finished_run_can_be_lengthened),
+        cli_test(a_finished_run_can_be_exported_again),
         cli_test(the_same_batch_may_be_split_another_way),
         cli_test(the_machine_may_change),
         cli_test(what_the_state_cannot_honour_is_refused_by_name),

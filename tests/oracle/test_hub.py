@@ -74,6 +74,8 @@ class User:
         data = {"data": self.text, "json": True} if command == "eval" else {}
         words = nibble.flags(model=model, seq_len=16, device="cpu", threads=1, **data)
         popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | popen
+        # A shell's background jobs inherit an order to ignore Ctrl-C.
+        popen.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         program = [nibble.BUILD / "nibble", command, *words]
         self.children.append(subprocess.Popen(program, env=self.env, cwd=self.home, **popen))
         return self.children[-1]

@@ -56,6 +56,8 @@ ROPES = {
     "theta at the top": {"rope_theta": 100.0},
     "theta inside": {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0}},
     "llama3, the old way": {"rope_theta": 100.0, "rope_scaling": OLD_ROPE},
+    "an empty scaling": {"rope_scaling": {}, "rope_parameters": {"rope_theta": 100.0}},
+    "the context at the top": {"rope_scaling": OLD_ROPE, "original_max_position_embeddings": 16},
     "linear": {"rope_scaling": {"type": "linear", "factor": 4.0}},
 }
 

@@ -23,20 +23,29 @@ def assert_close(ours: Tensor, theirs: Tensor, within: dict[str, float], where: 
     )
 
 
-def assert_same_state(
-    recipe: Recipe, recording: Recording, folder: Path, weights: dict[str, float]
-) -> Tensors:
-    """After every step: the same choice of formats, and equal codes, scales and books."""
+def assert_same_state(recipe: Recipe, recording: Recording, folder: Path, exact: bool) -> Tensors:
+    """After every step: the same choice of formats, and equal codes, scales and books.
+
+    Unless `exact`, the root's last place may show in the weights. WEIGHTS cannot bound that here,
+    since low-bit state throws some weights far and back. In each step the root moves the update by
+    2^-23 of itself, can tip the three roundings after it, and then can tip the weight's own.
+    """
     recipe = replace(recipe, compat="torchao")
     expected = by_judge(recipe, recording)
     assert any(name.endswith(".scales") for name in expected[-1])
     for kernels, results in by_nibble(recipe, recording, folder):
+        before = {name: p.flatten() for name, p in recording.weights.items()}
+        slack = {name: torch.zeros(len(p)) for name, p in before.items()}
         for step, (ours, theirs) in enumerate(zip(results, expected, strict=True), 1):
             assert ours.keys() == theirs.keys()
             for name, value in theirs.items():
-                if ours[name].dtype != value.dtype or not ours[name].equal(value):
-                    within = weights if name in recording.weights else EQUAL
-                    assert_close(ours[name], value, within, f"{kernels}, step {step}, {name}")
+                where = f"{kernels}, step {step}, {name}"
+                if name in before and not exact:
+                    slack[name] += 2**-23 * (4 * (value - before[name]).abs() + value.abs())
+                    before[name] = value
+                    assert ((ours[name] - value).abs() <= slack[name]).all(), where
+                elif ours[name].dtype != value.dtype or not ours[name].equal(value):
+                    assert_close(ours[name], value, EQUAL, where)
     return expected[-1]
 
 
@@ -63,7 +72,7 @@ def exact_root(monkeypatch: pytest.MonkeyPatch) -> None:
 def test_state_equals_torchao(optim: str, tmp_path: Path) -> None:
     """torchao as it comes, with its own defaults."""
     recipe = Recipe(optim, beta2=0.999, weight_decay=0.01 if optim in LOW_BIT_ADAMW else 0)
-    last = assert_same_state(recipe, random_recording(recipe.steps), tmp_path, WEIGHTS)
+    last = assert_same_state(recipe, random_recording(recipe.steps), tmp_path, exact=False)
     quantised = {name for name in SHAPES if f"{name}.m.scales" in last}
     assert quantised == {"matrix", "vector"} | ({"half-block"} if "4bit" in optim else set())
     assert ("matrix.m.book" in last) == ("fp8" not in optim)
@@ -75,7 +84,7 @@ def test_state_equals_torchao(optim: str, tmp_path: Path) -> None:
 def test_state_and_weights_equal_torchao(optim: str, precision: str, tmp_path: Path) -> None:
     recipe = Recipe(optim, precision=precision, decay_1d=True)
     dtype = torch.float32 if precision == "fp32" else torch.bfloat16
-    last = assert_same_state(recipe, random_recording(recipe.steps, dtype), tmp_path, EQUAL)
+    last = assert_same_state(recipe, random_recording(recipe.steps, dtype), tmp_path, exact=True)
     assert last["small.v"].dtype == last["odd.m"].dtype == dtype
 
 
@@ -83,7 +92,7 @@ def test_state_and_weights_equal_torchao(optim: str, precision: str, tmp_path: P
 @pytest.mark.parametrize("optim", LOW_BIT_ADAMW)
 def test_other_block_sizes(optim: str, block_size: int, tmp_path: Path) -> None:
     recipe = Recipe(optim, block_size=block_size)
-    last = assert_same_state(recipe, random_recording(recipe.steps), tmp_path, WEIGHTS)
+    last = assert_same_state(recipe, random_recording(recipe.steps), tmp_path, exact=False)
     assert len(last["vector.v.scales"]) == 4096 // block_size
 
 
@@ -92,7 +101,7 @@ def test_two_groups_and_betas_below_a_half(optim: str, tmp_path: Path) -> None:
     """A beta below a half makes PyTorch interpolate from the other end."""
     recipe = Recipe(optim, beta1=0.3, beta2=0.45, eps=1e-6, decay_1d=True)
     recipe = replace(recipe, lr_scale=("m*=0.1", "odd=0.1"), no_decay=("m*", "odd"))
-    assert_same_state(recipe, random_recording(recipe.steps), tmp_path, WEIGHTS)
+    assert_same_state(recipe, random_recording(recipe.steps), tmp_path, exact=False)
 
 
 @pytest.mark.parametrize("compat", ["none", "torchao"])
