@@ -15,8 +15,7 @@ bool vector_in_pool(Vector *vector, Pool *pool, Error *err) {
 bool vector_grow(Vector *vector, int64_t more, Error *err) {
     int64_t capacity = size_max(size_add(vector->size, more + 64), size_mul(vector->capacity, 2));
     void *larger = realloc(vector->data, (size_t)capacity);
-    if (!larger)
-        return fail(err, "out of memory: %s were needed", show_bytes(capacity).text);
+    if (!larger) return fail(err, "out of memory: %s were needed", show_bytes(capacity).text);
     vector->data = larger;
     vector->capacity = capacity;
     return true;

@@ -11,7 +11,8 @@ static bool list_shards(Strings *names, const char *path, Pool *pool, Error *err
     json_object_foreach(json_object_get(index, "weight_map"), key, value) {
         const char *name = json_string_value(value);
         if (!name || strchr(name, '/') || !ends_with(name, ".safetensors"))
-            return fail(err, "%s does not put %s in a safetensors file beside it; restore it", path, key);
+            return fail(err, "%s does not put %s in a safetensors file beside it; restore it", path,
+                        key);
         if (json_object_get(seen, name)) continue;
         if (json_object_set(seen, name, value) != 0) return fail(err, "out of memory in %s", path);
         if (!strings_add(names, name, pool, err)) return false;
@@ -20,10 +21,16 @@ static bool list_shards(Strings *names, const char *path, Pool *pool, Error *err
 }
 
 static bool explain_missing(const char *folder, Error *err) {
-    if (folder_has(folder, "pytorch_model.bin") || folder_has(folder, "pytorch_model.bin.index.json"))
-        return fail(err, "%s holds pickled weights, which cannot be read; save them as " WEIGHTS_FILE
-                         " with transformers' save_pretrained", folder);
-    return fail(err, "%s has no " WEIGHTS_FILE "; to train its shape from random weights, add --from-scratch", folder);
+    if (folder_has(folder, "pytorch_model.bin") ||
+        folder_has(folder, "pytorch_model.bin.index.json"))
+        return fail(err,
+                    "%s holds pickled weights, which cannot be read; save them as " WEIGHTS_FILE
+                    " with transformers' save_pretrained",
+                    folder);
+    return fail(err,
+                "%s has no " WEIGHTS_FILE
+                "; to train its shape from random weights, add --from-scratch",
+                folder);
 }
 
 bool shards_open(Shards *shards, const char *folder, Pool *pool, Error *err) {
@@ -34,12 +41,14 @@ bool shards_open(Shards *shards, const char *folder, Pool *pool, Error *err) {
     *shards = (Shards){0};
     if (!path_join(&path, folder, is_whole ? WEIGHTS_FILE : INDEX_FILE, err) ||
         !(shards->path = pool_format(pool, err, "%s", path.text)) ||
-        !(is_whole ? strings_add(&names, WEIGHTS_FILE, pool, err) : list_shards(&names, path.text, pool, err)) ||
+        !(is_whole ? strings_add(&names, WEIGHTS_FILE, pool, err)
+                   : list_shards(&names, path.text, pool, err)) ||
         !(shards->files = pool_array(pool, names.count, sizeof(Safetensors), err)))
         return false;
     for (; shards->count < names.count; shards->count++) {
         Safetensors *file = &shards->files[shards->count];
-        if (!path_join(&path, folder, names.items[shards->count], err) || !safetensors_open(file, path.text, pool, err))
+        if (!path_join(&path, folder, names.items[shards->count], err) ||
+            !safetensors_open(file, path.text, pool, err))
             return false;
         for (const StoredTensor *t = file->tensors; t < file->tensors + file->count; t++)
             if (shards_find(shards, t->name).tensor)

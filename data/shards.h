@@ -1,4 +1,5 @@
-/* data/shards.h: the weights in a Hugging Face folder: one safetensors file, or several and an index. */
+/* data/shards.h: the weights in a Hugging Face folder: one safetensors file, or several and an
+ * index. */
 #pragma once
 
 #include "data/safetensors.h"

@@ -144,14 +144,18 @@ typedef struct {
 
     /* out[n] = table[ids[n]] + addend[n]. ids: (N, 1) int32; addend is optional.
      * Uses of `padding`, unless that is NO_ID, add nothing to the gradient. */
- void (*embedding_forward)(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
-    void (*embedding_backward)(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding);
+    void (*embedding_forward)(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
+    void (*embedding_backward)(Stream *s, Gradient dtable, Tensor dout, Tensor ids,
+                               int32_t padding);
 
     /* stats: (N, 2) fp32, each row's mean and 1 / deviation. The bias is optional. */
-    void (*norm_forward)(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight, Tensor bias, float eps);
-    void (*norm_backward)(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats);
+    void (*norm_forward)(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
+                         Tensor weight, Tensor bias, float eps);
+    void (*norm_backward)(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
+                          Tensor dout, Tensor x, Tensor weight, Tensor stats);
 
-    /* out = f(x) * factor, which is optional. Backward overwrites x and factor with their gradients. */
+    /* out = f(x) * factor, which is optional. Backward overwrites x and factor with their
+     * gradients. */
     void (*activation_forward)(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor);
     void (*activation_backward)(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout);
 
@@ -160,7 +164,7 @@ typedef struct {
      * of -1 in place of 1 turns back, which is the backward pass. */
     void (*rotate)(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);
 
-/* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may be x.
+    /* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may be x.
      */
     void (*dropout)(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout dropout);
 

@@ -1,6 +1,6 @@
 /* The table of cosines and sines by which rotary positions turn queries and keys.
- * The host computes it, so it is the same on every device. It rounds to fp32 where transformers does:
- * at position 8,000 the last bit of an angle is already 0.001. */
+ * The host computes it, so it is the same on every device. It rounds to fp32 where transformers
+ * does: at position 8,000 the last bit of an angle is already 0.001. */
 #include "model/model.h"
 
 static float frequency(const Rotation *r, int64_t pair, int64_t head_size) {

@@ -1,4 +1,5 @@
-/* A model's tensors: their units, their names and shapes in Hugging Face's layout, and how they start. */
+/* A model's tensors: their units, their names and shapes in Hugging Face's layout, and how they
+ * start. */
 #include "model/model.h"
 
 #include <inttypes.h>
@@ -42,19 +43,23 @@ static Param *bias(Declarer *d, const char *layer, int64_t cols) {
     return tensor(d, layer, ".bias", 0, cols, (Init){0});
 }
 
-static Linear linear(Declarer *d, const char *name, int64_t in, int64_t out, float deviation, bool has_bias) {
+static Linear linear(Declarer *d, const char *name, int64_t in, int64_t out, float deviation,
+                     bool has_bias) {
     Linear layer = {.transposed = family_of(d->shape)->transposed};
-    layer.weight = layer.transposed ? matrix(d, name, out, in, deviation) : matrix(d, name, in, out, deviation);
+    layer.weight = layer.transposed ? matrix(d, name, out, in, deviation)
+                                    : matrix(d, name, in, out, deviation);
     layer.bias = has_bias ? bias(d, name, out) : NULL;
     return layer;
 }
 
 /* `widths` are those of the parts, if the family has the layer in parts. */
-static Linears linears(Declarer *d, const char *const names[MOST_PARTS], const int64_t widths[MOST_PARTS], bool has_bias) {
+static Linears linears(Declarer *d, const char *const names[MOST_PARTS],
+                       const int64_t widths[MOST_PARTS], bool has_bias) {
     Linears layer = {0};
     for (; layer.count < MOST_PARTS && names[layer.count]; layer.count++) {
         int64_t out = names[1] ? widths[layer.count] : widths[0] + widths[1] + widths[2];
-        layer.parts[layer.count] = linear(d, names[layer.count], d->shape->width, out, DEVIATION, has_bias);
+        layer.parts[layer.count] =
+            linear(d, names[layer.count], d->shape->width, out, DEVIATION, has_bias);
     }
     return layer;
 }
@@ -77,7 +82,8 @@ static void declare_block(Declarer *d, Block *block, int64_t number) {
     snprintf(d->prefix, sizeof d->prefix, "%s%s%" PRId64 ".", names->body, names->block, number);
     block->attention_norm = norm(d, names->attention_norm);
     block->qkv = linears(d, names->qkv, (int64_t[]){Q, K, K}, shape->qkv_bias);
-    block->attention_out = linear(d, names->attention_out, Q, C, joining, shape->attention_out_bias);
+    block->attention_out =
+        linear(d, names->attention_out, Q, C, joining, shape->attention_out_bias);
     block->mlp_norm = norm(d, names->mlp_norm);
     block->up = linears(d, names->up, (int64_t[]){H, up_width(shape) - H, 0}, shape->mlp_bias);
     block->down = linear(d, names->down, H, C, joining, shape->mlp_bias);
@@ -87,7 +93,8 @@ static void declare_token_embedding(Declarer *d, Model *model) {
     const ModelShape *shape = d->shape;
     model->token_table = matrix(d, d->names->tokens, shape->vocab, shape->width, DEVIATION);
     if (d->names->positions)
-        model->position_table = matrix(d, d->names->positions, shape->context, shape->width, DEVIATION);
+        model->position_table =
+            matrix(d, d->names->positions, shape->context, shape->width, DEVIATION);
 }
 
 /* In files the projection is a convolution, and the two tables have an axis for the batch. */

@@ -13,7 +13,8 @@ static Dropout embedding_dropout(const Model *model, const Batch *batch) {
 
 /* A stride of 0 reads the one row again for each sample. */
 static void set_class_rows(Stream *s, const Batch *batch, Tensor x, Tensor row) {
-    s->run->convert(s, rows_at_position(x, batch, 0), (Tensor){row.data, row.dtype, batch->size, row.cols, 0});
+    s->run->convert(s, rows_at_position(x, batch, 0),
+                    (Tensor){row.data, row.dtype, batch->size, row.cols, 0});
 }
 
 void embedding_forward(Model *model, const Batch *batch, Tensor x) {
@@ -32,7 +33,8 @@ void embedding_backward(Model *model, const Batch *batch) {
     Stream *s = model->params->stream;
     Tensor dx = model->dstream;
     if (batch->dropout > 0) s->run->dropout(s, dx, dx, NO_TENSOR, embedding_dropout(model, batch));
-    if (model->position_table) lookup_backward(s, model->position_table, dx, batch->positions, NO_ID);
+    if (model->position_table)
+        lookup_backward(s, model->position_table, dx, batch->positions, NO_ID);
     if (model->class_token) {
         s->run->sum_rows(s, param_gradient(model->class_token), rows_at_position(dx, batch, 0));
         set_class_rows(s, batch, dx, model->zeros); /* the projection's were overwritten */

@@ -1,5 +1,5 @@
-/* model/embedding.h: the first unit, from tokens or patches to the residual stream. Its weights must
- * have been acquired. */
+/* model/embedding.h: the first unit, from tokens or patches to the residual stream. Its weights
+ * must have been acquired. */
 #pragma once
 
 #include "model/model.h"
@@ -11,5 +11,6 @@ void embedding_backward(Model *model, const Batch *batch);
 
 /* The row at `position` of each sample of x. */
 static inline Tensor rows_at_position(Tensor x, const Batch *batch, int64_t position) {
-    return (Tensor){tensor_at(x, position, 0), x.dtype, batch->size, x.cols, batch->length * x.stride};
+    return (Tensor){tensor_at(x, position, 0), x.dtype, batch->size, x.cols,
+                    batch->length * x.stride};
 }

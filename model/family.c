@@ -46,7 +46,10 @@ static const LayerNames VIT_NAMES = {
 
 const FamilyTraits FAMILIES[FAMILY_COUNT] = {
     [FAMILY_GPT2] = {"gpt2", "GPT-2", "GPT2LMHeadModel", LAYER_NORM, .names = &GPT2_NAMES},
-    [FAMILY_LLAMA] = {"llama", "Llama", "LlamaForCausalLM", RMS_NORM, .rotary = true, .transposed = true, .names = &LLAMA_NAMES},
-    [FAMILY_QWEN2] = {"qwen2", "Qwen2", "Qwen2ForCausalLM", RMS_NORM, .rotary = true, .transposed = true, .names = &LLAMA_NAMES},
-    [FAMILY_VIT] = {"vit", "ViT", "ViTForImageClassification", LAYER_NORM, .sees_images = true, .transposed = true, .names = &VIT_NAMES},
+    [FAMILY_LLAMA] = {"llama", "Llama", "LlamaForCausalLM", RMS_NORM, .rotary = true,
+                      .transposed = true, .names = &LLAMA_NAMES},
+    [FAMILY_QWEN2] = {"qwen2", "Qwen2", "Qwen2ForCausalLM", RMS_NORM, .rotary = true,
+                      .transposed = true, .names = &LLAMA_NAMES},
+    [FAMILY_VIT] = {"vit", "ViT", "ViTForImageClassification", LAYER_NORM, .sees_images = true,
+                    .transposed = true, .names = &VIT_NAMES},
 };

@@ -4,8 +4,8 @@
 #include "data/json.h"
 #include "model/shape.h"
 
-/* Refuses, naming `path`, any setting that changes the arithmetic in a way that we do not implement.
- * One that is missing has the value that transformers would give it. */
+/* Refuses, naming `path`, any setting that changes the arithmetic in a way that we do not
+ * implement. One that is missing has the value that transformers would give it. */
 bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err);
 
 /* Adds the shape's settings to *config, which becomes NULL if memory runs out. */

@@ -31,14 +31,16 @@ static Taps taps_for(int64_t cell, int64_t to_side, int64_t from_side) {
     return taps;
 }
 
-void regrid_positions(float *to, int64_t to_side, const float *from, int64_t from_side, int64_t width) {
+void regrid_positions(float *to, int64_t to_side, const float *from, int64_t from_side,
+                      int64_t width) {
     memcpy(to, from, (size_t)width * sizeof *to);
     for (int64_t cell = 0; cell < to_side * to_side; cell++) {
         Taps down = taps_for(cell / to_side, to_side, from_side);
         Taps across = taps_for(cell % to_side, to_side, from_side);
         float *row = memset(to + (1 + cell) * width, 0, (size_t)width * sizeof *to);
         for (int k = 0; k < TAPS * TAPS; k++) {
-            const float *source = from + (1 + down.cells[k / TAPS] * from_side + across.cells[k % TAPS]) * width;
+            const float *source =
+                from + (1 + down.cells[k / TAPS] * from_side + across.cells[k % TAPS]) * width;
             float weight = down.weights[k / TAPS] * across.weights[k % TAPS];
             for (int64_t c = 0; c < width; c++) row[c] += weight * source[c];
         }

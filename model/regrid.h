@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
-/* Both tables are fp32 with `width` columns: a row for the class token, and then a square of patches,
- * `to_side` or `from_side` across. */
-void regrid_positions(float *to, int64_t to_side, const float *from, int64_t from_side, int64_t width);
+/* Both tables are fp32 with `width` columns: a row for the class token, and then a square of
+ * patches, `to_side` or `from_side` across. */
+void regrid_positions(float *to, int64_t to_side, const float *from, int64_t from_side,
+                      int64_t width);

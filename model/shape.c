@@ -77,8 +77,9 @@ ModelShape preset_shape(const Preset *p, int64_t layers, int64_t width, int64_t 
     return shape;
 }
 
-/* A weight meets a token in one multiplication and one addition forward, and in twice that backward.
- * So does each channel of the keys and values that a query sees: all T, or on average half. */
+/* A weight meets a token in one multiplication and one addition forward, and in twice that
+ * backward. So does each channel of the keys and values that a query sees: all T, or on average
+ * half. */
 double model_flops_per_token(const ModelShape *s, int64_t seq_len) {
     int64_t weights = s->width * (qkv_width(s) + query_width(s) + up_width(s) + s->hidden);
     double seen = (double)(query_width(s) * seq_len) * (sees_images(s) ? 2 : 1);

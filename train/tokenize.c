@@ -20,8 +20,9 @@ static bool check_is_no_input(const char *out, const Strings *files, Error *err)
     for (int64_t i = 0; i < files->count; i++)
         if (stat(files->items[i], &input) == 0 && input.st_dev == target.st_dev &&
             input.st_ino == target.st_ino)
-            return fail_usage(err, "--out %s is also read by --data, as %s; remove it, or write "
-                                   "somewhere else",
+            return fail_usage(err,
+                              "--out %s is also read by --data, as %s; remove it, or write "
+                              "somewhere else",
                               out, files->items[i]);
     return true;
 }
@@ -33,7 +34,8 @@ static bool create_parent(const char *out, Error *err) {
 }
 
 static bool write_tokens(void *writer, const Tokens *tokens, Error *err) {
-    if (tokens->kind != TOKENS_SAMPLE) return token_writer_add(writer, tokens->ids, tokens->count, err);
+    if (tokens->kind != TOKENS_SAMPLE)
+        return token_writer_add(writer, tokens->ids, tokens->count, err);
     return fail(err,
                 "%s holds samples, and a token file cannot say which of their tokens are scored; "
                 "train on it as it is",

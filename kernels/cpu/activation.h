@@ -12,7 +12,8 @@ typedef struct {
 /* The normal distribution's tail is its density times a polynomial in t, to within 7.5e-8
  * (Abramowitz and Stegun, 26.2.17). */
 INLINE Gate normal_gate(Vec x) {
-    static const float terms[] = {1.330274429f, -1.821255978f, 1.781477937f, -0.356563782f, 0.319381530f};
+    static const float terms[] = {1.330274429f, -1.821255978f, 1.781477937f, -0.356563782f,
+                                  0.319381530f};
     Vec density = vec_exp(x * x * -0.5f) * (float)(GELU_SCALE / 2);
     Vec t = 1 / vec_fma(vec_abs(x), vec_all(0.2316419f), vec_all(1)), sum = vec_all(0);
     UNROLL for (int i = 0; i < COUNT(terms); i++) sum = vec_fma(sum, t, vec_all(terms[i]));

@@ -104,13 +104,15 @@ static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, T
 
 /* Tokens are first chained by id. A row of the table is then summed by one thread and rounded once:
  * in bf16, adding a frequent token's terms one at a time would lose most of them. */
-static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding) {
+static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids,
+                               int32_t padding) {
     int64_t table_rows = dtable.tensor.rows;
     int64_t *first_use = s->device->workspace, *next_use = first_use + table_rows;
     for (int64_t id = 0; id < table_rows; id++) first_use[id] = -1;
     for (int64_t n = dout.rows - 1; n >= 0; n--) {
         int32_t id = ((const int32_t *)ids.data)[n];
-        next_use[n] = first_use[id]; if (id != padding) first_use[id] = n;
+        next_use[n] = first_use[id];
+        if (id != padding) first_use[id] = n;
     }
 #pragma omp parallel for num_threads(s->device->threads) schedule(static, 8)
     for (int64_t id = 0; id < table_rows; id++) {
@@ -125,8 +127,8 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
     }
 }
 
-static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
-                              Tensor bias, float eps) {
+static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
+                         Tensor weight, Tensor bias, float eps) {
 #pragma omp parallel for num_threads(s->device->threads)
     for (int64_t n = 0; n < x.rows; n++) {
         Row in = row_of(x, n), to = row_of(out, n), w = row_of(weight, 0), b = row_of(bias, 0);
@@ -139,14 +141,16 @@ static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Ten
         }
         float r = 1 / sqrtf(vec_total(squares) / (float)in.length + eps);
         for (int64_t c = 0; c < in.length; c += LANES)
-            row_store(to, c, vec_fma((row_load(in, c) - mean) * r, row_load(w, c), b.data ? row_load(b, c) : vec_all(0)));
+            row_store(to, c,
+                      vec_fma((row_load(in, c) - mean) * r, row_load(w, c),
+                              b.data ? row_load(b, c) : vec_all(0)));
         float *saved = tensor_at(stats, n, 0);
         saved[0] = mean, saved[1] = r;
     }
 }
 
-INLINE void norm_row_backward(NormKind kind, Row dx, bool add_to_dx, float *dweight, float *dbias, Row dout,
-                                   Row x, Row w, const float *stats) {
+INLINE void norm_row_backward(NormKind kind, Row dx, bool add_to_dx, float *dweight, float *dbias,
+                              Row dout, Row x, Row w, const float *stats) {
     float mean = stats[0], r = stats[1];
     Vec sum_du = vec_all(0), sum_du_u = vec_all(0);
     for (int64_t c = 0; c < x.length; c += LANES) {
@@ -165,8 +169,8 @@ INLINE void norm_row_backward(NormKind kind, Row dx, bool add_to_dx, float *dwei
     }
 }
 
-static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight,
-                               Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats) {
+static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
+                          Tensor dout, Tensor x, Tensor weight, Tensor stats) {
     int64_t groups = group_count(x.rows), padded = round_up(x.cols, LANES);
     Tensor sums = scratch_matrix(s->device->workspace, groups, 2 * padded); /* dweight | dbias */
 #pragma omp parallel for num_threads(s->device->threads)
@@ -175,8 +179,9 @@ static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweigh
         memset(mine, 0, (size_t)sums.cols * sizeof(float));
         Span part = span_part(x.rows, 1, groups, g);
         for (int64_t n = part.first; n < part.first + part.count; n++)
-            norm_row_backward(kind, row_of(dx.tensor, n), dx.accumulate, mine, mine + padded, row_of(dout, n),
-                                   row_of(x, n), row_of(weight, 0), tensor_at(stats, n, 0));
+            norm_row_backward(kind, row_of(dx.tensor, n), dx.accumulate, mine, mine + padded,
+                              row_of(dout, n), row_of(x, n), row_of(weight, 0),
+                              tensor_at(stats, n, 0));
     }
     add_rows(dweight, tensor_cols(sums, 0, x.cols));
     add_rows(dbias, tensor_cols(sums, padded, x.cols));
@@ -190,7 +195,8 @@ static void rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float t
         Row cosines = row_of(tensor_cols(angles, 0, half), position);
         Row sines = row_of(tensor_cols(angles, half, half), position);
         for (int64_t head = 0; head < x.cols; head += angles.cols) {
-            Row low = row_of(tensor_cols(x, head, half), n), high = row_of(tensor_cols(x, head + half, half), n);
+            Row low = row_of(tensor_cols(x, head, half), n),
+                high = row_of(tensor_cols(x, head + half, half), n);
             for (int64_t d = 0; d < half; d += LANES) {
                 Vec a = row_load(low, d), b = row_load(high, d);
                 Vec cosine = row_load(cosines, d), sine = row_load(sines, d) * turn;

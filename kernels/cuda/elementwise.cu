@@ -61,27 +61,33 @@ struct Gate {
 /* (1 + tanh(u)) / 2 is the logistic function of 2u, which takes one exponential. */
 template <Activation F> DEVICE Gate gate(float x) {
     if (F == GELU_EXACT)
-        return {erfcf(x * -(float)M_SQRT1_2) / 2, fast_exp2(x * x * (LOG2_E / -2)) * (float)(GELU_SCALE / 2)};
-    const float linear = F == SILU ? 1 : (float)(2 * GELU_SCALE), cubic = linear * (float)GELU_CUBIC;
+        return {erfcf(x * -(float)M_SQRT1_2) / 2,
+                fast_exp2(x * x * (LOG2_E / -2)) * (float)(GELU_SCALE / 2)};
+    const float linear = F == SILU ? 1 : (float)(2 * GELU_SCALE),
+                cubic = linear * (float)GELU_CUBIC;
     float exponent = F == SILU ? -LOG2_E : fmaf(x * x, cubic * -LOG2_E, linear * -LOG2_E);
     float value = 1 / (1 + fast_exp2(x * exponent));
     return {value, value * (1 - value) * (F == SILU ? 1 : fmaf(x * x, 3 * cubic, linear))};
 }
 
-template <Activation F> static __global__ void activation_forward(Tensor out, Tensor x, Tensor factor) {
+template <Activation F>
+static __global__ void activation_forward(Tensor out, Tensor x, Tensor factor) {
     Spot at;
     if (!find_spot(&at, x)) return;
     Pack z = load_pack(x, at.row, at.col);
-    EACH_OF_PACK z.at[k] *= gate<F>(z.at[k]).value;
+    EACH_OF_PACK
+        z.at[k] *= gate<F>(z.at[k]).value;
     store_pack(out, at.row, at.col, factor.data ? z * load_pack(factor, at.row, at.col) : z);
 }
 
 void cuda_activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor) {
-    static const decltype(&activation_forward<SILU>) kernels[] = {activation_forward<GELU_TANH>, activation_forward<GELU_EXACT>, activation_forward<SILU>};
+    static const decltype(&activation_forward<SILU>) kernels[] = {
+        activation_forward<GELU_TANH>, activation_forward<GELU_EXACT>, activation_forward<SILU>};
     launch(s, "activation_forward", kernels[f], covering(x), out, x, factor);
 }
 
-template <Activation F> static __global__ void activation_backward(Tensor x, Tensor factor, Tensor dout) {
+template <Activation F>
+static __global__ void activation_backward(Tensor x, Tensor factor, Tensor dout) {
     Spot at;
     if (!find_spot(&at, x)) return;
     Pack z = load_pack(x, at.row, at.col), dz = load_pack(dout, at.row, at.col), dfactor;
@@ -95,7 +101,8 @@ template <Activation F> static __global__ void activation_backward(Tensor x, Ten
 }
 
 void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout) {
-    static const decltype(&activation_backward<SILU>) kernels[] = {activation_backward<GELU_TANH>, activation_backward<GELU_EXACT>, activation_backward<SILU>};
+    static const decltype(&activation_backward<SILU>) kernels[] = {
+        activation_backward<GELU_TANH>, activation_backward<GELU_EXACT>, activation_backward<SILU>};
     launch(s, "activation_backward", kernels[f], covering(x), x, factor, dout);
 }
 
@@ -105,7 +112,8 @@ DEVICE Tensor stretch_of(const Tensor &t, int64_t row, int64_t col, int64_t coun
 }
 
 /* `halves` has only a shape: a row for each head of each token, as wide as half a head. */
-static __global__ void rotate(Tensor halves, Tensor x, Tensor positions, Tensor angles, float turn) {
+static __global__ void rotate(Tensor halves, Tensor x, Tensor positions, Tensor angles,
+                              float turn) {
     Spot at;
     if (!find_spot(&at, halves)) return;
     int64_t heads = x.cols / angles.cols, n = at.row / heads, half = halves.cols;

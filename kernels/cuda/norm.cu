@@ -13,20 +13,21 @@ enum { ROWS_IN_BLOCK = 4, MOST_BACKWARD_THREADS = 512 };
 
 /* A warp takes a row. It reads it three times, but only the first comes from beyond the cache. */
 template <bool NEAT>
-static __global__ void norm_forward(NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
-                                         Tensor bias, float eps) {
+static __global__ void norm_forward(NormKind kind, Tensor out, Tensor stats, Tensor x,
+                                    Tensor weight, Tensor bias, float eps) {
     int64_t row = (int64_t)blockIdx.x * ROWS_IN_BLOCK + threadIdx.x / WARP;
     if (row >= x.rows) return;
 
     float mean = 0, squares = 0;
     if (kind == LAYER_NORM) {
-EACH_PACK_OF_LANE(x) {
-        Pack z = load_pack<NEAT>(x, row, col);
-        EACH_OF_PACK mean += z.at[k];
+        EACH_PACK_OF_LANE(x) {
+            Pack z = load_pack<NEAT>(x, row, col);
+            EACH_OF_PACK
+                mean += z.at[k];
+        }
+        mean = across_warp(mean, Sum()) / (float)x.cols;
     }
-    mean = across_warp(mean, Sum()) / (float)x.cols;
-}
-EACH_PACK_OF_LANE(x) {
+    EACH_PACK_OF_LANE(x) {
         Pack z = load_pack<NEAT>(x, row, col, mean);
         EACH_OF_PACK
             squares = fmaf(z.at[k] - mean, z.at[k] - mean, squares);
@@ -35,7 +36,8 @@ EACH_PACK_OF_LANE(x) {
 
     EACH_PACK_OF_LANE(x) {
         Pack z = load_pack<NEAT>(x, row, col);
-        Pack w = load_pack<NEAT>(weight, 0, col), b = bias.data ? load_pack<NEAT>(bias, 0, col) : Pack{};
+        Pack w = load_pack<NEAT>(weight, 0, col),
+             b = bias.data ? load_pack<NEAT>(bias, 0, col) : Pack{};
         EACH_OF_PACK
             z.at[k] = fmaf((z.at[k] - mean) * r, w.at[k], b.at[k]);
         store_pack<NEAT>(out, row, col, z);
@@ -46,11 +48,11 @@ EACH_PACK_OF_LANE(x) {
 }
 
 void cuda_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
-                            Tensor bias, float eps) {
+                       Tensor bias, float eps) {
     bool neat = is_neat(out) && is_neat(x) && is_neat(weight) && (!bias.data || is_neat(bias));
     launch(s, "norm_forward", neat ? norm_forward<true> : norm_forward<false>,
-           {ceil_div(x.rows, ROWS_IN_BLOCK), ROWS_IN_BLOCK * WARP}, kind, out, stats, x, weight, bias,
-           eps);
+           {ceil_div(x.rows, ROWS_IN_BLOCK), ROWS_IN_BLOCK * WARP}, kind, out, stats, x, weight,
+           bias, eps);
 }
 
 /* The sums of du and of du * u over a row. */
@@ -76,8 +78,8 @@ DEVICE RowSums row_sums(const Pack &d, const Pack &w, const Pack &u) {
  * no others to read for the row's sums. */
 template <bool NEAT>
 static __global__ void __launch_bounds__(MOST_BACKWARD_THREADS, 1)
-    norm_backward(NormKind kind, Gradient dx, Tensor dweights, Tensor dbiases, Tensor dout, Tensor x,
-                       Tensor weight, Tensor stats) {
+    norm_backward(NormKind kind, Gradient dx, Tensor dweights, Tensor dbiases, Tensor dout,
+                  Tensor x, Tensor weight, Tensor stats) {
     Share my = find_share(dweights, x.rows);
     bool inside = my.col < x.cols;
     int64_t at = inside ? my.col : 0; /* a thread past the end reads this, with weights of zero */
@@ -97,7 +99,7 @@ static __global__ void __launch_bounds__(MOST_BACKWARD_THREADS, 1)
                                        normalise(load_pack(x, row, col), mean, r));
         sums = across_block(sums, Sum(), (RowSums *)shared_memory());
         float mean_du = kind == LAYER_NORM ? sums.at[0] / (float)x.cols : 0;
-float mean_du_u = sums.at[1] / (float)x.cols;
+        float mean_du_u = sums.at[1] / (float)x.cols;
 
         db = db + d;
         EACH_OF_PACK {
@@ -112,13 +114,13 @@ float mean_du_u = sums.at[1] / (float)x.cols;
 }
 
 void cuda_norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
-                             Tensor dout, Tensor x, Tensor weight, Tensor stats) {
+                        Tensor dout, Tensor x, Tensor weight, Tensor stats) {
     Tensor dweights = group_table(s, x, 0), dbiases = group_table(s, x, 1);
     bool neat =
         is_neat(dx.tensor) && is_neat(dout) && is_neat(x) && x.cols <= MOST_BACKWARD_THREADS * PACK;
     launch(s, "norm_backward", neat ? norm_backward<true> : norm_backward<false>,
-           group_grid(dweights, MOST_BACKWARD_THREADS, WARP * sizeof(RowSums)),
-           kind, dx, dweights, dbiases, dout, x, weight, stats);
+           group_grid(dweights, MOST_BACKWARD_THREADS, WARP * sizeof(RowSums)), kind, dx, dweights,
+           dbiases, dout, x, weight, stats);
     add_groups(s, dweight, dweights);
     add_groups(s, dbias, dbiases);
 }

@@ -97,7 +97,8 @@ DEVICE void store_pack(const Tensor &t, int64_t row, int64_t col, const Pack &x)
 }
 
 DEVICE Pack operator*(Pack a, const Pack &b) {
-    EACH_OF_PACK a.at[k] *= b.at[k];
+    EACH_OF_PACK
+        a.at[k] *= b.at[k];
     return a;
 }
 

@@ -42,8 +42,10 @@ void cuda_matmul(Stream *s, const Matmul *op);
 void cuda_sum_rows(Stream *s, Gradient out, Tensor x);
 void cuda_embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
 void cuda_embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding);
-void cuda_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight, Tensor bias, float eps);
-void cuda_norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats);
+void cuda_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
+                       Tensor bias, float eps);
+void cuda_norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
+                        Tensor dout, Tensor x, Tensor weight, Tensor stats);
 void cuda_activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor);
 void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout);
 void cuda_rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);

@@ -59,7 +59,8 @@ static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, T
 }
 
 /* A row of the table gets the sum of dout over the tokens that looked it up. */
-static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding) {
+static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids,
+                               int32_t padding) {
     for (int64_t id = 0; id < dtable.tensor.rows; id++) {
         for (int64_t c = 0; c < dout.cols; c++) {
             double sum = 0;
@@ -72,8 +73,8 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
 
 /* In each row,   r = 1 / sqrt(variance(x) + eps)     u = (x - mean(x)) * r     out = u * w + b
  * RMSNorm puts 0 for the mean, in the variance too. */
-static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
-                              Tensor bias, float eps) {
+static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
+                         Tensor weight, Tensor bias, float eps) {
     double C = (double)x.cols;
     for (int64_t n = 0; n < x.rows; n++) {
         double mean = 0, variance = 0;
@@ -96,8 +97,8 @@ static double normalised(Tensor x, Tensor stats, int64_t n, int64_t c) {
 /* x reaches u directly, through the mean and through r. With du = dout * w, those three give
  *     dx = r * (du - mean(du) - u * mean(du * u))
  * and, summed over rows,   dw = dout * u   and   db = dout.   RMSNorm lacks mean(du). */
-static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight,
-                               Gradient dbias, Tensor dout, Tensor x, Tensor weight, Tensor stats) {
+static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
+                          Tensor dout, Tensor x, Tensor weight, Tensor stats) {
     double C = (double)x.cols;
     for (int64_t n = 0; n < x.rows; n++) {
         double mean_du = 0, mean_du_u = 0;
@@ -163,9 +164,10 @@ static void activation_backward(Stream *s, Activation f, Tensor x, Tensor factor
     }
 }
 
-/* Rotary positions (arXiv 2104.09864). A query and a key that are each turned in proportion to their
- * position have a product that depends only on how far apart they are. A rotation's transpose is
- * its inverse, so the gradient is turned back. The pairs are Hugging Face's, half a head apart. */
+/* Rotary positions (arXiv 2104.09864). A query and a key that are each turned in proportion to
+ * their position have a product that depends only on how far apart they are. A rotation's transpose
+ * is its inverse, so the gradient is turned back. The pairs are Hugging Face's, half a head apart.
+ */
 static void rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
     int64_t half = angles.cols / 2;
     for (int64_t n = 0; n < x.rows; n++) {

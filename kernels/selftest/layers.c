@@ -105,7 +105,8 @@ static void try_embedding_backward(Bench *b, Twin ids, int64_t table_rows, int64
     for (int v = 0; v < GRADIENT_VARIANTS; v++) {
         Twin dtable = gradient_twin(b, v, table_rows, C);
         EACH_SIDE(b)
-            s->run->embedding_backward(s, (Gradient){dtable.on[i], v % 2}, dout.on[i], ids.on[i], v % 3 ? NO_ID : 2);
+            s->run->embedding_backward(s, (Gradient){dtable.on[i], v % 2}, dout.on[i], ids.on[i],
+                                       v % 3 ? NO_ID : 2);
         expect_close(b, "dtable", dtable, sum_error(N, 1));
     }
 }
@@ -131,9 +132,9 @@ static void try_norm_backward(Bench *b, int v, Twin x, Twin weight, Twin stats) 
     Twin dweight = frozen & 1 ? (Twin){0} : gradient_twin(b, v, 1, C);
     Twin dbias = frozen & 2 ? (Twin){0} : gradient_twin(b, v, 1, C);
     EACH_SIDE(b)
-        s->run->norm_backward(s, (NormKind)b->variant, (Gradient){dx.on[i], v % 2}, (Gradient){dweight.on[i], v % 2},
-                                   (Gradient){dbias.on[i], v % 2}, dout.on[i], x.on[i],
-                                   weight.on[i], stats.on[i]);
+        s->run->norm_backward(s, (NormKind)b->variant, (Gradient){dx.on[i], v % 2},
+                              (Gradient){dweight.on[i], v % 2}, (Gradient){dbias.on[i], v % 2},
+                              dout.on[i], x.on[i], weight.on[i], stats.on[i]);
     expect_close(b, "dx", dx, mean_error(C, 4));
     if (dweight.block) expect_close(b, "dweight", dweight, sum_error(N, 4));
     if (dbias.block) expect_close(b, "dbias", dbias, sum_error(N, 1));
@@ -146,8 +147,9 @@ void check_norm(Bench *b) {
         Twin weight = twin_random(b, b->dtype, 1, C, 1), bias = twin_random(b, b->dtype, 1, C, 1);
         Twin out = twin_blank(b, b->dtype, N, C), stats = twin_blank(b, DTYPE_F32, N, 2);
         EACH_SIDE(b)
-            s->run->norm_forward(s, (NormKind)b->variant, out.on[i], stats.on[i], x.on[i], weight.on[i], b->variant == RMS_NORM ? NO_TENSOR : bias.on[i],
-                                      eps);
+            s->run->norm_forward(s, (NormKind)b->variant, out.on[i], stats.on[i], x.on[i],
+                                 weight.on[i], b->variant == RMS_NORM ? NO_TENSOR : bias.on[i],
+                                 eps);
         expect_close(b, "stats", stats, mean_error(C, 1));
         expect_close(b, "out", out, mean_error(C, 4));
         twin_align(stats);
