@@ -1,8 +1,8 @@
 /* base/error.h: how failures and remarks reach the user.
  *
  * A function that can fail returns false (or NULL) after writing the cause and the remedy into
- * `err`. Callers pass that upward untouched, and only `main` prints it. `assert` is for our bugs.
- */
+ * `err`. Callers pass that upward untouched, and only `main` prints it. `assert` is for
+ * our bugs. */
 #pragma once
 
 #include <stdbool.h>

@@ -51,8 +51,8 @@ bool file_read(Bytes *out, const char *path, int64_t limit, Pool *pool, Error *e
 /* Maps a file of any size, read-only, without keeping it open. */
 bool file_map(Bytes *out, const char *path, Pool *pool, Error *err);
 
-/* Says that part of a mapped file has been read, and need no longer occupy this process's memory.
- */
+/* Says that part of a mapped file has been read, and need no longer occupy this
+ * process's memory. */
 void file_forget(const void *data, int64_t bytes);
 
 bool file_checksum(Checksum *out, const char *path, Error *err);

@@ -50,10 +50,12 @@ bool shards_open(Shards *shards, const char *folder, Pool *pool, Error *err) {
         if (!path_join(&path, folder, names.items[shards->count], err) ||
             !safetensors_open(file, path.text, pool, err))
             return false;
-        for (const StoredTensor *t = file->tensors; t < file->tensors + file->count; t++)
-            if (shards_find(shards, t->name).tensor)
+        for (const StoredTensor *t = file->tensors; t < file->tensors + file->count; t++) {
+            const Safetensors *earlier = shards_find(shards, t->name).file;
+            if (earlier)
                 return fail(err, "%s is in both %s and %s; restore them", t->name,
-                            shards_find(shards, t->name).file->reader->path, path.text);
+                            earlier->reader->path, path.text);
+        }
     }
     return true;
 }

@@ -19,8 +19,8 @@ static const char *const FILE_NAMES[TOKENIZER_FILES] = {"tokenizer.json",
 
 enum { LARGEST_TOKENIZER_FILE = 256 << 20 };
 
-/* Raise it whenever the same files and text come to give other ids: cached ones are then dropped.
- */
+/* Raise it whenever the same files and text come to give other ids: cached ones are
+ * then dropped. */
 static const char RULES_VERSION[] = "1";
 
 typedef struct Parsed {

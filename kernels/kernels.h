@@ -164,8 +164,8 @@ typedef struct {
      * of -1 in place of 1 turns back, which is the backward pass. */
     void (*rotate)(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);
 
-    /* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may be x.
-     */
+    /* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may
+     * be x. */
     void (*dropout)(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout dropout);
 
     void (*attention_forward)(Stream *s, const Attention *op);

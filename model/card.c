@@ -81,8 +81,8 @@ static bool read_text_side(ModelCard *card, Pool *pool, Error *err) {
     return true;
 }
 
-/* Without names, transformers has `num_labels` classes, or two, and calls them LABEL_0 and so on.
- */
+/* Without names, transformers has `num_labels` classes, or two, and calls them LABEL_0 and
+ * so on. */
 static bool read_labels(ModelCard *card, const char *path, Pool *pool, Error *err) {
     const json_t *names = json_object_get(card->original, "id2label");
     int64_t count = json_object_size(names) ? (int64_t)json_object_size(names)

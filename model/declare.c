@@ -121,7 +121,7 @@ static void declare_head(Declarer *d, Model *model) {
         classifier->weight = matrix(d, d->names->classifier, shape->vocab, shape->width, DEVIATION);
     if (sees_images(shape)) classifier->bias = bias(d, d->names->classifier, shape->vocab);
     /* A bias would give the padding logits that are not zero. Few rows meet such a head anyway. */
-    if (!d->failed) classifier->weight->may_be_padded = !classifier->bias;
+    if (classifier->weight) classifier->weight->may_be_padded = !classifier->bias;
 }
 
 bool model_declare(Model *model, const ModelShape *shape, Params *params, Error *err) {

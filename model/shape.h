@@ -94,8 +94,8 @@ extern const Preset PRESETS[];
 
 const Preset *preset_find(const char *name);
 
-/* With another width, the MLP keeps its proportion. With other heads, so do the groups if they can.
- */
+/* With another width, the MLP keeps its proportion. With other heads, so do the groups if
+ * they can. */
 ModelShape preset_shape(const Preset *preset, int64_t layers, int64_t width, int64_t heads);
 
 /* The arithmetic of a training step, as llm.c counts it: matrix products and attention, with

@@ -23,7 +23,7 @@ static Source find_source(const Shards *shards, const Model *model, const Param 
 /* A folder may hold a tied tensor twice. If the copies differ, using either would be a guess. */
 static bool check_tied_copy(const Shards *shards, Source table, Error *err) {
     Source head = shards_find(shards, HEAD_NAME);
-    if (!head.tensor || head.tensor == table.tensor) return true;
+    if (!head.tensor || !table.tensor || head.tensor == table.tensor) return true;
     bool same =
         head.tensor->dtype == table.tensor->dtype && head.tensor->bytes == table.tensor->bytes;
     for (int64_t at = 0; same && at < head.tensor->bytes;) {

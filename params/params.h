@@ -7,8 +7,8 @@
  *
  * The model sees only `Param.value`, only between acquire and release, and always in the compute
  * dtype. Whatever must happen to put it there (a cast from fp32 to bf16, an upload from the host)
- * happens behind these calls, and whatever becomes of a finished gradient happens behind the last.
- */
+ * happens behind these calls, and whatever becomes of a finished gradient happens behind
+ * the last. */
 #pragma once
 
 #include "kernels/memory.h"
@@ -70,8 +70,8 @@ typedef struct {
     DType stored, compute, gradient;
 } Precision;
 
-/* What leaves the card for the host. Each level includes those before it; offload.c has the rest.
- */
+/* What leaves the card for the host. Each level includes those before it; offload.c has
+ * the rest. */
 typedef enum { OFFLOAD_NONE, OFFLOAD_OPTIMIZER, OFFLOAD_GRADIENTS, OFFLOAD_WEIGHTS } Offload;
 
 typedef struct {
@@ -96,8 +96,8 @@ typedef struct {
     for (Param **at_ = (params)->all + (unit)->first, *(p);                                        \
          at_ < (params)->all + (unit)->first + (unit)->count && ((p) = *at_); at_++)
 
-/* Set-up: declare each unit and then its tensors, reserve, and once memory exists, start and fill.
- */
+/* Set-up: declare each unit and then its tensors, reserve, and once memory exists, start
+ * and fill. */
 Unit *params_add_unit(Params *params, Role role, Error *err);
 Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, int64_t cols,
                   Init init, Error *err); /* 0 rows for a vector */

@@ -10,6 +10,6 @@ Device *open_device(const Config *config, Pool *pool, Error *err);
 /* The CPU, whatever --device says. */
 Device *open_host(const Config *config, Pool *pool, Error *err);
 
-/* Says which device a command runs on and what it takes there, with any option that is idle on it.
- */
+/* Says which device a command runs on and what it takes there, with any option that is idle
+ * on it. */
 void announce_device(const Config *config, const Memory *memory);

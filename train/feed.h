@@ -42,8 +42,8 @@ void feed_draw(Feed *feed, Device *device, const Dataset *data, Draw draw);
 /* Puts an image of the card's recipe into row `row`. */
 void feed_pixels(Feed *feed, int64_t row, const float *pixels);
 
-/* Sends off the first `rows` samples of `length` tokens, which start at position `first_position`.
- */
+/* Sends off the first `rows` samples of `length` tokens, which start at
+ * position `first_position`. */
 void feed_upload(Feed *feed, Device *device, int64_t rows, int64_t length, int64_t first_position);
 
 /* `rows` of those samples from number `first` on, for work that is queued on `s` from now on. */

@@ -36,8 +36,8 @@ static bool predict(Trainer *t, Window *w, Error *err) {
     return trainer_predict(t, &batch, err);
 }
 
-/* A heap that is sorted only as far as it is read. Those taken so far lie after it, last to first.
- */
+/* A heap that is sorted only as far as it is read. Those taken so far lie after it, last
+ * to first. */
 typedef struct {
     Candidate *all;
     int64_t count, unsorted;

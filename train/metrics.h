@@ -1,5 +1,5 @@
-/* train/metrics.h: a run's metrics.jsonl, one JSON object a line. docs/formats.md has the fields.
- */
+/* train/metrics.h: a run's metrics.jsonl, one JSON object a line. docs/formats.md has
+ * the fields. */
 #pragma once
 
 #include "data/json.h"
@@ -11,8 +11,8 @@
 /* The step at which the run in this folder finished, or 0 if its last line says nothing so. */
 bool metrics_finished_at(int64_t *step, const char *run, Pool *pool, Error *err);
 
-/* Opens the file to go on after `step` of `steps`, dropping the lines that will be written again.
- */
+/* Opens the file to go on after `step` of `steps`, dropping the lines that will be
+ * written again. */
 Writer *metrics_open(const char *run, int64_t step, int64_t steps, Pool *pool, Error *err);
 
 /* What `plan --json` and the `start` line share. NULL if memory runs out. */

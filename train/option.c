@@ -91,8 +91,8 @@ static bool parse_steps(StepCount *field, const Option *option, const char *text
                       option->name, text);
 }
 
-/* A sum of numbers with suffixes, as in 3h50m. A number may go without one only if it stands alone.
- */
+/* A sum of numbers with suffixes, as in 3h50m. A number may go without one only if it
+ * stands alone. */
 static bool parse_quantity(double *total, const char *text, const Suffix *suffixes) {
     *total = 0;
     for (const char *rest = text; *rest;) {

@@ -8,8 +8,8 @@
 bool resume_settings(Config *config, Arguments arguments, const Manifest *checkpoint, Pool *pool,
                      Error *err);
 
-/* Refuses by name a settled setting that the checkpoint cannot honour, and reports other changes.
- */
+/* Refuses by name a settled setting that the checkpoint cannot honour, and reports
+ * other changes. */
 bool resume_check_settings(Config *config, const Manifest *checkpoint, Pool *pool, Error *err);
 
 bool resume_check_data(const Dataset *data, const Dataset *validation, const Manifest *checkpoint,

@@ -18,8 +18,8 @@ int stop_exit_status(int signal_number) {
 static void on_signal(int signal_number) {
     struct timespec now = {0};
     clock_gettime(CLOCK_MONOTONIC, &now);
-    /* Wrappers such as `timeout` deliver one Ctrl-C twice, so an echo does not count as a second.
-     */
+    /* Wrappers such as `timeout` deliver one Ctrl-C twice, so an echo does not count as
+     * a second. */
     bool insists = signal_number == SIGINT && noted == SIGINT && now.tv_sec > noted_second + 1;
     if (!deferring || insists) _exit(stop_exit_status(signal_number));
     if (noted) return;

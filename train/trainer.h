@@ -1,6 +1,6 @@
 /* train/trainer.h: a model on a device with everything that it needs, and the training step.
- * `eval`, `sample` and `plan` build the same object; only `train` and `plan` give it an optimizer.
- */
+ * `eval`, `sample` and `plan` build the same object; only `train` and `plan` give it
+ * an optimizer. */
 #pragma once
 
 #include "model/weights_file.h"

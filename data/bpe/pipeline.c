@@ -106,8 +106,8 @@ static bool read_model(Reading *r, const json_t *model, Error *err) {
            fail(err, "the unk_token '%s', which model.vocab lacks", unknown.data);
 }
 
-/* Hugging Face disregards the ids in this list: a token that model.vocab lacks gets the next one.
- */
+/* Hugging Face disregards the ids in this list: a token that model.vocab lacks gets the
+ * next one. */
 static bool read_added_tokens(Reading *r, const json_t *list, Error *err) {
     Pipeline *p = r->pipeline;
     int32_t next = (int32_t)p->vocabulary.count;

@@ -72,8 +72,8 @@ static void count_word(Counter *c, Bytes word) {
         append(c->counts, slot, word, 1);
 }
 
-/* Unless the document ends here, a word near the end waits for what follows, which may change it.
- */
+/* Unless the document ends here, a word near the end waits for what follows, which may
+ * change it. */
 static bool count_waiting(Counter *c, bool last, Error *err) {
     enum { LOOKAHEAD = 8 };
     Bytes text = vector_text(&c->waiting);

@@ -44,8 +44,8 @@ typedef enum { TRY_DONE, TRY_SETBACK, TRY_FAILED } Try;
  * the request's url and token. */
 Try hub_request(HubFile *file, const HubClient *client, HttpRequest request, Error *err);
 
-/* After the latest of `setbacks` in a row: waits and returns true, or gives up and completes err.
- */
+/* After the latest of `setbacks` in a row: waits and returns true, or gives up and
+ * completes err. */
 bool hub_try_again(const HubClient *client, const char *file, int64_t setbacks, Error *err);
 
 /* Says that the model is gated, or else that the hub has none of its name. Returns false. */

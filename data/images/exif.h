@@ -1,5 +1,5 @@
-/* data/images/exif.h: the one thing that we need of a camera's notes: which way up the picture is.
- */
+/* data/images/exif.h: the one thing that we need of a camera's notes: which way up the
+ * picture is. */
 #pragma once
 
 #include "base/text.h"

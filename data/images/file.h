@@ -8,8 +8,8 @@
 /* Upright, with grey or RGB levels of 8 bits. Transparency is dropped. */
 bool image_file_decode(Picture *picture, const char *path, Pool *pool, Error *err);
 
-/* By its content or else its name, whether it is meant as an image, though maybe not one we read.
- */
+/* By its content or else its name, whether it is meant as an image, though maybe not one
+ * we read. */
 bool is_image_file(const char *path);
 
 typedef enum {

@@ -21,8 +21,8 @@ bool text_file_read(Bytes *piece, TextFile *file, Error *err);
 /* How many of the file's stored bytes have been read. */
 int64_t text_file_consumed(const TextFile *file);
 
-/* Whether the file's own bytes, after any UTF-8 mark, are all that reading it as text would give.
- */
+/* Whether the file's own bytes, after any UTF-8 mark, are all that reading it as text
+ * would give. */
 bool text_file_is_plain(bool *is_plain, const char *path, Error *err);
 
 /* `start` is the beginning of a file that is about to be read as text. */

@@ -64,8 +64,8 @@ typedef struct {
     int64_t lead; /* the head's attention_lead */
 } TilePlace;
 
-/* Scores of key `key + j` against queries `query + i` and on; minus infinity where it comes later.
- */
+/* Scores of key `key + j` against queries `query + i` and on; minus infinity where it
+ * comes later. */
 INLINE Vec masked_scores(TilePlace at, Tensor scores_t, int64_t j, int64_t i, float scale) {
     int64_t first_to_see = at.key + j - at.lead - at.query - i;
     Vec scores = vec_load((const float *)scores_t.data + j * SPAN + i) * scale;

@@ -56,8 +56,8 @@ INLINE void tile_step(Vec sums[TILE_ROWS][TILE_VECTORS], const float *a, int64_t
     }
 }
 
-/* `rows` and `vectors` are constants at every call, so the loops over them unroll into registers.
- */
+/* `rows` and `vectors` are constants at every call, so the loops over them unroll
+ * into registers. */
 INLINE void tile_of_size(const Tile *t, int rows, int vectors) {
     Vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLL for (int r = 0; r < rows; r++) {

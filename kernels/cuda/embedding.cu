@@ -17,7 +17,7 @@ static __global__ void find_stretches(Stretch *stretches, Tensor ids, int32_t pa
     if (n >= ids.rows || load_id(ids, n) == padding) return;
     Stretch *stretch = &stretches[load_id(ids, n)];
     atomicMax(&stretch->from_first, (unsigned long long)(ids.rows - n));
-    atomicMax(&stretch->end, (unsigned long long)(n + 1));
+    atomicMax(&stretch->end, (unsigned long long)n + 1);
 }
 
 /* A block takes one slab of one row. Its warps take turns at looking through 32 tokens. */

@@ -8,8 +8,8 @@
 
 enum { CUDA_ROW_MULTIPLE = 64, MOST_PARTIAL_SUMS = 1024 };
 
-/* A sum down the columns of a matrix is taken over this many groups of rows, and then over those.
- */
+/* A sum down the columns of a matrix is taken over this many groups of rows, and then
+ * over those. */
 int64_t cuda_row_groups(int64_t rows, int64_t cols);
 
 int64_t cuda_workspace_bytes(const Stream *s, KernelLimits limits);

@@ -166,8 +166,8 @@ static void activation_backward(Stream *s, Activation f, Tensor x, Tensor factor
 
 /* Rotary positions (arXiv 2104.09864). A query and a key that are each turned in proportion to
  * their position have a product that depends only on how far apart they are. A rotation's transpose
- * is its inverse, so the gradient is turned back. The pairs are Hugging Face's, half a head apart.
- */
+ * is its inverse, so the gradient is turned back. The pairs are Hugging Face's, half a
+ * head apart. */
 static void rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
     int64_t half = angles.cols / 2;
     for (int64_t n = 0; n < x.rows; n++) {

@@ -218,8 +218,8 @@ void check_cross_entropy(Bench *b) {
             for (int64_t n = 1; n < N; n += 3) target[n] = UNSCORED;
             EACH_SIDE(b) s->run->cross_entropy(s, losses.on[i], logits.on[i], targets.on[i], scale);
             /* The total is a sum of V positive terms. A GPU's exp2 adds 4 roundoffs to a term, to
-             * its move to a higher peak, and to p. A loss also rounds a difference of two logits.
-             */
+             * its move to a higher peak, and to p. A loss also rounds a difference of
+             * two logits. */
             double error = mean_error(V, 1) + (b->on_gpu ? 3 * 4 * ROUNDOFF : 0);
             expect_close(b, "losses", losses, error + 2 * spread * ROUNDOFF);
             expect_close(b, "dlogits", logits, scale * error);

@@ -7,8 +7,8 @@
 static const double PRINTED = 3 * 5e-9;
 
 static void expect_consistent(const json_t *bench, int64_t samples) {
-    /* 6 for each weight of the blocks' matrices and the head, and 6 * 16 * 64 for each attention.
-     */
+    /* 6 for each weight of the blocks' matrices and the head, and 6 * 16 * 64 for
+     * each attention. */
     const double flops_per_token = 6 * (2 * 12 * 64 * 64 + 256 * 64) + 2 * 6 * 16 * 64;
     double speed = number_at(bench, "tokens_per_second");
     assert_int_equal(integer_at(bench, "params"), 124672);

@@ -1,5 +1,5 @@
-/* When checkpoints are written, and what happens when one is partial, damaged or cannot be saved.
- */
+/* When checkpoints are written, and what happens when one is partial, damaged or cannot
+ * be saved. */
 #include "tests/support/cli_files.h"
 
 #define TRAIN_6 TRAIN_SMALL "--optim adamw8bit --steps 6 --save-every 2 "

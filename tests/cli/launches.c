@@ -78,8 +78,8 @@ static void transfers_overlap_the_passes_and_the_update(void **state) {
     /* Each gradient leaves once, and all but the first block's and the embedding's do so early. */
     assert_int_equal(count('d', first, strchr(first, '\0')), BLOCKS * IN_BLOCK + ELSEWHERE);
     assert_int_equal(count('d', first, last), (BLOCKS - 1) * IN_BLOCK + 2);
-    /* The host waits for the norm, then for each unit in turn, and sends it back before the next.
-     */
+    /* The host waits for the norm, then for each unit in turn, and sends it back before
+     * the next. */
     assert_true(starts_with(strchr(last, 'S'), "SSuuSuuuuuuuuuuuuSuuuuuuuuuuuuS"));
 
     succeeds(DRY_TRAIN SIX_BLOCKS "--steps 1 --offload weights");

@@ -46,8 +46,8 @@ static void every_format_resumes_at_another_level(void **state) {
     }
 }
 
-/* A missing event shows only if the streams happen to run in the wrong order, so try every order.
- */
+/* A missing event shows only if the streams happen to run in the wrong order, so try
+ * every order. */
 static void no_schedule_changes_a_bit(void **state) {
     needs_emulator();
     static const char *const streams[] = {"lazy",         "eager",          "compute-first",

@@ -78,8 +78,8 @@ static void stop_after_saves_and_succeeds(void **state) {
     expect_saved_and_ended("stop-after");
 }
 
-/* A save follows each step's line at once and takes longer than a step, so most kills land in one.
- */
+/* A save follows each step's line at once and takes longer than a step, so most kills land
+ * in one. */
 static void a_killed_run_resumes_exactly(void **state) {
     for (int round = 0; round < 8; round++) {
         Child *child =

@@ -20,8 +20,8 @@ struct Allocation {
 
 static std::map<const char *, Allocation> allocations;
 
-/* The allocation that has this address in its pages or in its guard, and its bytes from there on.
- */
+/* The allocation that has this address in its pages or in its guard, and its bytes from
+ * there on. */
 static const Allocation *find(const void *address, int64_t *left) {
     auto after = allocations.upper_bound((const char *)address);
     if (after == allocations.begin()) return NULL;

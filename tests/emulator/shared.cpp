@@ -59,8 +59,8 @@ static Copies &own_copies() {
     return copies[emulator::thread_number()];
 }
 
-/* The data may land at any time up to the wait. So the old contents go now, and the new come then.
- */
+/* The data may land at any time up to the wait. So the old contents go now, and the new
+ * come then. */
 void emulator::copy_async(void *to, const void *from, bool wanted, Site site) {
     check_shared(to, "cp.async", site);
     require(!wanted || space_of(from, CHUNK, "the source of a cp.async") != PAGEABLE,

@@ -96,8 +96,8 @@ static int absent_lane(const Thread *warp, const Thread &waiting) {
            absent.site.line);
 }
 
-/* No lane of the warp can run. Performs an operation at which all its lanes have met, if any waits.
- */
+/* No lane of the warp can run. Performs an operation at which all its lanes have met, if
+ * any waits. */
 static bool release_lanes(Thread *warp) {
     Thread *stuck = NULL;
     for (Thread *first = warp; first < warp + LANES; first++) {

@@ -111,8 +111,8 @@ static _Noreturn void become_nibble(const Child *child, char **words, int64_t la
     signal(SIGHUP, SIG_DFL);          /* even if the tests run under nohup */
     isolate();
     while (*words && **words >= 'A' && **words <= 'Z' && strchr(*words, '=')) putenv(*words++);
-    /* Only a command that asks for a GPU sees one, so that the rest mean the same on any machine.
-     */
+    /* Only a command that asks for a GPU sees one, so that the rest mean the same on
+     * any machine. */
     const char *asks = getenv("GPU");
     bool on_card = asks && text_is(asks, "any") && tests_use_card();
     if (!on_card) setenv("CUDA_VISIBLE_DEVICES", "", 1);

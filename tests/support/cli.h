@@ -19,8 +19,8 @@ int cli_leave(void **state);
 extern Pool cli_pool;
 
 /* A model that trains in milliseconds, yet whose matrices all have quantised state. Every test
- * finds TEXT_BYTES of text in text.txt. A later flag overrides an earlier one, or adds to a list.
- */
+ * finds TEXT_BYTES of text in text.txt. A later flag overrides an earlier one, or adds to
+ * a list. */
 #define SMALL "--model gpt2-tiny --layers 2 --width 64 --heads 2 --seq-len 16 "
 #define TRAIN_SMALL "train " SMALL "--data text.txt --batch-size 4 --threads 1 "
 enum { TEXT_BYTES = 1000 }; /* with 5% held out, 59 samples: an epoch ends inside step 15 */

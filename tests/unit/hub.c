@@ -1,5 +1,5 @@
-/* Hub names and the cache, with the network forbidden. tests/oracle/test_hub.py has the downloads.
- */
+/* Hub names and the cache, with the network forbidden. tests/oracle/test_hub.py has
+ * the downloads. */
 #include "tests/support/cli_files.h"
 
 #include <stdlib.h>

@@ -27,8 +27,8 @@ static void normal_numbers_have_the_right_moments(void **state) {
                 5 * sqrt(0.0446 / DRAWS)); /* a true normal has 0.0455 */
 }
 
-/* Neighbours in index, in step and in the index's upper half must agree on each bit half the time.
- */
+/* Neighbours in index, in step and in the index's upper half must agree on each bit half
+ * the time. */
 static void related_streams_are_unrelated(void **state) {
     RandomKey key = random_key(0, RANDOM_DROPOUT), a = random_fold(key, 1), b = random_fold(key, 2);
     for (int relation = 0; relation < 3; relation++) {

@@ -182,8 +182,8 @@ static void a_damaged_file_is_refused_or_runs(void **state) {
     }
 }
 
-/* A quadratic method would take 10^11 steps or more on each: minutes, against a tenth of a second.
- */
+/* A quadratic method would take 10^11 steps or more on each: minutes, against a tenth of
+ * a second. */
 static void a_megabyte_without_spaces_is_quick(void **state) {
     static const struct {
         const char *json, *unit;
