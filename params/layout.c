@@ -55,8 +55,8 @@ static void reserve_param(const Params *params, Memory *memory, Param *p) {
     Precision precision = params->precision;
     Place home = params_home_place(params);
     if (p->may_be_padded) p->value.rows = round_up(p->stored.rows, memory->device->row_multiple);
-    Tensor room =
-        p->stored; /* where the model computes with `stored` itself, it needs the padding */
+    /* Where the model computes with `stored` itself, that needs room for the padding. */
+    Tensor room = p->stored;
     if (!params->offload && !params_need_cast(params)) room.rows = p->value.rows;
     memory_reserve(memory, &p->stored.data, p->name, home, USE_WEIGHTS, tensor_bytes(room));
     p->home_value = tensor_make(NULL, precision.compute, p->stored.rows, p->stored.cols);
