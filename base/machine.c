@@ -1,5 +1,6 @@
 #include "base/machine.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -96,4 +97,15 @@ void *machine_pages(int64_t bytes, Pool *pool, Error *err) {
     madvise(mapping->data, mapping->bytes, MADV_HUGEPAGE);
 #endif
     return pool_adopt(pool, unmap, mapping, err) ? mapping->data : NULL;
+}
+
+const char *machine_setting(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+bool machine_function(void *slot, void *library, const char *name) {
+    void *address = dlsym(library, name);
+    memcpy(slot, &address, sizeof address);
+    return address != NULL;
 }

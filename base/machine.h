@@ -14,3 +14,10 @@ int64_t machine_peak_memory(void);
 
 /* Zeroed pages of main memory, owned by the pool. */
 void *machine_pages(int64_t bytes, Pool *pool, Error *err);
+
+/* An environment variable, or NULL if it is unset or empty. */
+const char *machine_setting(const char *name);
+
+/* Sets the function pointer at `slot` from a library that dlopen gave. False if it has no such
+ * name. */
+bool machine_function(void *slot, void *library, const char *name);

@@ -28,6 +28,10 @@ typedef struct {
     int64_t size;
 } Bytes;
 
+static inline Bytes literal(const char *text) {
+    return (Bytes){(char *)text, (int64_t)strlen(text)};
+}
+
 static inline bool bytes_start_with(Bytes bytes, const char *prefix) {
     return bytes.size >= (int64_t)strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
 }

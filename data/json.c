@@ -58,6 +58,11 @@ json_t *json_float(double x) {
     return isfinite(x) ? json_real(x) : json_null();
 }
 
+const json_t *json_get(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
 const char *json_get_text(const json_t *object, const char *key, const char *fallback) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : fallback;

@@ -22,6 +22,9 @@ bool json_write_file(const char *folder, const char *name, const json_t *value, 
 /* JSON has no infinity or NaN: those become null. */
 json_t *json_float(double x);
 
+/* A member, where null counts as absent. */
+const json_t *json_get(const json_t *object, const char *key);
+
 /* The member's value, or `fallback` if it is missing or of another type. */
 const char *json_get_text(const json_t *object, const char *key, const char *fallback);
 int64_t json_get_integer(const json_t *object, const char *key, int64_t fallback);

@@ -153,10 +153,9 @@ static bool write_generation(Bytes file, const char *folder, Error *err) {
 bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *pool, Error *err) {
     json_t *config = card->original ? json_deep_copy(card->original) : new_config(card);
     hf_config_write(&config, &card->shape);
-    const json_t *end = json_object_get(config, "eos_token_id");
     if (sees_images(&card->shape))
         write_labels(&config, &card->labels);
-    else if (card->end_token_count > 0 && (!end || json_is_null(end)))
+    else if (card->end_token_count > 0 && !json_get(config, "eos_token_id"))
         json_set_or_drop(&config, "eos_token_id", json_integer(card->end_tokens[0]));
     /* transformers reads the second name before version 5, and the first from then on. */
     json_set_or_drop(&config, "dtype", json_string(DTYPES[weights].pytorch_name));

@@ -79,12 +79,6 @@ static const char *own_key(const ModelShape *shape, int64_t row) {
                                                                : SIZES[row].key;
 }
 
-/* A member, where null counts as absent. */
-static const json_t *member(const json_t *config, const char *key) {
-    const json_t *value = json_object_get(config, key);
-    return json_is_null(value) ? NULL : value;
-}
-
 static bool read_family(ModelShape *shape, const json_t *config, Error *err) {
     const char *type = json_get_text(config, "model_type", "missing");
     for (Family family = 0; family < FAMILY_COUNT; family++) {
@@ -96,18 +90,19 @@ static bool read_family(ModelShape *shape, const json_t *config, Error *err) {
 
 static bool check_supported(const json_t *config, Error *err) {
     for (int64_t i = 0; i < COUNT(FIXED_SWITCHES); i++) {
-        const json_t *value = member(config, FIXED_SWITCHES[i].key);
+        const json_t *value = json_get(config, FIXED_SWITCHES[i].key);
         if (value && value != json_boolean(FIXED_SWITCHES[i].value))
             return fail(err, "%s is supported only when %s", FIXED_SWITCHES[i].key,
                         FIXED_SWITCHES[i].value ? "true" : "false");
     }
-    if (member(config, "quantization_config") || json_object_size(member(config, "pruned_heads")))
+    if (json_get(config, "quantization_config") ||
+        json_object_size(json_get(config, "pruned_heads")))
         return fail(err, "quantization_config and pruned_heads are not supported");
     const char *problem = json_get_text(config, "problem_type", NULL);
     if (problem && !text_is(problem, "single_label_classification"))
         return fail(err, "problem_type is %s, and only single_label_classification is supported",
                     problem);
-    const json_t *layers = member(config, "layer_types");
+    const json_t *layers = json_get(config, "layer_types");
     for (size_t i = 0; i < json_array_size(layers); i++) {
         const char *type = json_string_value(json_array_get(layers, i));
         if (!type || !text_is(type, "full_attention"))
@@ -120,8 +115,8 @@ static bool read_sizes(ModelShape *shape, const json_t *config, Error *err) {
     for (int64_t i = 0; i < COUNT(SIZES); i++) {
         int64_t fallback = SIZES[i].fallback[shape->family];
         if (fallback == UNUSED) continue;
-        const char *key = member(config, SIZES[i].key) ? SIZES[i].key : own_key(shape, i);
-        const json_t *value = member(config, key);
+        const char *key = json_get(config, SIZES[i].key) ? SIZES[i].key : own_key(shape, i);
+        const json_t *value = json_get(config, key);
         if (json_array_size(value) == 2 &&
             json_equal(json_array_get(value, 0), json_array_get(value, 1)))
             value = json_array_get(value, 0); /* a square, given as its two sides */
@@ -158,7 +153,7 @@ static bool derive_sizes(ModelShape *shape, Error *err) {
 /* Leaves *number as it is if the key is absent. */
 static bool read_number(double *number, const json_t *config, const char *key, double least,
                         double most, Error *err) {
-    const json_t *value = member(config, key);
+    const json_t *value = json_get(config, key);
     if (value) *number = json_is_number(value) ? json_number_value(value) : NAN;
     return (*number >= least && *number <= most) ||
            fail(err, "%s must be a number from %g to %g", key, least, most);
@@ -166,9 +161,9 @@ static bool read_number(double *number, const json_t *config, const char *key, d
 
 /* transformers 5 has all of it in rope_parameters. Before that, rope_theta stood by itself. */
 static bool read_rotation(Rotation *r, const json_t *config, int64_t context, Error *err) {
-    const json_t *rope = member(config, "rope_scaling");
+    const json_t *rope = json_get(config, "rope_scaling");
     if (!rope || (json_is_object(rope) && json_object_size(rope) == 0))
-        rope = member(config, "rope_parameters");
+        rope = json_get(config, "rope_parameters");
     if (rope && !json_is_object(rope))
         return fail(err, "rope_scaling and rope_parameters must be objects");
     double share = 1;
@@ -199,7 +194,7 @@ static bool read_rotation(Rotation *r, const json_t *config, int64_t context, Er
 
 static bool read_activation(ModelShape *shape, const json_t *config, Error *err) {
     const char *key = activation_key(shape), *name = json_get_text(config, key, "no name");
-    if (!member(config, key)) return true;
+    if (!json_get(config, key)) return true;
     for (int64_t i = 0; i < COUNT(ACTIVATIONS); i++) {
         shape->activation = ACTIVATIONS[i].activation;
         if (text_is(name, ACTIVATIONS[i].name)) return true;
@@ -209,7 +204,7 @@ static bool read_activation(ModelShape *shape, const json_t *config, Error *err)
 
 static bool read_switches(ModelShape *shape, const json_t *config, Error *err) {
     for (int64_t i = 0; i < COUNT(SWITCHES); i++) {
-        const json_t *value = member(config, SWITCHES[i].key);
+        const json_t *value = json_get(config, SWITCHES[i].key);
         if (!value || !(SWITCHES[i].families & 1 << shape->family)) continue;
         if (!json_is_boolean(value)) return fail(err, "%s must be true or false", SWITCHES[i].key);
         FIELD(bool, shape, SWITCHES[i].offset) = json_is_true(value);
@@ -259,7 +254,7 @@ void hf_config_write(json_t **config, const ModelShape *shape) {
         if (SWITCHES[i].families & 1 << shape->family)
             json_set_or_drop(config, SWITCHES[i].key,
                              json_boolean(FIELD(bool, shape, SWITCHES[i].offset)));
-    for (int64_t i = 0; i < COUNT(ACTIVATIONS) && !member(*config, activation_key(shape)); i++)
+    for (int64_t i = 0; i < COUNT(ACTIVATIONS) && !json_get(*config, activation_key(shape)); i++)
         if (ACTIVATIONS[i].activation == shape->activation)
             json_set_or_drop(config, activation_key(shape), json_string(ACTIVATIONS[i].name));
     json_set_or_drop(config, EPS_KEYS[shape->family], json_real(shape->norm_eps));

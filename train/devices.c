@@ -2,15 +2,15 @@
 
 #include <stdlib.h>
 
+#include "base/machine.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 
 static const int64_t IMAGINED_CAPACITY = (int64_t)80 << 30;
 
 Device *open_host(const Config *config, Pool *pool, Error *err) {
-    const char *kernel_set = getenv("NIBBLE_KERNELS");
     int threads = config->threads == AUTO ? 0 : (int)config->threads;
-    Device *device = cpu_open(kernel_set && *kernel_set ? kernel_set : NULL, threads, pool, err);
+    Device *device = cpu_open(machine_setting("NIBBLE_KERNELS"), threads, pool, err);
     if (!device) error_set(err, err->kind, "NIBBLE_KERNELS: %s", err->message);
     return device;
 }

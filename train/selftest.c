@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/machine.h"
 #include "kernels/cuda/cuda.h"
 #include "kernels/selftest/selftest.h"
 #include "train/devices.h"
@@ -35,8 +36,7 @@ static Device *reopen(void *listener, Pool *pool, Error *err) {
 bool command_selftest(Invocation *call, Error *err) {
     Device *device = open_device(&call->config, call->pool, err);
     if (!device) return false;
-    const char *only = getenv("NIBBLE_CHECKS");
-    if (only && !*only) only = NULL;
+    const char *only = machine_setting("NIBBLE_CHECKS");
     bool is_fast = !device->is_host && !strstr(device->description, "Emulated");
     Tally tally = {&call->config};
     Selftest test = {.runs = {device, device},

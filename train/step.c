@@ -28,8 +28,8 @@ void trainer_begin_step(Trainer *t, int64_t step) {
 bool trainer_finish_step(Trainer *t, double lr, StepResult *result, Error *err) {
     if (t->feed.scored == 0) {
         *result = (StepResult){.loss = NAN, .grad_norm = NAN, .skipped = true};
-        return t->device->await(t->device, t->feed.uploaded,
-                                err); /* the feed is about to be refilled */
+        /* The feed is about to be refilled. */
+        return t->device->await(t->device, t->feed.uploaded, err);
     }
     if (!optimizer_update(&t->optimizer, lr, err) || !fetch_loss(t, err)) return false;
     *result =

@@ -8,10 +8,6 @@ static inline Bytes slice(Bytes text, int64_t start, int64_t end) {
     return (Bytes){text.data + start, end - start};
 }
 
-static inline Bytes literal(const char *text) {
-    return (Bytes){(char *)text, (int64_t)strlen(text)};
-}
-
 static inline bool same_bytes(Bytes a, Bytes b) {
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, (size_t)a.size) == 0);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/machine.h"
 #include "base/sizes.h"
 
 /* OpenSSL's EVP functions, which are the same since version 1.1. Their structures are opaque, so
@@ -17,21 +18,15 @@ typedef struct {
     void (*release)(void *state);
 } Crypto;
 
-static bool find_function(void *slot, void *library, const char *name) {
-    void *address = dlsym(library, name);
-    memcpy(slot, &address, sizeof address);
-    return address != NULL;
-}
-
 static bool load_library(Crypto *crypto) {
     void *library = dlopen("libcrypto.so.3", RTLD_NOW);
     if (!library) library = dlopen("libcrypto.so.1.1", RTLD_NOW);
-    return library && find_function(&crypto->sha256, library, "EVP_sha256") &&
-           find_function(&crypto->create, library, "EVP_MD_CTX_new") &&
-           find_function(&crypto->start, library, "EVP_DigestInit") &&
-           find_function(&crypto->add, library, "EVP_DigestUpdate") &&
-           find_function(&crypto->finish, library, "EVP_DigestFinal") &&
-           find_function(&crypto->release, library, "EVP_MD_CTX_free");
+    return library && machine_function(&crypto->sha256, library, "EVP_sha256") &&
+           machine_function(&crypto->create, library, "EVP_MD_CTX_new") &&
+           machine_function(&crypto->start, library, "EVP_DigestInit") &&
+           machine_function(&crypto->add, library, "EVP_DigestUpdate") &&
+           machine_function(&crypto->finish, library, "EVP_DigestFinal") &&
+           machine_function(&crypto->release, library, "EVP_MD_CTX_free");
 }
 
 static bool hash_file(unsigned char *hash, const Crypto *crypto, const char *path, Pool *pool,

@@ -45,16 +45,12 @@ struct Http {
     Exchange latest;
 };
 
-static bool find_function(void *slot, void *library, const char *name, Error *err) {
-    void *address = dlsym(library, name);
-    memcpy(slot, &address, sizeof address);
-    return address || fail(err, LIBRARY " has no function %s", name);
-}
-
 static bool load_library(Curl *curl, Error *err) {
     void *library = dlopen(LIBRARY, RTLD_NOW);
     if (!library) return fail(err, "downloads need libcurl (%s); install libcurl4", dlerror());
-#define FIND(function) &&find_function(&curl->function, library, "curl_" #function, err)
+#define FIND(function)                                                                             \
+    &&(machine_function(&curl->function, library, "curl_" #function) ||                            \
+       fail(err, LIBRARY " has no function curl_" #function))
     return true EACH_FUNCTION(FIND);
 }
 

@@ -6,17 +6,13 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/machine.h"
 
 enum { LARGEST_TOKEN = 8192, DEFAULT_STALL_SECONDS = 10 };
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static bool is_on(const char *name) {
     static const char *const YES[] = {"1", "on", "yes", "true"};
-    const char *value = variable(name);
+    const char *value = machine_setting(name);
     for (int i = 0; value && i < COUNT(YES); i++)
         if (strcasecmp(value, YES[i]) == 0) return true;
     return false;
@@ -26,7 +22,7 @@ static bool is_on(const char *name) {
 static const char *expand(const char *start, const char *rest, Pool *pool, Error *err) {
     if (!text_is(start, "~") && !starts_with(start, "~/"))
         return pool_format(pool, err, "%s%s", start, rest);
-    const char *home = variable("HOME");
+    const char *home = machine_setting("HOME");
     const struct passwd *user = home ? NULL : getpwuid(getuid());
     if (user) home = user->pw_dir;
     if (home) return pool_format(pool, err, "%s%s%s", home, start + 1, rest);
@@ -37,19 +33,20 @@ static const char *expand(const char *start, const char *rest, Pool *pool, Error
 /* `chosen` if there is one, and otherwise `name` in Hugging Face's own folder. */
 static const char *place(const char *chosen, const char *name, Pool *pool, Error *err) {
     if (chosen) return expand(chosen, "", pool, err);
-    const char *home = variable("HF_HOME"), *caches = variable("XDG_CACHE_HOME");
+    const char *home = machine_setting("HF_HOME"), *caches = machine_setting("XDG_CACHE_HOME");
     home = home ? expand(home, "", pool, err)
                 : expand(caches ? caches : "~/.cache", "/huggingface", pool, err);
     return home ? pool_format(pool, err, "%s/%s", home, name) : NULL;
 }
 
 const char *hub_cache_folder(Pool *pool, Error *err) {
-    const char *chosen = variable("HF_HUB_CACHE");
-    return place(chosen ? chosen : variable("HUGGINGFACE_HUB_CACHE"), "hub", pool, err);
+    const char *chosen = machine_setting("HF_HUB_CACHE");
+    return place(chosen ? chosen : machine_setting("HUGGINGFACE_HUB_CACHE"), "hub", pool, err);
 }
 
 const char *hub_offline_variable(void) {
-    const char *name = variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    const char *name =
+        machine_setting("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
     return is_on(name) ? name : NULL;
 }
 
@@ -65,7 +62,7 @@ bool hub_is_at_endpoint(const HubSettings *settings, const char *url) {
 }
 
 static bool read_endpoint(HubSettings *settings, Pool *pool, Error *err) {
-    const char *url = variable("HF_ENDPOINT");
+    const char *url = machine_setting("HF_ENDPOINT");
     if (!url) url = "https://huggingface.co";
     bool has_scheme = starts_with(url, "http://") || starts_with(url, "https://");
     const char *host = has_scheme ? strchr(url, '/') + 2 : "", *end = host + strcspn(host, "/");
@@ -94,9 +91,9 @@ static bool set_token(HubSettings *settings, const char *text, const char *sourc
 
 static bool read_token(HubSettings *settings, Pool *pool, Error *err) {
     if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return true;
-    const char *given = variable("HF_TOKEN");
+    const char *given = machine_setting("HF_TOKEN");
     if (given) return set_token(settings, given, "HF_TOKEN", pool, err);
-    const char *path = place(variable("HF_TOKEN_PATH"), "token", pool, err);
+    const char *path = place(machine_setting("HF_TOKEN_PATH"), "token", pool, err);
     if (!path) return false;
     Bytes file;
     return !path_exists(path) || (file_read(&file, path, LARGEST_TOKEN, pool, err) &&
@@ -104,7 +101,7 @@ static bool read_token(HubSettings *settings, Pool *pool, Error *err) {
 }
 
 static bool read_timeout(HubSettings *settings, Error *err) {
-    const char *text = variable("HF_HUB_DOWNLOAD_TIMEOUT");
+    const char *text = machine_setting("HF_HUB_DOWNLOAD_TIMEOUT");
     if (!text) return true;
     char *end;
     settings->stall_seconds = strtod(text, &end);

@@ -44,8 +44,7 @@ typedef struct {
 
 /* NULL if it is missing or null. */
 static const json_t *setting(const Settings *file, const char *key) {
-    const json_t *value = json_object_get(file->root, key);
-    return json_is_null(value) ? NULL : value;
+    return json_get(file->root, key);
 }
 
 static bool refuse(const Settings *file, const char *key, const char *wanted) {

@@ -20,10 +20,6 @@ static bool get_text(Bytes *text, const json_t *object, const char *key, Error *
                                                      : "not text");
 }
 
-static Bytes literal(const char *text) {
-    return (Bytes){(char *)text, (int64_t)strlen(text)};
-}
-
 static bool join(Bytes *whole, const Bytes *parts, int64_t count, Pool *pool, Error *err) {
     int64_t size = 0;
     for (int64_t i = 0; i < count; i++) size += parts[i].size;

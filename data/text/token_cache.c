@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/machine.h"
 #include "base/random.h"
 #include "base/sizes.h"
 #include "data/file_kinds.h"
@@ -155,18 +156,13 @@ static Outcome build_at(Bytes *file, Build b, const char *path, bool keep, Pool 
     return outcome;
 }
 
-static const char *setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static bool find_folder(Path *folder, Error *err) {
     static const char *const PLACES[][2] = {{"NIBBLE_CACHE", "tokens"},
                                             {"XDG_CACHE_HOME", "nibble/tokens"},
                                             {"HOME", ".cache/nibble/tokens"}};
     for (int64_t i = 0; i < COUNT(PLACES); i++)
-        if (setting(PLACES[i][0]))
-            return path_join(folder, setting(PLACES[i][0]), PLACES[i][1], err);
+        if (machine_setting(PLACES[i][0]))
+            return path_join(folder, machine_setting(PLACES[i][0]), PLACES[i][1], err);
     return fail(err, "HOME is not set");
 }
 
@@ -184,7 +180,8 @@ static Outcome find_or_build(Bytes *file, const char **path, Build b, Pool *pool
 
 static bool build_temporary(Bytes *file, Build b, Pool *pool, Error *err) {
     Path path;
-    if (!path_join(&path, setting("TMPDIR") ? setting("TMPDIR") : "/tmp", "nibble.tokens", err))
+    if (!path_join(&path, machine_setting("TMPDIR") ? machine_setting("TMPDIR") : "/tmp",
+                   "nibble.tokens", err))
         return false;
     Outcome outcome = build_at(file, b, path.text, false, pool, err);
     if (outcome != BAD_PLACE) return outcome == BUILT;

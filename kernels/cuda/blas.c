@@ -5,6 +5,8 @@
 #include <cublasLt.h>
 #include <dlfcn.h>
 
+#include "base/machine.h"
+
 #define QUOTED(text) #text
 #define LIBRARY_OF(major) "libcublasLt.so." QUOTED(major)
 #define LIBRARY LIBRARY_OF(CUBLAS_VER_MAJOR)
@@ -65,17 +67,13 @@ static void close_blas(void *object) {
     if (blas->handle) (void)blas->cublasLtDestroy(blas->handle);
 }
 
-static bool find_function(void *slot, void *library, const char *name, Error *err) {
-    void *address = dlsym(library, name);
-    memcpy(slot, &address, sizeof address);
-    return address || fail(err, LIBRARY " has no function %s", name);
-}
-
 static bool load_library(Blas *blas, Error *err) {
     void *library = dlopen(LIBRARY, RTLD_NOW);
     if (!library)
         return fail(err, "cuBLASLt is not installed, or not on LD_LIBRARY_PATH (%s)", dlerror());
-#define FIND(function) &&find_function(&blas->function, library, #function, err)
+#define FIND(function)                                                                             \
+    &&(machine_function(&blas->function, library, #function) ||                                    \
+       fail(err, LIBRARY " has no function " #function))
     return true EACH_FUNCTION(FIND);
 }
 

@@ -10,7 +10,6 @@ import signal
 import socket
 import ssl
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,9 +19,9 @@ import nibble
 import pytest
 import safetensors.numpy
 from hub_server import COMMIT, NAME, Hub, etag
+from hub_user import TOKEN, User
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-TOKEN = "hf_madeUpForTheTests"
 NEWER = "d1" * 20
 
 pytestmark = pytest.mark.skipif(
@@ -53,55 +52,6 @@ def hub(files: dict[str, bytes]) -> Iterator[Hub]:
     hub.listen("storage")
     yield hub
     hub.close()
-
-
-class User:
-    """Has an empty home, and an environment that names the test's hub and nothing else."""
-
-    def __init__(self, home: Path, hub: Hub, text: Path) -> None:
-        self.home, self.text = home, text
-        self.env = {
-            key: os.environ[key] for key in ("PATH", "LD_LIBRARY_PATH") if key in os.environ
-        }
-        self.env |= {"HOME": str(home), "HF_HOME": str(home / "hf"), "HF_ENDPOINT": hub.urls["hub"]}
-        self.cache = home / "hf/hub"
-        self.folder = self.cache / "models--made--up"
-        self.snapshot = self.folder / "snapshots" / COMMIT
-        self.children: list[subprocess.Popen[str]] = []
-
-    def start(self, command: str = "eval", model: str = NAME, **popen) -> subprocess.Popen[str]:
-        """`eval` needs the weights, and `plan` does not."""
-        data = {"data": self.text, "json": True} if command == "eval" else {}
-        words = nibble.flags(model=model, seq_len=16, device="cpu", threads=1, **data)
-        popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | popen
-        # A shell's background jobs inherit an order to ignore Ctrl-C.
-        popen.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-        program = [nibble.BUILD / "nibble", command, *words]
-        self.children.append(subprocess.Popen(program, env=self.env, cwd=self.home, **popen))
-        return self.children[-1]
-
-    def finish(self, child: subprocess.Popen[str], status: int = 0) -> str:
-        self.out, err = child.communicate(timeout=60)
-        assert child.returncode == status, err
-        assert not any(word in self.out + err for word in (TOKEN, "Sanitizer", "runtime error"))
-        return err
-
-    def succeeds(self, command: str = "eval") -> str:
-        return self.finish(self.start(command))
-
-    def fails(self, *phrases: str, **how) -> None:
-        message = self.finish(self.start(**how), status=1).splitlines()[-1]
-        assert message.startswith("nibble: ")
-        assert all(phrase in message for phrase in phrases), message
-
-    def has(self) -> dict[str, bytes]:
-        return {path.name: path.read_bytes() for path in self.snapshot.glob("*")}
-
-    def partial_sizes(self) -> list[int]:
-        return [path.stat().st_size for path in self.folder.glob("blobs/*.incomplete")]
-
-    def run_python(self, code: str, **env: str) -> None:
-        subprocess.run([sys.executable, "-c", code], env=self.env | env, check=True)
 
 
 @pytest.fixture
