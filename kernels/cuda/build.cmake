@@ -45,12 +45,17 @@ if(NOT NIBBLE_CUDA OR NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER
   return()
 endif()
 
-# Machine code for each, and for the last also PTX, which the driver compiles for later cards.
+# Machine code for each, and for sm_90 also PTX, which the driver compiles for later cards.
+# `shared_ptx` says the same to nvcc. The PTX of each pair would differ only in its target's name, so
+# making it once saves a sixth of nvcc's time. A new test of __CUDA_ARCH__ may have to part a pair.
+set(architectures 80-real 86-real 89-real 90)
+set(shared_ptx "-gencode=arch=compute_80,code=[sm_80,sm_86]"
+               "-gencode=arch=compute_89,code=[sm_89,sm_90,compute_89]")
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND architectures 100-real 120-real)
+  list(APPEND shared_ptx "-gencode=arch=compute_100,code=[sm_100,sm_120]")
+endif()
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(architectures 80-real 86-real 89-real 90)
-  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
-    list(APPEND architectures 100-real 120-real)
-  endif()
   set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs to compile for")
 endif()
 set(WITH_CUDA ON)
@@ -64,6 +69,10 @@ add_library(nibble-gpu OBJECT ${CUDA_HOST_SOURCES} ${CUDA_KERNEL_SOURCES})
 set(nvcc_options -fmad=false -Xptxas=--warn-on-spills)
 if(NIBBLE_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
+endif()
+if(CMAKE_CUDA_ARCHITECTURES STREQUAL architectures)
+  set_target_properties(nibble-gpu PROPERTIES CUDA_ARCHITECTURES OFF)
+  list(APPEND nvcc_options ${shared_ptx})
 endif()
 target_compile_options(nibble-gpu PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 string(REPLACE "-real" "" built_for "${CMAKE_CUDA_ARCHITECTURES}")
