@@ -63,7 +63,7 @@ struct Max {
     }
 };
 
-/* Combines x over each run of `lanes` lanes, a power of two. All of them get the same bits. */
+/* Combines x over each run of `lanes` lanes, rounded up to a power of two. They get equal bits. */
 template <typename T, typename Combine>
 DEVICE T across_warp(T x, Combine combine, int lanes = WARP) {
     for (int distance = 1; distance < lanes; distance *= 2) x = combine(x, exchange(x, distance));

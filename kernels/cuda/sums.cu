@@ -57,7 +57,8 @@ static __global__ void sum_groups(Gradient out, Tensor table, Gradient second, T
     Pack sum = {};
     for (int64_t row = threadIdx.x; row < table.rows; row += blockDim.x)
         sum = sum + load_pack(table, row, col);
-    sum = across_block(sum, Sum(), (Pack *)shared_memory());
+    sum = table.rows < WARP ? across_warp(sum, Sum(), (int)table.rows) /* the rest hold zeros */
+                            : across_block(sum, Sum(), (Pack *)shared_memory());
     if (threadIdx.x == 0) contribute(out, 0, col, sum);
 }
 

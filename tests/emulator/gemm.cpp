@@ -4,6 +4,7 @@
 #include <cuda_fp8.h>
 
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "base/dtype.h"
@@ -56,6 +57,7 @@ void gemm_check_memory(const Gemm &g) {
 
 /* Both ways by the toolkit's conversions, so that a mistake in nibble's own cannot cancel out. */
 uint32_t emulator::to_float8(float x, bool is_e5m2) {
+    if (x == 0) return std::signbit(x) << 7; /* most of a tile, in a small model */
     return x != x ? 0x7f
                   : __nv_cvt_float_to_fp8(x, __NV_SATFINITE, is_e5m2 ? __NV_E5M2 : __NV_E4M3);
 }
