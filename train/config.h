@@ -140,6 +140,10 @@ static inline bool config_trains(const Config *config) {
 /* These need settled settings. */
 int64_t config_micro_batches(const Config *config);
 int64_t config_global_batch(const Config *config);
+int64_t config_rank_batch(const Config *config); /* one rank's part of it */
+Precision config_precision(const Config *config);
+DType config_export_dtype(const Config *config);
+OptimizerSettings config_optimizer(const Config *config);
 
 /* Restates a settled batch as a global batch, which --grad-accum is then derived from. */
 static inline void config_fold_batch(Config *config) {
@@ -147,7 +151,3 @@ static inline void config_fold_batch(Config *config) {
     config->global_batch = config_global_batch(config);
     config->grad_accum = AUTO;
 }
-int64_t config_rank_batch(const Config *config); /* one rank's part of it */
-Precision config_precision(const Config *config);
-DType config_export_dtype(const Config *config);
-OptimizerSettings config_optimizer(const Config *config);

@@ -56,6 +56,7 @@ static void the_same_command_resumes_a_lean_run(void **state) {
     const char *train = TRAIN_SMALL "--steps 4 --lean --optim muon4bit --resume";
     succeeds("%s --out whole", train);
     succeeds("%s --out parts --stop-after 2", train);
+    expect_error(nibble("train --out parts --resume --lean"), 2, "--optim|leave --lean out");
     succeeds("%s --out parts", train);
     expect_same_run("whole", "parts", 4);
 }
