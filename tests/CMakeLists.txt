@@ -70,6 +70,14 @@ function(add_skipped_suite name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
+# The suites that index memory by hand or read users' files are labelled, and built by a target of
+# the same name. CI has time to sanitize only these.
+add_custom_target(exposed)
+set(readers checkpoints|images|options|records|strangers|text|token_cache|tokenize|tokenizers)
+if(TARGET fuzzer)
+  add_dependencies(exposed fuzzer)
+endif()
+
 # Each file is one suite: unit/ calls the functions, and cli/ runs the binaries.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} unit/*.c cli/*.c)
 foreach(suite ${suites})
@@ -80,6 +88,10 @@ foreach(suite ${suites})
   endif()
   if(name MATCHES "^cli-" AND TARGET nibble-emulated)
     add_dependencies(${name} nibble-emulated)
+  endif()
+  if(name MATCHES "^(unit-.*|cli-(${readers}))$" AND NOT name MATCHES "^unit-(model|shards)$")
+    set_tests_properties(${name} PROPERTIES LABELS exposed)
+    add_dependencies(exposed ${name})
   endif()
 endforeach()
 target_compile_definitions(cli-gpu_float8 PRIVATE

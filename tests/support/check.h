@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 #undef fail /* the name is base/error.h's */
@@ -18,3 +19,8 @@
 #else
 #define SANITIZED false
 #endif
+
+/* The sanitizers make the kernels eight times as slow, so their checks then take the widest set. */
+static inline bool is_sampled(void) {
+    return SANITIZED && !getenv("NIBBLE_TEST_ALL");
+}

@@ -1,16 +1,9 @@
 /* The checks of kernels/selftest/ on each of the processor's kernel sets. */
 #include "tests/support/kernel_checks.h"
 
-#include <stdlib.h>
-
 #include "base/text.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
-
-/* The sanitizers make these checks eight times as slow. */
-static bool is_sampled(void) {
-    return SANITIZED && !getenv("NIBBLE_TEST_ALL");
-}
 
 /* The sets share their source, so a sample is the widest, on three threads and ragged rows. */
 static void every_set_matches_the_reference_at_any_thread_count(void **state) {

@@ -26,6 +26,7 @@ static void every_kernel_set_gives_the_references_bits(void **state) {
             expect(got.opt.updates == 3 && same_state(&wanted, &got), "%s differs in draw %d",
                    setup.kernels, (int)key);
             pool_free(&got.pool);
+            if (is_sampled()) break;
         }
         pool_free(&wanted.pool);
     }
