@@ -1,12 +1,12 @@
 # Float8 linear layers (arXiv 2209.05433, and torchao's recipes).
 
-ARMS=(bf16-mixed float8-{tensorwise,rowwise,unscaled})
+ARMS=(bf16-mixed float8-{tensorwise,rowwise,rowwise-gw-hp,unscaled})
 FULL_ARMS=(llama3/{bf16-mixed,float8-all-gather,float8-rowwise})
 
 share() { [[ $1 != */float8-* ]] || calc "100 * $(metric "$1/seed-0" step "float8_$2" | mean)" %.2f%%; }
 
 training() {
-    local arms=("${ARMS[@]/#/tiny/}") published=(19.14 "19.24, a gap of 0.005" "" "") i arm
+    local arms=("${ARMS[@]/#/tiny/}") published=(19.14 "19.24, a gap of 0.005" "" "" "") i arm
     train "${arms[@]}"
     {
         echo "Arm|The paper's perplexity at 126M|$LOSSES|Underflow|Saturation"
@@ -15,8 +15,10 @@ training() {
             echo "$(label "$arm")|${published[i]}|$(losses "$arm" "${arms[0]}")|$(share "$arm" underflow)|$(share "$arm" saturation)"
         done
     } | table
-    verdicts "Scaled float8 matches bf16 in both recipes, where unscaled float8 fails" \
-        "$(matches "${arms[1]}" "${arms[0]}") && $(matches "${arms[2]}" "${arms[0]}"); $(fails "${arms[3]}" "${arms[0]}")"
+    local scaled_match=1
+    for arm in "${arms[@]:1:3}"; do scaled_match+=" && $(matches "$arm" "${arms[0]}")"; done
+    verdicts "Scaled float8 matches bf16 in every recipe, where unscaled float8 fails" \
+        "$scaled_match; $(fails tiny/{float8-unscaled,bf16-mixed})"
 }
 
 score() {
