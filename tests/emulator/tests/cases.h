@@ -55,22 +55,22 @@ static inline cudaEvent_t new_event() {
     return event;
 }
 
-template <typename T> static void copy(cudaStream_t stream, T *to, const T *from, int64_t count) {
-    ok(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDefault, stream));
+template <typename T> static void copy(cudaStream_t on, T *to, const T *from, int64_t count) {
+    ok(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDefault, on));
 }
 
 /* A new device array, whose element i will be value(i). */
-template <typename T, typename F> static T *uploaded(cudaStream_t stream, int64_t count, F value) {
+template <typename T, typename F> static T *uploaded(cudaStream_t on, int64_t count, F value) {
     T *here = pinned<T>(count), *there = on_device<T>(count);
     for (int64_t i = 0; i < count; i++) here[i] = value(i);
-    copy(stream, there, here, count);
+    copy(on, there, here, count);
     return there;
 }
 
-template <typename T> static T *downloaded(cudaStream_t stream, const T *there, int64_t count) {
+template <typename T> static T *downloaded(cudaStream_t on, const T *there, int64_t count) {
     T *here = pinned<T>(count);
-    copy(stream, here, there, count);
-    ok(cudaStreamSynchronize(stream));
+    copy(on, here, there, count);
+    ok(cudaStreamSynchronize(on));
     return here;
 }
 
