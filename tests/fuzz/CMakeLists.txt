@@ -4,11 +4,12 @@ if(NOT NIBBLE_SANITIZE OR NOT CMAKE_C_COMPILER_ID STREQUAL "Clang")
 endif()
 
 # clang warns of each `omp simd` loop that the sanitizers' checks keep it from vectorising. And it
-# takes minutes over the kernels if it must inline every function, checks and all.
+# takes minutes over the kernels if it must inline every function and unroll every loop, checks and all.
 get_directory_property(products DIRECTORY ${PROJECT_SOURCE_DIR} BUILDSYSTEM_TARGETS)
 list(FILTER products INCLUDE REGEX "^nibble-core$|_KERNELS$|_MATMUL$")
 foreach(product ${products})
-  target_compile_options(${product} PRIVATE -Wno-pass-failed -Dalways_inline=)
+  target_compile_options(${product} PRIVATE -Wno-pass-failed -Dalways_inline=
+                         "SHELL:-mllvm -pragma-unroll-threshold=1")
 endforeach()
 
 if(CMAKE_VERSION VERSION_LESS 3.18)
