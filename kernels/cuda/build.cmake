@@ -45,9 +45,9 @@ if(NOT NIBBLE_CUDA OR NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER
   return()
 endif()
 
-# Machine code for each, and for sm_90 also PTX, which the driver compiles for later cards.
-# `shared_ptx` says the same to nvcc. The PTX of each pair would differ only in its target's name, so
-# making it once saves a sixth of nvcc's time. A new test of __CUDA_ARCH__ may have to part a pair.
+# Machine code for each, and also PTX, which the driver compiles for later cards. The PTX of a pair
+# would differ only in its target's name, so `shared_ptx` has nvcc make it once, for the lower one.
+# That saves a sixth of its time. A new test of __CUDA_ARCH__ may have to part a pair.
 set(architectures 80-real 86-real 89-real 90)
 set(shared_ptx "-gencode=arch=compute_80,code=[sm_80,sm_86]"
                "-gencode=arch=compute_89,code=[sm_89,sm_90,compute_89]")
