@@ -132,6 +132,9 @@ bool config_write_file(const Config *config, const char *path, Error *err);
  * device. */
 bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err);
 
+/* Each part of --lean gives way to its own option, if that is given with --lean or after it. */
+bool config_lean_sets(const Config *config, const char *part);
+
 /* Whether the command has an optimizer. */
 static inline bool config_trains(const Config *config) {
     return config->command & (TRAIN | PLAN | BENCH);

@@ -34,17 +34,16 @@ static const struct Rule {
 enum { ADAMW_FACTORED = 2 * WIDTH_COUNT };
 enum { V_FACTORED = CHOSE_FIRST + WIDTH_COUNT }; /* the last of --v-format */
 
-/* Each part gives way to its own option, if that is given with --lean or after it. */
-static bool lean_sets(const Config *c, const char *part) {
-    return c->lean && config_overrides(c, "lean", part);
+bool config_lean_sets(const Config *config, const char *part) {
+    return config->lean && config_overrides(config, "lean", part);
 }
 
 static bool settle_lean(Config *c, Error *err) {
     bool accumulates = config_micro_batches(c) > 1;
-    if (lean_sets(c, "precision")) c->precision = PRECISION_BF16_TRUE;
-    if (lean_sets(c, "optim")) c->optim = ADAMW_FACTORED;
-    if (lean_sets(c, "recompute")) c->recompute = true;
-    bool is_leans = lean_sets(c, "update-in-backward");
+    if (config_lean_sets(c, "precision")) c->precision = PRECISION_BF16_TRUE;
+    if (config_lean_sets(c, "optim")) c->optim = ADAMW_FACTORED;
+    if (config_lean_sets(c, "recompute")) c->recompute = true;
+    bool is_leans = config_lean_sets(c, "update-in-backward");
     c->update_in_backward |= is_leans;
     if (c->update_in_backward && accumulates &&
         (is_leans || config_is_saved(c, "update-in-backward"))) {

@@ -78,12 +78,13 @@ bool resume_check_settings(Config *config, const Manifest *checkpoint, Pool *poo
         const char *is = was ? option_shown(option, config, pool, err) : NULL;
         if (!is) return false;
         if (text_is(was, is)) continue;
-        bool by_lean = config->lean && config_overrides(config, "lean", option->name);
         if (option->fixed)
             return fail_usage(err,
                               "--%s cannot change from %s to %s in a resumed run; leave %s out, or "
                               "start a new run with --model %s and another --out",
-                              option->name, was, is, by_lean ? "--lean" : "it", config->out);
+                              option->name, was, is,
+                              config_lean_sets(config, option->name) ? "--lean" : "it",
+                              config->out);
         changes = pool_format(pool, err, "%s%s--%s from %s to %s", changes, *changes ? ", " : "",
                               option->name, was, is);
         if (!changes) return false;
