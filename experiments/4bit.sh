@@ -41,7 +41,7 @@ small() {
         done
     } | table
     verdicts "Its 8-bit, fp8 and 4-bit arms all match 32 bits" \
-        "$(for arm in "${vit[@]:1}"; do SEEDS=0 matches "$arm" vit/adamw; done | mean) == 1"
+        "$(SEEDS=0 all_match "${vit[@]}")"
 
     local saved=() arm
     for arm in "${arms[@]}"; do [[ ! -d $arm/seed-0/checkpoints ]] || saved+=("$arm"); done

@@ -24,7 +24,7 @@ judge() {
         "With a dynamic code, a scale for each block matches 32 bits, where one for each tensor fails" \
         "$(matches "$1"/{8bit-blocks,adamw}); $(fails "$1"/{8bit-dynamic,adamw})" \
         "nibble's own 8-bit and fp8 state match 32 bits, with no change to the model" \
-        "$(matches "$1"/adamw{8bit,}) && $(matches "$1"/adamw{fp8,})"
+        "$(all_match "$1"/adamw{,8bit,fp8})"
 }
 
 small() {

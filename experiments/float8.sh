@@ -15,10 +15,8 @@ training() {
             echo "$(label "$arm")|${published[i]}|$(losses "$arm" "${arms[0]}")|$(share "$arm" underflow)|$(share "$arm" saturation)"
         done
     } | table
-    local scaled_match=1
-    for arm in "${arms[@]:1:3}"; do scaled_match+=" && $(matches "$arm" "${arms[0]}")"; done
     verdicts "Scaled float8 matches bf16 in every recipe, where unscaled float8 fails" \
-        "$scaled_match; $(fails tiny/{float8-unscaled,bf16-mixed})"
+        "$(all_match "${arms[@]:0:4}"); $(fails tiny/{float8-unscaled,bf16-mixed})"
 }
 
 score() {

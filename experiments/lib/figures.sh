@@ -23,6 +23,13 @@ gap_is_at_most() { calc "$(mean_loss "$2") < 1e6 && $(gap "$1" "$2") <= $3"; }
 matches() { gap_is_at_most "$1" "$2" $MATCH; }
 fails() { calc "!$(matches "$1" "$2")"; }
 
+# Whether every arm matches: BASELINE ARMS...
+all_match() {
+    local arm all=1
+    for arm in "${@:2}"; do all+=" && $(matches "$arm" "$1")"; done
+    calc "$all"
+}
+
 # The standard error of a gap, if there are several seeds.
 gap_error() {
     local seed
