@@ -139,6 +139,12 @@ void *machine_pages(int64_t bytes, Pool *pool, Error *err) {
     return pool_adopt(pool, unmap, mapping, err) ? mapping->data : NULL;
 }
 
+void machine_touch_pages(void *data, int64_t bytes) {
+    enum { PAGE = 4096, MANY = 64 << 20 };
+#pragma omp parallel for schedule(static) if (bytes >= MANY)
+    for (int64_t at = 0; at < bytes; at += PAGE) ((volatile char *)data)[at] = 0;
+}
+
 const char *machine_setting(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;

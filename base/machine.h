@@ -22,6 +22,10 @@ int64_t machine_peak_memory(void);
 /* Zeroed pages of main memory, owned by the pool. */
 void *machine_pages(int64_t bytes, Pool *pool, Error *err);
 
+/* Makes such pages resident, from several threads if they are many. A page comes from the memory
+ * nearest to the core that first touches it, so they spread over a machine's sockets. */
+void machine_touch_pages(void *data, int64_t bytes);
+
 /* An environment variable, or NULL if it is unset or empty. */
 const char *machine_setting(const char *name);
 

@@ -22,7 +22,14 @@ typedef enum {
     REDUCE_SCATTER, /* `own` gets this rank's part of the sum of every rank's `whole` */
     ALL_SUM,        /* `own` gets the sum of every rank's, with the same bits on all */
     ALL_MAX,        /* the same with the largest of fp32 magnitudes, by their bits: a NaN wins */
+    GATHER,         /* the root's `whole` gets every rank's `own`, which is apart from it */
+    SCATTER,        /* `own` gets this rank's part of the root's `whole`, and is apart from it */
+    BROADCAST,      /* `own` gets the root's */
 } Exchange;
+
+static inline bool exchange_has_root(Exchange what) {
+    return what >= GATHER;
+}
 
 typedef enum { OF_BYTES, OF_BF16, OF_F32, OF_F64 } Elements;
 
@@ -36,14 +43,15 @@ typedef struct {
     void *whole; /* as many for each rank of the team, where the exchange has one */
     int64_t count;
     Elements elements;
+    int root; /* a rank of the team, where the exchange has one */
 } Parcel;
 
 typedef struct {
     /* Every rank of the job calls this. Those that give the same `colour` become one team. */
     bool (*join)(Team *team, Device *device, int colour, Pool *pool, Error *err);
 
-    /* The parcels go out together, so none may overlap another. On a CPU, the team has at least
-     * two ranks. */
+    /* The parcels go out together, so none may overlap another; only a parcel's root uses its
+     * `whole`. On a CPU, the team has at least two ranks. */
     void (*exchange)(Stream *s, const Team *team, Exchange what, const Parcel *parcels,
                      int64_t count);
 

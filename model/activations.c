@@ -6,9 +6,8 @@
 #include "model/angles.h"
 
 enum {
-    /* Chunks of logits have rows enough to make good matrix products. They are also few, since a
-     * bf16 gradient of the classifier is rounded once for each. */
-    MIN_CHUNK_ROWS = 256,
+    /* Chunks of logits are few, since a bf16 gradient of the classifier is rounded once for each.
+     */
     MAX_CHUNKS = 16,
     PER_TOKEN_IN_BLOCK =
         offsetof(BlockActivations, inputs) / sizeof(Tensor) + 1, /* and its output */
@@ -138,6 +137,27 @@ static void reserve_constants(Model *model, Memory *memory) {
                    tensor_bytes(model->angles));
 }
 
+/* One chunk. Its rows are padded, so that each starts on a cache line. */
+static Tensor logits_of(const Model *model, int64_t head_rows) {
+    int64_t scored = sees_images(&model->shape) ? model->workload.batch : most_tokens(model);
+    int64_t rows = size_min(scored, size_max(head_rows, ceil_div(scored, MAX_CHUNKS)));
+    return tensor_make(NULL, model->params->precision.compute, rows,
+                       round_up(model_logit_count(model), 32));
+}
+
+/* These come last, when it is known how much memory is left. */
+static void reserve_logits(Model *model, Memory *memory) {
+    int64_t *rows = &model->workload.head_rows;
+    int64_t spare = model->workload.memory_limit - memory_total(memory, PLACE_DEVICE);
+    while (*rows > FEWEST_HEAD_ROWS &&
+           size_add(tensor_bytes(logits_of(model, *rows)), MEMORY_ALIGNMENT) > spare)
+        *rows /= 2;
+    *rows = size_max(*rows, FEWEST_HEAD_ROWS);
+    Tensor logits = logits_of(model, *rows);
+    memory_tensor(memory, &model->logits, "logits", PLACE_DEVICE, USE_ACTIVATIONS, logits.dtype,
+                  logits.rows, logits.cols);
+}
+
 bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     const ModelShape *shape = &model->shape;
     model->workload = work;
@@ -147,8 +167,6 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     if (!model->per_token || !reserve_blocks(model, memory, err)) return false;
 
     int64_t N = most_tokens(model), C = shape->width;
-    int64_t scored = sees_images(shape) ? work.batch : N;
-    int64_t chunk = size_min(scored, size_max(MIN_CHUNK_ROWS, ceil_div(scored, MAX_CHUNKS)));
     reserve_constants(model, memory);
     if (shape->stable_embedding) {
         activation(model, memory, &model->looked_up, "the tokens' embeddings", C);
@@ -156,9 +174,6 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     }
     reserve_normed(model, memory, &model->final, &(Float8Input){0});
     per_token(model, memory, &model->losses, "losses", DTYPE_F32, 1);
-    /* Padded, so that every row of logits starts on a cache line. */
-    memory_tensor(memory, &model->logits, "logits", PLACE_DEVICE, USE_ACTIVATIONS,
-                  model->params->precision.compute, chunk, round_up(model_logit_count(model), 32));
     if (work.trains) {
         activation(model, memory, &model->dstream, "the stream's gradient", C);
         activation(model, memory, &model->dnormed, "a norm's gradient", C);
@@ -181,6 +196,7 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
                            .float8_width = model->float8.limits.float8_width,
                            .float8_outputs = model->float8.limits.float8_outputs};
     memory_workspace(memory, memory->device, PLACE_DEVICE, limits);
+    reserve_logits(model, memory);
     return true;
 }
 

@@ -41,6 +41,8 @@ static inline Linears *block_linears(Block *block, LinearSite site) {
     return (Linears *[]){&block->qkv, &block->attention_out, &block->up, &block->down}[site];
 }
 
+enum { FEWEST_HEAD_ROWS = 256 }; /* enough to make good matmuls */
+
 /* The work that buffers must be planned for. */
 typedef struct {
     int64_t batch, length;
@@ -49,6 +51,9 @@ typedef struct {
     bool activates_twice; /* keep no `activated`, but find it again in the backward pass */
     bool drops;           /* uses dropout */
     bool generates;
+    /* The head takes this many tokens at a time. model_reserve halves it, down to the fewest, while
+     * the device's whole plan would exceed `memory_limit`. */
+    int64_t head_rows, memory_limit;
 } Workload;
 
 typedef struct {

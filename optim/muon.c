@@ -14,21 +14,17 @@ void muon_make_room(Muon *muon, const Params *params, const Param *p) {
     int64_t whole = size_mul(p->share, p->replicated ? 1 : params->mesh.shards.size);
     muon->x.cols = size_max(muon->x.cols, whole);
     muon->gram.cols = size_max(muon->gram.cols, size_mul(side, side));
-    muon->landing.cols = size_max(muon->landing.cols, params->offload ? p->share : 0);
 }
 
 void muon_reserve(Muon *muon, const Params *params, Memory *memory) {
     const char *name = "Muon's products";
     DType dtype = params->precision.compute;
     int64_t whole = muon->x.cols, square = muon->gram.cols;
-    if (whole == 0) return;
     memory_tensor(memory, &muon->x, name, PLACE_DEVICE, USE_OTHER, dtype, 1, whole);
     memory_tensor(memory, &muon->next_x, name, PLACE_DEVICE, USE_OTHER, dtype, 1, whole);
     memory_tensor(memory, &muon->gram, name, PLACE_DEVICE, USE_OTHER, dtype, 1, square);
     memory_tensor(memory, &muon->scaled_gram, name, PLACE_DEVICE, USE_OTHER, dtype, 1, square);
     memory_tensor(memory, &muon->polynomial, name, PLACE_DEVICE, USE_OTHER, dtype, 1, square);
-    memory_tensor(memory, &muon->landing, name, PLACE_DEVICE, USE_OTHER, params->precision.gradient,
-                  1, muon->landing.cols);
     memory_reserve(memory, &muon->squares, name, PLACE_DEVICE, USE_OTHER, sizeof(double));
 }
 
@@ -45,14 +41,16 @@ static Tensor shaped(Tensor room, int64_t rows, int64_t cols) {
  *
  * The outer A is never applied, which saves a pass and a rounding: after i iterations x is X / A^i.
  */
-static Tensor newton_schulz(Stream *s, const Muon *room, Tensor x) {
+void muon_orthogonalise(const Muon *muon, Stream *s, const Param *p) {
+    static_assert(ITERATIONS % 2 == 1, "x and next_x swap roles, and the result is in next_x");
+    Tensor x = shaped(muon->x, param_rows(p), param_cols(p));
     bool tall = x.rows > x.cols;
     int64_t side = size_min(x.rows, x.cols);
-    Tensor next = shaped(room->next_x, x.rows, x.cols), g = shaped(room->gram, side, side);
-    Tensor cg = shaped(room->scaled_gram, side, side), poly = shaped(room->polynomial, side, side);
-    s->device->zero(s, room->squares, sizeof(double));
-    s->run->add_sum(s, room->squares, &x, 1, SUM_SQUARES);
-    s->run->scale(s, x, x, 1, room->squares);
+    Tensor next = shaped(muon->next_x, x.rows, x.cols), g = shaped(muon->gram, side, side);
+    Tensor cg = shaped(muon->scaled_gram, side, side), poly = shaped(muon->polynomial, side, side);
+    s->device->zero(s, muon->squares, sizeof(double));
+    s->run->add_sum(s, muon->squares, &x, 1, SUM_SQUARES);
+    s->run->scale(s, x, x, 1, muon->squares);
     for (int i = 0; i < ITERATIONS; i++) {
         float grown = powf(A, 2 * (float)i); /* G over g */
         s->run->matmul(s, &(Matmul){g, x, x, .transpose_a = tall, .transpose_b = !tall});
@@ -63,36 +61,14 @@ static Tensor newton_schulz(Stream *s, const Muon *room, Tensor x) {
         Tensor used = x;
         x = next, next = used;
     }
-    return x;
 }
 
-static Parcel direction_parcel(const Params *params, const Param *p) {
-    return (Parcel){.count = p->replicated ? 0 : p->share,
-                    .elements = elements_of(params->precision.compute)};
+float muon_step_scale(const Param *p) {
+    return powf(A, ITERATIONS) * LIKE_ADAM * sqrtf((float)size_max(param_rows(p), param_cols(p)));
 }
 
-void muon_orthogonalise(const Muon *muon, Params *params, const Param *p) {
-    Stream *s = params->stream;
-    Mesh *mesh = &params->mesh;
-    int64_t own = p->stored.cols, bytes = tensor_bytes(p->home_grad);
-    Tensor direction = params->offload ? tensor_cols(muon->landing, 0, own) : p->home_grad;
-    if (own > 0 && params->offload) s->device->copy(s, direction.data, p->home_grad.data, bytes);
-    if (own > 0) s->run->convert(s, tensor_cols(muon->x, p->first, own), direction);
-    if (!p->replicated) {
-        Parcel parcel = direction_parcel(params, p);
-        parcel.own = tensor_at(muon->x, 0, mesh->shards.rank * p->share);
-        parcel.whole = muon->x.data;
-        mesh_exchange_now(mesh, s, &mesh->shards, ALL_GATHER, &parcel, 1);
-    }
-    if (own == 0) return;
-
-    Tensor x = newton_schulz(s, muon, shaped(muon->x, param_rows(p), param_cols(p)));
-    float size = powf(A, ITERATIONS) * LIKE_ADAM * sqrtf((float)size_max(x.rows, x.cols));
-    s->run->scale(s, direction, tensor_cols(tensor_flat(x), p->first, own), size, NULL);
-    if (params->offload) s->device->copy(s, p->home_grad.data, direction.data, bytes);
-}
-
-int64_t muon_traffic(const Params *params, const Param *p) {
-    Parcel parcel = direction_parcel(params, p);
-    return exchange_bytes(&params->mesh.shards, ALL_GATHER, &parcel, 1);
+/* An iteration's multiply-adds: two matmuls with X, and one of G with itself. */
+double muon_cost(const Param *p) {
+    double side = (double)size_min(param_rows(p), param_cols(p));
+    return side * (2 * (double)p->count + side * side);
 }

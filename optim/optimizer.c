@@ -69,45 +69,65 @@ static bool update_by_adam(Optimizer *opt, Trained unit, AdamStep step, Error *e
     return true;
 }
 
-/* Under offload the products are still the device's, and the host waits for them once a unit. */
-static bool update_by_muon(Optimizer *opt, Trained unit, AdamStep step, Error *err) {
-    Params *params = opt->params;
-    Stream *s = params->stream, *home = params->home;
-    int64_t count = 0;
+static AdamStep describe_muon_step(const Optimizer *opt, const Unit *unit) {
+    AdamStep step = describe_step(opt, unit);
     step.m_rate = (float)(1 - opt->settings.muon_momentum);
-    for (int64_t i = 0; i < unit.count; i++) {
-        const AdamTensor *t = &unit.tensors[i];
-        const Param *p = unit.owners[i];
-        if (!follows_muon(&opt->settings, p)) continue;
-        opt->listed[count] = wide_open(&opt->wide, params, t, p);
-        home->run->muon_look_ahead(home, &opt->listed[count++], &step);
-        if (!wide_close(&opt->wide, params, t, p, &step, err)) return false;
-        muon_orthogonalise(&opt->muon, params, p);
-    }
-    if (count > 0 && params->offload && !s->device->synchronize(s, err)) return false;
-    for (int64_t i = 0; i < count; i++) home->run->muon_descend(home, &opt->listed[i], &step);
-    return true;
+    return step;
 }
 
-static bool update_unit(Optimizer *opt, const Unit *unit, Error *err) {
-    Trained trained = opt->units[unit->number];
-    AdamStep step = describe_step(opt, unit);
-    if (trained.count == 0) return true;
-    for (int64_t i = 0; i < trained.count; i++) {
-        trained.tensors[i].weight = trained.owners[i]->stored;
-        trained.tensors[i].grad = trained.owners[i]->home_grad;
+/* Turns the gradients of Muon's matrices in units `first` to `last` into their steps. Under offload
+ * the matmuls are still the device's, and the host goes on to the next round's momentum. */
+static bool find_muon_steps(Optimizer *opt, const Unit *first, const Unit *last, Error *err) {
+    Params *params = opt->params;
+    bool any = false;
+    for (MuonRound round = {0}; (round = muon_next_round(&opt->muon, params, round)).count > 0;) {
+        const Unit *unit = round.matrices[0].param->unit;
+        if (unit->number < first->number || unit->number > last->number) continue;
+        AdamStep step = describe_muon_step(opt, unit);
+        for (const MuonMatrix *m = round.matrices; m < round.matrices + round.count; m++) {
+            AdamTensor opened = wide_open(&opt->wide, params, m->state, m->param);
+            params->home->run->muon_look_ahead(params->home, &opened, &step);
+            if (!wide_close(&opt->wide, params, m->state, m->param, &step, err)) return false;
+        }
+        muon_play_round(&opt->muon, params, round);
+        any = true;
     }
-    if (!params_await_gradient(opt->params, unit, err) ||
-        !update_by_adam(opt, trained, step, err) || !update_by_muon(opt, trained, step, err))
-        return false;
-    params_unit_changed(opt->params, unit);
+    return !any || !params->offload || params->stream->device->synchronize(params->stream, err);
+}
+
+static void take_muon_steps(Optimizer *opt, const Unit *unit) {
+    Stream *home = opt->params->home;
+    Trained trained = opt->units[unit->number];
+    AdamStep step = describe_muon_step(opt, unit);
+    for (int64_t i = 0; i < trained.count; i++)
+        if (follows_muon(&opt->settings, trained.owners[i]))
+            home->run->muon_descend(home, &trained.tensors[i], &step);
+}
+
+/* Updates the units from `last` back to `first`, which is the order of their gradients. */
+static bool update_units(Optimizer *opt, const Unit *first, const Unit *last, Error *err) {
+    for (const Unit *unit = last; unit != first->before; unit = unit->before) {
+        Trained trained = opt->units[unit->number];
+        for (int64_t i = 0; i < trained.count; i++) {
+            trained.tensors[i].weight = trained.owners[i]->stored;
+            trained.tensors[i].grad = trained.owners[i]->home_grad;
+        }
+        if (trained.count > 0 && !(params_await_gradient(opt->params, unit, err) &&
+                                   update_by_adam(opt, trained, describe_step(opt, unit), err)))
+            return false;
+    }
+    if (!find_muon_steps(opt, first, last, err)) return false;
+    for (const Unit *unit = last; unit != first->before; unit = unit->before) {
+        take_muon_steps(opt, unit);
+        if (opt->units[unit->number].count > 0) params_unit_changed(opt->params, unit);
+    }
     return true;
 }
 
 /* A failure stays with the device, which reports it again when the step ends. */
 static void update_now(void *listener, const Unit *unit) {
     Error later;
-    (void)update_unit(listener, unit, &later);
+    (void)update_units(listener, unit, unit, &later);
 }
 
 /* The kernels read the norm where it is, and clip or skip by themselves, so on one device the host
@@ -118,8 +138,10 @@ bool optimizer_update(Optimizer *opt, Error *err) {
     Stream *s = params->stream;
     s->device->copy(s, opt->seen_squares, opt->grad_squares, sizeof(double));
     if (params->offload && !s->device->synchronize(s, err)) return false;
+    if (opt->muon.count > 0 && muon_rounds_mix_units(params))
+        return update_units(opt, params->first_unit, params->last_unit, err);
     for (const Unit *unit = params->last_unit; unit; unit = unit->before)
-        if (!update_unit(opt, unit, err)) return false;
+        if (!update_units(opt, unit, unit, err)) return false;
     return true;
 }
 
@@ -155,7 +177,6 @@ static void plan_unit(Optimizer *opt, const Unit *unit, const Group *groups, Mem
         trained->owners[trained->count++] = p;
         state_plan(t, &opt->settings, p, groups[i], memory, params_home_place(params));
         wide_make_room(&opt->wide, t, p);
-        if (follows_muon(&opt->settings, p)) muon_make_room(&opt->muon, params, p);
     }
     margins_make_room(&opt->margins, *trained);
     opt->count += trained->count;
@@ -176,7 +197,12 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
     if (!groups_assign(groups, &settings->groups, params, err)) return false;
     for (const Unit *unit = params->first_unit; unit; unit = unit->after)
         plan_unit(opt, unit, groups, memory);
-    muon_reserve(&opt->muon, params, memory);
+    for (int64_t i = 0; i < opt->count; i++)
+        if (follows_muon(settings, opt->owners[i]) &&
+            !muon_rounds_add(&opt->muon, params, (MuonMatrix){opt->owners[i], &opt->tensors[i]},
+                             err))
+            return false;
+    if (!muon_rounds_reserve(&opt->muon, params, memory, err)) return false;
     wide_reserve(&opt->wide, params, memory);
     margins_reserve(&opt->margins, params, memory);
     memory_reserve(memory, &opt->grad_squares, "norm", PLACE_DEVICE, USE_OTHER,
@@ -198,10 +224,7 @@ int64_t optimizer_traffic(const Optimizer *opt) {
         bytes += margins_traffic(params, opt->units[unit->number]) +
                  exchange_bytes(&params->mesh.all, ALL_SUM, &squares, 1);
     }
-    for (int64_t i = 0; i < opt->count; i++) {
+    for (int64_t i = 0; i < opt->count; i++)
         bytes += wide_traffic(params, &opt->tensors[i], opt->owners[i]);
-        if (follows_muon(&opt->settings, opt->owners[i]))
-            bytes += muon_traffic(params, opt->owners[i]);
-    }
-    return bytes;
+    return bytes + muon_traffic(&opt->muon, params);
 }

@@ -6,7 +6,7 @@
 
 #include "optim/factored.h"
 #include "optim/groups.h"
-#include "optim/muon.h"
+#include "optim/muon_rounds.h"
 #include "optim/wide_scales.h"
 
 /* A format by its width alone: m and v use different codes of the same width. */
@@ -49,7 +49,7 @@ typedef struct {
     AdamTensor *listed; /* room to list a unit's */
     MarginRoom margins;
     WideRoom wide;
-    Muon muon;
+    MuonRounds muon;
 
     double lr;       /* of this step */
     int64_t updates; /* made so far: a skipped step is not one */

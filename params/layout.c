@@ -12,6 +12,8 @@
  *     grad-op       one for each unit     step             one for each unit
  *     none          the own values
  *
+ * Spare memory gives blocks slots of their own for their casts, which then last until the update.
+ *
  * Under --update-in-backward, gradients take turns at home too: all units at one slot, or at two
  * under offload, which then has P on the device at every level. */
 #include "params/slots.h"
@@ -162,6 +164,27 @@ bool params_reserve(Params *params, Memory *memory, Error *err) {
     params->parcels = pool_array(params->pool, params->count, sizeof(Parcel), err);
     params->tensors = pool_array(params->pool, 2 * params->count, sizeof(Tensor), err);
     return params->parcels && params->tensors;
+}
+
+/* Blocks leave the shared slots from the first on. The last ones stay, since each of them ends up
+ * with a slot to itself. */
+bool params_keep_casts(Params *params, Memory *memory, int64_t limit, Error *err) {
+    int turns = count_turns(params, OWN_VALUES);
+    bool is_cast_again = !params->offload && turns > 0 && count_turns(params, GATHERED) != ONE_EACH;
+    for (Unit *unit = params->first_unit; unit && is_cast_again; unit = unit->after) {
+        if (unit->role != ROLE_BLOCK) continue;
+        const Unit *sharer = unit;
+        for (int i = 0; i < turns && sharer; i++) sharer = sharer->after;
+        int64_t bytes = unit->own_values->bytes;
+        if (!sharer || sharer->role != ROLE_BLOCK ||
+            size_add(bytes, MEMORY_ALIGNMENT) > limit - memory_total(memory, PLACE_DEVICE))
+            break;
+        if (!(unit->own_values = pool_array(params->pool, 1, sizeof(Slot), err))) return false;
+        unit->own_values->bytes = bytes;
+        memory_reserve(memory, &unit->own_values->data, "a unit in the compute dtype", PLACE_DEVICE,
+                       USE_WEIGHTS, bytes);
+    }
+    return true;
 }
 
 /* The tensor's place in its unit's slot of that kind, or `otherwise` if there is none. */

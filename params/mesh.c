@@ -36,12 +36,21 @@ void mesh_hand_over(Mesh *mesh, Stream *before, Stream *s) {
     s->device->wait(s, mesh->handed_over);
 }
 
-/* In a gather or a scatter, a rank passes on every part but one. A reduction for all is both, of
- * parts that are that much smaller. */
+/* A broadcast is counted at its root, though a ring shares the sending out. */
+static int64_t rooted_bytes(const Team *team, Exchange what, const Parcel *p) {
+    int64_t bytes = p->count * elements_size(p->elements);
+    if (what == GATHER) return p->root == team->rank ? 0 : bytes;
+    return p->root == team->rank ? (team->size - 1) * bytes : 0;
+}
+
+/* In an all-gather or a reduce-scatter, a rank passes on every part but one. An all-reduce is both,
+ * of parts that are that much smaller. */
 int64_t exchange_bytes(const Team *team, Exchange what, const Parcel *parcels, int64_t count) {
     int64_t bytes = 0;
     for (const Parcel *p = parcels; p < parcels + count; p++)
-        bytes += p->count * elements_size(p->elements);
+        bytes += exchange_has_root(what) ? rooted_bytes(team, what, p)
+                                         : p->count * elements_size(p->elements);
+    if (exchange_has_root(what)) return bytes;
     bool has_whole = what == ALL_GATHER || what == REDUCE_SCATTER;
     return (team->size - 1) * (has_whole ? bytes : 2 * ceil_div(bytes, team->size));
 }
@@ -56,7 +65,7 @@ void mesh_exchange(Mesh *mesh, Device *device, const Team *team, Exchange what,
 void mesh_exchange_now(Mesh *mesh, Stream *s, const Team *team, Exchange what,
                        const Parcel *parcels, int64_t count) {
     Device *d = s->device;
-    if (team->size <= 1) return;
+    if (team->size <= 1 || count == 0) return;
     mesh_hand_over(mesh, s, &d->communicate);
     mesh_exchange(mesh, d, team, what, parcels, count);
     d->record(&d->communicate, mesh->handed_over);

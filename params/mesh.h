@@ -41,5 +41,5 @@ void mesh_exchange(Mesh *mesh, Device *device, const Team *team, Exchange what,
 void mesh_exchange_now(Mesh *mesh, Stream *s, const Team *team, Exchange what,
                        const Parcel *parcels, int64_t count);
 
-/* What each rank sends in an exchange. No algorithm can do with less. */
+/* What this rank sends in an exchange. No algorithm can do with less. */
 int64_t exchange_bytes(const Team *team, Exchange what, const Parcel *parcels, int64_t count);

@@ -165,6 +165,9 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
                   Init init, Error *err); /* 0 rows for a vector */
 bool params_cut(Params *params, Error *err);
 bool params_reserve(Params *params, Memory *memory, Error *err);
+/* Optional, after all else is reserved: spares blocks a second cast, while the device's plan stays
+ * within `limit` bytes. */
+bool params_keep_casts(Params *params, Memory *memory, int64_t limit, Error *err);
 bool params_start(Params *params, Error *err);
 void params_initialise(Params *params, int64_t seed);
 void param_initialise(Params *params, const Param *param, int64_t seed); /* see params_changed */

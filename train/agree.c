@@ -60,14 +60,3 @@ bool agree_on_data(const Dataset *data, const Dataset *validation, Pool *pool, E
     return ranks_agree_patiently(true, err) && agree_on_set("--data", data, pool, err) &&
            agree_on_set("the validation data (--val)", validation, pool, err);
 }
-
-bool agree_on_arithmetic(const Trainer *t, Pool *pool, Error *err) {
-    const Device *d = t->device;
-    bool has_copies = t->params.mesh.replicas.size > 1 || t->config->replicate.count > 0;
-    const char *kind = d->is_host ? d->compute.run->name : strchr(d->description, ' ') + 1;
-    return !t->optimizer.settings.uses_muon || !has_copies ||
-           agree_on("the kind of processor", kind,
-                    "copies of a matrix would drift apart under Muon, so use --shard full without "
-                    "--replicate",
-                    pool, err);
-}

@@ -10,7 +10,3 @@ bool agree_on_settings(const char *command, const Config *config, Pool *pool, Er
 /* By contents, wherever they lie. First waits for every rank to open its own, however long that
  * takes. `validation` may be NULL. */
 bool agree_on_data(const Dataset *data, const Dataset *validation, Pool *pool, Error *err);
-
-/* Where ranks would each work out the same weights, by products whose last bits depend on the
- * processor. Nothing would bring such copies together again. */
-bool agree_on_arithmetic(const Trainer *t, Pool *pool, Error *err);

@@ -50,7 +50,7 @@ const CommandRow COMMANDS[] = {
      "check each of a device's kernels against the reference",
      "  nibble selftest --device cuda\n"
      "  nibble selftest --device cpu --threads 4\n"
-     "  mpirun -n 8 nibble selftest --device cuda   # the exchanges between cards\n"},
+     "  mpirun -n 8 --bind-to none nibble selftest --device cuda   # the exchanges\n"},
     {0},
 };
 

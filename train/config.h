@@ -6,6 +6,7 @@
 #pragma once
 
 #include "model/card.h"
+#include "model/model.h"
 #include "optim/optimizer.h"
 #include "train/option.h"
 
@@ -70,7 +71,8 @@ typedef struct {
     Strings float8_skip;
     double dropout;
     int offload;
-    bool recompute, update_in_backward, lean;
+    int64_t head_rows;
+    bool keep_casts, recompute, update_in_backward, lean;
 
     int shard, reduce_dtype, reduce_every;
     int64_t shard_group, prefetch, ranks;

@@ -43,6 +43,8 @@ static bool settle_lean(Config *c, Error *err) {
     if (config_lean_sets(c, "precision")) c->precision = PRECISION_BF16_TRUE;
     if (config_lean_sets(c, "optim")) c->optim = ADAMW_FACTORED;
     if (config_lean_sets(c, "recompute")) c->recompute = true;
+    if (config_lean_sets(c, "head-rows")) c->head_rows = FEWEST_HEAD_ROWS;
+    if (config_lean_sets(c, "keep-casts")) c->keep_casts = false;
     bool is_leans = config_lean_sets(c, "update-in-backward");
     c->update_in_backward |= is_leans;
     if (c->update_in_backward && accumulates &&
@@ -194,6 +196,9 @@ static void warn_of_unused(const Config *c, bool images) {
 
 bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err) {
     if (config->steps == AUTO && config->epochs == AUTO) config->epochs = 1;
+    /* Each chunk of logits reads and writes the head's whole gradient. A CPU hardly notices, but a
+     * GPU multiplies so fast that it needs this many rows to hide that. */
+    if (config->head_rows == AUTO) config->head_rows = device->is_host ? FEWEST_HEAD_ROWS : 2048;
     warn_of_unused(config, sees_images(&card->shape));
     return settle_ranks(config, err) && settle_length(config, card, err) &&
            settle_batch(config, sees_images(&card->shape), err) && settle_lean(config, err) &&

@@ -7,7 +7,8 @@
 #include "train/checkpoints.h"
 #include "train/leader.h"
 
-/* From the leader's folder. Settings that name no codes come from a release that had only books. */
+/* From the leader's folder. A run settles these options before it saves them, so settings that lack
+ * one come from a release that had only the value given here. */
 static bool read_saved(Config *config, const char *folder, Pool *pool, Error *err) {
     Path path;
     Bytes text = {0};
@@ -17,6 +18,7 @@ static bool read_saved(Config *config, const char *folder, Pool *pool, Error *er
         return false;
     config->saved_layer = config->layer; /* even if its first line has been edited away */
     if (config->codes == CODES_AUTO) config->codes = CODES_BOOKS;
+    if (config->head_rows == AUTO) config->head_rows = FEWEST_HEAD_ROWS;
     return true;
 }
 

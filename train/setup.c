@@ -64,9 +64,12 @@ static bool open_images(Run *run, Pool *pool, Error *err) {
 /* Text may take long to tokenise, so a run that cannot fit is refused first. */
 static bool plan_and_open_data(Run *run, Device *device, Pool *pool, Error *err) {
     bool images = sees_images(&run->card.shape);
-    return (!images || open_images(run, pool, err)) &&
-           trainer_plan(&run->trainer, &run->config, device, &run->card, pool, err) &&
-           trainer_check_fit(&run->trainer, err) &&
+    if ((images && !open_images(run, pool, err)) ||
+        !trainer_plan(&run->trainer, &run->config, device, &run->card, pool, err))
+        return false;
+    /* It decides the order of a sum, so a resume must not choose again. */
+    run->config.head_rows = run->trainer.model.workload.head_rows;
+    return trainer_check_fit(&run->trainer, err) &&
            (images ||
             open_split_data(&run->data, &run->validation, &run->config, &run->card, pool, err));
 }
@@ -192,7 +195,7 @@ bool run_set_up(Run *run, Arguments arguments, Pool *pool, Error *err) {
         !ranks_broadcast(&run->has_work, sizeof run->has_work, 0, err))
         return false;
     if (!run->has_work) return true;
-    if (!agree_on_arithmetic(t, pool, err) || !trainer_start(t, err) ||
+    if (!trainer_start(t, err) ||
         (checkpoint.folder && !checkpoint_load_optimizer(t, &checkpoint, pool, err)))
         return false;
 

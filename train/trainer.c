@@ -6,7 +6,17 @@
 #include "train/leader.h"
 #include "train/sharding.h"
 
-static Workload workload_of(const Config *config, const Device *device) {
+/* What may be planned in all, with buffers that only save time. The last tenth is left for NCCL's
+ * own buffers, and for other programs. */
+static int64_t comfortable_memory(const Trainer *t) {
+    return trainer_capacity(t) / 10 * 9;
+}
+
+static Workload workload_of(const Trainer *t) {
+    const Config *config = t->config;
+    const Device *device = t->device;
+    bool has_chosen_rows =
+        config_is_given(config, "head-rows") || config_is_saved(config, "head-rows");
     bool trains = config_trains(config);
     /* Activating twice saves a fifth of a block's activations. A CPU is so much slower at products
      * than at anything else that it costs about 1% of a step: worth it for fp32's bytes. */
@@ -17,7 +27,10 @@ static Workload workload_of(const Config *config, const Device *device) {
                       .recomputes = config->recompute,
                       .activates_twice = trains && !config->recompute && is_fp32_cpu,
                       .drops = config->dropout > 0,
-                      .generates = config->command == SAMPLE || config->sample_every > 0};
+                      .generates = config->command == SAMPLE || config->sample_every > 0,
+                      .head_rows = config->command & (SAMPLE | PREDICT) ? 0 : config->head_rows,
+                      .memory_limit =
+                          has_chosen_rows ? trainer_capacity(t) : comfortable_memory(t)};
 }
 
 static void reserve_logits(Trainer *t, int64_t rows) {
@@ -51,7 +64,7 @@ bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelC
     t->params.update_in_backward = config->update_in_backward;
     Memory *memory = &t->memory;
 
-    Workload work = workload_of(config, device);
+    Workload work = workload_of(t);
     OptimizerSettings settings = config_optimizer(config);
     if (!model_declare(&t->model, &card->shape, &t->params, err) || !float8_choose_layers(t, err) ||
         !sharding_plan(&t->params, config, err))
@@ -59,8 +72,7 @@ bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelC
     if (work.trains && !optimizer_plan(&t->optimizer, &settings, &t->params, memory, err))
         return false;
     for (int64_t i = 0; !work.trains && i < t->params.count; i++) t->params.all[i]->frozen = true;
-    if (!params_reserve(&t->params, memory, err) || !model_reserve(&t->model, work, memory, err))
-        return false;
+    if (!params_reserve(&t->params, memory, err)) return false;
 
     int64_t tokens = (work.trains ? config_rank_batch(config) : work.batch) * work.length;
     DType dtype = t->params.precision.compute;
@@ -73,6 +85,11 @@ bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelC
         reserve_logits(t, work.batch);
     else if (work.generates)
         reserve_generation(t);
+    if (!model_reserve(&t->model, work, memory, err)) return false;
+    /* A CPU casts a weight in a small fraction of the time that it takes to multiply by it. */
+    if (work.trains && config->keep_casts && !device->is_host &&
+        !params_keep_casts(&t->params, memory, comfortable_memory(t), err))
+        return false;
     return memory_check(memory, err);
 }
 

@@ -184,14 +184,53 @@ static bool add_parcel(Round *round, const Parcel *parcel) {
     return true;
 }
 
+static void exchange_among_all(const Team *team, Exchange what, const Parcel *parcels,
+                               int64_t count) {
+    int64_t room = what == ALL_GATHER ? MOST_BYTES_POSTED : SCRATCH_BYTES / (team->size - 1);
+    Round round = {team, what, .room = room / ALIGNMENT * ALIGNMENT};
+    for (int64_t i = 0; i < count; i++)
+        if (!add_parcel(&round, &parcels[i])) return;
+    play(&round);
+}
+
+/* Posts one message's worth of a parcel, from byte `at` on. Returns whether more remains. */
+static bool post_rooted(const Team *team, Exchange what, const Parcel *p, int64_t at) {
+    const int *job_ranks = team->handle;
+    int64_t part = p->count * elements_size(p->elements);
+    int64_t bytes = size_min(part - at, MOST_BYTES_POSTED);
+    if (bytes <= 0) return false;
+    char *own = (char *)p->own + at;
+    if (team->rank != p->root && what == GATHER) post_send(own, bytes, job_ranks[p->root]);
+    if (team->rank != p->root && what != GATHER) post_receive(own, bytes, job_ranks[p->root]);
+    for (int member = 0; team->rank == p->root && member < team->size; member++) {
+        char *data = what == BROADCAST ? own : (char *)p->whole + member * part + at;
+        if (member != p->root && what == GATHER) post_receive(data, bytes, job_ranks[member]);
+        if (member != p->root && what != GATHER) post_send(data, bytes, job_ranks[member]);
+        if (member == p->root && what == GATHER) memcpy(data, own, (size_t)bytes);
+        if (member == p->root && what == SCATTER) memcpy(own, data, (size_t)bytes);
+    }
+    return at + bytes < part;
+}
+
+/* Parcels move side by side, so that their roots are busy at the same time. */
+static void exchange_with_roots(const Team *team, Exchange what, const Parcel *parcels,
+                                int64_t count) {
+    const char *name = what == GATHER ? "a gather" : what == SCATTER ? "a scatter" : "a broadcast";
+    Error later; /* the device reports it when the host next waits */
+    for (int64_t first = 0; first < count; first += MOST_POSTS)
+        for (int64_t at = 0, unfinished = 1; unfinished > 0; at += MOST_BYTES_POSTED) {
+            unfinished = 0;
+            for (int64_t i = first; i < size_min(first + MOST_POSTS, count); i++)
+                unfinished += post_rooted(team, what, &parcels[i], at);
+            if (!post_wait(name, &later)) return;
+        }
+}
+
 static void exchange(Stream *s, const Team *team, Exchange what, const Parcel *parcels,
                      int64_t count) {
     double start = machine_seconds();
-    int64_t room = what == ALL_GATHER ? MOST_BYTES_POSTED : SCRATCH_BYTES / (team->size - 1);
-    Round round = {team, what, .room = room / ALIGNMENT * ALIGNMENT};
-    bool ok = true;
-    for (int64_t i = 0; i < count && ok; i++) ok = add_parcel(&round, &parcels[i]);
-    if (ok) play(&round);
+    (exchange_has_root(what) ? exchange_with_roots : exchange_among_all)(team, what, parcels,
+                                                                         count);
     seconds_spent += machine_seconds() - start;
 }
 

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     Operand operands[OPERANDS];
     int64_t transposes[2], bias_alignment, workspace_size;
+    int64_t beta;               /* 0 or 1: an algorithm may take one and refuse the other */
     int64_t scaling, fast_sums; /* of a float8 product */
 } Problem;
 
@@ -252,6 +253,7 @@ static bool multiply(Stream *s, Problem problem, const Arguments *given) {
     uintptr_t bias = (uintptr_t)given->bias;
     if ((bias | (uintptr_t)given->scales[A] | (uintptr_t)given->scales[B]) % LEAST_ALIGNMENT != 0)
         return false;
+    problem.beta = all[C].data != NULL;
     problem.bias_alignment = bias ? alignment_of(bias) : 0;
     for (int i = 0; i < OPERANDS; i++) {
         if (!is_aligned(t[i])) return false;
@@ -262,12 +264,12 @@ static bool multiply(Stream *s, Problem problem, const Arguments *given) {
             (Operand){type, t[i].rows, t[i].cols, t[i].stride, alignment_of((uintptr_t)t[i].data)};
     }
     Recipe *r = find_recipe(card, &problem, given);
-    const float alpha = 1, beta = all[C].data ? 1 : 0;
+    const float alpha = 1, beta = (float)problem.beta;
     if (!r->found || !point_to_vectors(card, r, given)) return false;
     cublasStatus_t status = card->blas->cublasLtMatmul(
         card->blas->handle, r->operation, &alpha, t[A].data, r->layouts[A], t[B].data,
         r->layouts[B], &beta, t[C].data, r->layouts[C], t[D].data, r->layouts[D], &r->choice.algo,
-        s->device->workspace, (size_t)problem.workspace_size, queue_of(s));
+        s->device->workspace, (size_t)problem.workspace_size, next_in_queue(s));
     /* The search saw neither beta nor the pointers, so the product itself may still refuse. */
     r->found = !is_refusal(status, &problem);
     return r->found ? check(card, status) : give_up(card->blas, &problem);

@@ -63,20 +63,23 @@ bool card_report(Card *card, cudaError_t status, const char *what, Error *err) {
 }
 
 static void copy(Stream *s, void *to, const void *from, int64_t bytes) {
-    card_check(card_of(s), cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, queue_of(s)),
+    card_check(card_of(s),
+               cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, next_in_queue(s)),
                "a copy");
 }
 
 static void zero(Stream *s, void *data, int64_t bytes) {
-    card_check(card_of(s), cudaMemsetAsync(data, 0, (size_t)bytes, queue_of(s)), "clearing memory");
+    card_check(card_of(s), cudaMemsetAsync(data, 0, (size_t)bytes, next_in_queue(s)),
+               "clearing memory");
 }
 
 static void record(Stream *s, Event *event) {
-    card_check(card_of(s), cudaEventRecord((cudaEvent_t)event, queue_of(s)), "recording an event");
+    card_check(card_of(s), cudaEventRecord((cudaEvent_t)event, next_in_queue(s)),
+               "recording an event");
 }
 
 static void wait_for(Stream *s, Event *event) {
-    card_check(card_of(s), cudaStreamWaitEvent(queue_of(s), (cudaEvent_t)event, 0),
+    card_check(card_of(s), cudaStreamWaitEvent(next_in_queue(s), (cudaEvent_t)event, 0),
                "ordering its streams");
 }
 
@@ -96,9 +99,9 @@ static void free_on_card(void *data) {
     (void)cudaFree(data);
 }
 
-static void free_pinned(void *data) {
+static void unpin(void *data) {
     (void)cudaDeviceSynchronize();
-    (void)cudaFreeHost(data);
+    (void)cudaHostUnregister(data);
 }
 
 /* Those two would wait for ever behind an exchange that another rank never joins. */
@@ -127,11 +130,15 @@ static Event *create_event(Device *device, Pool *pool, Error *err) {
     return (Event *)card_event((Card *)device, cudaEventDisableTiming, pool, err);
 }
 
+/* The host updates offloaded state where it lies, so pinned memory is made of the huge pages that a
+ * CPU run has. cudaHostAlloc would give small ones, all beside the one core that touched them. */
 static void *allocate(Device *device, Place place, int64_t bytes, Pool *pool, Error *err) {
-    if (place == PLACE_HOST) return machine_pages(bytes, pool, err);
     bool pinned = place == PLACE_PINNED;
     void *data = NULL;
-    cudaError_t status = pinned ? cudaHostAlloc(&data, (size_t)bytes, cudaHostAllocDefault)
+    if (place != PLACE_DEVICE && !(data = machine_pages(bytes, pool, err))) return NULL;
+    if (place == PLACE_HOST) return data;
+    if (pinned) machine_touch_pages(data, bytes);
+    cudaError_t status = pinned ? cudaHostRegister(data, (size_t)bytes, cudaHostRegisterDefault)
                                 : cudaMalloc(&data, (size_t)bytes);
     if (status != cudaSuccess) {
         (void)cudaGetLastError(); /* the card itself is still sound */
@@ -140,9 +147,9 @@ static void *allocate(Device *device, Place place, int64_t bytes, Pool *pool, Er
                   cudaGetErrorString(status));
         return NULL;
     }
-    if (!pool_adopt(pool, pinned ? free_pinned : free_on_card, data, err)) return NULL;
+    if (!pool_adopt(pool, pinned ? unpin : free_on_card, data, err)) return NULL;
     if (device->collectives && !pool_adopt(pool, end_exchanges, device, err)) return NULL;
-    if (pinned) return memset(data, 0, (size_t)bytes);
+    if (pinned) return data;
     zero(&device->compute, data, bytes);
     return device->synchronize(&device->compute, err) ? data : NULL;
 }

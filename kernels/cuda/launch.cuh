@@ -19,6 +19,7 @@ struct Grid {
 template <typename... Parameters, typename... Arguments>
 static void launch(Stream *s, const char *name, void (*kernel)(Parameters...), Grid grid,
                    Arguments... arguments) {
+    cudaStream_t queue = next_in_queue(s);
     if (card_of(s)->failed) return; /* what this kernel reads may never have been written */
     cudaError_t status = grid.blocks <= INT32_MAX ? cudaSuccess : cudaErrorInvalidConfiguration;
     if (status == cudaSuccess && grid.shared_bytes > SHARED_WITHOUT_ASKING)
@@ -27,7 +28,7 @@ static void launch(Stream *s, const char *name, void (*kernel)(Parameters...), G
                                  (int)grid.shared_bytes);
     if (status == cudaSuccess)
         status = enqueue_kernel(kernel, dim3((unsigned)grid.blocks), dim3((unsigned)grid.threads),
-                                (size_t)grid.shared_bytes, queue_of(s), arguments...);
+                                (size_t)grid.shared_bytes, queue, arguments...);
     card_check(card_of(s), status, name);
 }
 

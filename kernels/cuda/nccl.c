@@ -18,14 +18,15 @@
 #define QUOTED(text) #text
 #define VERSION_OF(major, minor) QUOTED(major) "." QUOTED(minor)
 
-enum { OLDEST_VERSION = NCCL_VERSION(2, 22, 0) }; /* the first to abort a group all at once */
+/* Non-blocking communicators could hang, or race as they joined, in releases up to 2.26. */
+enum { OLDEST_VERSION = NCCL_VERSION(2, 27, 0) };
 
 // clang-format off
 #define EACH_FUNCTION(X)                                                                           \
     X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId)                 \
     X(ncclCommInitRankConfig) X(ncclCommGetAsyncError) X(ncclCommFinalize) X(ncclCommDestroy)      \
     X(ncclCommAbort) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllGather) X(ncclReduceScatter)       \
-    X(ncclAllReduce)
+    X(ncclAllReduce) X(ncclBroadcast) X(ncclSend) X(ncclRecv)
 // clang-format on
 
 static const char JOINING[] = "joining the other ranks", EXCHANGING[] = "an exchange between cards";
@@ -219,17 +220,40 @@ static bool join(Team *team, Device *device, int colour, Pool *pool, Error *err)
     return complete(card, result, JOINING, err);
 }
 
-static ncclResult_t send_parcel(const Nccl *nccl, Exchange what, const Parcel *p, ncclComm_t comm,
-                                cudaStream_t queue) {
-    static const ncclDataType_t TYPES[] = {[OF_BYTES] = ncclUint8,
-                                           [OF_BF16] = ncclBfloat16,
-                                           [OF_F32] = ncclFloat32,
-                                           [OF_F64] = ncclFloat64};
+static const ncclDataType_t TYPES[] = {[OF_BYTES] = ncclUint8,
+                                       [OF_BF16] = ncclBfloat16,
+                                       [OF_F32] = ncclFloat32,
+                                       [OF_F64] = ncclFloat64};
+
+static void send_or_receive(Card *card, const Team *team, bool sends, void *data, const Parcel *p,
+                            int peer) {
+    ncclComm_t comm = ((const Link *)team->handle)->comm;
+    cudaStream_t queue = queue_of(&card->device.communicate);
+    size_t count = (size_t)p->count;
+    if (card->failed) return;
+    check(card,
+          sends ? card->nccl->ncclSend(data, count, TYPES[p->elements], peer, comm, queue)
+                : card->nccl->ncclRecv(data, count, TYPES[p->elements], peer, comm, queue),
+          EXCHANGING);
+}
+
+/* A gather or a scatter is a message between the root and each rank, the root included. */
+static void gather_or_scatter(Card *card, const Team *team, Exchange what, const Parcel *p) {
+    int64_t part = p->count * elements_size(p->elements);
+    send_or_receive(card, team, what == GATHER, p->own, p, p->root);
+    for (int peer = 0; team->rank == p->root && peer < team->size; peer++)
+        send_or_receive(card, team, what == SCATTER, (char *)p->whole + peer * part, p, peer);
+}
+
+static ncclResult_t call_collective(const Nccl *nccl, Exchange what, const Parcel *p,
+                                    ncclComm_t comm, cudaStream_t queue) {
     ncclDataType_t type = TYPES[p->elements];
     size_t count = (size_t)p->count;
     if (what == ALL_GATHER) return nccl->ncclAllGather(p->own, p->whole, count, type, comm, queue);
     if (what == REDUCE_SCATTER)
         return nccl->ncclReduceScatter(p->whole, p->own, count, type, ncclSum, comm, queue);
+    if (what == BROADCAST)
+        return nccl->ncclBroadcast(p->own, p->own, count, type, p->root, comm, queue);
     if (what == ALL_SUM)
         return nccl->ncclAllReduce(p->own, p->own, count, type, ncclSum, comm, queue);
     /* As integers, magnitudes keep their order, and a NaN is above infinity. */
@@ -244,10 +268,14 @@ static void exchange(Stream *s, const Team *team, Exchange what, const Parcel *p
     const Nccl *nccl = card->nccl;
     const Link *link = team->handle;
     Error kept; /* by the card, until the host next waits */
+    cudaStream_t queue = next_in_queue(s);
     if (!conclude(card, &kept) || !complete(card, nccl->ncclGroupStart(), EXCHANGING, &kept))
         return;
-    for (int64_t i = 0; i < count && !card->failed; i++)
-        check(card, send_parcel(nccl, what, &parcels[i], link->comm, queue_of(s)), EXCHANGING);
+    for (const Parcel *p = parcels; p < parcels + count && !card->failed; p++)
+        if (what == GATHER || what == SCATTER)
+            gather_or_scatter(card, team, what, p);
+        else
+            check(card, call_collective(nccl, what, p, link->comm, queue), EXCHANGING);
     complete(card, nccl->ncclGroupEnd(), EXCHANGING, &kept);
 }
 
@@ -274,7 +302,7 @@ static bool load_library(Nccl *nccl, Error *err) {
     int version = 0;
     if (!machine_function(&nccl->ncclGetVersion, library, "ncclGetVersion") ||
         nccl->ncclGetVersion(&version) != ncclSuccess || version < OLDEST_VERSION)
-        return fail(err, LIBRARY " is older than NCCL 2.22, which several cards need");
+        return fail(err, LIBRARY " is older than NCCL 2.27, which several cards need");
 #define FIND(function)                                                                             \
     &&(machine_function(&nccl->function, library, #function) ||                                    \
        fail(err, LIBRARY " has no function " #function))
@@ -284,7 +312,8 @@ static bool load_library(Nccl *nccl, Error *err) {
 bool nccl_open(Card *card, Pool *pool, Error *err) {
     static const Collectives COLLECTIVES = {join, exchange, timed_wait, seconds_waited};
     Nccl *nccl = pool_array(pool, 1, sizeof *nccl, err);
-    if (!nccl || !load_library(nccl, err) || !stopwatch_open(&nccl->waits, card, pool, err))
+    if (!nccl || !load_library(nccl, err) || !stopwatch_open(&nccl->waits, card, pool, err) ||
+        !pacer_open(card, pool, err))
         return false;
     card->nccl = nccl;
     card->device.collectives = &COLLECTIVES;

@@ -6,5 +6,5 @@ const char *cuda_nccl_version(void) {
 }
 
 bool nccl_open(Card *card, Pool *pool, Error *err) {
-    return fail(err, "several cards need NCCL 2.22 or later, and this nibble was built without it");
+    return fail(err, "several cards need NCCL 2.27 or later, and this nibble was built without it");
 }

@@ -12,6 +12,7 @@ extern "C" {
 
 typedef struct Blas Blas;
 typedef struct Nccl Nccl;
+typedef struct Pacer Pacer;
 
 typedef struct {
     Device device; /* first, so that a Device's address is its Card's */
@@ -21,6 +22,7 @@ typedef struct {
     int capability; /* as in sm_90 */
     bool failed;    /* a call has failed; the host's next wait reports `failure` */
     Nccl *nccl;     /* NULL in a lone process */
+    Pacer *pacer;   /* likewise */
     Error failure;
 } Card;
 
@@ -31,6 +33,11 @@ static inline Card *card_of(const Stream *s) {
 static inline cudaStream_t queue_of(const Stream *s) {
     return (cudaStream_t)s->queue;
 }
+
+/* queue_of, for a caller that is about to queue one operation. Among several ranks this may first
+ * wait for older ones: pacer.c says why. */
+cudaStream_t next_in_queue(Stream *s);
+bool pacer_open(Card *card, Pool *pool, Error *err);
 
 /* Keeps the failure, if it is the first, and returns false. */
 bool card_fail(Card *card, const char *what, const char *cause);

@@ -3,8 +3,7 @@
 
 #include "kernels/cuda/runtime.h"
 
-/* The host reads a lap when it is this many ahead, which leaves the card plenty to do. It must not
- * get much further: once the driver's queue is full a launch blocks, and that heeds no deadline. */
+/* The host reads a lap when it is this many ahead, which leaves the GPU plenty to do. */
 enum { LAPS = 8 };
 
 typedef struct {

@@ -27,6 +27,9 @@ static const Case CASES[] = {
     {"sum of fp32", ALL_SUM, OF_F32},
     {"sum of fp64", ALL_SUM, OF_F64},
     {"largest magnitude", ALL_MAX, OF_F32},
+    {"gather of bf16", GATHER, OF_BF16},
+    {"scatter of fp32", SCATTER, OF_F32},
+    {"broadcast of bf16", BROADCAST, OF_BF16},
 };
 
 /* The parcels of each exchange. They lie in one arena, and no byte between them may change. */
@@ -45,7 +48,7 @@ typedef struct {
 /* Element i of a member's input. No sum is over 256, up to which bf16 has every whole number. */
 static double input(const Rig *rig, const Case *c, int member, int64_t i) {
     int64_t mixed = (int64_t)(rig->members[member] + 1) * (i + 7) + i / 3;
-    if (c->what == ALL_GATHER) return (double)(mixed % 251);
+    if (c->what == ALL_GATHER || exchange_has_root(c->what)) return (double)(mixed % 251);
     if (c->what == ALL_MAX)
         return mixed % 97 == 0 ? NAN : mixed % 89 == 0 ? INFINITY : (double)(mixed % 251);
     return (double)(mixed % (256 / rig->team.size + 1));
@@ -69,25 +72,28 @@ static void put(char *data, Elements elements, int64_t i, double value) {
 
 /* Places a parcel at *offset and moves that on. Writes its inputs into `pinned`, and into
  * `expected` what the arena must hold afterwards. */
-static Parcel pack(const Rig *rig, const Case *c, int64_t count, int64_t *offset) {
+static Parcel pack(const Rig *rig, const Case *c, int64_t count, int root, int64_t *offset) {
     Elements type = c->elements;
     int rank = rig->team.rank;
     int64_t bytes = count * elements_size(type), whole = *offset;
     int64_t apart = whole + rig->team.size * bytes + GAP;
     int64_t own = c->in_place ? whole + rank * bytes : apart;
     *offset = apart + bytes + GAP;
-    bool scatters = c->what == REDUCE_SCATTER;
+    bool scatters = c->what == REDUCE_SCATTER || c->what == SCATTER;
     for (int64_t i = 0; i < (scatters ? rig->team.size * count : count); i++) {
         put(rig->pinned + (scatters ? whole : own), type, i, input(rig, c, rank, i));
         put(rig->expected + (scatters ? whole : own), type, i, input(rig, c, rank, i));
     }
-    for (int64_t i = 0; i < count; i++)
-        if (c->what == ALL_GATHER)
-            for (int member = 0; member < rig->team.size; member++)
-                put(rig->expected + whole, type, member * count + i, input(rig, c, member, i));
-        else
-            put(rig->expected + own, type, i, reduced(rig, c, scatters ? rank * count + i : i));
-    return (Parcel){rig->arena + own, rig->arena + whole, count, type};
+    bool gathers = c->what == ALL_GATHER || c->what == GATHER;
+    for (int64_t i = 0; i < count && !gathers; i++) {
+        int64_t at = scatters ? rank * count + i : i;
+        put(rig->expected + own, type, i,
+            exchange_has_root(c->what) ? input(rig, c, root, at) : reduced(rig, c, at));
+    }
+    if (c->what == ALL_GATHER || (c->what == GATHER && rank == root))
+        for (int64_t i = 0; i < rig->team.size * count; i++)
+            put(rig->expected + whole, type, i, input(rig, c, (int)(i / count), i % count));
+    return (Parcel){rig->arena + own, rig->arena + whole, count, type, root};
 }
 
 static bool run_case(const Rig *rig, const Case *c, Error *err) {
@@ -96,7 +102,7 @@ static bool run_case(const Rig *rig, const Case *c, Error *err) {
     memset(rig->pinned, GAP_BYTE, (size_t)rig->bytes);
     memset(rig->expected, GAP_BYTE, (size_t)rig->bytes);
     for (int64_t i = 0, offset = GAP; i < PARCELS; i++)
-        parcels[i] = pack(rig, c, COUNTS[i], &offset);
+        parcels[i] = pack(rig, c, COUNTS[i], (int)(i % rig->team.size), &offset);
     d->copy(&d->compute, rig->arena, rig->pinned, rig->bytes);
     d->record(&d->compute, rig->event);
     d->wait(&d->communicate, rig->event);

@@ -120,7 +120,7 @@ static char program[4096];
 static void each_exchange_is_right_on_each_team(void **state) {
     needs_ranks();
     const char *out = succeeds("RANKS=5 selftest --device cpu").out; /* halves of 3 and 2 */
-    expect_phrases(out, "ok    sum of bf16, among every other rank|33 of 33 checks passed");
+    expect_phrases(out, "ok    sum of bf16, among every other rank|42 of 42 checks passed");
 }
 
 static void long_and_many_parcels_arrive_and_round_once(void **state) {

@@ -88,15 +88,18 @@ static void bench_has_no_update_to_time_by_itself(void **state) {
     assert_true(json_is_null(member_at(speeds, "update_params_per_second")));
 }
 
-static void copies_under_muon_need_equal_arithmetic(void **state) {
+/* Copies would drift apart if each rank made its own matmuls, with its own processor's rounding. A
+ * resume gives both ranks the first one's weights, which changes nothing only if they were equal.
+ */
+static void unlike_processors_keep_equal_copies_under_muon(void **state) {
     needs_ranks();
     const char *train =
-        formatted("%s " TRAIN_SMALL "--steps 1 --optim muon --no-save --overwrite --out run",
+        formatted("%s " TRAIN_SMALL "--steps 3 --optim muon --shard none --resume",
                   ranks_after(2, "[ $rank = 0 ] || export NIBBLE_KERNELS=reference"));
-    succeeds("%s", train);
-    Outcome o = nibble("%s --shard none", train);
-    expect_status(o, 1);
-    expect_phrases(o.err, "is reference here|Muon|--shard full");
+    succeeds("%s --out whole", train);
+    succeeds("%s --out parts --stop-after 2", train);
+    succeeds("%s --out parts", train);
+    expect_same_run("whole", "parts", 3);
 }
 
 static void rules_that_do_not_go_together_are_refused(void **state) {
@@ -141,7 +144,7 @@ int main(void) {
         cli_test(a_resume_that_accumulates_keeps_the_whole_gradient),
         cli_test(a_lean_plan_is_not_told_to_grow),
         cli_test(bench_has_no_update_to_time_by_itself),
-        cli_test(copies_under_muon_need_equal_arithmetic),
+        cli_test(unlike_processors_keep_equal_copies_under_muon),
         cli_test(rules_that_do_not_go_together_are_refused),
         cli_test(ranks_send_what_the_plan_says),
         cli_test(a_lean_run_resumes_on_other_ranks),

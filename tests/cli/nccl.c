@@ -1,6 +1,6 @@
 /* Several emulated GPUs: which card each rank takes, the exchanges and their order, and how a job
  * ends. */
-#include "tests/support/cli.h"
+#include "tests/support/cli_files.h"
 
 #include <signal.h>
 
@@ -16,10 +16,10 @@ static void exchanges_are_right_whatever_each_ranks_schedule(void **state) {
                                             "NIBBLE_EMULATOR_STREAMS_3=random "
                                             "NIBBLE_EMULATOR_REPORT=report " SELFTEST)
                            .out;
-    expect_phrases(text, "ok    largest magnitude, among every other rank|33 of 33 checks passed");
+    expect_phrases(text, "ok    largest magnitude, among every other rank|42 of 42 checks passed");
     json_t *report = json_in_file("report.3");
     assert_int_equal(integer_at(report, "leaked_bytes") + integer_at(report, "leaked_handles"), 0);
-    expect_phrases(succeeds(ON_EMULATOR "RANKS=3 " SELFTEST).out, "11 of 11 checks passed");
+    expect_phrases(succeeds(ON_EMULATOR "RANKS=3 " SELFTEST).out, "14 of 14 checks passed");
 }
 
 /* In a dry run nothing is exchanged. */
@@ -45,11 +45,11 @@ static void what_one_rank_lacks_keeps_all_from_their_cards(void **state) {
     needs_nccl();
     Outcome outcome = succeeds(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_CARD_1=no-card selftest");
     assert_true(starts_with(outcome.out, "cpu, "));
-    expect_phrases(outcome.out, "no GPU: rank 1|sees no card|11 of 11 checks passed");
+    expect_phrases(outcome.out, "no GPU: rank 1|sees no card|14 of 14 checks passed");
     expect_error(nibble(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_CARD_1=no-nccl " SELFTEST), 1,
                  "rank 1|need NCCL|LD_LIBRARY_PATH");
     expect_error(nibble(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_CARD=old-nccl " SELFTEST), 1,
-                 "older than NCCL 2.22");
+                 "older than NCCL 2.27");
 }
 
 /* `same` are options that must change no bit either. */
@@ -94,14 +94,60 @@ static void a_call_that_fails_on_one_rank_ends_all_with_its_cause(void **state) 
 }
 
 /* NCCL reports nothing here, and its abort waits for the stopped rank. */
-static void a_rank_that_stalls_is_named_at_the_deadline(void **state) {
-    needs_nccl();
-    Child *job = child_start(ON_EMULATOR "RANKS=2 " TRAIN_TINY "--steps 1000000 --rank-timeout 3s "
-                                         "--out run",
+static void expect_stall_named(const char *options) {
+    Child *job = child_start(formatted(ON_EMULATOR "RANKS=2 " TRAIN_TINY "--steps 1000000 "
+                                                   "--rank-timeout 3s --out run %s",
+                                       options),
                              (Surroundings){0});
     child_await_step(job, "run", 1);
     assert_int_equal(kill(child_rank(job, 1), SIGSTOP), 0);
     expect_error(child_finish(job), 1, "waited 3 s (--rank-timeout)|no sign of life, first rank 1");
+    remove_path("run");
+}
+
+/* Twelve blocks give Muon more operations than the driver's queue holds. */
+static void a_rank_that_stalls_is_named_at_the_deadline(void **state) {
+    needs_nccl();
+    expect_stall_named("");
+    expect_stall_named("--layers 12 --optim muon --shard none");
+}
+
+/* The emulator ends a program that fills a queue behind an exchange, stalled or not. No exchange
+ * interrupts the update of moments with wide scales, of which each takes several launches. */
+static void a_long_update_never_fills_the_queue(void **state) {
+    needs_nccl();
+    succeeds(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_REPORT=report " TRAIN_TINY
+                         "--layers 32 --width 64 --seq-len 2 --shard none --optim adamw8bit "
+                         "--scales tensor --steps 1 --val-fraction 0 --out run");
+    assert_true(integer_at(json_in_file("report"), "launches") > 1000);
+}
+
+/* Four ranks have gathers, scatters and broadcasts, a last round that is short, and some matrices
+ * that are not cut. Offload must change no bit of that either. */
+static void each_of_muons_matrices_is_orthogonalised_once(void **state) {
+    needs_nccl();
+    enum { MATRICES = 3 * 4, MATMULS = 15 };
+    const char *strategies[] = {"full", "none", "hybrid --shard-group 2 --replicate *.1.attn.*"};
+    for (int64_t i = 0; i < COUNT(strategies); i++) {
+        const char *train =
+            formatted(ON_EMULATOR "RANKS=4 NIBBLE_EMULATOR_REPORT=report " TRAIN_TINY
+                                  "--val-fraction 0 --steps 1 --shard %s --save",
+                      strategies[i]);
+        int64_t more[4];
+        succeeds("%s --optim adamw --out run", train);
+        for (int rank = 0; rank < 4; rank++)
+            more[rank] =
+                -integer_at(json_in_file(rank ? formatted("report.%d", rank) : "report"), "gemms");
+        succeeds("%s --optim muon --offload optimizer --out offloaded", train);
+        for (int rank = 0; rank < 4; rank++) {
+            more[rank] +=
+                integer_at(json_in_file(rank ? formatted("report.%d", rank) : "report"), "gemms");
+            assert_in_range(more[rank], 2 * MATMULS, 4 * MATMULS);
+        }
+        assert_int_equal(more[0] + more[1] + more[2] + more[3], MATRICES * MATMULS);
+        succeeds("NIBBLE_EMULATOR_STREAMS=communicate-first %s --optim muon --out run", train);
+        expect_same_run("run", "offloaded", 1);
+    }
 }
 
 int main(void) {
@@ -113,6 +159,8 @@ int main(void) {
         cli_test(no_schedule_changes_a_bit),
         cli_test(a_call_that_fails_on_one_rank_ends_all_with_its_cause),
         cli_test(a_rank_that_stalls_is_named_at_the_deadline),
+        cli_test(a_long_update_never_fills_the_queue),
+        cli_test(each_of_muons_matrices_is_orthogonalised_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -167,7 +167,10 @@ static void strategies_trade_memory_for_traffic(void **state) {
         const char *options;
         double sent, weights, gradients;
     } cases[] = {
+        /* Spare memory keeps the casts of every block's shard. */
         {"--shard full", share * (2 * (P + again) + 4 * P),
+         4 * P / 8 + 2 * P / 8 + 2 * (2 * block + 2 * table), 4 * P / 8 + 4 * (2 * block + table)},
+        {"--shard full --no-keep-casts", share * (2 * (P + again) + 4 * P),
          4 * P / 8 + 2 * (2 * block + 2 * table) * 9 / 8, 4 * P / 8 + 4 * (2 * block + table)},
         /* Ranks sum in fp32, though weights and gradients are kept in bf16. */
         {"--shard grad-op --precision bf16-true", share * (2 * P + 4 * P), 2 * P / 8 + 2 * P,

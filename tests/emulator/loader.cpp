@@ -43,6 +43,9 @@ static const std::pair<const char *, void *> EXPORTS[] = {
     EXPORT(ncclAllGather),
     EXPORT(ncclReduceScatter),
     EXPORT(ncclAllReduce),
+    EXPORT(ncclBroadcast),
+    EXPORT(ncclSend),
+    EXPORT(ncclRecv),
 #endif
 };
 

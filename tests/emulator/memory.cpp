@@ -11,7 +11,7 @@
 enum { ALIGNMENT = 256 }; /* all that CUDA promises */
 
 struct Allocation {
-    char *pages;
+    char *pages; /* NULL if they are the program's own, which it has registered */
     int64_t bytes;
     Space space;
     int card;
@@ -27,7 +27,9 @@ static const Allocation *find(const void *address, int64_t *left) {
     if (after == allocations.begin()) return NULL;
     const auto &[start, allocation] = *--after;
     uintptr_t offset = (uintptr_t)address - (uintptr_t)start;
-    if (offset >= (uintptr_t)allocation.bytes + PAGE) return NULL;
+    if (offset >= (uintptr_t)round_up(allocation.bytes, allocation.pages ? 1 : PAGE) +
+                      (allocation.pages ? PAGE : 0))
+        return NULL;
     *left = allocation.bytes - (int64_t)offset;
     return &allocation;
 }
@@ -72,7 +74,8 @@ static cudaError_t allocate(void **out, int64_t bytes, Space space) {
 static cudaError_t release(void *start, Space space, const char *call) {
     if (!start) return cudaSuccess;
     auto found = allocations.find((const char *)start);
-    require(found != allocations.end() && found->second.space == space && !found->second.freed,
+    require(found != allocations.end() && found->second.space == space && found->second.pages &&
+                !found->second.freed,
             "%s of %p, which is not a live allocation of that kind", call, start);
     finish_all_streams(); /* as the real calls do */
     Allocation &allocation = found->second;
@@ -107,6 +110,25 @@ cudaError_t cudaHostAlloc(void **out, size_t bytes, unsigned flags) {
     require(!(flags & cudaHostAllocWriteCombined),
             "the host is slow to read write-combined memory");
     return allocate(out, bytes, PINNED);
+}
+
+cudaError_t cudaHostRegister(void *start, size_t size, unsigned flags) {
+    MAY_FAIL(cudaErrorMemoryAllocation);
+    require(flags == cudaHostRegisterDefault, "cudaHostRegister with flags %#x", flags);
+    require(size > 0 && !allocations.count((char *)start), "memory is pinned twice, or is empty");
+    allocations[(char *)start] = {NULL, (int64_t)size, PINNED, current_card()};
+    counts.pinned_bytes += (int64_t)size;
+    counts.pinned_peak_bytes = std::max(counts.pinned_peak_bytes, counts.pinned_bytes);
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void *start) {
+    auto found = allocations.find((const char *)start);
+    require(found != allocations.end() && !found->second.pages, "%p was never registered", start);
+    finish_all_streams();
+    counts.pinned_bytes -= found->second.bytes;
+    allocations.erase(found);
+    return cudaSuccess;
 }
 
 cudaError_t cudaFree(void *start) {

@@ -35,6 +35,7 @@ struct CUevent_st {
 
 static std::deque<CUstream_st> streams; /* never erased, since events may point to them */
 static int64_t dozed;                   /* microseconds, since a meeting last ended */
+static int64_t meetings_pending;
 
 static Point end_of(CUstream_st *stream) {
     return {stream, stream->done + (int64_t)stream->pending.size()};
@@ -52,7 +53,7 @@ static Progress run_steps(Point goal) {
         if (progress == DONE && step.meeting.advance) progress = step.meeting.advance();
         if (progress != DONE) return progress;
         if (step.run) step.run();
-        if (step.meeting.advance) dozed = 0;
+        if (step.meeting.advance) dozed = 0, meetings_pending--;
         goal.stream->pending.pop_front();
         goal.stream->done++;
     }
@@ -113,8 +114,18 @@ static void progress_at_random(CUstream_st *latest) {
         reach({any, any->done + (int64_t)(random() % (any->pending.size() + 1))});
 }
 
+/* A driver's queue holds about this many operations. A call that finds it full blocks, with no
+ * deadline, until the oldest has run: that is for ever if it follows a stalled rank's exchange. */
+static void check_room(const CUstream_st *stream) {
+    enum { QUEUE_LENGTH = 1000 };
+    require(stream->pending.size() < QUEUE_LENGTH || meetings_pending == 0,
+            "the host blocks on a full queue while an exchange is unfinished");
+}
+
 static void add_step(CUstream_st *stream, Step step) {
     if (settings().dry) return;
+    check_room(stream);
+    meetings_pending += step.meeting.advance != nullptr;
     stream->pending.push_back(std::move(step));
     if (settings().random_streams) progress_at_random(stream);
     if (settings().eager_streams >> stream->number % 64 & 1) reach(end_of(stream));

@@ -94,7 +94,7 @@ static bool profile_steps(Timings *timings, Trainer *t, Error *err) {
     bool ok = true;
     timings->profiled_steps = size_min(t->config->steps, MOST_PROFILED_STEPS);
     timings->profiled_seconds = 0;
-    profile_start(&timings->profile, &t->model, &t->optimizer.muon);
+    profile_start(&timings->profile, &t->model, &t->optimizer.muon.scratch);
     for (int64_t i = 0; ok && i < timings->profiled_steps; i++) {
         double seconds = 0;
         ok = time_step(t, &seconds, err);

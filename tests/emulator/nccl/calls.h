@@ -5,7 +5,7 @@
 
 #include "tests/emulator/nccl/board.h"
 
-enum Kind { ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE };
+enum Kind { ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, BROADCAST, SEND, RECEIVE };
 
 struct Call {
     Kind kind;
@@ -14,7 +14,12 @@ struct Call {
     int64_t count;
     ncclDataType_t type;
     ncclRedOp_t op;
+    int peer; /* or a broadcast's root */
 };
+
+static inline bool is_message(const Call &call) {
+    return call.kind == SEND || call.kind == RECEIVE;
+}
 
 static inline int64_t type_size(ncclDataType_t type) {
     switch (type) {
@@ -28,10 +33,12 @@ static inline int64_t type_size(ncclDataType_t type) {
 }
 
 static inline int64_t send_bytes(const Call &call, int ranks) {
+    if (call.kind == RECEIVE) return 0;
     return call.count * type_size(call.type) * (call.kind == REDUCE_SCATTER ? ranks : 1);
 }
 
 static inline int64_t receive_bytes(const Call &call, int ranks) {
+    if (call.kind == SEND) return 0;
     return call.count * type_size(call.type) * (call.kind == ALL_GATHER ? ranks : 1);
 }
 

@@ -207,6 +207,21 @@ ncclResult_t ncclAllReduce(const void *send, void *receive, size_t count, ncclDa
     return add_call({ALL_REDUCE, send, receive, (int64_t)count, type, op}, comm, stream);
 }
 
+ncclResult_t ncclBroadcast(const void *send, void *receive, size_t count, ncclDataType_t type,
+                           int root, ncclComm_t comm, cudaStream_t stream) {
+    return add_call({BROADCAST, send, receive, (int64_t)count, type, ncclSum, root}, comm, stream);
+}
+
+ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+    return add_call({SEND, send, NULL, (int64_t)count, type, ncclSum, peer}, comm, stream);
+}
+
+ncclResult_t ncclRecv(void *receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+    return add_call({RECEIVE, NULL, receive, (int64_t)count, type, ncclSum, peer}, comm, stream);
+}
+
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     check_ready(comm);
     return leave_to_background(comm, FINALIZING);
@@ -231,7 +246,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 ncclResult_t ncclGetVersion(int *version) {
-    *version = settings().missing == NEW_NCCL ? NCCL_VERSION(2, 18, 3) : NCCL_VERSION_CODE;
+    *version = settings().missing == NEW_NCCL ? NCCL_VERSION(2, 26, 5) : NCCL_VERSION_CODE;
     return ncclSuccess;
 }
 

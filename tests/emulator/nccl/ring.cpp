@@ -10,26 +10,62 @@ static Shelf shelf_of(int64_t number) {
     return number % 2 ? ODD_DATA : EVEN_DATA;
 }
 
-/* All that the calls will write. A gather in place never writes the rank's own part. */
+/* All that the calls will write. A gather in place never writes the rank's own part, nor a
+ * broadcast in place the root's. */
 void spoil_results(const Board &board, const std::vector<Call> &calls) {
     for (const Call &call : calls) {
         int64_t bytes = receive_bytes(call, board.ranks), kept = 0, start = 0;
         int64_t distance = (intptr_t)call.send - (intptr_t)call.receive;
         if (call.kind == ALL_GATHER && distance >= 0 && distance < bytes)
             start = distance, kept = send_bytes(call, board.ranks);
-        if (bytes == 0) continue;
+        if (bytes == 0 || (call.kind == BROADCAST && call.peer == board.rank && !distance))
+            continue;
         memset(call.receive, NAN_BYTE, start);
         memset((char *)call.receive + start + kept, NAN_BYTE, bytes - start - kept);
     }
 }
 
+/* A group of messages is posted as their number, their calls, and then the data that is sent. */
+static int64_t start_of_messages(int64_t count) {
+    return (int64_t)sizeof count + count * (int64_t)sizeof(Call);
+}
+
 void post_inputs(const Board &board, int64_t number, const std::vector<Call> &calls) {
-    int64_t offset = 0;
+    int64_t offset = 0, count = (int64_t)calls.size();
+    if (is_message(calls[0])) {
+        offset = start_of_messages(count);
+        board_write(board, shelf_of(number), 0, &count, sizeof count);
+        board_write(board, shelf_of(number), sizeof count, calls.data(),
+                    count * (int64_t)sizeof(Call));
+    }
     for (const Call &call : calls) {
         board_write(board, shelf_of(number), offset, call.send, send_bytes(call, board.ranks));
         offset += send_bytes(call, board.ranks);
     }
     board.seats[board.rank].posted++;
+}
+
+/* Between two ranks, sends and receives pair up in order. */
+static void receive_messages(const Board &board, Shelf shelf, const std::vector<Call> &calls,
+                             int from) {
+    int64_t count;
+    board_read(board, from, shelf, 0, &count, sizeof count);
+    std::vector<Call> theirs(count), receives;
+    board_read(board, from, shelf, sizeof count, theirs.data(), count * (int64_t)sizeof(Call));
+    for (const Call &call : calls)
+        if (call.kind == RECEIVE && call.peer == from) receives.push_back(call);
+    auto next = receives.begin();
+    int64_t offset = start_of_messages(count);
+    for (const Call &sent : theirs) {
+        int64_t bytes = send_bytes(sent, board.ranks);
+        offset += bytes;
+        if (sent.kind != SEND || sent.peer != board.rank) continue;
+        require(next != receives.end() && next->count == sent.count && next->type == sent.type,
+                "rank %d has no ncclRecv like an ncclSend of rank %d", board.rank, from);
+        board_read(board, from, shelf, offset - bytes, next++->receive, bytes);
+    }
+    require(next == receives.end(), "rank %d has no ncclSend for an ncclRecv of rank %d", from,
+            board.rank);
 }
 
 template <typename T, typename F> static void fold(void *to, const void *from, int64_t n, F f) {
@@ -60,6 +96,7 @@ static void reduce(const Board &board, Shelf shelf, int64_t offset, int part, nc
 static void collect(const Board &board, Shelf shelf, int64_t offset, const Call &call) {
     char *to = (char *)call.receive;
     int64_t size = type_size(call.type), bytes = call.count * size;
+    if (call.kind == BROADCAST) return board_read(board, call.peer, shelf, offset, to, bytes);
     if (call.kind == REDUCE_SCATTER)
         return reduce(board, shelf, offset + board.rank * bytes, board.rank, call.type, to, bytes);
     int64_t part_bytes = ceil_div(call.count, board.ranks) * size;
@@ -74,6 +111,11 @@ static void collect(const Board &board, Shelf shelf, int64_t offset, const Call 
 }
 
 void collect_results(const Board &board, int64_t number, const std::vector<Call> &calls) {
+    if (is_message(calls[0])) {
+        for (int from = 0; from < board.ranks; from++)
+            receive_messages(board, shelf_of(number), calls, from);
+        return;
+    }
     int64_t offset = 0;
     for (const Call &call : calls) {
         if (call.count > 0) collect(board, shelf_of(number), offset, call);
@@ -81,10 +123,15 @@ void collect_results(const Board &board, int64_t number, const std::vector<Call>
     }
 }
 
-/* All parts but one pass through a rank once, or twice in an all-reduce. */
+/* All parts but one pass through a rank once, or twice in an all-reduce. A broadcast's hops are all
+ * counted at its root. */
 int64_t ring_bytes(const Board &board, const std::vector<Call> &calls) {
-    int64_t one_part = 0, all_parts = 0;
-    for (const Call &call : calls)
-        (call.kind == ALL_REDUCE ? all_parts : one_part) += call.count * type_size(call.type);
-    return (board.ranks - 1) * (one_part + 2 * ceil_div(all_parts, board.ranks));
+    int64_t one_part = 0, all_parts = 0, messages = 0;
+    for (const Call &call : calls) {
+        int64_t bytes = call.count * type_size(call.type);
+        if (call.kind == SEND && call.peer != board.rank) messages += bytes;
+        if (is_message(call) || (call.kind == BROADCAST && call.peer != board.rank)) continue;
+        (call.kind == ALL_REDUCE ? all_parts : one_part) += bytes;
+    }
+    return messages + (board.ranks - 1) * (one_part + 2 * ceil_div(all_parts, board.ranks));
 }

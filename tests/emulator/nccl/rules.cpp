@@ -5,7 +5,8 @@
 
 #include "tests/emulator/nccl/calls.h"
 
-static const char *const NAMES[] = {"ncclAllGather", "ncclReduceScatter", "ncclAllReduce"};
+static const char *const NAMES[] = {"ncclAllGather", "ncclReduceScatter", "ncclAllReduce",
+                                    "ncclBroadcast", "ncclSend",          "ncclRecv"};
 
 void check_members(const Board &board) {
     const Seat &own = board.seats[board.rank];
@@ -20,7 +21,7 @@ void check_members(const Board &board) {
 }
 
 static bool overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes) {
-    return (const char *)a < (const char *)b + b_bytes &&
+    return a && b && (const char *)a < (const char *)b + b_bytes &&
            (const char *)b < (const char *)a + a_bytes;
 }
 
@@ -34,13 +35,14 @@ static bool is_in_place(const Call &call, int rank) {
 void check_call(const Board &board, const Call &call) {
     const char *name = NAMES[call.kind];
     int64_t sent = send_bytes(call, board.ranks), received = receive_bytes(call, board.ranks);
-    require(call.kind == ALL_GATHER || call.type != ncclUint8,
-            "%s of bytes: float8 must not be reduced", name);
-    require(call.op == (call.type == ncclUint32 && call.kind != ALL_GATHER ? ncclMax : ncclSum),
+    bool reduces = call.kind == REDUCE_SCATTER || call.kind == ALL_REDUCE;
+    require(call.peer >= 0 && call.peer < board.ranks, "%s names rank %d", name, call.peer);
+    require(!reduces || call.type != ncclUint8, "%s of bytes: float8 must not be reduced", name);
+    require(call.op == (call.type == ncclUint32 && reduces ? ncclMax : ncclSum),
             "%s is emulated for sums of floats and maxima of integers only", name);
     if (call.count == 0) return;
-    require(space_of(call.send, sent, "what NCCL sends") == ON_DEVICE &&
-                space_of(call.receive, received, "what NCCL receives") == ON_DEVICE,
+    require((!sent || space_of(call.send, sent, "what NCCL sends") == ON_DEVICE) &&
+                (!received || space_of(call.receive, received, "what NCCL receives") == ON_DEVICE),
             "%s of host memory", name);
     require(is_aligned(call.send, type_size(call.type)) &&
                 is_aligned(call.receive, type_size(call.type)),
@@ -75,6 +77,7 @@ static void compare(const Board &board, const Announcement &own, int rank,
     require(a.kind == b.kind && a.count == b.count && a.type == b.type,
             "rank %d calls %s with %ld of type %d, but rank %d calls %s with %ld of type %d",
             board.rank, NAMES[a.kind], a.count, a.type, rank, NAMES[b.kind], b.count, b.type);
+    require(a.peer == b.peer, "ranks %d and %d disagree on a broadcast's root", board.rank, rank);
     require(own.group_size == other.group_size, "ranks %d and %d group their calls differently",
             board.rank, rank);
 }
@@ -100,5 +103,10 @@ void check_group(const Board &board, const std::vector<Call> &calls, cudaStream_
     require(stream_number(stream) == only_stream,
             "NCCL calls on two streams, which cards may run in different orders");
     check_apart(calls, board.ranks);
+    for (const Call &call : calls)
+        require(is_message(call) == is_message(calls[0]),
+                "a group of both messages and collectives is not emulated");
+    /* Ranks have different messages, which are compared when they meet. All must have some. */
+    if (is_message(calls[0])) return announce(board, {SEND}, 1);
     for (const Call &call : calls) announce(board, call, (int64_t)calls.size());
 }
