@@ -234,6 +234,92 @@ void check_adam_update(Bench *b) {
     try_unusable(b, ADAM);
 }
 
+/* A row of `length` elements that repeats the tile's. */
+static Twin repeated(Bench *b, Twin tile, int64_t length) {
+    if (!tile.block) return tile;
+    Tensor from = tile.on[0];
+    Twin twin = twin_blank(b, from.dtype, 1, length);
+    for (int64_t at = 0; at < length; at += from.cols)
+        memcpy(tensor_at(twin.on[0], 0, at), from.data,
+               (size_t)(size_min(from.cols, length - at) * DTYPES[from.dtype].size));
+    return twin;
+}
+
+static MomentTwin long_moment(Bench *b, StateFormat format, bool second, int64_t tile,
+                              int64_t count) {
+    Moment form = {.format = format, .block_size = STATE_FORMATS[format].block_size};
+    MomentTwin twin = moment_twin(b, form, tile, second, false);
+    twin.values = repeated(b, twin.values, moment_values(&form, count));
+    if (twin.scales.block) twin.scales = repeated(b, twin.scales, moment_scales(&form, count));
+    return twin;
+}
+
+/* Narrows a twin to some of its columns, on the reference's side and in its result. */
+static void narrow(Twin *twin, Tensor *result, int64_t first, int64_t count) {
+    twin->on[0] = tensor_cols(twin->on[0], first, count);
+    *result = tensor_cols(*result, first, count);
+}
+
+enum { WEIGHT, M, V, M_SCALES, V_SCALES, PARTS };
+
+/* The reference updates only `count` elements, from number `first` on, as if they were a shard. */
+static void expect_same_span(Bench *b, TensorTwin t, const Tensor whole[PARTS], int64_t first,
+                             int64_t count, const AdamStep *step) {
+    static const char *const names[PARTS] = {"weight", "m", "v", "m's scales", "v's scales"};
+    Twin *twins[PARTS] = {&t.weight, &t.m.values, &t.v.values, &t.m.scales, &t.v.scales};
+    const Moment *form = &t.m.form; /* v has the same width and blocks */
+    Tensor results[PARTS];
+    for (int k = 0; k < PARTS && twins[k]->block; k++) {
+        int64_t (*cols)(const Moment *, int64_t) = k < M_SCALES ? moment_values : moment_scales;
+        results[k] = whole[k];
+        narrow(twins[k], &results[k], k == WEIGHT ? first : cols(form, first),
+               k == WEIGHT ? count : cols(form, count));
+    }
+    t.grad.on[0] = tensor_cols(t.grad.on[0], first, count);
+    t.settings.first = first;
+    AdamTensor span = tensor_on(&t, 0);
+    Stream *reference = bench_stream(b, 0);
+    reference->run->adam_update(reference, &span, 1, step);
+    for (int k = 0; k < PARTS && twins[k]->block; k++)
+        if (memcmp(results[k].data, twins[k]->on[0].data, (size_t)tensor_bytes(results[k])) != 0)
+            bench_fail(b, "%s differs within %ld elements of number %ld", names[k], (long)count,
+                       (long)first);
+}
+
+static void try_long_update(Bench *b, StateFormat m, StateFormat v, int64_t count) {
+    enum { TILE = 63 * 256, SAMPLES = 16 }; /* whole blocks, and no power of two */
+    bench_case(b, (KernelLimits){0}, "%ld elements, m %s", (long)count, STATE_FORMATS[m].name);
+    AdamStep step = draw_step(b, 1);
+    Twin squares = twin_bytes(b, &(double){49}, sizeof(double));
+    TensorTwin t = {.settings = {.lr_scale = 1, .decay = 0.1f, .key = b->key}};
+    t.weight = repeated(b, twin_random(b, b->dtype, 1, TILE, 0.05), count);
+    t.grad = repeated(b, twin_random(b, b->dtype, 1, TILE, 0.01), count);
+    t.m = long_moment(b, m, false, TILE, count);
+    t.v = long_moment(b, v, true, TILE, count);
+    EACH_SIDE(b) {
+        AdamTensor whole = tensor_on(&t, i);
+        step.grad_squares = squares.on[i].data;
+        if (i > 0) s->run->adam_update(s, &whole, 1, &step);
+    }
+    Twin twins[PARTS] = {t.weight, t.m.values, t.v.values, t.m.scales, t.v.scales};
+    Tensor results[PARTS] = {0};
+    for (int k = 0; k < PARTS && twins[k].block; k++)
+        results[k] = twin_result(b, "the state", twins[k]);
+    step.grad_squares = squares.on[0].data;
+    for (int64_t sample = 0; sample < SAMPLES; sample++) {
+        int64_t first = sample * ((count - 1) / TILE) / (SAMPLES - 1) * TILE;
+        expect_same_span(b, t, results, first, size_min(TILE, count - first), &step);
+    }
+}
+
+void check_update_at_full_size(Bench *b) {
+    const ModelSize *size = bench_model_size(b);
+    if (!size) return;
+    try_long_update(b, STATE_F32, STATE_F32, size->updated);
+    try_long_update(b, STATE_R8, STATE_L8, size->updated);
+    try_long_update(b, STATE_R4, STATE_L4, size->updated);
+}
+
 /* Three variants have each rounding, each limit on the norm, both decays and AMSGrad between them.
  * torchao has none of these updates. */
 static void try_variants(Bench *b, Update update) {

@@ -6,6 +6,7 @@
 #include "kernels/selftest/stock.h"
 
 enum { MOST_BLOCKS = 256, LEAST_ARENA = 4 << 20, SPOILED_BYTES = 64 << 10 };
+enum { LARGE_TWIN = 40 << 20, FULL_SIZE_ARENA = 1 << 30 };
 
 typedef struct {
     char *data;
@@ -84,11 +85,14 @@ static void finish(Bench *b, Side *side) {
     side->busy = false;
 }
 
-/* A gap follows. An arena that is full gives way to a larger one, so allocations are few. */
+/* A gap follows. An arena that is full gives way to a larger one, so allocations are few.
+ * None is ever freed, so the cases of full size all get one arena that holds the largest of them.
+ */
 static char *take(Bench *b, Device *device, Arena *arena, Place place, int64_t bytes) {
     bytes = round_up(bytes, ALIGNMENT) + ALIGNMENT;
     if (arena->used + bytes > arena->size) {
         int64_t size = size_max(bytes, size_max(2 * arena->size, LEAST_ARENA));
+        if (bytes > LARGE_TWIN) size = size_max(size, FULL_SIZE_ARENA);
         char *data = device->allocate(device, place, size, b->pool, &b->problem);
         if (!data) bench_fail(b, "%s", b->problem.message);
         *arena = (Arena){data, size};

@@ -35,5 +35,25 @@ void check_float8_matmul(Bench *b);   /* likewise, of one operand */
 enum { MATMUL_FORMS = 24 };
 Shown show_matmul_form(int form);
 void check_matmul_form(Bench *b);
+
+/* A GPU's grids, its sums over tokens and cuBLASLt's algorithms all change with the size. These
+ * checks take the sizes of real models, and compare a sample where the reference would be slow. */
+typedef struct {
+    const char *name;
+    int64_t tokens, length; /* of a micro-batch, and of one sequence */
+    int64_t width, head_size, group, vocabulary;
+    NormKind norm;
+    int64_t updated; /* the elements of one large tensor */
+} ModelSize;
+
+/* The model that b->variant chooses, with the layout of a real run. NULL when the layout's turn is
+ * the ragged one, which a real run never has. */
+const ModelSize *bench_model_size(Bench *b);
+
+void check_attention_at_full_size(Bench *b);
+void check_cross_entropy_at_full_size(Bench *b);
+void check_norm_at_full_size(Bench *b);
+void check_embedding_at_full_size(Bench *b);
+void check_update_at_full_size(Bench *b);
 void check_matmul_at_full_size(Bench *b);
 void check_float8_matmul_at_full_size(Bench *b);

@@ -178,8 +178,49 @@ void check_embedding_backward(Bench *b) {
     try_embedding_backward(b, ids, VOCABULARY, WIDTH);
 }
 
+/* As in text, the id of rank r has a frequency of about 1 / r. The commonest are the last. */
+static Twin ids_as_in_text(Bench *b, int64_t N, int64_t V) {
+    Twin ids = twin_ids(b, N, V);
+    for (int32_t *id = ids.on[0].data, *end = id + N; id < end; id++)
+        *id = (int32_t)(V - (int64_t)pow((double)V, (*id + 1.0) / (double)V));
+    return ids;
+}
+
+static void try_large_embedding(Bench *b, int64_t N, int64_t V, int64_t C) {
+    bench_case(b, (KernelLimits){N, C, V}, "%ld tokens from %ld x %ld", (long)N, (long)V, (long)C);
+    Twin ids = ids_as_in_text(b, N, V), table = twin_random(b, b->dtype, V, C, 1);
+    Twin out = twin_blank(b, b->dtype, N, C), dtable = twin_blank(b, DTYPE_F32, V, C);
+    EACH_SIDE(b) s->run->embedding_forward(s, out.on[i], table.on[i], ids.on[i], NO_TENSOR);
+    expect_same(b, "out", out);
+    /* The table's own rows serve as the gradient, so an id's sum is its row times its count. Equal
+     * terms do not cancel, and every rounding of their sum may go one way. */
+    EACH_SIDE(b)
+        if (i > 0)
+            s->run->embedding_backward(s, (Gradient){dtable.on[i]}, out.on[i], ids.on[i], NO_ID);
+    Tensor result = twin_result(b, "dtable", dtable);
+    int32_t *counts = pool_array(b->pool, V, sizeof *counts, &b->problem);
+    if (!counts) bench_fail(b, "%s", b->problem.message);
+    for (int64_t n = 0; n < N; n++) counts[((const int32_t *)ids.on[0].data)[n]]++;
+    for (int64_t id = 0; id < V; id++)
+        for (int64_t c = id % 16; c < C; c += 16) {
+            double sum = counts[id] * element(table.on[0], id, c);
+            set_element(dtable.on[0], id, c, sum);
+            expect_element(b, "dtable", dtable, result, id, c, fabs(sum) * counts[id] * ROUNDOFF);
+        }
+}
+
+/* Llama's table would take 2 GiB for each copy, so its rows and its width are tried apart. */
+void check_embedding_at_full_size(Bench *b) {
+    enum { MOST_ELEMENTS = 40 << 20 };
+    const ModelSize *size = bench_model_size(b);
+    if (!size) return;
+    int64_t V = size->vocabulary, C = size->width;
+    try_large_embedding(b, size->tokens, V, size_min(C, MOST_ELEMENTS / V / 64 * 64));
+    if (V * C > MOST_ELEMENTS) try_large_embedding(b, size->tokens, MOST_ELEMENTS / C, C);
+}
+
 /* After the usual variants come a frozen weight, a frozen bias, and both. */
-static void try_norm_backward(Bench *b, int v, Twin x, Twin weight, Twin stats) {
+static void try_norm_backward(Bench *b, NormKind kind, int v, Twin x, Twin weight, Twin stats) {
     int64_t N = x.on[0].rows, C = x.on[0].cols;
     int frozen = v < GRADIENT_VARIANTS ? 0 : v - GRADIENT_VARIANTS + 1;
     Twin dout = twin_random(b, b->dtype, N, C, 1);
@@ -187,7 +228,7 @@ static void try_norm_backward(Bench *b, int v, Twin x, Twin weight, Twin stats) 
     Twin dweight = frozen & 1 ? (Twin){0} : gradient_twin(b, v, 1, C);
     Twin dbias = frozen & 2 ? (Twin){0} : gradient_twin(b, v, 1, C);
     EACH_SIDE(b)
-        s->run->norm_backward(s, (NormKind)b->variant, (Gradient){dx.on[i], v % 2},
+        s->run->norm_backward(s, kind, (Gradient){dx.on[i], v % 2},
                               (Gradient){dweight.on[i], v % 2}, (Gradient){dbias.on[i], v % 2},
                               dout.on[i], x.on[i], weight.on[i], stats.on[i]);
     expect_close(b, "dx", dx, mean_error(C, 4));
@@ -195,23 +236,33 @@ static void try_norm_backward(Bench *b, int v, Twin x, Twin weight, Twin stats) 
     if (dbias.block) expect_close(b, "dbias", dbias, sum_error(N, 1));
 }
 
-void check_norm(Bench *b) {
+static void try_norm(Bench *b, NormKind kind, int64_t N, int64_t C, int variants) {
     const float eps = 0.25f; /* so r is at most 2, and a normalised value at most 4 */
-    EACH_SHAPE(b) {
-        Twin x = twin_random(b, b->dtype, N, C, 1);
-        Twin weight = twin_random(b, b->dtype, 1, C, 1), bias = twin_random(b, b->dtype, 1, C, 1);
-        Twin out = twin_blank(b, b->dtype, N, C), stats = twin_blank(b, DTYPE_F32, N, 2);
-        EACH_SIDE(b)
-            s->run->norm_forward(s, (NormKind)b->variant, out.on[i], stats.on[i], x.on[i],
-                                 weight.on[i], b->variant == RMS_NORM ? NO_TENSOR : bias.on[i], eps,
-                                 NO_LARGEST);
-        expect_close(b, "stats", stats, mean_error(C, 1));
-        expect_close(b, "out", out, mean_error(C, 4));
-        twin_align(stats);
-        /* The tallest shape is slow on an emulated GPU, and one variant tries its many groups. */
-        int variants = N < 100 ? GRADIENT_VARIANTS + 3 : b->on_gpu ? 1 : GRADIENT_VARIANTS;
-        for (int v = 0; v < variants; v++) try_norm_backward(b, v, x, weight, stats);
-    }
+    Twin x = twin_random(b, b->dtype, N, C, 1);
+    Twin weight = twin_random(b, b->dtype, 1, C, 1), bias = twin_random(b, b->dtype, 1, C, 1);
+    Twin out = twin_blank(b, b->dtype, N, C), stats = twin_blank(b, DTYPE_F32, N, 2);
+    EACH_SIDE(b)
+        s->run->norm_forward(s, kind, out.on[i], stats.on[i], x.on[i], weight.on[i],
+                             kind == RMS_NORM ? NO_TENSOR : bias.on[i], eps, NO_LARGEST);
+    expect_close(b, "stats", stats, mean_error(C, 1));
+    expect_close(b, "out", out, mean_error(C, 4));
+    twin_align(stats);
+    for (int v = 0; v < variants; v++) try_norm_backward(b, kind, v, x, weight, stats);
+}
+
+/* The tallest shape is slow on an emulated GPU, and one variant tries its many groups. */
+void check_norm(Bench *b) {
+    EACH_SHAPE(b)
+        try_norm(b, (NormKind)b->variant, N, C,
+                 N < 100     ? GRADIENT_VARIANTS + 3
+                 : b->on_gpu ? 1
+                             : GRADIENT_VARIANTS);
+}
+
+void check_norm_at_full_size(Bench *b) {
+    const ModelSize *size = bench_model_size(b);
+    if (size && start_shape(b, size->tokens, size->width))
+        try_norm(b, size->norm, size->tokens, size->width, 1);
 }
 
 /* A logistic gate is within about 4 roundoffs: it passes on at most a quarter of its exponential's
@@ -263,24 +314,38 @@ void check_dropout(Bench *b) {
     }
 }
 
-void check_cross_entropy(Bench *b) {
-    EACH_SHAPE(b) {
-        int64_t V = C;
-        for (int variant = 0; variant < 4; variant++) {
-            float scale = variant % 2 ? 0.5f : 0;
-            double spread = variant / 2 ? 200 : 3; /* e^200 overflows fp32 */
-            Twin logits = twin_random(b, b->dtype, N, V, spread), targets = twin_ids(b, N, V);
-            Twin losses = twin_blank(b, DTYPE_F32, N, 1);
-            int32_t *target = targets.on[0].data;
-            target[0] = (int32_t)V - 1;
-            for (int64_t n = 1; n < N; n += 3) target[n] = UNSCORED;
-            EACH_SIDE(b) s->run->cross_entropy(s, losses.on[i], logits.on[i], targets.on[i], scale);
-            /* The total is a sum of V positive terms. A GPU's exp2 adds 4 roundoffs to a term, to
-             * its move to a higher peak, and to p. A loss also rounds a difference of
-             * two logits. */
-            double error = mean_error(V, 1) + (b->on_gpu ? 3 * 4 * ROUNDOFF : 0);
-            expect_close(b, "losses", losses, error + 2 * spread * ROUNDOFF);
-            expect_close(b, "dlogits", logits, scale * error);
+static void try_cross_entropy(Bench *b, int64_t N, int64_t V, float scale, double spread) {
+    Twin logits = twin_random(b, b->dtype, N, V, spread), targets = twin_ids(b, N, V);
+    Twin losses = twin_blank(b, DTYPE_F32, N, 1);
+    int32_t *target = targets.on[0].data;
+    target[0] = (int32_t)V - 1;
+    for (int64_t n = 1; n < N; n += 3) target[n] = UNSCORED;
+    EACH_SIDE(b) s->run->cross_entropy(s, losses.on[i], logits.on[i], targets.on[i], scale);
+    /* The total is a sum of V positive terms. A GPU's exp2 adds 4 roundoffs to a term, to its move
+     * to a higher peak, and to p. A loss also rounds a difference of two logits. */
+    double error = mean_error(V, 1) + (b->on_gpu ? 3 * 4 * ROUNDOFF : 0);
+    expect_close(b, "losses", losses, error + 2 * spread * ROUNDOFF);
+    /* That is a share of p, which in a large vocabulary is far below 1. Its exponent is rounded up
+     * to three times, and the CPU takes an exponential below e^-60 for zero. */
+    Tensor result = twin_result(b, "dlogits", logits);
+    for (int64_t n = 0; n < N; n++)
+        for (int64_t v = 0; v < V; v++) {
+            double p = v == target[n] ? scale : fabs(element(logits.on[0], n, v));
+            double of_p = p * (error + 3 * 2 * spread * ROUNDOFF) + exp(-60);
+            expect_element(b, "dlogits", logits, result, n, v, fmin(scale * error, of_p));
         }
-    }
+}
+
+void check_cross_entropy(Bench *b) {
+    EACH_SHAPE(b)
+        for (int variant = 0; variant < 4; variant++) /* e^200 overflows fp32 */
+            try_cross_entropy(b, N, C, variant % 2 ? 0.5f : 0, variant / 2 ? 200 : 3);
+}
+
+/* Each row is a problem of its own, so a few are enough. */
+void check_cross_entropy_at_full_size(Bench *b) {
+    enum { ROWS = 48 };
+    const ModelSize *size = bench_model_size(b);
+    if (size && start_shape(b, ROWS, size->vocabulary))
+        try_cross_entropy(b, ROWS, size->vocabulary, 0.5f, 3);
 }

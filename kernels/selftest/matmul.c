@@ -156,7 +156,7 @@ static void try_sampled_product(Bench *b, Form form, Size size, DType out) {
 
 /* cuBLASLt chooses other algorithms for GPT-2 124M than for small shapes. */
 void check_matmul_at_full_size(Bench *b) {
-    enum { TOKENS = 4096, C = 768, CHUNK = 256, V = 50304 };
+    enum { TOKENS = 4096, C = 768, CHUNK = 2048, V = 50304, MICRO_BATCH = 65536 };
     if (b->layout == LAYOUT_RAGGED) return;
     b->layout = LAYOUT_256;
     Form plain = {0}, transposed = {.transpose_b = true};
@@ -166,6 +166,7 @@ void check_matmul_at_full_size(Bench *b) {
     try_sampled_product(b, residual, (Size){TOKENS, C, 4L * C}, b->dtype);
     try_sampled_product(b, transposed, (Size){TOKENS, C, 4L * C}, b->dtype);
     try_sampled_product(b, gradient, (Size){C, 4L * C, TOKENS}, DTYPE_F32);
+    try_sampled_product(b, gradient, (Size){C, C, MICRO_BATCH}, DTYPE_F32);
     try_sampled_product(b, transposed, (Size){CHUNK, V, C}, b->dtype);
     try_sampled_product(b, plain, (Size){CHUNK, C, V}, b->dtype);
 }

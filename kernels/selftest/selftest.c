@@ -49,6 +49,26 @@ static const Check FLOAT8_CHECKS[] = {
     {"float8 matmul with e5m2", check_float8_matmul, E5M2},
 };
 
+static const Check FULL_SIZE_CHECKS[] = {
+    {"attention", check_attention_at_full_size},
+    {"cross_entropy", check_cross_entropy_at_full_size},
+    {"norm", check_norm_at_full_size},
+    {"embedding", check_embedding_at_full_size},
+    {"adam_update", check_update_at_full_size},
+};
+
+/* The updated tensors are GPT-2's embedding, and a matrix of Llama's MLP. */
+static const ModelSize MODEL_SIZES[] = {
+    {"GPT-2 124M", 32768, 1024, 768, 64, 1, 50257, LAYER_NORM, INT64_C(50257) * 768},
+    {"Llama 3 8B", 8192, 8192, 4096, 128, 4, 128256, RMS_NORM, INT64_C(14336) * 4096},
+};
+
+const ModelSize *bench_model_size(Bench *b) {
+    if (b->layout == LAYOUT_RAGGED) return NULL;
+    b->layout = LAYOUT_256;
+    return &MODEL_SIZES[b->variant];
+}
+
 static bool passes(Bench *b, Check check, DType dtype, Layout last) {
     if (setjmp(b->on_failure)) return false;
     b->dtype = dtype;
@@ -109,6 +129,19 @@ static void run_check(Rig *rig, Check check) {
     }
 }
 
+static void run_at_full_size(Rig *rig) {
+    run_check(rig, (Check){"matmul at full size", check_matmul_at_full_size});
+    if (rig->test->runs[0]->has_float8)
+        run_check(rig, (Check){"matmul at full size in float8", check_float8_matmul_at_full_size});
+    for (int model = 0; model < COUNT(MODEL_SIZES); model++)
+        for (int64_t i = 0; i < COUNT(FULL_SIZE_CHECKS); i++) {
+            char name[64];
+            snprintf(name, sizeof name, "%s at the size of %s", FULL_SIZE_CHECKS[i].name,
+                     MODEL_SIZES[model].name);
+            run_check(rig, (Check){name, FULL_SIZE_CHECKS[i].run, model});
+        }
+}
+
 bool selftest_kernels(Selftest *test, Error *err) {
     Rig rig = {test};
     memcpy(rig.runs, test->runs, sizeof rig.runs);
@@ -118,10 +151,7 @@ bool selftest_kernels(Selftest *test, Error *err) {
         run_check(&rig, (Check){show_matmul_form(form).text, check_matmul_form, form});
     for (int64_t i = 0; opened && test->runs[0]->has_float8 && i < COUNT(FLOAT8_CHECKS); i++)
         run_check(&rig, FLOAT8_CHECKS[i]);
-    if (opened && test->full_size)
-        run_check(&rig, (Check){"matmul at full size", check_matmul_at_full_size});
-    if (opened && test->full_size && test->runs[0]->has_float8)
-        run_check(&rig, (Check){"matmul at full size in float8", check_float8_matmul_at_full_size});
+    if (opened && test->full_size) run_at_full_size(&rig);
     pool_free(&rig.pool);
     return opened;
 }

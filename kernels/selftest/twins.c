@@ -2,12 +2,13 @@
 
 #include "kernels/selftest/stock.h"
 
-/* At least a row of guards lies before the first row and after the last. */
+/* A row of guards, or a megabyte if that is less, lies before the first row and after the last. */
 static Twin twin_make(Bench *b, Tensor shape, Layout layout) {
     int64_t size = DTYPES[shape.dtype].size, row_bytes = shape.stride * size;
-    int64_t before = layout == LAYOUT_RAGGED ? row_bytes : round_up(row_bytes, ALIGNMENT);
+    int64_t guard = size_min(row_bytes, 1 << 20);
+    int64_t before = layout == LAYOUT_RAGGED ? guard : round_up(guard, ALIGNMENT);
     if (layout == LAYOUT_16) before += 16;
-    Twin twin = {.block = bench_block(b, before + (shape.rows + 1) * row_bytes)};
+    Twin twin = {.block = bench_block(b, before + shape.rows * row_bytes + guard)};
     assert(b->sides > 1);
     for (int side = 0; side < b->sides; side++) {
         twin.on[side] = shape;
