@@ -19,7 +19,7 @@ enum {
     RANKS,
     FACTORS
 };
-enum { MOST_LEVELS = 8, STEPS = 3 };
+enum { MOST_LEVELS = 8, LAYERS = 3, STEPS = 3 };
 
 #define TEXT "--data text.txt --seq-len 8"
 static const char *const LEVELS[FACTORS][MOST_LEVELS + 1] = {
@@ -79,11 +79,102 @@ static Draw draw_the_newest(Met met, RandomKey key) {
     return best;
 }
 
+/* What each optimizer keeps for a matrix of a block, as its tensors' names end in a checkpoint. */
+static const char *const STATE[MOST_LEVELS][2] = {
+    {"m.fp32", "v.fp32"},   {"m.r8", "v.l8"}, {"m.r4", "v.l4"}, {"m.e4m3", "v.e4m3"},
+    {"m.r4", "v.factored"}, {"m.fp32"},       {"m.r8"},         {"m.r4"}};
+
+static bool is_block_matrix(const Weight *w) {
+    return w->stored.rank == 2 && (strstr(w->name, ".h.") || strstr(w->name, ".layer"));
+}
+
+/* Otherwise a draw could pass in plain fp32, whatever it asked for. Only Llama's keys and values
+ * are too small to be quantised. */
+static void expect_formats_in_use(const Draw *draw, Outcome run) {
+    const char *folder = formatted("several/checkpoints/step-%d", STEPS);
+    const char *header = contents(formatted("%s/optimizer.safetensors", folder)).data + 8;
+    const char *const *state = STATE[draw->of[OPTIMIZER]];
+    const Weights *weights = read_weights(folder);
+    int matrices = 0;
+    for (const Weight *w = weights->all; w < weights->all + weights->count; w++) {
+        if (!is_block_matrix(w) || w->stored.count < 4096) continue;
+        matrices++;
+        for (int k = 0; k < 2; k++) {
+            const char *name = formatted("%s.%s", w->name, state[k] ? state[k] : "v.");
+            expect(!strstr(header, name) == !state[k], "%s\nis wrong about %s", run.command, name);
+        }
+        assert_int_equal(w->stored.dtype,
+                         strstr(run.command, "bf16-true") ? DTYPE_BF16 : DTYPE_F32);
+    }
+    assert_true(matrices >= 4 * LAYERS);
+    const json_t *underflow = json_object_get(last_event("several", "step"), "float8_underflow");
+    assert_int_equal(underflow != NULL, draw->of[FLOAT8] > 0);
+    assert_int_equal(integer_at(last_event("several", "start"), "bytes/pinned/optimizer") > 0,
+                     strstr(run.command, "--offload") != NULL);
+}
+
+static double distance(const Weight *a, const Weight *b) {
+    double squares = 0;
+    for (int64_t i = 0; i < a->stored.count; i++) squares += pow(a->values[i] - b->values[i], 2);
+    return sqrt(squares);
+}
+
+/* So few tokens give a gradient of low rank, whose other directions Muon in bf16 fills with its own
+ * rounding, 3.4^5 times enlarged. What is left to ask is that each piece that a rank may own has
+ * gone the twin's way: by chance, the cosine would have a deviation of 1 / sqrt(PIECE).
+ * unit/shards.c holds Muon to the bit, from equal gradients. */
+static bool goes_the_same_way(const Weight *from, const Weight *a, const Weight *b) {
+    enum { PIECE = 1024 };
+    for (int64_t first = 0; first + PIECE <= from->stored.count; first += PIECE) {
+        double ab = 0, aa = 0, bb = 0;
+        for (int64_t i = first; i < first + PIECE; i++) {
+            double x = a->values[i] - from->values[i], y = b->values[i] - from->values[i];
+            ab += x * y, aa += x * x, bb += y * y;
+        }
+        if (ab <= 6 * sqrt(aa * bb / PIECE)) return false;
+    }
+    return true;
+}
+
+/* Each tensor is held to a share of the way that it has come from `start`. A rank that left its
+ * quarter of a tensor alone would make that share a half.
+ *
+ * Adam's first step is the gradient's sign. A relative `error` in a gradient flips about that share
+ * of the signs, by two steps each, and so moves a tensor by 2 sqrt(error) of its way. A key's bias
+ * has no gradient but such errors. A norm's weights in bf16 move by rare whole steps, of which
+ * there are too few to compare. */
+static void expect_the_twins_weights(const char *start, int step, double error, Outcome run) {
+    Weights *first = read_weights(start);
+    Weights *twin = read_weights(formatted("twin/checkpoints/step-%d", step));
+    const Weights *several = read_weights(formatted("several/checkpoints/step-%d", step));
+    bool has_bf16_muon = strstr(run.command, "muon") && !strstr(run.command, "--precision fp32");
+    for (const Weight *w = several->all; w < several->all + several->count; w++) {
+        if (strstr(w->name, "c_attn.bias") || strstr(w->name, "key.bias")) continue;
+        const Weight *from = weight_named(first, w->name), *to = weight_named(twin, w->name);
+        if (w->stored.dtype == DTYPE_BF16 && from->values[0] == 1) continue;
+        double way = distance(from, to), gap = distance(w, to);
+        bool is_near = has_bf16_muon && is_block_matrix(w) ? goes_the_same_way(from, w, to)
+                                                           : gap <= 2 * sqrt(error) * way;
+        expect(is_near, "%s\nhas %s off its twin's by %g of its way at step %d", run.command,
+               w->name, gap / way, step);
+    }
+}
+
+/* The weights before any update, which depend on the model and on their dtype alone. */
+static const char *first_weights(const Draw *draw, const char *train) {
+    bool is_bf16 = strstr(train, "bf16-true");
+    const char *out = formatted("start-%d-%d", draw->of[MODEL], is_bf16);
+    if (!path_exists(out))
+        succeeds("%s --steps 1 --lr 0 --device cpu --no-update-in-backward --out %s", train, out);
+    return formatted("%s/model", out);
+}
+
 static void expect_the_twins_results(const Draw *draw) {
-    const char *train = formatted("train --layers 3 --width 32 --heads 2 --steps %d --lr 3e-4 "
-                                  "--grad-clip 0.25 --batch-size 1 "
-                                  "--val-fraction 0 --threads 1 --no-save --overwrite",
-                                  STEPS);
+    const char *train =
+        formatted("train --layers %d --width 64 --heads 2 --steps %d --lr 3e-4 "
+                  "--grad-clip 0.25 --batch-size 1 "
+                  "--val-fraction 0 --threads 1 --save-every 1 --keep 0 --overwrite",
+                  LAYERS, STEPS);
     for (int f = 0; f < STRATEGY; f++) train = formatted("%s %s", train, LEVELS[f][draw->of[f]]);
     int ranks = 2 + draw->of[RANKS], micro_batches = strstr(train, "--reduce-every") ? 2 : 1;
     const char *gpu = draw->of[PLACE] ? ON_EMULATOR : "",
@@ -107,9 +198,15 @@ static void expect_the_twins_results(const Draw *draw) {
     /* Adam would hide a gradient of the wrong size. The first comes from equal weights, but
      * bf16-true rounds it to bf16 where it does not accumulate, and the twin does. */
     bool is_rounded = strstr(train, "bf16-true") && micro_batches == 1;
+    double error = is_rounded ? 0x1p-8 : 1e-4;
     double ratio = step_metric("several", 1, "grad_norm") / step_metric("twin", 1, "grad_norm");
-    expect(fabs(ratio - 1) <= (is_rounded ? 0x1p-8 : 1e-4),
-           "%s\nhas %.9g times its twin's gradient", several.command, ratio);
+    expect(fabs(ratio - 1) <= error, "%s\nhas %.9g times its twin's gradient", several.command,
+           ratio);
+    expect_formats_in_use(draw, several);
+    const char *start = first_weights(draw, train);
+    expect_the_twins_weights(start, 1, error, several);
+    /* Once a float8 code has flipped, later gradients differ by a part of its step of 2^-3. */
+    expect_the_twins_weights(start, STEPS, is_fp32 ? error : 0x1p-5, several);
 }
 
 static void every_pair_of_settings_agrees_with_one_process(void **state) {

@@ -39,7 +39,7 @@ typedef struct {
 } Weight;
 
 typedef struct {
-    Weight all[64];
+    Weight all[128];
     int count;
 } Weights;
 
