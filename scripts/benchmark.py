@@ -51,6 +51,14 @@ GPT2_CASES = ["a", "b", "c"]
 WIDE = TINY | {"layers": 4, "width": 832, "heads": 13, "context": 128, "batch": 1, "length": 4}
 UPDATE = Case("Update of 33M parameters", "gpt2-tiny", 5, WIDE, 5)
 
+MUON = Case(
+    "A step that is nearly all Muon, on two ranks",
+    "gpt2-tiny",
+    2,
+    WIDE | {"width": 384, "heads": 6},
+    7,
+)
+
 LOW_BIT = {"adamw8bit": "AdamW8bit", "adamwfp8": "AdamWFp8", "adamw4bit": "AdamW4bit"}  # torchao's
 SETTINGS = {name: f"--precision={name}" for name in ("bf16-mixed", "bf16-true")}
 SETTINGS |= {name: f"--optim={name}" for name in LOW_BIT}
@@ -242,6 +250,16 @@ class Benchmark:
         for name in self.gpt2_cases():
             self.beside_pytorch(name, f"two ranks, {self.args.shard}", options, options)
 
+    def muon(self) -> None:
+        """Each rank has one thread, and the batch is the same."""
+        case, options = self.sized(MUON), ["--optim=muon", "--global-batch=2", "--threads=1"]
+        for shard in ("full", "none"):
+            with ExitStack() as stack:
+                words = [*options, f"--shard={shard}"]
+                jobs = [Nibble(self.args.nibble, case, words, stack, ranks) for ranks in (2, 1)]
+                two, one = map(steps_of, self.contest(case, jobs))
+            self.report(f"{case.title}: {shard}", two, {"one rank": one}, "1.5")
+
 
 ROWS: dict[str, Callable[[Benchmark], None]] = {
     "steps": Benchmark.steps,
@@ -252,7 +270,7 @@ ROWS: dict[str, Callable[[Benchmark], None]] = {
     "memory": Benchmark.memory,
 }
 USUAL_ROWS = list(ROWS)
-ROWS |= {"float8": Benchmark.float8, "sharded": Benchmark.sharded}
+ROWS |= {"float8": Benchmark.float8, "sharded": Benchmark.sharded, "muon": Benchmark.muon}
 
 
 def read_arguments() -> argparse.Namespace:
@@ -263,7 +281,7 @@ def read_arguments() -> argparse.Namespace:
     add("--set-ups", nargs="+", default=SET_UPS, help=f"{', '.join(SETTINGS)}; + joins several")
     add("--float8", choices=FLOAT8_RECIPES, default="tensorwise", help="the recipe of those rows")
     add("--shard", choices=("full", "grad-op"), default="full", help="for the sharded rows")
-    add("--rounds", type=int, help="default: 2 to 5, fewer where steps are long")
+    add("--rounds", type=int, help="default: 2 to 7, fewer where steps are long")
     add("--gpt2", metavar="FOLDER", help="for start-up; default: download openai-community/gpt2")
     add("--nibble", default=str(ROOT / "build" / "nibble"), help="the binary")
     either = parser.add_mutually_exclusive_group().add_argument

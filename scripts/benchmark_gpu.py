@@ -5,7 +5,6 @@ the others go on. Every turn is added to the file of figures as soon as it is ov
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import time
@@ -17,16 +16,18 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from contenders import GPT2, TINY, Case, ContenderError, Peer, case_options
+from contenders import (
+    GPU_CASES,
+    ContenderError,
+    OutOfTimeError,
+    Peer,
+    answer_of,
+    case_options,
+    fitted,
+    record,
+)
 from tables import header, row
 
-FULL = Case("GPT-2 124M", "gpt2-124m", 5, GPT2 | {"batch": 64, "length": 1024})
-REHEARSAL = Case("A tiny model", "gpt2-tiny", 2, TINY | {"batch": 2, "length": 16})
-# A quarter of the blocks and of the vocabulary, so that the head keeps its share of the work.
-LLAMA = {"layers": 8, "width": 4096, "heads": 32, "groups": 8, "hidden": 14336, "vocab": 32064}
-TINY_LLAMA = TINY | {"groups": 1, "hidden": 128}
-WIDE = Case("Llama 3 8B's widths", "", 3, LLAMA | {"context": 8192, "batch": 2, "length": 8192})
-WIDE_REHEARSAL = Case("A tiny Llama", "", 2, TINY_LLAMA | {"batch": 2, "length": 16})
 RECIPES = ["tensorwise", "rowwise", "rowwise-gw-hp"]
 OPTIMIZERS = {  # nibble's options, and their counterpart in torchao
     "--optim adamw8bit": "AdamW8bit",
@@ -35,6 +36,7 @@ OPTIMIZERS = {  # nibble's options, and their counterpart in torchao
     "--offload optimizer": "CPUOffloadOptimizer",
 }
 ROUNDS = 3
+UNFINISHED = 124  # the exit status with which timeout(1) says the same
 
 Figures = dict[str, Any]
 
@@ -62,15 +64,16 @@ class Contest:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.deadline = time.monotonic() + args.seconds
-        self.complete = True
-        self.case = FULL
+        self.status = 0
+        self.case = GPU_CASES["gpt2"].full
 
-    def choose(self, case: Case, shrinks: list[str], options: str = "") -> None:
-        """Halves the sizes named in `shrinks` until nibble's plan fits the card."""
-        self.case = case
-        while self.case.sizes[shrinks[0]] > 1 and not self.nibble("plan", options)["fits"]:
-            sizes = self.case.sizes
-            self.case = replace(self.case, sizes=sizes | {k: sizes[k] // 2 for k in shrinks})
+    def choose(self, model: str, *options: str) -> None:
+        self.case = fitted(self.args.nibble, GPU_CASES[model], self.args.emulated, *options)
+
+    def note_error(self, error: Exception) -> str:
+        late = isinstance(error, subprocess.TimeoutExpired | OutOfTimeError)
+        self.status = (self.status or UNFINISHED) if late else 1
+        return "ran out of time" if late else str(error)
 
     def announce(self, *columns: str) -> None:
         size = self.case.sizes
@@ -83,23 +86,14 @@ class Contest:
     def seconds_left(self) -> float:
         return max(0, self.deadline - time.monotonic())
 
-    def nibble(self, command: str, options: str) -> Any:
-        words = f"{command} --json --device cuda --precision bf16-mixed {options}".split()
+    def bench(self, options: str) -> Any:
         with ExitStack() as stack:
-            words += case_options(self.case, stack)
-            done = subprocess.run(
-                [self.args.nibble, *words],
-                capture_output=True,
-                text=True,
-                timeout=self.seconds_left(),
-            )
-        if done.returncode != 0:
-            raise ContenderError(done.stderr.strip().rpartition("\n")[2] or "it was killed")
-        return json.loads(done.stdout)
+            words = [*options.split(), *case_options(self.case, stack)]
+            return answer_of(self.args.nibble, "bench", words, self.seconds_left())
 
     def ours(self, options: str) -> Entry:
         timed = f"--steps {self.case.steps} --no-profile {options}"
-        return Entry(f"nibble {options}", lambda: self.nibble("bench", timed))
+        return Entry(f"nibble {options}", lambda: self.bench(timed))
 
     def theirs(self, name: str, flags: list[str], share: float, stack: ExitStack) -> Entry:
         """PyTorch may take `share` of the time left to warm up, which is mostly compiling. It gets
@@ -135,10 +129,8 @@ class Contest:
         return self.theirs(title, flags, 0.6 if "--compile" in flags else 0.3, stack)
 
     def drop(self, contender: Entry, error: Exception) -> None:
-        late = isinstance(error, subprocess.TimeoutExpired)
-        contender.note = "ran out of time" if late else str(error)
+        contender.note = self.note_error(error)
         contender.take_turn = None
-        self.complete = False
 
     def run(self, contenders: list[Entry]) -> None:
         for contender in contenders * ROUNDS:
@@ -149,16 +141,14 @@ class Contest:
             except (ContenderError, BrokenPipeError, subprocess.TimeoutExpired) as error:
                 self.drop(contender, error)
                 continue
-            about = {"contender": contender.name, "emulated": self.args.emulated}
-            with self.args.figures.open("a") as figures:
-                print(json.dumps(about | contender.turns[-1]), file=figures)
+            record(self.args, contender.name, contender.turns[-1])
 
     def show(self, c: Entry, last: str) -> None:
         speed, share = c.cell("tokens_per_second", ",.0f"), c.cell("share_of_peak", ".1%")
         row(c.name, speed, share, last, c.note)
 
     def start_gpt2(self) -> None:
-        self.choose(REHEARSAL if self.args.emulated else FULL, ["batch"])
+        self.choose("gpt2")
         self.announce("Update alone, parameters/s")
 
     def run_gpt2(self, contenders: list[Entry]) -> None:
@@ -182,8 +172,7 @@ class Contest:
 
     def time_float8(self) -> None:
         """A card has room for only one such model, so each PyTorch process runs on its own."""
-        case = WIDE_REHEARSAL if self.args.emulated else WIDE
-        self.choose(case, ["layers", "vocab"], "--float8 rowwise-gw-hp")  # which needs the most
+        self.choose("llama", "--float8=rowwise-gw-hp")  # which needs the most
         self.announce("Times its own bf16")
         ours = [self.ours(f"--float8 {recipe}") for recipe in ["off", *RECIPES]]
         self.run(ours)
@@ -213,15 +202,12 @@ def main() -> None:
     parser.add_argument("--emulated", action="store_true", help="a tiny model, and no real card")
     parser.add_argument("timings", nargs="+", choices=TIMINGS)
     contest = Contest(parser.parse_args())
-    if contest.args.emulated:
-        print("A rehearsal on the emulated GPU and on the CPU: none of these is a GPU figure.")
     for name in contest.args.timings:
         try:
             TIMINGS[name](contest)
         except (ContenderError, subprocess.TimeoutExpired) as error:
-            print(f"{name} was not timed: {error}", file=sys.stderr)
-            contest.complete = False
-    sys.exit(0 if contest.complete else 1)
+            print(f"{name} was not timed: {contest.note_error(error)}", file=sys.stderr)
+    sys.exit(contest.status)
 
 
 if __name__ == "__main__":

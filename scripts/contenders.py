@@ -1,5 +1,6 @@
 """nibble and PyTorch as processes that warm up once, and then sleep between their turns."""
 
+import argparse
 import json
 import os
 import select
@@ -8,7 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -40,6 +41,10 @@ class ContenderError(Exception):
     """nibble or PyTorch gave no figure."""
 
 
+class OutOfTimeError(ContenderError):
+    """It might have given one later."""
+
+
 def case_options(case: Case, stack: ExitStack) -> list[str]:
     """What makes nibble take the case's model and batch."""
     size = case.sizes
@@ -61,6 +66,55 @@ def case_options(case: Case, stack: ExitStack) -> list[str]:
     folder = stack.enter_context(tempfile.TemporaryDirectory())
     Path(folder, "config.json").write_text(json.dumps(config))
     return ["--model", folder, "--from-scratch", *batch]
+
+
+@dataclass(frozen=True)
+class GpuCase:
+    full: Case
+    rehearsal: Case
+    shrinks: list[str]  # the sizes to halve until the plan fits the GPU
+
+
+# A quarter of the blocks and of the vocabulary, so that the head keeps its share of the work.
+LLAMA = {"layers": 8, "width": 4096, "heads": 32, "groups": 8, "hidden": 14336, "vocab": 32064}
+TINY_BATCH = {"batch": 2, "length": 16}
+GPU_CASES = {
+    "gpt2": GpuCase(
+        Case("GPT-2 124M", "gpt2-124m", 5, GPT2 | {"batch": 64, "length": 1024}),
+        Case("A tiny model", "gpt2-tiny", 2, TINY | TINY_BATCH),
+        ["batch"],
+    ),
+    "llama": GpuCase(
+        Case("Llama 3 8B's widths", "", 3, LLAMA | {"context": 8192, "batch": 2, "length": 8192}),
+        Case("A tiny Llama", "", 2, TINY | {"groups": 1, "hidden": 128} | TINY_BATCH),
+        ["layers", "vocab"],
+    ),
+}
+
+
+def answer_of(binary: str, command: str, options: list[str], seconds: float | None = None) -> Any:
+    """The JSON of one of nibble's commands, on the GPU in bf16-mixed."""
+    words = [binary, command, "--json", "--device=cuda", "--precision=bf16-mixed", *options]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=seconds)
+    if done.returncode != 0:
+        raise ContenderError(done.stderr.strip().rpartition("\n")[2] or "it was killed")
+    return json.loads(done.stdout)
+
+
+def fitted(binary: str, choice: GpuCase, emulated: bool, *options: str) -> Case:
+    case = choice.rehearsal if emulated else choice.full
+    while case.sizes[choice.shrinks[0]] > 1:
+        with ExitStack() as stack:
+            if answer_of(binary, "plan", [*options, *case_options(case, stack)])["fits"]:
+                break
+        case = replace(case, sizes=case.sizes | {k: case.sizes[k] // 2 for k in choice.shrinks})
+    return case
+
+
+def record(args: argparse.Namespace, contender: str, figures: dict[str, Any]) -> None:
+    """Adds a line to gpu-check's file of figures."""
+    with args.figures.open("a") as file:
+        print(json.dumps({"contender": contender, "emulated": args.emulated} | figures), file=file)
 
 
 def peer_environment() -> dict[str, str]:
@@ -96,7 +150,7 @@ class Contender:
         assert self.process.stdout
         if not select.select([self.process.stdout], [], [], self.patience)[0]:
             self.process.kill()
-            raise ContenderError(f"{self.name} ran out of time")
+            raise OutOfTimeError(f"{self.name} ran out of time")
         if not (line := self.process.stdout.readline()):
             self.log.seek(0)
             sys.stderr.write(self.log.read())

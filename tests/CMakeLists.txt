@@ -71,7 +71,7 @@ function(add_skipped_suite name)
 endfunction()
 
 # The suites that index memory by hand or read users' files are labelled, and built by a target of
-# the same name. CI has time to sanitize only these.
+# the same name, for CI to sanitize.
 add_custom_target(exposed)
 set(readers checkpoints|images|options|records|strangers|text|token_cache|tokenize|tokenizers)
 if(TARGET fuzzer)
@@ -127,7 +127,15 @@ endfunction()
 if(TARGET nibble-emulated)
   add_schedule(reversed eager reverse sm_89)
   add_schedule(shuffled random:1 random:1 sm_90)
-  add_subdirectory(emulator/tests)
 else()
   add_skipped_suite(emulator)
+endif()
+
+# What CI sanitizes on the emulated GPU, where a kernel's every access is then checked to the byte.
+if(TARGET nibble-emulated)
+  set(on_emulator cli-gpu cli-gpu_float8 cli-offload)
+  add_custom_target(emulated)
+  add_dependencies(emulated gpu-kernels ${on_emulator})
+  set_tests_properties(gpu-kernels-shuffled ${on_emulator} PROPERTIES LABELS emulated)
+  add_subdirectory(emulator/tests)
 endif()

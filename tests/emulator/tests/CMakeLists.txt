@@ -22,3 +22,8 @@ add_test(NAME emulator-static-shared WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
          COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -I. ${toolkit}
                  -xc++ ${CMAKE_CURRENT_SOURCE_DIR}/static_shared.cu)
 set_tests_properties(emulator-static-shared PROPERTIES PASS_REGULAR_EXPRESSION "use.* poisoned")
+
+get_property(suites DIRECTORY PROPERTY TESTS)
+set_tests_properties(${suites} PROPERTIES LABELS emulated)
+get_property(programs DIRECTORY PROPERTY BUILDSYSTEM_TARGETS)
+add_dependencies(emulated ${programs})
