@@ -35,7 +35,7 @@ else()
 endif()
 
 # In the checkout's layout, so that the links between pages hold.
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 set(CPACK_GENERATOR DEB TGZ)
@@ -72,7 +72,7 @@ if(WITH_CUDA)
   set(major ${CUDAToolkit_VERSION_MAJOR}) # NVIDIA's name for the package, and then Debian's
   list(APPEND suggests "libcublas-${major}-${CUDAToolkit_VERSION_MINOR} | libcublaslt${major}")
   if(WITH_NCCL)
-    list(APPEND suggests "libnccl2 (>= 2.22)")
+    list(APPEND suggests "libnccl2 (>= 2.27)")
   endif()
   string(APPEND CPACK_PACKAGE_DESCRIPTION "\n
 It has a back end for CUDA ${major}, which needs NVIDIA's driver and cuBLASLt.
