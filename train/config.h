@@ -25,7 +25,7 @@ typedef enum {
 
 /* These follow the order of their options' choices. */
 enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16_MIXED, PRECISION_BF16_TRUE };
-enum { AUGMENT_CROP_FLIP, AUGMENT_NONE };
+enum { AUGMENT_CROP, AUGMENT_CROP_FLIP, AUGMENT_NONE };
 enum { CODES_AUTO, CODES_DITHERED, CODES_BOOKS, CODES_DYNAMIC, CODES_LINEAR };
 enum { SHARD_FULL, SHARD_GRAD_OP, SHARD_NONE, SHARD_HYBRID, SHARD_HYBRID_GRAD_OP };
 enum { REDUCE_EVERY_AUTO, REDUCE_EVERY_MICRO_BATCH, REDUCE_EVERY_STEP };
@@ -48,6 +48,7 @@ typedef struct {
 
     Strings data, val;
     int augment;
+    int64_t data_rules;
     double val_fraction;
     int64_t eval_every, sample_every;
 
@@ -136,6 +137,13 @@ bool config_settle(Config *config, const ModelCard *card, const Device *device, 
 
 /* Each part of --lean gives way to its own option, if that is given with --lean or after it. */
 bool config_lean_sets(const Config *config, const char *part);
+
+/* Whether files become samples as they did in the first release: which are data, how they are
+ * split, and what ids and pixels they give. Its stored runs must go on with the data that they
+ * began with. */
+static inline bool config_has_first_data_rules(const Config *config) {
+    return config->data_rules == 1;
+}
 
 /* Whether the command has an optimizer. */
 static inline bool config_trains(const Config *config) {

@@ -196,6 +196,7 @@ static void warn_of_unused(const Config *c, bool images) {
 
 bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err) {
     if (config->steps == AUTO && config->epochs == AUTO) config->epochs = 1;
+    if (config->data_rules == AUTO) config->data_rules = 2;
     /* Each chunk of logits reads and writes the head's whole gradient. A CPU hardly notices, but a
      * GPU multiplies so fast that it needs this many rows to hide that. */
     if (config->head_rows == AUTO) config->head_rows = device->is_host ? FEWEST_HEAD_ROWS : 2048;

@@ -171,7 +171,8 @@ bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
            share_card(card, pool, err);
 }
 
-bool open_saved_model(ModelCard *card, const char *checkpoint, Pool *pool, Error *err) {
+bool open_saved_model(ModelCard *card, const Config *config, const char *checkpoint, Pool *pool,
+                      Error *err) {
     return (!is_leader() || card_read(card, checkpoint, pool, err)) && share_card(card, pool, err);
 }
 

@@ -11,7 +11,8 @@
 bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err);
 
 /* The same for a model that is to stay as it was saved. */
-bool open_saved_model(ModelCard *card, const char *checkpoint, Pool *pool, Error *err);
+bool open_saved_model(ModelCard *card, const Config *config, const char *checkpoint, Pool *pool,
+                      Error *err);
 
 /* Where the tokenizer of a folder, a run or a model on the hub is. No weights are fetched. */
 bool find_model_folder(const char **folder, const char *name, Pool *pool, Error *err);

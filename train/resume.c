@@ -19,6 +19,7 @@ static bool read_saved(Config *config, const char *folder, Pool *pool, Error *er
     config->saved_layer = config->layer; /* even if its first line has been edited away */
     if (config->codes == CODES_AUTO) config->codes = CODES_BOOKS;
     if (config->head_rows == AUTO) config->head_rows = FEWEST_HEAD_ROWS;
+    if (config->data_rules == AUTO) config->data_rules = 1;
     return true;
 }
 
@@ -38,12 +39,15 @@ bool resume_settings(Config *config, Arguments arguments, const Manifest *checkp
     if (!source) return true;
     if (!read_saved(config, source, pool, err)) return false;
     if (checkpoint->folder) config_fold_batch(config); /* a new --batch-size splits it anew */
+    /* A run with no checkpoint has no data to keep to. */
+    if (!checkpoint->folder && !config_is_saved(config, "data-rules")) config->data_rules = AUTO;
     Config saved = *config;
     if (!config_read_arguments(config, &arguments, pool, err)) return false;
     /* Settled again, `auto` would take the checkpoint for a trained model and lower the rate, and
      * would follow a new device to another precision. */
     if (checkpoint->folder && config->lr == AUTO) config->lr = saved.lr;
     if (checkpoint->folder && config->codes == CODES_AUTO) config->codes = saved.codes;
+    if (checkpoint->folder && config->data_rules == AUTO) config->data_rules = saved.data_rules;
     if (checkpoint->folder && config->precision == PRECISION_AUTO)
         config->precision = saved.precision;
     return true;

@@ -37,7 +37,7 @@ static bool settle_model(Run *run, const Device *device, const Manifest *checkpo
                          Error *err) {
     Config *config = &run->config;
     ModelCard *card = &run->card;
-    if (!(checkpoint->folder ? open_saved_model(card, checkpoint->folder, pool, err)
+    if (!(checkpoint->folder ? open_saved_model(card, config, checkpoint->folder, pool, err)
                              : open_model(card, config, pool, err)) ||
         !config_settle(config, card, device, err) || !anchor_paths(config, pool, err) ||
         (checkpoint->folder && !resume_check_settings(config, checkpoint, pool, err)))
