@@ -1,40 +1,32 @@
 #include "data/tokenizer.h"
 
 #include <assert.h>
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "data/bpe/encoder.h"
 #include "data/bpe/learn.h"
 #include "data/bpe/stages.h"
 #include "data/own_files.h"
+#include "data/tokenizer_parts.h"
 
-enum { RULES, SETTINGS, SPECIAL_TOKENS }; /* the files that we read */
-
-static const char *const FILE_NAMES[TOKENIZER_FILES] = {"tokenizer.json",
-                                                        "tokenizer_config.json",
-                                                        "special_tokens_map.json",
-                                                        "tokenizer.model",
-                                                        "vocab.json",
-                                                        "merges.txt",
-                                                        "added_tokens.json",
-                                                        "chat_template.jinja"};
+const char *const TOKENIZER_FILE_NAMES[TOKENIZER_FILES] = {
+    "tokenizer.json",    "tokenizer_config.json", "special_tokens_map.json",
+    "added_tokens.json", "tokenizer.model",       "vocab.json",
+    "merges.txt",        "chat_template.jinja"};
 
 enum { LARGEST_TOKENIZER_FILE = 256 << 20 };
 
 /* Raise it whenever the same files and text come to give other ids: cached ones are
  * then dropped. */
-static const char RULES_VERSION[] = "1";
-
-typedef struct Parsed {
-    const char *path; /* of the rules, which need not exist */
-    const Pipeline *pipeline;
-    Pool pool;
-} Parsed;
+static const char RULES_VERSION[] = "2";
 
 static void release_parsed(void *parsed) {
     pool_free(&((Parsed *)parsed)->pool);
 }
 
-static bool start_foreign(Tokenizer *tokenizer, const char *path, Pool *pool, Error *err) {
+bool tokenizer_start_foreign(Tokenizer *tokenizer, const char *path, Pool *pool, Error *err) {
     Parsed *parsed = pool_array(pool, 1, sizeof *parsed, err);
     *tokenizer = (Tokenizer){TOKENIZER_FOREIGN, .parsed = parsed};
     return parsed && (parsed->path = pool_format(pool, err, "%s", path)) &&
@@ -43,13 +35,13 @@ static bool start_foreign(Tokenizer *tokenizer, const char *path, Pool *pool, Er
 
 bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err) {
     Path path;
-    if (!path_join(&path, folder, FILE_NAMES[RULES], err) ||
-        !start_foreign(tokenizer, path.text, pool, err))
+    if (!path_join(&path, folder, TOKENIZER_FILE_NAMES[RULES], err) ||
+        !tokenizer_start_foreign(tokenizer, path.text, pool, err))
         return false;
     tokenizer->kind = TOKENIZER_NONE;
     for (int i = 0; i < TOKENIZER_FILES; i++) {
-        if (!path_join(&path, folder, FILE_NAMES[i], err)) return false;
-        if (!folder_names(folder, FILE_NAMES[i])) continue;
+        if (!path_join(&path, folder, TOKENIZER_FILE_NAMES[i], err)) return false;
+        if (!folder_names(folder, TOKENIZER_FILE_NAMES[i])) continue;
         if (!own_file_read(&tokenizer->files[i], path.text, LARGEST_TOKENIZER_FILE, pool, err))
             return false;
         tokenizer->kind = TOKENIZER_FOREIGN;
@@ -58,58 +50,16 @@ bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Pool *pool, Error 
 }
 
 bool tokenizer_read_file(Tokenizer *tokenizer, const char *path, Pool *pool, Error *err) {
-    return start_foreign(tokenizer, path, pool, err) &&
+    return tokenizer_start_foreign(tokenizer, path, pool, err) &&
            file_read(&tokenizer->files[RULES], path, LARGEST_TOKENIZER_FILE, pool, err);
 }
 
 bool tokenizer_adopt(Tokenizer *tokenizer, Pool *pool, Error *err) {
     Tokenizer fresh = {0};
-    bool ok =
-        tokenizer->kind != TOKENIZER_FOREIGN || start_foreign(&fresh, FILE_NAMES[RULES], pool, err);
+    bool ok = tokenizer->kind != TOKENIZER_FOREIGN ||
+              tokenizer_start_foreign(&fresh, TOKENIZER_FILE_NAMES[RULES], pool, err);
     tokenizer->parsed = fresh.parsed;
     return ok;
-}
-
-static bool set_file(Bytes *file, const json_t *value, Pool *pool, Error *err) {
-    const char *text = json_to_text(value, JSON_INDENT(2), pool, err);
-    if (text) *file = literal(text);
-    return text != NULL;
-}
-
-/* Unless the inputs are named, transformers 4 adds token_type_ids, which GPT-2 would embed. */
-static json_t *general_settings(void) {
-    return json_pack("{s:s, s:b, s:[ss]}", "tokenizer_class", "PreTrainedTokenizerFast",
-                     "clean_up_tokenization_spaces", false, "model_input_names", "input_ids",
-                     "attention_mask");
-}
-
-bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Pool *pool,
-                     Error *err) {
-    Pool scratch = {0};
-    const json_t *rules = learn_rules(files, size, &scratch, err);
-    bool ok = rules && start_foreign(tokenizer, "the learnt tokenizer", pool, err) &&
-              set_file(&tokenizer->files[RULES], rules, pool, err);
-    pool_free(&scratch);
-    return ok && tokenizer_load(tokenizer, err) && tokenizer_make_portable(tokenizer, pool, err);
-}
-
-static bool write_byte_tokenizer(const char *folder, Pool *pool, Error *err) {
-    const json_t *rules = byte_rules(pool, err);
-    const json_t *settings = rules ? json_in_pool(general_settings(), pool, err) : NULL;
-    return settings && json_write_file(folder, FILE_NAMES[RULES], rules, err) &&
-           json_write_file(folder, FILE_NAMES[SETTINGS], settings, err);
-}
-
-bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err) {
-    if (tokenizer->kind == TOKENIZER_BYTES) return write_byte_tokenizer(folder, pool, err);
-    for (int i = 0; i < TOKENIZER_FILES; i++) {
-        Bytes file = tokenizer->files[i];
-        Path path;
-        if (file.data && (!path_join(&path, folder, FILE_NAMES[i], err) ||
-                          !file_write(path.text, file.data, file.size, err)))
-            return false;
-    }
-    return true;
 }
 
 const char *tokenizer_name(const Tokenizer *tokenizer) {
@@ -117,85 +67,190 @@ const char *tokenizer_name(const Tokenizer *tokenizer) {
     return names[tokenizer->kind];
 }
 
+/* transformers has no class of its own for the type llama, and always takes its own for qwen2. */
+void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *config,
+                    bool has_first_rules) {
+    const char *usual = text_is(model_type, "gpt2") ? "GPT2Tokenizer" : GENERAL_CLASS;
+    tokenizer->has_first_rules = has_first_rules;
+    tokenizer->is_class_forced = text_is(model_type, "qwen2") && !has_first_rules;
+    snprintf(tokenizer->model_class, sizeof tokenizer->model_class, "%s",
+             tokenizer->is_class_forced ? QWEN2_CLASS
+                                        : json_get_text(config, "tokenizer_class", usual));
+    tokenizer_unload(tokenizer);
+}
+
+/* transformers writes 10^30 as a whole number for "no model_max_length", and Jansson refuses one
+ * beyond 64 bits. An exponent after it makes it a real. */
+static bool add_with_reals(Vector *out, Bytes json, Error *err) {
+    enum { MOST_DIGITS = 18 };
+    bool in_string = false;
+    int64_t done = 0;
+    for (int64_t at = 0; at < json.size; at++) {
+        in_string ^= json.data[at] == '"';
+        at += in_string && json.data[at] == '\\';
+        if (in_string || !isdigit((uint8_t)json.data[at])) continue;
+        int64_t start = at;
+        bool is_whole = true;
+        for (; at + 1 < json.size && json.data[at + 1] &&
+               strchr("0123456789.eE+-", json.data[at + 1]);
+             at++)
+            is_whole &= isdigit((uint8_t)json.data[at + 1]) != 0;
+        if (!is_whole || at - start < MOST_DIGITS) continue;
+        if (!vector_add_text(out, slice(json, done, at + 1), err) ||
+            !vector_add_text(out, literal("e0"), err))
+            return false;
+        done = at + 1;
+    }
+    return vector_add_text(out, slice(json, done, json.size), err);
+}
+
+json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Pool *pool, Error *err) {
+    const char *rules = tokenizer->parsed->path;
+    const char *path = pool_format(pool, err, "%.*s%s", (int)(path_base_name(rules) - rules), rules,
+                                   TOKENIZER_FILE_NAMES[file]);
+    Bytes text = tokenizer->files[file];
+    Vector mended = {0};
+    json_t *object = path && add_with_reals(&mended, text.data ? text : literal("{}"), err)
+                         ? json_parse_object(vector_text(&mended), path, pool, err)
+                         : NULL;
+    free(mended.data);
+    return object;
+}
+
+/* The first rules take only the end token from these files, and pass over one that is damaged. */
+static void read_first_settings(const Tokenizer *tokenizer) {
+    Parsed *parsed = tokenizer->parsed;
+    Error ignored;
+    json_t *config = NULL;
+    for (int i = SETTINGS; i <= SPECIAL_TOKENS && !json_get(config, ROLE_KEYS[EOS_TOKEN]); i++)
+        config = json_parse_object(tokenizer->files[i].data ? tokenizer->files[i] : literal("{}"),
+                                   "", &parsed->pool, &ignored);
+    parsed->settings = (Settings){config, .type = class_find(GENERAL_CLASS)};
+}
+
+static const char *class_name(const Tokenizer *tokenizer, const json_t *settings) {
+    const char *usual = *tokenizer->model_class ? tokenizer->model_class : GENERAL_CLASS;
+    return tokenizer->is_class_forced ? usual : json_get_text(settings, "tokenizer_class", usual);
+}
+
+static bool read_settings(const Tokenizer *tokenizer, Error *err) {
+    Parsed *parsed = tokenizer->parsed;
+    Settings *s = &parsed->settings;
+    json_t *files[FILES_READ];
+    for (int i = SETTINGS; i < FILES_READ; i++)
+        if (!(files[i] = tokenizer_parse_file(tokenizer, i, &parsed->pool, err))) return false;
+    if (!settings_merge(s, files[SETTINGS], files[SPECIAL_TOKENS], files[ADDED_TOKENS], err))
+        return false;
+    if (json_is_true(json_get(s->values, "fix_mistral_regex")) ||
+        json_array_size(json_get(s->values, "fast_tokenizer_files")) > 0)
+        return fail(err,
+                    "nibble cannot run %s with the fix_mistral_regex or fast_tokenizer_files of "
+                    "%s; remove that setting",
+                    parsed->path, TOKENIZER_FILE_NAMES[SETTINGS]);
+    const char *name = class_name(tokenizer, s->values);
+    return (s->type = class_find(name)) ||
+           fail(err,
+                "nibble cannot run the tokenizer_class %s; give `--tokenizer %s` to follow that "
+                "file's own stages",
+                name, parsed->path);
+}
+
+static bool parse(const Tokenizer *tokenizer, Error *err) {
+    Parsed *parsed = tokenizer->parsed;
+    Settings *settings = tokenizer->has_first_rules ? NULL : &parsed->settings;
+    if (!settings) read_first_settings(tokenizer);
+    if (settings && !read_settings(tokenizer, err)) return false;
+    const TokenizerClass *named = parsed->settings.type;
+    const Pipeline *pipeline =
+        pipeline_read(tokenizer->files[RULES], settings, parsed->path, &parsed->pool, err);
+    parsed->is_misnamed = parsed->settings.type != named;
+    if (pipeline && parsed->is_misnamed && tokenizer->is_class_forced)
+        return fail(err,
+                    "transformers runs any tokenizer of a Qwen2 model as a byte-level one, which "
+                    "%s is not",
+                    parsed->path);
+    return (parsed->pipeline = pipeline) != NULL;
+}
+
 bool tokenizer_load(const Tokenizer *tokenizer, Error *err) {
     if (tokenizer->kind != TOKENIZER_FOREIGN)
         return tokenizer->kind == TOKENIZER_BYTES || fail(err, "the model has no tokenizer");
     Parsed *parsed = tokenizer->parsed;
     if (!tokenizer->files[RULES].data) {
-        int other = SPECIAL_TOKENS + 1;
+        int other = FILES_READ;
         while (other < TOKENIZER_FILES && !tokenizer->files[other].data) other++;
         return fail(err, "%s is missing, and nibble cannot run a tokenizer from %s", parsed->path,
-                    other < TOKENIZER_FILES ? FILE_NAMES[other] : "its settings alone");
+                    other < TOKENIZER_FILES ? TOKENIZER_FILE_NAMES[other] : "its settings alone");
     }
-    if (!parsed->pipeline)
-        parsed->pipeline = pipeline_read(tokenizer->files[RULES], parsed->path, &parsed->pool, err);
-    return parsed->pipeline != NULL;
+    return parsed->pipeline || parse(tokenizer, err);
 }
 
-/* NULL for the byte tokenizer. */
-static const Pipeline *pipeline_of(const Tokenizer *tokenizer) {
+const Pipeline *tokenizer_pipeline(const Tokenizer *tokenizer) {
     if (tokenizer->kind == TOKENIZER_BYTES) return NULL;
     assert(tokenizer->parsed && tokenizer->parsed->pipeline);
     return tokenizer->parsed->pipeline;
 }
 
 int64_t tokenizer_size(const Tokenizer *tokenizer) {
-    const Pipeline *p = pipeline_of(tokenizer);
+    const Pipeline *p = tokenizer_pipeline(tokenizer);
     return p ? p->size : BYTE_TOKENS;
 }
 
-/* A file that cannot be read names nothing. */
-static int32_t end_token_named_in(Bytes file, const Pipeline *p) {
-    Pool pool = {0};
-    Error ignored;
-    const json_t *root = file.data ? json_parse_object(file, "", &pool, &ignored) : NULL;
-    Bytes name = member_text(root, "eos_token");
-    if (!name.data) name = member_text(json_object_get(root, "eos_token"), "content");
+/* A class's default says nothing about a vocabulary that lacks the token. */
+int32_t tokenizer_role_token(const Tokenizer *tokenizer, int role) {
+    const Pipeline *p = tokenizer_pipeline(tokenizer);
+    if (!p) return NO_TOKEN;
+    const Settings *settings = &tokenizer->parsed->settings;
+    Bytes name = settings_token(settings, role);
     int32_t id = name.size > 0 ? pipeline_find(p, name) : NO_TOKEN;
-    pool_free(&pool);
-    return id;
+    return id < p->listed_size || json_get(settings->values, ROLE_KEYS[role]) ? id : NO_TOKEN;
 }
 
 int32_t tokenizer_end_token(const Tokenizer *tokenizer) {
     static const char *const customary[] = {LEARNT_END_TOKEN, "<|end_of_text|>", "</s>", "<eos>",
                                             "[EOS]"};
-    const Pipeline *p = pipeline_of(tokenizer);
-    if (!p) return NO_TOKEN;
-    int32_t id = end_token_named_in(tokenizer->files[SETTINGS], p);
-    if (id == NO_TOKEN) id = end_token_named_in(tokenizer->files[SPECIAL_TOKENS], p);
-    for (int64_t i = 0; i < COUNT(customary) && id == NO_TOKEN; i++)
+    const Pipeline *p = tokenizer_pipeline(tokenizer);
+    int32_t id = tokenizer_role_token(tokenizer, EOS_TOKEN);
+    for (int64_t i = 0; p && i < COUNT(customary) && id == NO_TOKEN; i++) {
         id = pipeline_find(p, literal(customary[i]));
+        if (id >= p->listed_size) id = NO_TOKEN;
+    }
     return id;
 }
 
-bool tokenizer_make_portable(Tokenizer *tokenizer, Pool *pool, Error *err) {
-    Bytes *file = &tokenizer->files[SETTINGS];
-    json_t *own =
-        json_parse_object(file->data ? *file : literal("{}"), FILE_NAMES[SETTINGS], pool, err);
-    if (!own) return false;
-    if (json_get_text(own, "tokenizer_class", NULL)) return true;
-    json_object_del(own, "tokenizer_class");
-    json_t *settings = general_settings();
-    Bytes end = tokenizer_decode(tokenizer, tokenizer_end_token(tokenizer), false);
-    json_t *name = end.data ? json_stringn(end.data, (size_t)end.size) : NULL;
-    if (name) json_set_or_drop(&settings, "eos_token", name);
-    return json_in_pool(settings, pool, err) &&
-           (json_object_update(settings, own) == 0 ||
-            fail(err, "out of memory while building JSON")) &&
-           set_file(file, settings, pool, err);
+int32_t tokenizer_opening_token(const Tokenizer *tokenizer) {
+    const Pipeline *p = tokenizer_pipeline(tokenizer);
+    return p && p->opening.count > 0 ? p->opening.ids[0] : NO_TOKEN;
+}
+
+static void add_part(Checksum *sum, Bytes part) {
+    checksum_add(sum, &part.size, sizeof part.size);
+    if (part.size > 0) checksum_add(sum, part.data, part.size);
 }
 
 Checksum tokenizer_checksum(const Tokenizer *tokenizer) {
     Checksum sum = {0};
+    const bool switches[] = {tokenizer->has_first_rules, tokenizer->is_class_forced};
+    add_part(&sum, literal(RULES_VERSION));
+    checksum_add(&sum, switches, sizeof switches);
     if (tokenizer->kind == TOKENIZER_BYTES) return sum;
-    checksum_add(&sum, RULES_VERSION, sizeof RULES_VERSION);
-    checksum_add(&sum, tokenizer->files[RULES].data, tokenizer->files[RULES].size);
+    add_part(&sum, literal(tokenizer->model_class));
+    for (int i = 0; i < FILES_READ; i++) add_part(&sum, tokenizer->files[i]);
     return sum;
 }
 
+uint32_t tokenizer_vocabulary_checksum(const Tokenizer *tokenizer) {
+    const Pipeline *p = tokenizer_pipeline(tokenizer);
+    Checksum sum = {0};
+    for (int32_t id = 0; id < (p ? p->listed_size : BYTE_TOKENS); id++)
+        add_part(&sum, tokenizer_decode(tokenizer, id, false));
+    return sum.crc32 ? sum.crc32 : 1;
+}
+
 Encoder *encoder_create(const Tokenizer *tokenizer, Pool *pool, Error *err) {
-    return tokenizer_load(tokenizer, err) ? encoder_for_pipeline(pipeline_of(tokenizer), pool, err)
-                                          : NULL;
+    return tokenizer_load(tokenizer, err)
+               ? encoder_for_pipeline(tokenizer_pipeline(tokenizer), pool, err)
+               : NULL;
 }
 
 #define FOUR(n) n, (n) + 1, (n) + 2, (n) + 3
@@ -206,7 +261,7 @@ Bytes tokenizer_decode(const Tokenizer *tokenizer, int32_t id, bool first) {
     static const uint8_t bytes[] = {SIXTY_FOUR(0), SIXTY_FOUR(64), SIXTY_FOUR(128),
                                     SIXTY_FOUR(192)};
     if (id < 0 || id >= tokenizer_size(tokenizer)) return (Bytes){0};
-    const Pipeline *p = pipeline_of(tokenizer);
+    const Pipeline *p = tokenizer_pipeline(tokenizer);
     if (!p) return (Bytes){(char *)&bytes[id], 1};
     Bytes text = p->texts[id];
     return first && p->drops_first_space && bytes_start_with(text, " ") ? slice(text, 1, text.size)

@@ -1,8 +1,8 @@
 /* data/tokenizer.h: a model's tokenizer, which turns text into token ids and back.
  *
  * Either token n is byte n, or the model came with a tokenizer in Hugging Face's format. That one's
- * files are passed on unchanged to whatever is saved, and are parsed only when there is text to
- * read, so a model whose tokenizer we cannot run still trains on token files.
+ * files are passed on to whatever is saved, and need to be sound only when there is text to read,
+ * so a model whose tokenizer we cannot run still trains on token files.
  *
  *     tokenizer_read(&tokenizer, folder, pool, err);
  *     Encoder *encoder = encoder_create(&tokenizer, pool, err);
@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "data/bpe/classes.h"
 
 enum { BYTE_TOKENS = 256, TOKENIZER_FILES = 8 };
 
@@ -20,6 +21,10 @@ typedef struct {
     TokenizerKind kind;
     Bytes files[TOKENIZER_FILES]; /* a foreign one's; no data for those that it lacks */
     struct Parsed *parsed;
+    char model_class[64]; /* the class that the model suggests, if the files name none */
+    bool is_class_forced; /* even if they do */
+    /* As in the first release: tokenizer.json alone gives the ids, and records are read as then. */
+    bool has_first_rules;
 } Tokenizer;
 
 /* Foreign if the folder has any tokenizer's files, and otherwise none. */
@@ -36,6 +41,20 @@ bool tokenizer_adopt(Tokenizer *tokenizer, Pool *pool, Error *err);
 bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Pool *pool,
                      Error *err);
 
+/* Has the tokenizer give the ids that AutoTokenizer does beside a model of this type, whose
+ * config.json may be NULL. */
+void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *config,
+                    bool has_first_rules);
+
+/* transformers opens a tokenizer that names no class as the kind that the model's type suggests.
+ * This names its present class, so that it keeps its ids beside another model. A class that we do
+ * not know gives way to the general one. */
+bool tokenizer_make_portable(Tokenizer *tokenizer, Pool *pool, Error *err);
+
+/* Where the model forces a class, this writes that class and its stages into the files, so that
+ * every reader gives the same ids. The byte tokenizer then becomes a foreign one. */
+bool tokenizer_take_forced_class(Tokenizer *tokenizer, Pool *pool, Error *err);
+
 /* The byte tokenizer is written in Hugging Face's format too. */
 bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err);
 
@@ -48,15 +67,24 @@ bool tokenizer_load(const Tokenizer *tokenizer, Error *err);
 /* One more than the largest id. */
 int64_t tokenizer_size(const Tokenizer *tokenizer);
 
-/* What its files name as the end token, or else its token with a customary name; -1 if neither. */
+/* The token that has a role such as EOS_TOKEN, by the files or by their class; or -1. */
+int32_t tokenizer_role_token(const Tokenizer *tokenizer, int role);
+
+/* The EOS_TOKEN, or else the token with a customary name; -1 if neither. */
 int32_t tokenizer_end_token(const Tokenizer *tokenizer);
 
-/* transformers opens a tokenizer that names no class as the kind that the model's type suggests.
- * This names the general class, if need be, so that it keeps its ids beside any model. */
-bool tokenizer_make_portable(Tokenizer *tokenizer, Pool *pool, Error *err);
+/* The first of the tokens that go before every text, or -1. */
+int32_t tokenizer_opening_token(const Tokenizer *tokenizer);
+
+/* Has the files say what was used: this end token, and the class that gave the ids. */
+bool tokenizer_record_use(Tokenizer *tokenizer, int32_t end_token, Pool *pool, Error *err);
 
 /* Of everything that decides the ids, the version of our own rules included. */
 Checksum tokenizer_checksum(const Tokenizer *tokenizer);
+
+/* Of each id's bytes alone, and never 0. It leaves out the tokens that only a role has added, which
+ * depend on the model beside the tokenizer. */
+uint32_t tokenizer_vocabulary_checksum(const Tokenizer *tokenizer);
 
 /* Encodes on one thread at a time, and remembers a bounded number of words. */
 typedef struct Encoder Encoder;
@@ -72,8 +100,14 @@ enum {
     ENCODE_OPENING = 1,   /* first add what the tokenizer puts before a text, such as Llama's BOS */
     ENCODE_CLOSING = 2,   /* last add what it puts after one */
     ENCODE_CONTINUED = 4, /* the text follows a cut, so it gets no leading space */
+    ENCODE_ONCE = 8,      /* with ENCODE_OPENING: not if the text starts with those tokens itself */
     ENCODE_WHOLE = ENCODE_OPENING | ENCODE_CLOSING,
 };
+
+/* The flags for the start of a document or a prompt. */
+static inline int tokenizer_start_flags(const Tokenizer *tokenizer) {
+    return ENCODE_OPENING | (tokenizer->has_first_rules ? 0 : ENCODE_ONCE);
+}
 
 /* `text` must be valid UTF-8, except for the byte tokenizer. The ids belong to the encoder and last
  * until its next call. With no flags this is Hugging Face's add_special_tokens=False. */

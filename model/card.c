@@ -5,8 +5,7 @@
 
 #include "data/own_files.h"
 #include "model/hf_config.h"
-
-#define GENERATION_FILE "generation_config.json"
+#include "model/special_tokens.h"
 
 enum { LARGEST_GENERATION_FILE = 16 << 20 };
 
@@ -24,50 +23,18 @@ ModelCard card_for_shape(ModelShape shape) {
                        .tokenizer = {reads_bytes ? TOKENIZER_BYTES : TOKENIZER_NONE},
                        .end_tokens = {usual_end_token(&shape)},
                        .end_token_count = 1,
+                       .begin_token = NO_ID,
+                       .pad_token = NO_ID,
                        .recipe = image_recipe_default(shape.image_size, shape.channels),
                        .saved_image_size = shape.image_size,
                        .trained_length = shape.context};
 }
 
-/* An id beyond the vocabulary, which small test models often have, ends nothing. */
-static void add_end_token(ModelCard *card, int64_t token) {
-    if (token >= 0 && token < card->shape.vocab && card->end_token_count < MAX_END_TOKENS &&
-        !card_is_end_token(card, (int32_t)token))
-        card->end_tokens[card->end_token_count++] = (int32_t)token;
-}
-
-/* One id or a list. */
-static void add_end_tokens(ModelCard *card, const json_t *config, const char *name) {
-    const json_t *ids = json_get(config, "eos_token_id");
-    for (size_t i = 0; ids && i < (json_is_array(ids) ? json_array_size(ids) : 1); i++) {
-        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
-        if (!json_is_integer(id)) {
-            notice("warning: an eos_token_id in %s of %s is no whole number, and is ignored", name,
-                   card->folder);
-            return;
-        }
-        add_end_token(card, json_integer_value(id));
-    }
-}
-
-/* A chat model often lists more of them for generation than in its config. */
-static bool read_end_tokens(ModelCard *card, Pool *pool, Error *err) {
-    static const int32_t if_silent[FAMILY_COUNT] = {50256, 2, NO_ID, NO_ID};
+static bool read_generation(ModelCard *card, Pool *pool, Error *err) {
     Path path;
-    card->end_token_count = 0;
-    card->end_tokens[0] = 0;
-    add_end_tokens(card, card->original, "config.json");
-    if (!json_object_get(card->original, "eos_token_id"))
-        add_end_token(card, if_silent[card->shape.family]);
-    if (!path_join(&path, card->folder, GENERATION_FILE, err)) return false;
-    if (!folder_names(card->folder, GENERATION_FILE)) return true;
-    if (!own_file_read(&card->generation, path.text, LARGEST_GENERATION_FILE, pool, err))
-        return false;
-    Error problem; /* the model works without the file */
-    const json_t *generation = json_parse_object(card->generation, path.text, pool, &problem);
-    if (!generation) notice("warning: end tokens may be missed, since %s", problem.message);
-    add_end_tokens(card, generation, GENERATION_FILE);
-    return true;
+    return !folder_names(card->folder, GENERATION_FILE) ||
+           (path_join(&path, card->folder, GENERATION_FILE, err) &&
+            own_file_read(&card->generation, path.text, LARGEST_GENERATION_FILE, pool, err));
 }
 
 static bool read_text_side(ModelCard *card, Pool *pool, Error *err) {
@@ -75,18 +42,15 @@ static bool read_text_side(ModelCard *card, Pool *pool, Error *err) {
     int64_t trained = json_get_integer(ours, "trained_length", card->shape.context);
     card->trained_length = size_max(1, size_min(trained, card->shape.context));
     card->shape.stable_embedding = json_is_true(json_object_get(ours, "stable_embedding"));
-    if (!read_end_tokens(card, pool, err)) return false;
+    card->end_token_count = 0;
+    if (!read_generation(card, pool, err)) return false;
     if (json_is_true(json_object_get(ours, "reads_bytes")) && card->shape.vocab >= BYTE_TOKENS) {
         card->tokenizer.kind = TOKENIZER_BYTES;
         return true;
     }
     Tokenizer found;
     if (!tokenizer_read(&found, card->folder, pool, err)) return false;
-    if (found.kind == TOKENIZER_NONE) return true;
-    card->tokenizer = found;
-    Error later; /* whoever needs the tokenizer will hear of it */
-    if (card->end_token_count == 0 && tokenizer_load(&found, &later))
-        add_end_token(card, tokenizer_end_token(&found));
+    if (found.kind != TOKENIZER_NONE) card->tokenizer = found;
     return true;
 }
 
@@ -131,13 +95,14 @@ bool card_read(ModelCard *card, const char *folder, Pool *pool, Error *err) {
 
 /* What a preset's config has beside its shape. Dropout is a run's setting, not a model's. */
 static json_t *new_config(const ModelCard *card) {
-    int end = card->end_tokens[0];
     if (sees_images(&card->shape)) return json_object();
-    if (card->shape.family != FAMILY_GPT2)
-        return json_pack("{s:i, s:i}", "bos_token_id", end, "eos_token_id", end);
-    return json_pack("{s:f, s:f, s:f, s:f, s:i, s:i}", "attn_pdrop", 0., "embd_pdrop", 0.,
-                     "resid_pdrop", 0., "initializer_range", 0.02, "bos_token_id", end,
-                     "eos_token_id", end);
+    json_t *config = card->shape.family != FAMILY_GPT2
+                         ? json_object()
+                         : json_pack("{s:f, s:f, s:f, s:f}", "attn_pdrop", 0., "embd_pdrop", 0.,
+                                     "resid_pdrop", 0., "initializer_range", 0.02);
+    json_t *end = card->end_token_count > 0 ? json_integer(card->end_tokens[0]) : json_null();
+    json_set_or_drop(&config, "bos_token_id", end); /* unless the tokenizer has its own */
+    return config;
 }
 
 static void write_labels(json_t **config, const Strings *labels) {
@@ -153,19 +118,13 @@ static void write_labels(json_t **config, const Strings *labels) {
     json_set_or_drop(config, "label2id", numbers);
 }
 
-static bool write_generation(Bytes file, const char *folder, Error *err) {
-    Path path;
-    return !file.data || (path_join(&path, folder, GENERATION_FILE, err) &&
-                          file_write(path.text, file.data, file.size, err));
-}
-
 bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *pool, Error *err) {
     json_t *config = card->original ? json_deep_copy(card->original) : new_config(card);
     hf_config_write(&config, &card->shape);
     if (sees_images(&card->shape))
         write_labels(&config, &card->labels);
-    else if (card->end_token_count > 0 && !json_get(config, "eos_token_id"))
-        json_set_or_drop(&config, "eos_token_id", json_integer(card->end_tokens[0]));
+    else
+        special_tokens_set_config(&config, card);
     /* transformers reads the second name before version 5, and the first from then on. */
     json_set_or_drop(&config, "dtype", json_string(DTYPES[weights].pytorch_name));
     json_set_or_drop(&config, "torch_dtype", json_string(DTYPES[weights].pytorch_name));
@@ -177,7 +136,7 @@ bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *
     if (!json_in_pool(config, pool, err) || !json_write_file(folder, "config.json", config, err))
         return false;
     if (sees_images(&card->shape)) return image_recipe_write(&card->recipe, folder, pool, err);
-    return write_generation(card->generation, folder, err) &&
+    return special_tokens_write_generation(card, folder, pool, err) &&
            tokenizer_write(&card->tokenizer, folder, pool, err);
 }
 

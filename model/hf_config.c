@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "data/images/recipe.h"
+#include "data/shards.h"
 
 #define AT(field) offsetof(ModelShape, field)
 #define FIELD(type, shape, offset)                                                                 \
@@ -220,12 +221,40 @@ static bool read_all(ModelShape *shape, const json_t *config, Error *err) {
         return false;
     if (!family_of(shape)->rotary) return true;
     int64_t padding = json_get_integer(config, "pad_token_id", NO_ID);
+    if (padding < 0 && json_is_integer(json_get(config, "pad_token_id")))
+        padding += shape->vocab; /* PyTorch counts it from the end */
     if (padding >= 0 && padding < shape->vocab) shape->padding = (int32_t)padding;
     return read_rotation(&shape->rotation, config, shape->context, err);
 }
 
 bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err) {
     return read_all(shape, config, err) || fail(err, "%s: %s", path, err->message);
+}
+
+bool hf_config_check_inference(const ModelShape *shape, const json_t *config, const char *folder,
+                               Error *err) {
+    static const char *const windows[] = {"sliding_window", "attention_chunk_size"};
+    /* Qwen2 has a switch for its window, and layer_types overrules both keys. */
+    bool reads_windows =
+        !sees_images(shape) && shape->family != FAMILY_QWEN2 && !json_get(config, "layer_types");
+    for (int64_t i = 0; reads_windows && i < COUNT(windows); i++)
+        if (json_get_integer(config, windows[i], shape->context) < shape->context)
+            return fail(err,
+                        "%s/config.json: %s is not supported; set it to null to attend to the "
+                        "whole context",
+                        folder, windows[i]);
+    if (json_get_integer(config, "num_kv_shared_layers", 0) != 0)
+        return fail(err, "%s/config.json: num_kv_shared_layers is supported only when 0", folder);
+    if (!text_is(json_get_text(config, "transformers_weights", WEIGHTS_FILE), WEIGHTS_FILE))
+        return fail(err,
+                    "%s/config.json: transformers_weights is not supported; remove it, and name "
+                    "that file " WEIGHTS_FILE,
+                    folder);
+    return !folder_has(folder, "adapter_config.json") ||
+           fail(err,
+                "%s holds a PEFT adapter, which nibble cannot apply; merge it into the weights, or "
+                "remove adapter_config.json to use the base model",
+                folder);
 }
 
 /* In the older layout, which transformers 4 and 5 both read. */

@@ -8,5 +8,10 @@
  * implement. One that is missing has the value that transformers would give it. */
 bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err);
 
+/* Refuses the settings that make transformers run other weights, or generate by other arithmetic
+ * than it trains by. */
+bool hf_config_check_inference(const ModelShape *shape, const json_t *config, const char *folder,
+                               Error *err);
+
 /* Adds the shape's settings to *config, which becomes NULL if memory runs out. */
 void hf_config_write(json_t **config, const ModelShape *shape);

@@ -1,11 +1,11 @@
 #include "model/weights_file.h"
 
+#include <stdlib.h>
+
 #include "kernels/ranks.h"
 #include "model/regrid.h"
 
-#define HEAD_NAME "lm_head.weight"
-
-static NamedTensor named_param(const Param *p, DType dtype) {
+NamedTensor named_param(const Param *p, DType dtype) {
     NamedTensor named = named_tensor(p->name, p->stored, p->axes, dtype);
     named.first = p->first;
     named.is_copy = p->is_copy;
@@ -52,7 +52,16 @@ static bool is_harmless(const char *name) {
            ends_with(name, ".attn.masked_bias") || ends_with(name, ".inv_freq");
 }
 
-static bool warn_of_unused(const WeightsFile *weights, int64_t sources, Pool *pool, Error *err) {
+static bool is_in_a_block(const char *name, const ModelShape *shape) {
+    const LayerNames *names = family_of(shape)->names;
+    if (starts_with(name, names->body)) name += strlen(names->body);
+    return starts_with(name, names->block) &&
+           strtoll(name + strlen(names->block), NULL, 10) < shape->layers;
+}
+
+/* A block that lost a tensor would no longer compute what it was trained to. */
+static bool check_unused(const WeightsFile *weights, const Model *model, Pool *pool, Error *err) {
+    int64_t sources = model->params->count;
     const Shards *shards = &weights->shards;
     int64_t unused = 0;
     const char *example = NULL;
@@ -61,9 +70,15 @@ static bool warn_of_unused(const WeightsFile *weights, int64_t sources, Pool *po
         if (!used) return false;
         for (const Source *source = weights->sources; source < weights->sources + sources; source++)
             if (source->file == file) used[source->tensor - file->tensors] = true;
-        for (int64_t i = 0; i < file->count; i++)
-            if (!used[i] && !is_harmless(file->tensors[i].name))
-                unused++, example = file->tensors[i].name;
+        for (int64_t i = 0; i < file->count; i++) {
+            if (used[i] || is_harmless(file->tensors[i].name)) continue;
+            unused++, example = file->tensors[i].name;
+            if (is_in_a_block(example, &model->shape))
+                return fail(err,
+                            "%s holds %s, which config.json has no place for; mend its model_type "
+                            "or its settings for biases, or remove the tensor",
+                            shards->path, example);
+        }
     }
     if (unused > 0)
         notice("warning: %s holds %s tensors that config.json has no place for, such as %s",
@@ -106,7 +121,7 @@ bool weights_file_open(WeightsFile *weights, const Model *model, const ModelCard
         if (model->shape.tied && p == model->token_table && !check_tied_copy(shards, source, err))
             return false;
     }
-    return warn_of_unused(weights, params->count, pool, err);
+    return check_unused(weights, model, pool, err);
 }
 
 static int64_t patches_across(int64_t positions) {

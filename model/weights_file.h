@@ -6,10 +6,14 @@
 #include "model/model.h"
 #include "model/tensor_file.h"
 
+#define HEAD_NAME "lm_head.weight"
+
 typedef struct {
     Shards shards;
     Source *sources; /* for each of params->all; no tensor for those of a new head */
 } WeightsFile;
+
+NamedTensor named_param(const Param *p, DType dtype);
 
 /* Whether this is an image model's body alone, as pretrained ones often are. The card keeps the
  * headers that this reads. */

@@ -1,5 +1,6 @@
 #include "train/checkpoint.h"
 
+#include "model/export.h"
 #include "train/checkpoints.h"
 #include "train/leader.h"
 
@@ -163,7 +164,13 @@ bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Pool *pool, Error *err) 
     return true;
 }
 
+static bool write_export(void *context, const char *folder, Pool *pool, Error *err) {
+    const Saving *s = context;
+    return export_write(&s->trainer->model, s->card, s->dtype, folder, &s->trainer->staging, pool,
+                        err);
+}
+
 bool model_export(const Trainer *t, const ModelCard *card, const char *path, Error *err) {
     Saving saving = {t, card, config_export_dtype(t->config)};
-    return write_together(path, write_model, &saving, err);
+    return write_together(path, write_export, &saving, err);
 }

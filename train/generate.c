@@ -161,14 +161,21 @@ static void print_text(Printer *p, Bytes text) {
 
 /* The model needs something to continue. Failing all else, that is the end of a document or, for
  * bytes, of a line. */
+static int32_t empty_prompt_token(const ModelCard *card) {
+    int32_t end = card->end_tokens[0];
+    if (card->tokenizer.kind == TOKENIZER_BYTES) return '\n';
+    if (end != NO_ID && end < card->shape.vocab) return end;
+    return card->begin_token != NO_ID ? card->begin_token : 0;
+}
+
 static bool read_prompt(Window *w, const ModelCard *card, Bytes prompt, Pool *pool, Error *err) {
-    bool of_bytes = card->tokenizer.kind == TOKENIZER_BYTES;
-    if (!of_bytes && !is_utf8(prompt))
+    if (card->tokenizer.kind != TOKENIZER_BYTES && !is_utf8(prompt))
         return fail_usage(err, "--prompt is not valid UTF-8; check the terminal's encoding");
     TokenIds tokens;
     Encoder *encoder = encoder_create(&card->tokenizer, pool, err);
-    if (!encoder || !encode(&tokens, encoder, prompt, ENCODE_OPENING, err)) return false;
-    if (tokens.count == 0) window_push(w, of_bytes ? '\n' : card->end_tokens[0]);
+    if (!encoder || !encode(&tokens, encoder, prompt, tokenizer_start_flags(&card->tokenizer), err))
+        return false;
+    if (tokens.count == 0) window_push(w, empty_prompt_token(card));
     for (int64_t i = size_max(0, tokens.count - w->capacity); i < tokens.count; i++) {
         if (tokens.ids[i] >= card->shape.vocab)
             return fail(err,

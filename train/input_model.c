@@ -4,6 +4,7 @@
 
 #include "data/hub/hub.h"
 #include "data/own_files.h"
+#include "model/hf_config.h"
 #include "model/weights_file.h"
 #include "train/checkpoints.h"
 #include "train/input_tokenizer.h"
@@ -121,14 +122,27 @@ static bool settle_image_model(ModelCard *card, const Config *config, Error *err
     return true;
 }
 
+/* A run's final model has the norm folded into its table, so only a checkpoint still has it. */
+static bool open_stable_checkpoint(ModelCard *card, const Config *config, Pool *pool, Error *err) {
+    Manifest newest = {0};
+    if (folder_holds_run(config->model) &&
+        (!checkpoints_newest(&newest, config->model, VERIFY_MODEL, pool, err) ||
+         (newest.folder && !card_read(card, newest.folder, pool, err))))
+        return false;
+    return card->shape.stable_embedding ||
+           fail_usage(err,
+                      "%s has no norm for --stable-embedding; leave it out, add --from-scratch, "
+                      "or give a run that was trained with it",
+                      config->model);
+}
+
 static bool settle_text_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
     if (config->command == PREDICT || config->image_size != AUTO)
         return fail_usage(err, "%s is a language model, and %s is for images", config->model,
                           config->command == PREDICT ? "`predict`" : "--image-size");
-    if (config->stable_embedding && card->folder && !card->shape.stable_embedding)
-        return fail_usage(
-            err, "%s was trained without --stable-embedding; leave it out, or add --from-scratch",
-            config->model);
+    if (config->stable_embedding && card->folder && !card->shape.stable_embedding &&
+        !open_stable_checkpoint(card, config, pool, err))
+        return false;
     card->shape.stable_embedding |= config->stable_embedding;
     return settle_tokenizer(card, config, pool, err);
 }
@@ -137,6 +151,8 @@ static bool settle_card(ModelCard *card, const Config *config, Pool *pool, Error
     if (!config->model)
         return fail_usage(err, "--model is missing; give a folder, or a preset such as gpt2-tiny");
     if (!find_card(card, config, pool, err)) return false;
+    if (card->folder && !hf_config_check_inference(&card->shape, card->original, card->folder, err))
+        return false;
     if (config->from_scratch) card->folder = NULL;
     if (!(sees_images(&card->shape) ? settle_image_model(card, config, err)
                                     : settle_text_model(card, config, pool, err)))
@@ -173,7 +189,10 @@ bool open_model(ModelCard *card, const Config *config, Pool *pool, Error *err) {
 
 bool open_saved_model(ModelCard *card, const Config *config, const char *checkpoint, Pool *pool,
                       Error *err) {
-    return (!is_leader() || card_read(card, checkpoint, pool, err)) && share_card(card, pool, err);
+    bool ok = !is_leader() ||
+              (card_read(card, checkpoint, pool, err) &&
+               (sees_images(&card->shape) || settle_saved_tokenizer(card, config, pool, err)));
+    return ok && share_card(card, pool, err);
 }
 
 void announce_model(const ModelCard *card, int64_t parameters) {

@@ -3,6 +3,10 @@
 
 #include "train/config.h"
 
-/* Gives the model the tokenizer that the options ask for. Random weights take their vocabulary's
- * size and their end token from it; trained ones must have a row for each of its ids. */
+/* Gives the model the tokenizer that the options ask for, and resolves its special tokens. Random
+ * weights take their vocabulary's size from it; trained ones must have a row for each of its ids.
+ */
 bool settle_tokenizer(ModelCard *card, const Config *config, Pool *pool, Error *err);
+
+/* The same for a checkpoint, which keeps its tokenizer. */
+bool settle_saved_tokenizer(ModelCard *card, const Config *config, Pool *pool, Error *err);

@@ -176,9 +176,6 @@ static bool finish(Run *run, Ending *ending, Error *err) {
         !model_export(&run->trainer, &run->card, model.text, err))
         return false;
     notice("the model is in %s", model.text);
-    if (run->card.shape.stable_embedding)
-        notice("warning: transformers lacks the stable embedding's norm, and would load this model "
-               "without it");
     return true;
 }
 

@@ -72,8 +72,8 @@ const AddedToken *added_next(AddedSearch *search, const AddedTokens *set, Bytes 
     for (int64_t start = search->resume, end = 0; set->nodes.size && start < text.size; start++) {
         const AddedToken *token = longest_at(&end, set, text, start);
         if (!token) continue;
-        if (token->single_word &&
-            (precedes(is_word_character, text, start) || follows(is_word_character, text, end))) {
+        if (token->is_split || (token->single_word && (precedes(is_word_character, text, start) ||
+                                                       follows(is_word_character, text, end)))) {
             start = end - 1;
             continue;
         }

@@ -7,6 +7,7 @@
 struct Encoder {
     const Pipeline *pipeline;
     Matcher *matcher;
+    int64_t steps_a_byte; /* that the splitters may take together */
     Merger *merger;
     Vector ids, normalized[2], spaced;
 };
@@ -26,6 +27,8 @@ Encoder *encoder_for_pipeline(const Pipeline *pipeline, Pool *pool, Error *err) 
         if (!vector_in_pool(vectors[i], pool, err)) return NULL;
     e->pipeline = pipeline;
     if (!pipeline) return e;
+    for (int i = 0; i < pipeline->splitter_count; i++)
+        e->steps_a_byte += pattern_steps_a_byte(pipeline->splitters[i].pattern);
     e->matcher = matcher_create(pool, err);
     e->merger = merger_create(&pipeline->vocabulary, pool, err);
     return e->matcher && e->merger ? e : NULL;
@@ -113,13 +116,24 @@ static bool encode_normalized(Encoder *e, Bytes text, Start start, Error *err) {
            pick_out(e, &e->pipeline->normalized_tokens, encode_plain, text, start, err);
 }
 
+static void drop_second_opening(Encoder *e) {
+    char *ids = e->ids.data;
+    int64_t bytes = e->pipeline->opening.count * (int64_t)sizeof(int32_t);
+    if (e->ids.size < 2 * bytes || memcmp(ids, ids + bytes, (size_t)bytes) != 0) return;
+    e->ids.size -= bytes;
+    memmove(ids, ids + bytes, (size_t)e->ids.size);
+}
+
 /* Stage 1. */
 static bool encode_framed(Encoder *e, Bytes text, int flags, Error *err) {
     const Pipeline *p = e->pipeline;
     Start start = flags & ENCODE_CONTINUED ? AT_CUT : AT_TEXT_START;
-    return add_ids(e, p->opening.ids, flags & ENCODE_OPENING ? p->opening.count : 0, err) &&
-           pick_out(e, &p->raw_tokens, encode_normalized, text, start, err) &&
-           add_ids(e, p->closing.ids, flags & ENCODE_CLOSING ? p->closing.count : 0, err);
+    matcher_allow(e->matcher, size_mul(e->steps_a_byte, text.size));
+    if (!add_ids(e, p->opening.ids, flags & ENCODE_OPENING ? p->opening.count : 0, err) ||
+        !pick_out(e, &p->raw_tokens, encode_normalized, text, start, err))
+        return false;
+    if ((flags & ENCODE_OPENING) && (flags & ENCODE_ONCE)) drop_second_opening(e);
+    return add_ids(e, p->closing.ids, flags & ENCODE_CLOSING ? p->closing.count : 0, err);
 }
 
 static bool encode_bytes(Encoder *e, Bytes text, Error *err) {

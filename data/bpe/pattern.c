@@ -8,14 +8,18 @@
 struct Pattern {
     pcre2_code *code;
     bool known;
+    int64_t size; /* of its source */
 };
 
 struct Matcher {
     pcre2_match_data *data;
     pcre2_match_context *context;
+    int64_t steps_left;
+    int64_t position; /* in the text, at the latest callout */
 };
 
-enum { LONGEST_PATTERN = 4096, LEAST_STEPS = 1 << 20, STEPS_A_BYTE = 64, MOST_STEPS = 1 << 28 };
+/* A step is an item of a pattern that is tried, or a byte that is passed in either direction. */
+enum { LONGEST_PATTERN = 4096, LEAST_STEPS = 1 << 13, STEPS_A_BYTE = 256 };
 
 /* Hugging Face's Oniguruma knows Unicode 16, and PCRE2 10.42 only Unicode 14. */
 static const char LETTERS[] =
@@ -48,6 +52,7 @@ typedef struct {
     Bytes rest;
     Vector out;
     bool in_class;
+    int64_t longest_repeat; /* the largest n of any {n} or {n,m}, which fails with no callout */
 } Translation;
 
 static bool refuse(const Translation *t, Error *err) {
@@ -97,6 +102,15 @@ static bool differs(Bytes rest) {
     return false;
 }
 
+/* The number after the brace that starts `rest`. It stops growing once it is too large. */
+static int64_t leading_count(Bytes rest) {
+    int64_t count = 0;
+    for (int64_t i = 1; i < rest.size && isdigit((uint8_t)rest.data[i]) && count <= STEPS_A_BYTE;
+         i++)
+        count = 10 * count + rest.data[i] - '0';
+    return count;
+}
+
 static bool translate(Translation *t, Error *err) {
     while (t->rest.size > 0) {
         char c = t->rest.data[0];
@@ -106,6 +120,8 @@ static bool translate(Translation *t, Error *err) {
         }
         if (t->in_class ? c == '[' || bytes_start_with(t->rest, "&&") : differs(t->rest))
             return refuse(t, err);
+        if (c == '{' && !t->in_class)
+            t->longest_repeat = size_max(t->longest_repeat, leading_count(t->rest));
         if (c == '[' || c == ']') t->in_class = c == '[';
         if (!copy(t, 1, err)) return false;
     }
@@ -135,30 +151,44 @@ static bool compile(Pattern *pattern, Bytes source, uint32_t options, Pool *pool
     return !matches_nothing || fail(err, "a pattern that can match empty text");
 }
 
-/* Qwen2's takes digits one by one. Some files hold the line ends themselves, and not escapes. */
-#define LLAMA3_PATTERN(digits, ends)                                                               \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^" ends "\\p{L}\\p{N}]?\\p{L}+|\\p{N}" digits                   \
-    "| ?[^\\s\\p{L}\\p{N}]+[" ends "]*|\\s*[" ends "]+|\\s+(?!\\S)|\\s+"
-
-const Pattern *pattern_compile(Bytes source, Pool *pool, Error *err) {
-    static const char *const known[] = {
-        GPT2_PATTERN, LLAMA3_PATTERN("{1,3}", "\\r\\n"), LLAMA3_PATTERN("", "\\r\\n"),
-        LLAMA3_PATTERN("{1,3}", "\r\n"), LLAMA3_PATTERN("", "\r\n")};
+static Pattern *translate_and_compile(Bytes source, uint32_t options, Pool *pool, Error *err) {
     Pattern *pattern = pool_array(pool, 1, sizeof *pattern, err);
-    if (!pattern) return NULL;
-    for (int64_t i = 0; i < COUNT(known); i++)
-        pattern->known |= same_bytes(source, literal(known[i]));
     Translation t = {source};
-    bool ok = (source.size <= LONGEST_PATTERN ||
+    bool ok = pattern &&
+              (source.size <= LONGEST_PATTERN ||
                fail(err, "a pattern of over %d bytes", LONGEST_PATTERN)) &&
-              translate(&t, err) && compile(pattern, vector_text(&t.out), PCRE2_UCP, pool, err);
+              translate(&t, err) &&
+              compile(pattern, vector_text(&t.out), PCRE2_UCP | options, pool, err) &&
+              (t.longest_repeat <= STEPS_A_BYTE ||
+               fail(err, "a pattern that asks for over %d repeats", STEPS_A_BYTE));
     free(t.out.data);
     return ok ? pattern : NULL;
 }
 
+/* PCRE2's own limit is for one attempt, and passes over the characters that a repeat takes. So a
+ * pattern that is not known to be linear calls count_steps before each of its items. */
+const Pattern *pattern_compile(Bytes source, Pool *pool, Error *err) {
+    static const char *const known[] = {GPT2_PATTERN, LLAMA3_PATTERN("{1,3}", "\\r\\n"),
+                                        QWEN2_PATTERN, LLAMA3_PATTERN("{1,3}", "\r\n"),
+                                        LLAMA3_PATTERN("", "\r\n")};
+    bool is_known = false;
+    for (int64_t i = 0; i < COUNT(known); i++) is_known |= same_bytes(source, literal(known[i]));
+    Pattern *pattern = translate_and_compile(source, is_known ? 0 : PCRE2_AUTO_CALLOUT, pool, err);
+    if (pattern) pattern->known = is_known, pattern->size = source.size;
+    return pattern;
+}
+
+const Pattern *pattern_compile_linear(const char *source, Pool *pool, Error *err) {
+    return translate_and_compile(literal(source), 0, pool, err);
+}
+
 const Pattern *pattern_for_text(Bytes text, Pool *pool, Error *err) {
     Pattern *pattern = pool_array(pool, 1, sizeof *pattern, err);
-    return pattern && compile(pattern, text, PCRE2_LITERAL, pool, err) ? pattern : NULL;
+    bool ok = pattern &&
+              (text.size <= STEPS_A_BYTE ||
+               fail(err, "a Split at a string of over %d bytes", STEPS_A_BYTE)) &&
+              compile(pattern, text, PCRE2_LITERAL, pool, err);
+    return ok ? pattern : NULL;
 }
 
 bool pattern_is_known(const Pattern *pattern) {
@@ -171,6 +201,14 @@ static void release_matcher(void *object) {
     pcre2_match_context_free(matcher->context);
 }
 
+static int count_steps(pcre2_callout_block *block, void *object) {
+    Matcher *matcher = object;
+    int64_t position = (int64_t)block->current_position;
+    matcher->steps_left -= 1 + llabs(position - matcher->position);
+    matcher->position = position;
+    return matcher->steps_left < 0 ? PCRE2_ERROR_MATCHLIMIT : 0;
+}
+
 Matcher *matcher_create(Pool *pool, Error *err) {
     Matcher *matcher = pool_array(pool, 1, sizeof *matcher, err);
     if (!matcher || !pool_adopt(pool, release_matcher, matcher, err)) return NULL;
@@ -179,14 +217,22 @@ Matcher *matcher_create(Pool *pool, Error *err) {
         error_set(err, ERROR_FAILURE, "out of memory while starting the tokenizer");
         return NULL;
     }
+    pcre2_set_callout(matcher->context, count_steps, matcher);
+    pcre2_set_match_limit(matcher->context, UINT32_MAX);
     return matcher;
+}
+
+int64_t pattern_steps_a_byte(const Pattern *pattern) {
+    return STEPS_A_BYTE + pattern->size;
+}
+
+void matcher_allow(Matcher *matcher, int64_t steps) {
+    matcher->steps_left = LEAST_STEPS + steps;
 }
 
 bool pattern_find(Span *match, const Pattern *pattern, Matcher *matcher, Bytes text, int64_t from,
                   Error *err) {
-    /* A run of white space takes a few steps for each character; a runaway pattern takes more. */
-    int64_t steps = size_min(LEAST_STEPS + STEPS_A_BYTE * (text.size - from), MOST_STEPS);
-    pcre2_set_match_limit(matcher->context, (uint32_t)steps);
+    matcher->position = from;
     int result = pcre2_match(pattern->code, (const uint8_t *)text.data, (size_t)text.size,
                              (size_t)from, PCRE2_NO_UTF_CHECK, matcher->data, matcher->context);
     const size_t *found = pcre2_get_ovector_pointer(matcher->data);

@@ -9,11 +9,20 @@
 #define GPT2_PATTERN                                                                               \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+/* Qwen2's takes digits one by one. Some files hold the line ends themselves, and not escapes. */
+#define LLAMA3_PATTERN(digits, ends)                                                               \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^" ends "\\p{L}\\p{N}]?\\p{L}+|\\p{N}" digits                   \
+    "| ?[^\\s\\p{L}\\p{N}]+[" ends "]*|\\s*[" ends "]+|\\s+(?!\\S)|\\s+"
+#define QWEN2_PATTERN LLAMA3_PATTERN("", "\\r\\n")
+
 /* May be shared between threads. */
 typedef struct Pattern Pattern;
 
 /* The message of a failure is a phrase, for the caller to put in a sentence. */
 const Pattern *pattern_compile(Bytes source, Pool *pool, Error *err);
+
+/* For a pattern of our own that never backtracks, and so needs no bound on its work. */
+const Pattern *pattern_compile_linear(const char *source, Pool *pool, Error *err);
 
 /* Matches just this text. */
 const Pattern *pattern_for_text(Bytes text, Pool *pool, Error *err);
@@ -27,6 +36,13 @@ bool pattern_is_known(const Pattern *pattern);
 typedef struct Matcher Matcher;
 
 Matcher *matcher_create(Pool *pool, Error *err);
+
+/* Ample for any pattern whose work grows only in proportion to the text. */
+int64_t pattern_steps_a_byte(const Pattern *pattern);
+
+/* Bounds the work of the searches from now on, together. A stranger's pattern could otherwise read
+ * the rest of the text again for every word. */
+void matcher_allow(Matcher *matcher, int64_t steps);
 
 typedef struct {
     int64_t start, end;

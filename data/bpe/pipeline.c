@@ -13,7 +13,8 @@ enum { LONGEST_ADDED_TOKEN = 1024, MOST_ADDED_TOKENS = 1 << 17, MOST_ADDED_BYTES
 typedef struct {
     Pipeline *pipeline;
     Pool *pool;
-    const json_t *root;    /* all but the two tables */
+    Settings *settings;    /* or NULL */
+    json_t *root;          /* all but the two tables */
     Scanner vocab, merges; /* at those; with no text if the file lacks one */
     Vector added;          /* of Token */
     Vector scratch[2];
@@ -106,14 +107,22 @@ static bool read_model(Reading *r, const json_t *model, Error *err) {
            fail(err, "the unk_token '%s', which model.vocab lacks", unknown.data);
 }
 
+static int64_t ids_needed(const Vector *list) {
+    const Token *tokens = list->data;
+    int64_t size = 0;
+    for (int64_t i = 0; i < list->size / (int64_t)sizeof *tokens; i++)
+        size = size_max(size, tokens[i].id + 1);
+    return size;
+}
+
 /* Hugging Face disregards the ids in this list: a token that model.vocab lacks gets the
  * next one. */
-static bool read_added_tokens(Reading *r, const json_t *list, Error *err) {
+static bool read_added_tokens(Reading *r, const json_t *list, int64_t listed, Error *err) {
     Pipeline *p = r->pipeline;
+    bool splits = r->settings && member_flag(r->settings->values, "split_special_tokens", false);
+    p->listed_size = ids_needed(&p->vocabulary.tokens);
     int32_t next = (int32_t)p->vocabulary.count;
     int64_t bytes = 0; /* each may take a node of two tries */
-    if (json_array_size(list) > MOST_ADDED_TOKENS)
-        return fail(err, "over %d added tokens", MOST_ADDED_TOKENS);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *entry = json_array_get(list, i);
         Bytes content = member_text(entry, "content"), sought = content;
@@ -124,8 +133,10 @@ static bool read_added_tokens(Reading *r, const json_t *list, Error *err) {
         int32_t known = pipeline_find(p, content);
         AddedToken token = {
             known == NO_TOKEN ? next : known, member_flag(entry, "single_word", false),
-            member_flag(entry, "lstrip", false), member_flag(entry, "rstrip", false)};
+            member_flag(entry, "lstrip", false), member_flag(entry, "rstrip", false),
+            splits && member_flag(entry, "special", false)};
         if (known == NO_TOKEN) next++;
+        if ((int64_t)i < listed) p->listed_size = size_max(p->listed_size, token.id + 1);
         bool normalized = member_flag(entry, "normalized", false);
         if (normalized && !pipeline_normalize(&sought, p, content, false, r->scratch, err))
             return false;
@@ -139,6 +150,38 @@ static bool read_added_tokens(Reading *r, const json_t *list, Error *err) {
             return false;
     }
     return true;
+}
+
+static bool check_count(const json_t *list, Error *err) {
+    return json_array_size(list) <= MOST_ADDED_TOKENS ||
+           fail(err, "over %d added tokens", MOST_ADDED_TOKENS);
+}
+
+static bool read_all_added_tokens(Reading *r, Error *err) {
+    const json_t *list = json_object_get(r->root, "added_tokens");
+    int64_t listed = (int64_t)json_array_size(list);
+    return check_count(list, err) &&
+           (!r->settings ||
+            (list = settings_added_tokens(&listed, r->settings, list, r->pool, err))) &&
+           check_count(list, err) && read_added_tokens(r, list, listed, err);
+}
+
+static bool apply_class(Reading *r, Error *err) {
+    Settings *s = r->settings;
+    if (s && !class_suits(s->type, r->root)) s->type = class_find(GENERAL_CLASS);
+    return !s || class_set_stages(r->root, s->type, s->values, err);
+}
+
+static Frame frame_of_role(const Reading *r, int role) {
+    Bytes name = settings_token(r->settings, role);
+    return name.size > 0 ? (Frame){{pipeline_find(r->pipeline, name)}, 1} : (Frame){0};
+}
+
+static void frame_as_class(Reading *r) {
+    if (!r->settings || r->settings->type->frame == FRAME_OF_FILE) return;
+    bool frames = r->settings->type->frame == FRAME_CLS_SEP;
+    r->pipeline->opening = frames ? frame_of_role(r, CLS_TOKEN) : (Frame){0};
+    r->pipeline->closing = frames ? frame_of_role(r, SEP_TOKEN) : (Frame){0};
 }
 
 /* The byte that <0xE2> stands for, or -1. */
@@ -181,17 +224,10 @@ static bool decode_tokens(Reading *r, const Vector *list, const Decoder *d, Erro
     return true;
 }
 
-static int64_t ids_needed(const Vector *list) {
-    const Token *tokens = list->data;
-    int64_t size = 0;
-    for (int64_t i = 0; i < list->size / (int64_t)sizeof *tokens; i++)
-        size = size_max(size, tokens[i].id + 1);
-    return size;
-}
-
 static bool read_texts(Reading *r, Error *err) {
     Pipeline *p = r->pipeline;
     p->size = size_max(ids_needed(&p->vocabulary.tokens), ids_needed(&r->added));
+    frame_as_class(r);
     for (int i = 0; i < MOST_STAGES; i++)
         if (p->opening.ids[i] >= p->size || p->closing.ids[i] >= p->size)
             return fail(err, "a post-processor that adds an id beyond its %" PRId64 " tokens",
@@ -208,16 +244,16 @@ static bool read_texts(Reading *r, Error *err) {
 
 static bool read_sections(Reading *r, const char *path, Error *err) {
     const json_t *model = json_object_get(r->root, "model");
-    return (check_model(r, model, err) && stages_read(r->pipeline, r->root, r->pool, err) &&
-            read_model(r, model, err) &&
-            read_added_tokens(r, json_object_get(r->root, "added_tokens"), err) &&
-            read_texts(r, err)) ||
+    return (apply_class(r, err) && check_model(r, model, err) &&
+            stages_read(r->pipeline, r->root, r->pool, err) && read_model(r, model, err) &&
+            read_all_added_tokens(r, err) && read_texts(r, err)) ||
            fail(err, "nibble cannot run %s%s %s", path,
                 err->kind == ERROR_SYSTEM ? ":" : ", which has", err->message);
 }
 
-const Pipeline *pipeline_read(Bytes file, const char *path, Pool *pool, Error *err) {
-    Reading r = {pool_array(pool, 1, sizeof(Pipeline), err), pool};
+const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Pool *pool,
+                              Error *err) {
+    Reading r = {pool_array(pool, 1, sizeof(Pipeline), err), pool, settings};
     bool ok = r.pipeline && parse_outline(&r, without_mark(file), path, err) &&
               read_sections(&r, path, err);
     free(r.added.data);

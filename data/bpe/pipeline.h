@@ -8,6 +8,7 @@
 #pragma once
 
 #include "data/bpe/added.h"
+#include "data/bpe/settings.h"
 #include "data/bpe/vocabulary.h"
 
 enum { MOST_STAGES = 8 };
@@ -51,12 +52,15 @@ typedef struct {
     Frame opening, closing;
 
     int64_t size;           /* one more than the largest id */
+    int64_t listed_size;    /* the same, without the tokens that only their roles have added */
     Bytes *texts;           /* (size): each token, decoded; no data for an id that is not used */
     bool drops_first_space; /* when decoding */
 } Pipeline;
 
-/* `path` names the file in messages. */
-const Pipeline *pipeline_read(Bytes file, const char *path, Pool *pool, Error *err);
+/* `path` names the file in messages. With no settings, the file alone counts. A class that does not
+ * suit the file is changed, in the settings, to the general one. */
+const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Pool *pool,
+                              Error *err);
 
 /* The id of a token as the file spells it, or NO_TOKEN. */
 int32_t pipeline_find(const Pipeline *p, Bytes spelling);

@@ -63,7 +63,7 @@ static bool read_normalizer(Pipeline *p, const json_t *stage, Error *err) {
 
 static bool read_digits(Splitter *s, const json_t *stage, Pool *pool, Error *err) {
     const char *source = member_flag(stage, "individual_digits", false) ? DIGIT : DIGIT "+";
-    *s = (Splitter){pattern_compile(literal(source), pool, err), .is_local = true};
+    *s = (Splitter){pattern_compile_linear(source, pool, err), .is_local = true};
     return s->pattern != NULL;
 }
 
@@ -101,7 +101,7 @@ static bool read_metaspace(Spacing *s, const json_t *stage, Error *err) {
 static bool split_before_spaces(Spacing *s, Pool *pool, Error *err) {
     int32_t space = code_point(s->space.data);
     const char *source = pool_format(pool, err, "\\x{%x}[^\\x{%x}]*", space, space);
-    return source && (s->words = pattern_compile(literal(source), pool, err));
+    return source && (s->words = pattern_compile_linear(source, pool, err));
 }
 
 static bool read_pre_tokenizer(Pipeline *p, const json_t *stage, Pool *pool, Error *err) {

@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "data/file_kinds.h"
+#include "data/text/encode_job.h"
 #include "data/text/token_cache.h"
 
 enum { MOST_MAPPED_TEXTS = 4096 }; /* Linux allows a process about 65,000 mappings */
@@ -69,6 +70,8 @@ static bool add_cached(Opening *o, const Strings *files) {
         return false;
     c->samples = cache.samples;
     if (cache.sequence.count > 0) {
+        if (c->tokens > 0 && !check_end_token(o->rules->end_token, o->rules->vocab, o->err))
+            return false;
         join_documents(o, reads_bytes(o->rules) ? 4 : cache.sequence.token_bytes);
         append(c, cache.sequence);
     }

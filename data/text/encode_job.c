@@ -1,8 +1,52 @@
 #include "data/text/encode_job.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "data/bpe/containers.h"
 #include "data/text/record.h"
+
+static bool has_first_rules(const TextRules *rules) {
+    return rules->tokenizer && rules->tokenizer->has_first_rules;
+}
+
+bool check_end_token(int32_t token, int64_t vocab, Error *err) {
+    if (token < 0)
+        return fail(err, "documents and answers need an end token, but neither the tokenizer nor "
+                         "the model names one; set eos_token in tokenizer_config.json");
+    return token < vocab ||
+           fail(err,
+                "the tokenizer's end token has id %" PRId32 ", but the model has only %" PRId64
+                " tokens; set eos_token in tokenizer_config.json to one of those, or resize the "
+                "embeddings",
+                token, vocab);
+}
+
+/* Plain files that are read as bytes never come this way, and are always joined. */
+static bool heeds_end_tokens(const TextRules *rules) {
+    return rules->tokenizer && !reads_bytes(rules) && !has_first_rules(rules);
+}
+
+static bool is_blank(Bytes text) {
+    for (int64_t i = 0; i < text.size; i++)
+        if (!isspace((uint8_t)text.data[i])) return false;
+    return true;
+}
+
+bool ends_with_end_token(const Tokens *tokens, const TextRules *rules) {
+    for (int64_t i = tokens->count - 1; heeds_end_tokens(rules) && i >= 0; i--) {
+        if (tokens->ids[i] == rules->end_token) return true;
+        if (!is_blank(tokenizer_decode(rules->tokenizer, tokens->ids[i], false))) break;
+    }
+    return false;
+}
+
+/* Where the tokenizer opens every text with the end token, that one is not the text's own. */
+bool starts_with_end_token(const Tokens *tokens, const TextRules *rules) {
+    return heeds_end_tokens(rules) && tokens->count > 0 && tokens->ids[0] == rules->end_token &&
+           tokenizer_opening_token(rules->tokenizer) != rules->end_token;
+}
 
 /* Appends to the job's ids, and leaves room for one more. */
 static bool add_text(EncodeJob *job, int32_t **ids, Encoder *encoder, Bytes text, int flags,
@@ -19,23 +63,72 @@ static bool add_text(EncodeJob *job, int32_t **ids, Encoder *encoder, Bytes text
     return true;
 }
 
-static bool encode_document(EncodeJob *job, Encoder *encoder, Bytes text, Error *err) {
+static bool encode_document(EncodeJob *job, Encoder *encoder, Bytes text, const TextRules *rules,
+                            Error *err) {
     int32_t *ids;
-    int flags = job->tokens.kind == TOKENS_OPENING ? ENCODE_OPENING : ENCODE_CONTINUED;
+    int flags = job->tokens.kind == TOKENS_OPENING ? tokenizer_start_flags(rules->tokenizer)
+                                                   : ENCODE_CONTINUED;
     return text.size == 0 || add_text(job, &ids, encoder, text, flags, err);
 }
 
-/* The two are encoded apart, so no token is half prompt and half answer, and the prompt gets the
- * ids that it will have when the model is asked it. */
-static bool encode_answer(EncodeJob *job, Encoder *encoder, const Record *record, int32_t end_token,
-                          Error *err) {
+static bool decode_all(Vector *text, const int32_t *ids, int64_t count, const Tokenizer *tokenizer,
+                       Error *err) {
+    for (int64_t i = 0; i < count; i++)
+        if (!vector_add_text(text, tokenizer_decode(tokenizer, ids[i], false), err)) return false;
+    return true;
+}
+
+/* How many of the job's tokens hold nothing of the answer. Tokens are compared as decoded text,
+ * because the prompt alone may be split otherwise, and its bytes may have been normalised. */
+static bool count_prompt_tokens(int64_t *count, const Tokens *joined, TokenIds prompt,
+                                const Tokenizer *tokenizer, Error *err) {
+    Vector alone = {0};
+    bool ok = vector_reserve(&alone, 1, err) &&
+              decode_all(&alone, prompt.ids, prompt.count, tokenizer, err);
+    Bytes rest = vector_text(&alone);
+    for (*count = 0; ok && *count < joined->count; ++*count) {
+        Bytes next = tokenizer_decode(tokenizer, joined->ids[*count], false);
+        if (!begins_with(rest, next)) break;
+        rest = slice(rest, next.size, rest.size);
+    }
+    free(alone.data);
+    return ok;
+}
+
+/* The two are encoded as one text, since the model learnt its tokens from whole texts: a space at
+ * the prompt's end belongs to the answer's first word. */
+static bool encode_joined(EncodeJob *job, int32_t **ids, int64_t *prompt, Encoder *encoder,
+                          const Record *record, const Tokenizer *tokenizer, Error *err) {
+    int flags = tokenizer_start_flags(tokenizer);
+    Bytes whole;
+    TokenIds alone;
+    return join_texts(&whole, (Bytes[]){record->prompt, record->text}, 2, &job->pool, err) &&
+           add_text(job, ids, encoder, whole, flags, err) &&
+           encode(&alone, encoder, record->prompt, flags, err) &&
+           count_prompt_tokens(prompt, &job->tokens, alone, tokenizer, err);
+}
+
+/* Under the first rules. */
+static bool encode_apart(EncodeJob *job, int32_t **ids, int64_t *prompt, Encoder *encoder,
+                         const Record *record, Error *err) {
+    if (!add_text(job, ids, encoder, record->prompt, ENCODE_OPENING, err)) return false;
+    *prompt = job->tokens.count;
+    return add_text(job, ids, encoder, record->text, record->prompt.size > 0 ? ENCODE_CONTINUED : 0,
+                    err);
+}
+
+static bool encode_answer(EncodeJob *job, Encoder *encoder, const Record *record,
+                          const TextRules *rules, Error *err) {
     Tokens *t = &job->tokens;
     int32_t *ids;
-    if (!add_text(job, &ids, encoder, record->prompt, ENCODE_OPENING, err)) return false;
-    int64_t prompt = t->count;
-    int flags = record->prompt.size > 0 ? ENCODE_CONTINUED : 0;
-    if (!add_text(job, &ids, encoder, record->text, flags, err)) return false;
-    ids[t->count++] = end_token;
+    int64_t prompt;
+    if (!check_end_token(rules->end_token, rules->vocab, err) ||
+        !(has_first_rules(rules)
+              ? encode_apart(job, &ids, &prompt, encoder, record, err)
+              : encode_joined(job, &ids, &prompt, encoder, record, rules->tokenizer, err)))
+        return false;
+    Tokens answer = {.ids = ids + prompt, .count = t->count - prompt};
+    if (!ends_with_end_token(&answer, rules)) ids[t->count++] = rules->end_token;
     int32_t *labels = pool_array(&job->pool, t->count, sizeof *labels, err);
     for (int64_t i = 0; labels && i < t->count; i++) labels[i] = i < prompt ? NO_LABEL : ids[i];
     return (t->labels = labels) != NULL;
@@ -55,7 +148,9 @@ static bool encode_piece(EncodeJob *job, Encoder *encoder, const TextRules *rule
     Tokens *t = &job->tokens;
     Record record = {RECORD_DOCUMENT, .text = job->piece.text};
     if (job->piece.line > 0) {
-        if (!record_parse(&record, job->piece.text, &job->pool, err)) return false;
+        if (!record_parse(&record, job->piece.text, &job->pool, err) ||
+            (!has_first_rules(rules) && !record_check_fields(&record, err)))
+            return false;
         t->kind = record.kind == RECORD_DOCUMENT ? TOKENS_OPENING : TOKENS_SAMPLE;
     }
     if (record.kind == RECORD_IDS) {
@@ -63,9 +158,8 @@ static bool encode_piece(EncodeJob *job, Encoder *encoder, const TextRules *rule
         return true;
     }
     if (!encoder) return *err = rules->no_tokenizer, false;
-    return record.kind == RECORD_DOCUMENT
-               ? encode_document(job, encoder, record.text, err)
-               : encode_answer(job, encoder, &record, rules->end_token, err);
+    return record.kind == RECORD_DOCUMENT ? encode_document(job, encoder, record.text, rules, err)
+                                          : encode_answer(job, encoder, &record, rules, err);
 }
 
 bool encode_job(EncodeJob *job, Encoder *encoder, const TextRules *rules, Error *err) {

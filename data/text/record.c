@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/vector.h"
-#include "data/json.h"
 
 /* As reals, because Jansson refuses an integer beyond 64 bits even in a field that we ignore. */
 enum { PARSER_FLAGS = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL };
@@ -22,7 +22,7 @@ static bool get_text(Bytes *text, const json_t *object, const char *key, Error *
                                                      : "not text");
 }
 
-static bool join(Bytes *whole, const Bytes *parts, int64_t count, Pool *pool, Error *err) {
+bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Pool *pool, Error *err) {
     int64_t size = 0;
     for (int64_t i = 0; i < count; i++) size += parts[i].size;
     *whole = (Bytes){pool_array(pool, size, 1, err), 0};
@@ -49,7 +49,7 @@ static bool read_alpaca(Record *record, const json_t *object, Pool *pool, Error 
         input,
         literal("\n\n### Response:"),
     };
-    return join(&record->prompt, parts, COUNT(parts), pool, err);
+    return join_texts(&record->prompt, parts, COUNT(parts), pool, err);
 }
 
 static bool get_id(int32_t *id, const json_t *object, const char *key, size_t at, Error *err) {
@@ -145,7 +145,7 @@ static json_t *load(Bytes json, Error *err) {
 bool record_parse(Record *record, Bytes json, Pool *pool, Error *err) {
     json_t *object = load(json, err);
     if (!object || !json_in_pool(object, pool, err)) return false;
-    *record = (Record){RECORD_IDS};
+    *record = (Record){RECORD_IDS, .fields = object};
     if (has_both(object, "input_ids", "labels")) return read_ids(record, object, pool, err);
     record->kind = RECORD_ANSWER;
     if (has_both(object, "instruction", "output")) return read_alpaca(record, object, pool, err);
@@ -155,6 +155,78 @@ bool record_parse(Record *record, Bytes json, Pool *pool, Error *err) {
     record->kind = RECORD_DOCUMENT;
     return json_object_get(object, "text") ? get_text(&record->text, object, "text", err)
                                            : refuse_fields(object, err);
+}
+
+enum { DOCUMENTS = 1 << RECORD_DOCUMENT, ANSWERS = 1 << RECORD_ANSWER, IDS = 1 << RECORD_IDS };
+
+/* Fields, in any letter case, that other trainers make part of records of these kinds. */
+// clang-format off
+static const struct {
+    const char *name;
+    int kinds;
+} INPUT_FIELDS[] = {
+    {"messages", DOCUMENTS | ANSWERS}, {"conversations", DOCUMENTS | ANSWERS},
+    {"system", DOCUMENTS | ANSWERS}, {"system_prompt", DOCUMENTS | ANSWERS},
+    {"history", DOCUMENTS | ANSWERS}, {"tools", DOCUMENTS | ANSWERS},
+    {"instruction", DOCUMENTS | ANSWERS}, {"conversation", DOCUMENTS | ANSWERS},
+    {"input", ANSWERS}, {"context", ANSWERS},
+    {"image", ANSWERS}, {"images", ANSWERS}, {"videos", ANSWERS}, {"audios", ANSWERS},
+    {"completion_mask", IDS}, {"assistant_masks", IDS}, {"loss_mask", IDS}, {"shift_labels", IDS},
+    {"attention_mask", IDS}, {"position_ids", IDS}, {"token_type_ids", IDS}, {"seq_lengths", IDS},
+};
+// clang-format on
+
+/* Whether a list with an entry for each token agrees with input_ids and labels alone. */
+static bool is_redundant_list(const Record *record, const char *key, const json_t *list) {
+    const json_t *labels = json_object_get(record->fields, "labels");
+    const json_t *attended = json_object_get(record->fields, "attention_mask");
+    if (text_is(key, "seq_lengths")) return json_array_size(list) == 1;
+    for (size_t i = 0, position = 0; i < json_array_size(list); i++) {
+        if (attended && json_number_value(json_array_get(attended, i)) == 0) continue;
+        const json_t *entry = json_array_get(list, i);
+        double x = json_is_true(entry) ? 1 : json_number_value(entry);
+        bool is_scored = json_number_value(json_array_get(labels, i)) != NO_LABEL;
+        bool agrees = text_is(key, "position_ids")     ? x == (double)position
+                      : text_is(key, "token_type_ids") ? x == 0
+                      : text_is(key, "attention_mask")
+                          ? x == 1
+                          : strstr(key, "_mask") && (x == 1 || !is_scored);
+        if (!agrees) return false;
+        position++;
+    }
+    return true;
+}
+
+/* It is empty, or the record's input has it already. */
+static bool is_redundant(const Record *record, const char *key, const json_t *value) {
+    if (json_is_array(value))
+        return json_array_size(value) == 0 ||
+               (record->kind == RECORD_IDS && is_redundant_list(record, key, value));
+    if (!json_is_string(value)) return json_object_size(value) == 0;
+    Bytes input = record->kind == RECORD_DOCUMENT ? record->text : record->prompt;
+    size_t size = json_string_length(value);
+    return size == 0 ||
+           (input.data && memmem(input.data, (size_t)input.size, json_string_value(value), size));
+}
+
+bool record_check_fields(const Record *record, Error *err) {
+    static const char *const REMEDIES[] = {
+        [RECORD_DOCUMENT] = "write it into `text`",
+        [RECORD_ANSWER] = "write it into the `prompt` or the `instruction`",
+        [RECORD_IDS] =
+            "give one sequence to a record, with -100 in `labels` for what is not scored"};
+    const char *key;
+    const json_t *value;
+    json_object_foreach(record->fields, key, value) {
+        for (int64_t i = 0; i < COUNT(INPUT_FIELDS); i++)
+            if (INPUT_FIELDS[i].kinds & 1 << record->kind &&
+                strcasecmp(key, INPUT_FIELDS[i].name) == 0 && !is_redundant(record, key, value))
+                return fail(err,
+                            "the record has `%s`, which would be left out of its tokens; %s, or "
+                            "remove the field",
+                            key, REMEDIES[record->kind]);
+    }
+    return true;
 }
 
 bool is_meant_as_record(Bytes json) {

@@ -1,14 +1,13 @@
 /* data/text/record.h: what one JSON object of a data file means.
  *
- * The first of these sets of fields that it has decides, and other fields are ignored:
+ * The first of these sets of fields that it has decides:
  *   input_ids, labels             a sample, with Hugging Face's unshifted labels
  *   instruction, [input,] output  a sample, in Stanford Alpaca's prompt
  *   prompt, completion            a sample
  *   text                          a document */
 #pragma once
 
-#include "base/pool.h"
-#include "base/text.h"
+#include "data/json.h"
 
 enum { NO_LABEL = -100 }; /* of a token that is not scored */
 
@@ -19,10 +18,17 @@ typedef struct {
     Bytes prompt, text;    /* `text` is the document or the answer */
     int32_t *ids, *labels; /* without the padding that an attention_mask marks */
     int64_t count;
+    json_t *fields;
 } Record;
 
 /* May run on many threads. The caller adds the file and the line to a message. */
 bool record_parse(Record *record, Bytes json, Pool *pool, Error *err);
+
+/* Refuses a field that would change what the model reads or is scored on, but that a record of this
+ * kind has no place for. Any other, such as an id or a source, only describes the record. */
+bool record_check_fields(const Record *record, Error *err);
+
+bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Pool *pool, Error *err);
 
 /* Whether an object was evidently meant as a record, even as one that record_parse refuses. */
 bool is_meant_as_record(Bytes json);

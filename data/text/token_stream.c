@@ -40,6 +40,7 @@ typedef struct {
 
     Piece first; /* where the first tokens came from; no path until there are any */
     bool has_samples;
+    bool has_ended; /* the latest tokens finished with the end token */
 
     int64_t total_bytes, done_bytes; /* of the files as they are stored */
     double started_at, shown_at;
@@ -71,8 +72,11 @@ static bool hand_on(Stream *s, const Tokens *tokens, const Piece *from, Error *e
     if (is_first) s->first = (Piece){from->path, from->line}, s->has_samples = is_sample;
     if (is_sample != s->has_samples) return refuse_mixture(s, from, err);
     Tokens join = {TOKENS_JOIN, &s->rules->end_token, NULL, 1, from->path};
-    return (is_first || tokens->kind != TOKENS_OPENING || s->sink(s->context, &join, err)) &&
-           s->sink(s->context, tokens, err);
+    bool joins = !is_first && tokens->kind == TOKENS_OPENING && !s->has_ended &&
+                 !starts_with_end_token(tokens, s->rules);
+    s->has_ended = ends_with_end_token(tokens, s->rules);
+    if (joins && !check_end_token(s->rules->end_token, s->rules->vocab, err)) return false;
+    return (!joins || s->sink(s->context, &join, err)) && s->sink(s->context, tokens, err);
 }
 
 static bool have_encoders(Stream *s, int64_t count, Error *err) {

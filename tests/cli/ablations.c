@@ -39,9 +39,9 @@ static void codes_that_cannot_be_had_are_refused(void **state) {
 }
 
 static void a_stable_embedding_starts_as_xaviers_and_keeps_fp32_state(void **state) {
-    Outcome o = succeeds(SHORT_RUN "--stable-embedding --optim adamw8bit --lr 0 --out run");
-    expect_phrases(o.err, "warning: transformers lacks");
-    const Weight *table = weight_named(read_weights("run/model"), "transformer.wte.weight");
+    succeeds(SHORT_RUN "--stable-embedding --optim adamw8bit --lr 0 --out run");
+    /* The export's head is the table before its norm. */
+    const Weight *table = weight_named(read_weights("run/model"), "lm_head.weight");
     double squares = 0, count = (double)table->stored.count;
     for (int64_t i = 0; i < table->stored.count; i++) squares += pow(table->values[i], 2);
     expect_near(squares / count / (2. / (256 + 64)), 1, 5 * sqrt(2 / count)); /* five deviations */
@@ -64,16 +64,21 @@ static void a_stable_embedding_stays_with_its_model(void **state) {
     succeeds("train --out parts --resume");
     expect_same_run("whole", "parts", 3);
     succeeds("sample --model whole --tokens 4");
-    succeeds("train --model whole --data text.txt --steps 1 --lr 0 --out tuned");
+    succeeds("train --model whole --data text.txt --steps 1 --lr 0 --stable-embedding --out tuned");
     double loss = number_at(last_event("whole", "eval"), "loss");
-    assert_true(scored("--model whole") == loss && scored("--model tuned") == loss);
+    expect_near(scored("--model whole"), loss, LOSS_TOLERANCE);
+    const char *checkpoint = formatted("tuned/checkpoints/%s", listing("tuned/checkpoints"));
+    assert_true(scored(formatted("--model %s", checkpoint)) == loss);
 
-    Weights *weights = read_weights("tuned/model");
+    /* A checkpoint has the norm's tensors, as the exports of the first release do. */
+    copy_folder(checkpoint, "unfolded");
+    remove_path("unfolded/manifest.json"), remove_path("unfolded/optimizer.safetensors");
+    Weights *weights = read_weights("unfolded");
     assert_int_equal(weight_named(weights, "model.embed_tokens.norm.bias")->stored.count, 64);
     Weight *table = weight_named(weights, "model.embed_tokens.weight");
     for (int64_t i = 0; i < table->stored.count; i++) table->values[i] += 0.125f;
-    put_weights("tuned/model", weights);
-    expect_near(scored("--model tuned/model"), loss, LOSS_TOLERANCE);
+    put_weights("unfolded", weights);
+    expect_near(scored("--model unfolded"), loss, LOSS_TOLERANCE);
 
     put_model("plain");
     expect_error(nibble("plan --model plain --stable-embedding"), 2,

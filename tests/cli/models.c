@@ -194,12 +194,12 @@ static void a_tied_head_that_differs_is_refused(void **state) {
     expect_broken(HEAD "|tie_word_embeddings");
 }
 
-static void end_tokens_that_cannot_be_read_get_a_warning(void **state) {
+static void end_tokens_that_cannot_be_read_are_refused(void **state) {
     put_model("base");
     put_text("base/generation_config.json", "{\"eos_token_id\": [1, 2],}");
-    expect_phrases(succeeds("inspect base").err, "warning: end tokens|generation_config.json");
+    expect_error(nibble("inspect base"), 1, "generation_config.json|not valid");
     put_text("base/generation_config.json", "{\"eos_token_id\": \"2\"}");
-    expect_phrases(succeeds("inspect base").err, "warning: an eos_token_id|no whole number");
+    expect_error(nibble("inspect base"), 1, "eos_token_id|generation_config.json|whole number");
 }
 
 static void what_is_no_model_is_refused(void **state) {
@@ -233,7 +233,7 @@ int main(void) {
         cli_test(a_broken_file_is_refused_by_name),
         cli_test(a_file_of_the_wrong_length_or_kind_is_refused_by_name),
         cli_test(a_tied_head_that_differs_is_refused),
-        cli_test(end_tokens_that_cannot_be_read_get_a_warning),
+        cli_test(end_tokens_that_cannot_be_read_are_refused),
         cli_test(what_is_no_model_is_refused),
         cli_test(inspect_takes_a_name_on_the_hub),
     };

@@ -89,14 +89,14 @@ static void labels_are_unshifted_and_need_no_tokenizer(void **state) {
                  "b.jsonl, line 1|--tokenizer");
 }
 
-static void no_token_is_half_prompt_and_ids_may_need_32_bits(void **state) {
+static void a_token_that_is_half_answer_is_scored_and_ids_may_need_32_bits(void **state) {
     put_bpe_model("bpe", 128256);
     put_text("a.jsonl", PAIR("aba", "bab"));
     Dataset data = dataset_from("--model bpe --data a.jsonl --seq-len 5");
     int32_t inputs[5], targets[5];
-    assert_int_equal(dataset_read(&data, 0, inputs, targets, PADDING), 4);
-    assert_memory_equal(inputs, ((int32_t[]){128255, 'a', 'b', 128255, 0}), sizeof inputs);
-    assert_memory_equal(targets, ((int32_t[]){PADDING, 'b', 128255, 128254, PADDING}),
+    assert_int_equal(dataset_read(&data, 0, inputs, targets, PADDING), 3);
+    assert_memory_equal(inputs, ((int32_t[]){128255, 128255, 128255, 0, 0}), sizeof inputs);
+    assert_memory_equal(targets, ((int32_t[]){128255, 128255, 128254, PADDING, PADDING}),
                         sizeof targets);
 }
 
@@ -304,7 +304,7 @@ int main(void) {
         cli_test(only_the_answer_and_its_end_are_scored),
         cli_test(alpaca_gets_its_prompt),
         cli_test(labels_are_unshifted_and_need_no_tokenizer),
-        cli_test(no_token_is_half_prompt_and_ids_may_need_32_bits),
+        cli_test(a_token_that_is_half_answer_is_scored_and_ids_may_need_32_bits),
         cli_test(every_way_of_saving_gives_the_same_samples),
         cli_test(json_that_is_no_data_set_is_text),
         cli_test(pythons_nan_and_infinity_are_null),

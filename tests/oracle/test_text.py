@@ -75,9 +75,10 @@ def test_answers_score_as_in_transformers(tmp_path: Path, as_ids: bool) -> None:
     pairs = [{"prompt": line[: 3 * i + 1], "completion": line[-9:]} for i, line in enumerate(lines)]
     encoded = []
     for pair in pairs:
-        prompt, answer = (tokenizer.encode(text).ids for text in pair.values())
-        labels = [-100] * len(prompt) + answer + [END]
-        encoded.append({"input_ids": prompt + answer + [END], "labels": labels})
+        joined = tokenizer.encode(pair["prompt"] + pair["completion"])
+        prompt = sum(end <= len(pair["prompt"]) for _, end in joined.offsets)
+        labels = [-100] * prompt + joined.ids[prompt:] + [END]
+        encoded.append({"input_ids": [*joined.ids, END], "labels": labels})
 
     def padded(field: str, filler: int) -> torch.Tensor:
         return torch.tensor([(row[field] + [filler] * length)[: length + 1] for row in encoded])
