@@ -7,9 +7,10 @@
 
 enum { LENGTH_MULTIPLE = 16 }; /* few shapes, each of which suits the kernels */
 
-void feed_reserve(Feed *feed, Memory *memory, const ModelCard *card, int64_t tokens, DType dtype,
-                  int threads) {
-    *feed = (Feed){.card = card, .threads = threads};
+void feed_reserve(Feed *feed, Memory *memory, const Config *config, const ModelCard *card,
+                  int64_t tokens, DType dtype, int threads) {
+    *feed = (Feed){.card = card, .recipe = card->recipe, .threads = threads};
+    feed->recipe.has_first_rules = config_has_first_data_rules(config);
     Ids *parts[] = {&feed->tokens, &feed->positions, &feed->targets};
     for (int64_t i = 0; i < COUNT(parts); i++) {
         Ids *ids = parts[i];
@@ -56,9 +57,10 @@ static void draw_images(Feed *feed, const Dataset *data, Draw draw) {
         float *pixels = feed->pixels + omp_get_thread_num() * count;
         RandomKey key =
             random_fold(random_key(draw.seed, RANDOM_AUGMENTATION), (uint64_t)(draw.first + row));
+        Augmentation augmentation = {key, draw.mirrors};
         Error problem;
         if (!images_read(data->images, data->first_sample + sample_at(data, draw, row),
-                         &feed->card->recipe, draw.augments ? &key : NULL, pixels,
+                         &feed->recipe, draw.crops ? &augmentation : NULL, pixels,
                          &feed->targets.host[row], &problem)) {
             notice_own("warning: left out: %s", problem.message);
             memset(pixels, 0, (size_t)count * sizeof *pixels);

@@ -7,6 +7,7 @@
 #include "data/dataset.h"
 #include "model/card.h"
 #include "model/model.h"
+#include "train/config.h"
 
 /* One int32 for each token, on both sides of the bus. */
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
 
 typedef struct {
     const ModelCard *card;
+    ImageRecipe recipe; /* the card's, under the run's data rules */
     Ids tokens, positions;
     Ids targets;                  /* of images, one for each */
     Tensor patches, host_patches; /* of images, in the compute dtype */
@@ -32,13 +34,14 @@ static inline int64_t pixel_count(const ModelShape *shape) {
     return shape->channels * shape->image_size * shape->image_size;
 }
 
-void feed_reserve(Feed *feed, Memory *memory, const ModelCard *card, int64_t tokens, DType dtype,
-                  int threads);
+void feed_reserve(Feed *feed, Memory *memory, const Config *config, const ModelCard *card,
+                  int64_t tokens, DType dtype, int threads);
 
 /* Places `first` and on in the data's endless sequence of epochs. */
 typedef struct {
     int64_t first, count;
-    bool shuffles, augments;
+    bool shuffles;
+    bool crops, mirrors; /* images, at random; none is mirrored unless it is cropped */
     int64_t seed;
     bool is_part; /* of a step that all ranks draw: the length and `scored` are the step's */
 } Draw;

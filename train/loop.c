@@ -54,7 +54,8 @@ static bool feed_next_step(Run *run, Error *err) {
     Draw draw = {.first = first,
                  .count = count,
                  .shuffles = c->shuffle,
-                 .augments = c->augment == AUGMENT_CROP_FLIP,
+                 .crops = c->augment != AUGMENT_NONE,
+                 .mirrors = c->augment == AUGMENT_CROP_FLIP,
                  .seed = c->seed,
                  .is_part = true};
     return run->step == run->schedule.steps ||

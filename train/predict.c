@@ -80,7 +80,7 @@ static void add_result(json_t **results, const char *path, const char *key, json
 static bool classify_all(json_t **results, int64_t *bad, Trainer *t, const ModelCard *card,
                          Invocation *call, Error *err) {
     const Config *config = &call->config;
-    const ImageRecipe *recipe = &card->recipe;
+    const ImageRecipe *recipe = &t->feed.recipe;
     int64_t values = recipe->channels * recipe->side * recipe->side;
     float *pixels = pool_array(call->pool, values, sizeof *pixels, err);
     if (!pixels) return false;

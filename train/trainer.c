@@ -76,8 +76,8 @@ bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelC
 
     int64_t tokens = (work.trains ? config_rank_batch(config) : work.batch) * work.length;
     DType dtype = t->params.precision.compute;
-    feed_reserve(&t->feed, memory, card, tokens, dtype, host->threads);
-    if (work.trains) feed_reserve(&t->ahead, memory, card, tokens, dtype, host->threads);
+    feed_reserve(&t->feed, memory, config, card, tokens, dtype, host->threads);
+    if (work.trains) feed_reserve(&t->ahead, memory, config, card, tokens, dtype, host->threads);
     memory_reserve(memory, &t->loss, "loss", PLACE_DEVICE, USE_OTHER, sizeof *t->loss);
     memory_reserve(memory, &t->seen_loss, "loss", PLACE_PINNED, USE_OTHER, sizeof *t->loss);
     staging_reserve(&t->staging, t->params.home, memory);

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/sizes.h"
+#include "data/images/levels.h"
 #include "data/images/stb.h"
 
 enum { LARGEST_FILE = 1 << 30, FIRST_READ = 1 << 12 };
@@ -23,6 +24,7 @@ typedef struct {
     const Reader *reader;
     Bytes start; /* as much as has been read */
     const ImageFormat *format;
+    bool by_first_rules;
 } ImageFile;
 
 static bool read_start(ImageFile *file, int64_t bytes, Pool *pool, Error *err) {
@@ -59,19 +61,31 @@ static bool decode(Picture *picture, ImageFile *file, Pool *pool, Error *err) {
     if (!check_format(file, err) || !read_start(file, LARGEST_FILE, pool, err)) return false;
     ImageOutline outline = image_outline(file->format, file->start);
     if (!check_outline(file, &outline, err)) return false;
+    if (file->by_first_rules) outline.may_be_clear = outline.has_16_bits = false;
     int lanes = outline.is_grey ? 1 : COLOUR_LANES;
+    int decoded_lanes = outline.is_grey && outline.may_be_clear ? 2 : lanes;
     const char *problem;
-    uint8_t *levels = stb_decode(file->start, &outline, lanes, &problem);
+    uint8_t *levels = stb_decode(file->start, &outline, decoded_lanes, &problem);
     if (!levels)
         return fail(err, "%s cannot be decoded as %s (%s); copy or save it again",
                     file->reader->path, file->format->name, problem);
+    int64_t pixels = outline.width * outline.height;
+    if (outline.has_16_bits) levels_narrow(levels, pixels, decoded_lanes);
+    if (outline.may_be_clear) levels_composite(levels, pixels, decoded_lanes);
     *picture = picture_view(levels, outline.width, outline.height, lanes, outline.orientation);
     return pool_adopt(pool, free, levels, err);
 }
 
-bool image_file_decode(Picture *picture, const char *path, Pool *pool, Error *err) {
+bool image_file_decode_for(Picture *picture, const char *path, const ImageRecipe *recipe,
+                           Pool *pool, Error *err) {
     ImageFile file;
-    return open_file(&file, path, pool, err) && decode(picture, &file, pool, err);
+    if (!open_file(&file, path, pool, err)) return false;
+    file.by_first_rules = recipe->has_first_rules;
+    return decode(picture, &file, pool, err);
+}
+
+bool image_file_decode(Picture *picture, const char *path, Pool *pool, Error *err) {
+    return image_file_decode_for(picture, path, &(ImageRecipe){0}, pool, err);
 }
 
 /* Reads on only while that leaves a doubt: headers may be long, and phones append videos. */

@@ -5,11 +5,11 @@
 
 #include "base/sizes.h"
 
-static bool read_file(const char *path, const ImageRecipe *recipe, const RandomKey *augmentation,
+static bool read_file(const char *path, const ImageRecipe *recipe, const Augmentation *augmentation,
                       float *pixels, Error *err) {
     Pool pool = {0};
     Picture picture;
-    bool ok = image_file_decode(&picture, path, &pool, err) &&
+    bool ok = image_file_decode_for(&picture, path, recipe, &pool, err) &&
               picture_prepare(pixels, &picture, recipe, augmentation, err);
     pool_free(&pool);
     return ok;
@@ -20,7 +20,7 @@ bool image_file_read(const char *path, const ImageRecipe *recipe, float *pixels,
 }
 
 bool images_read(const ImageSet *set, int64_t sample, const ImageRecipe *recipe,
-                 const RandomKey *augmentation, float *pixels, int32_t *label, Error *err) {
+                 const Augmentation *augmentation, float *pixels, int32_t *label, Error *err) {
     const ImageSample *image = &set->samples[sample];
     *label = image->label;
     if (!image->grey) return read_file(image->path, recipe, augmentation, pixels, err);

@@ -42,11 +42,10 @@ const char *images_unknown_class(const ImageSet *set, const Strings *labels);
 /* Makes `labels` the set's classes: by name if none is unknown, and else keeping their numbers. */
 void images_relabel(ImageSet *set, const Strings *labels);
 
-/* Writes `pixels`, (channels, side, side), normalised. With an `augmentation`, a random part of the
- * image is taken and perhaps mirrored, as a function of that key alone. It fails, naming the file,
- * if that has gone bad since the set was opened. Threads may call it at once. */
+/* Writes `pixels`, (channels, side, side), normalised. `augmentation` may be NULL. It fails, naming
+ * the file, if that has gone bad since the set was opened. Threads may call it at once. */
 bool images_read(const ImageSet *set, int64_t sample, const ImageRecipe *recipe,
-                 const RandomKey *augmentation, float *pixels, int32_t *label, Error *err);
+                 const Augmentation *augmentation, float *pixels, int32_t *label, Error *err);
 
 /* The same for one file, without augmentation. */
 bool image_file_read(const char *path, const ImageRecipe *recipe, float *pixels, Error *err);

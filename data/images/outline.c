@@ -155,6 +155,10 @@ static void walk_png(ImageOutline *outline, Bytes file) {
         } else if (bytes_start_with(named, "IHDR")) {
             set_size(outline, big_endian(chunk, 0, 4), big_endian(chunk, 4, 4));
             outline->is_grey = (byte_at(chunk, 9) & 2) == 0;
+            outline->may_be_clear = (byte_at(chunk, 9) & 4) != 0;
+            outline->has_16_bits = byte_at(chunk, 8) == 16;
+        } else if (bytes_start_with(named, "tRNS")) {
+            outline->may_be_clear = true;
         } else if (bytes_start_with(named, "eXIf")) {
             outline->orientation = exif_orientation(chunk);
         } else if (bytes_start_with(named, "IEND")) {
@@ -178,6 +182,7 @@ static void walk_bmp(ImageOutline *outline, Bytes file) {
         (compression != UNCOMPRESSED && compression != BIT_FIELDS))
         outline->problem = "is a compressed or OS/2 BMP; convert it to PNG";
     if (outline->problem) return;
+    outline->may_be_clear = bits == 16 || bits == 32;
     outline->reached_pixels = true;
     int64_t row_bytes = round_up(outline->width * bits, 32) / 8;
     outline->least_bytes = little_endian(file, 10, 4) + row_bytes * outline->height;

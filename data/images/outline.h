@@ -13,7 +13,8 @@ enum {
 typedef struct {
     int64_t width, height; /* as stored */
     int orientation;       /* EXIF's, 1 to 8 */
-    bool is_grey;
+    bool is_grey, has_16_bits;
+    bool may_be_clear;   /* it has alpha, or a colour that stands for transparency */
     bool reached_pixels; /* every header before them was there */
     int64_t least_bytes; /* that the file must have, if its headers say */
     const char *problem; /* what to say after the file's name; NULL if none was found */

@@ -44,15 +44,15 @@ typedef struct {
 } Axis;
 
 static Axis axis_plan(int64_t inputs, int64_t other_edge, const ImageRecipe *recipe,
-                      const RandomKey *augmentation, uint64_t draw) {
+                      const Augmentation *augmentation, uint64_t draw) {
     int64_t scaled = recipe->scaled;
     if (recipe->keeps_shape && inputs > other_edge) scaled = scaled * inputs / other_edge;
     int64_t margin = (scaled - recipe->side) / 2;
     Axis axis = {inputs, .step = (double)inputs / (double)scaled};
     axis.start = (double)margin * axis.step;
     if (augmentation) {
-        double dropped = (1 - LEAST_CROP) * random_uniform(*augmentation, draw);
-        double before = dropped * random_uniform(*augmentation, draw + 1);
+        double dropped = (1 - LEAST_CROP) * random_uniform(augmentation->key, draw);
+        double before = dropped * random_uniform(augmentation->key, draw + 1);
         axis.start += before * (double)recipe->side * axis.step;
         axis.step *= 1 - dropped;
     }
@@ -183,7 +183,7 @@ static int64_t lay_out(Scaling *s, char *space) {
 }
 
 bool picture_prepare(float *pixels, const Picture *picture, const ImageRecipe *recipe,
-                     const RandomKey *augmentation, Error *err) {
+                     const Augmentation *augmentation, Error *err) {
     enum { DRAW_ACROSS = 0, DRAW_DOWN = 2, DRAW_MIRROR = 4 };
     Scaling s = {picture, recipe,
                  axis_plan(picture->width, picture->height, recipe, augmentation, DRAW_ACROSS),
@@ -194,7 +194,8 @@ bool picture_prepare(float *pixels, const Picture *picture, const ImageRecipe *r
     char *large = bytes > sizeof small ? malloc(bytes) : NULL;
     if (bytes > sizeof small && !large) return fail(err, "out of memory while scaling an image");
     lay_out(&s, large ? large : small);
-    axis_weigh(&s.across, recipe, augmentation && random_bits(*augmentation, DRAW_MIRROR) & 1);
+    bool may_mirror = augmentation && augmentation->mirrors;
+    axis_weigh(&s.across, recipe, may_mirror && random_bits(augmentation->key, DRAW_MIRROR) & 1);
     axis_weigh(&s.down, recipe, false);
     scale_rows(&s);
     scale_columns(pixels, &s);

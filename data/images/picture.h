@@ -18,7 +18,13 @@ typedef struct {
 Picture picture_view(const uint8_t *levels, int64_t width, int64_t height, int lanes,
                      int orientation);
 
-/* Writes `pixels`, (channels, side, side). See images_read for `augmentation`. It can fail only for
+/* A random crop, as a function of the key alone. */
+typedef struct {
+    RandomKey key;
+    bool mirrors; /* for half of the keys, left and right also change places */
+} Augmentation;
+
+/* Writes `pixels`, (channels, side, side). `augmentation` may be NULL. It can fail only for
  * want of memory, and takes none from the heap for a small picture. */
 bool picture_prepare(float *pixels, const Picture *picture, const ImageRecipe *recipe,
-                     const RandomKey *augmentation, Error *err);
+                     const Augmentation *augmentation, Error *err);

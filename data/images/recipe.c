@@ -5,6 +5,8 @@
 #include "data/json.h"
 #include "data/own_files.h"
 
+#define PROCESSOR_FILE "processor_config.json"
+
 /* Of the scaled picture's side over the crop's. A recipe that has been resized keeps within it. */
 enum { MOST_ZOOM = 16 };
 
@@ -12,15 +14,17 @@ enum { MOST_ZOOM = 16 };
 typedef struct {
     const char *name;
     ImageFilter filter;
-    int64_t scaled, side; /* 0 if it does not crop */
+    int64_t scaled, side; /* the second is 0 if it does not crop */
     bool keeps_shape, has_clip_colours;
+    bool reads_use_square_size;
 } Processor;
 
 static const Processor PROCESSORS[] = {
-    {"ViT", FILTER_BILINEAR},
+    {"ViT", FILTER_BILINEAR, .scaled = 224},
     {"DeiT", FILTER_BICUBIC, .scaled = 256, .side = 224},
     {"Bit", FILTER_BICUBIC, 224, 224, .keeps_shape = true, .has_clip_colours = true},
-    {"CLIP", FILTER_BICUBIC, 224, 224, .keeps_shape = true, .has_clip_colours = true},
+    {"CLIP", FILTER_BICUBIC, 224, 224, .keeps_shape = true, .has_clip_colours = true,
+     .reads_use_square_size = true},
 };
 static const double CLIP_MEAN[3] = {0.48145466, 0.4578275, 0.40821073};
 static const double CLIP_DEVIATION[3] = {0.26862954, 0.26130258, 0.27577711};
@@ -55,20 +59,28 @@ static bool refuse(const Settings *file, const char *key, const char *wanted) {
     return fail(file->err, "%s: this %s is not supported; it must be %s", file->path, key, wanted);
 }
 
+/* In transformers a null turns a switch off, even one that is on by default. */
 static bool read_switch(bool *on, const Settings *file, const char *key) {
+    if (json_object_get(file->root, key)) *on = json_is_true(setting(file, key));
     const json_t *value = setting(file, key);
-    if (value) *on = json_is_true(value);
     return !value || json_is_boolean(value) || refuse(file, key, "true or false");
 }
 
+static const char *processor_type(const Settings *file) {
+    const char *older = json_get_text(file->root, "feature_extractor_type", NULL);
+    return json_get_text(file->root, "image_processor_type", older);
+}
+
 static bool find_processor(const Processor **found, const Settings *file) {
-    const char *older = json_get_text(file->root, "feature_extractor_type", "ViTFeatureExtractor");
-    const char *type = json_get_text(file->root, "image_processor_type", older);
-    for (*found = PROCESSORS; *found < PROCESSORS + COUNT(PROCESSORS); ++*found) {
-        if (!starts_with(type, (*found)->name)) continue;
-        const char *rest = type + strlen((*found)->name);
-        if (starts_with(rest, "ImageProcessor") || text_is(rest, "FeatureExtractor")) return true;
-    }
+    static const char *const ENDINGS[] = {"ImageProcessor", "ImageProcessorFast",
+                                          "ImageProcessorPil", "FeatureExtractor"};
+    const json_t *own_code = setting(file, "auto_map");
+    if (json_get(own_code, "AutoImageProcessor") || json_get(own_code, "AutoFeatureExtractor"))
+        return refuse(file, "auto_map", "without an image processor, whose Python cannot be run");
+    const char *type = processor_type(file) ? processor_type(file) : "ViTImageProcessor";
+    for (*found = PROCESSORS; *found < PROCESSORS + COUNT(PROCESSORS); ++*found)
+        for (int64_t i = 0; starts_with(type, (*found)->name) && i < COUNT(ENDINGS); i++)
+            if (text_is(type + strlen((*found)->name), ENDINGS[i])) return true;
     return fail(file->err,
                 "%s: the image processor %.80s is not supported; it must be ViT's, DeiT's, Bit's "
                 "or CLIP's",
@@ -99,19 +111,32 @@ static bool read_size(int64_t *side, bool *keeps_shape, int most, const Settings
                 file->path, key, most);
 }
 
+static bool read_scaled_size(ImageRecipe *recipe, const Processor *processor, int most,
+                             const Settings *file) {
+    bool is_square = false, number_means_square = !processor->keeps_shape;
+    if ((processor->reads_use_square_size && !read_switch(&is_square, file, "use_square_size")) ||
+        !read_switch(&number_means_square, file, "default_to_square"))
+        return false;
+    if (is_square) return true; /* of the processor's own size, whatever the file's */
+    recipe->keeps_shape = setting(file, "size") ? !number_means_square : processor->keeps_shape;
+    return read_size(&recipe->scaled, &recipe->keeps_shape, most, file, "size");
+}
+
 static bool read_geometry(ImageRecipe *recipe, const Processor *processor, const Settings *file) {
     bool resizes = true, crops = processor->side > 0, pads = false, crop_keeps_shape = false;
     if (!read_switch(&resizes, file, "do_resize") || !read_switch(&crops, file, "do_center_crop") ||
         !read_switch(&pads, file, "do_pad"))
         return false;
     if (pads) return refuse(file, "do_pad", "false");
+    if (setting(file, "input_data_format")) return refuse(file, "input_data_format", "null");
     /* Such a model takes only pictures of its own size, which scaling leaves as they are. */
     if (!resizes) return !crops || refuse(file, "do_resize", "true if do_center_crop is");
 
-    if (processor->side > 0) recipe->scaled = processor->scaled, recipe->side = processor->side;
-    recipe->keeps_shape = processor->keeps_shape;
+    if (crops || processor->side > 0) recipe->scaled = processor->scaled;
+    if (processor->side > 0) recipe->side = processor->side;
+    recipe->keeps_shape = false;
     int largest = crops ? MOST_ZOOM * MAX_IMAGE_SIDE : MAX_IMAGE_SIDE;
-    if (!read_size(&recipe->scaled, &recipe->keeps_shape, largest, file, "size")) return false;
+    if (!read_scaled_size(recipe, processor, largest, file)) return false;
     if (!crops) {
         recipe->side = recipe->scaled;
         return !recipe->keeps_shape || refuse(file, "size", "a square unless do_center_crop is on");
@@ -175,13 +200,34 @@ static bool read_colours(ImageRecipe *recipe, const Processor *processor, const 
             read_channels(recipe->deviation, recipe->channels, true, file, "image_std"));
 }
 
-bool image_recipe_read(ImageRecipe *recipe, const char *folder, Pool *pool, Error *err) {
+/* A file that is not there has no root. */
+static bool open_settings(Settings *file, const char *folder, const char *name, Pool *pool,
+                          Error *err) {
     Path path;
-    if (!path_join(&path, folder, IMAGE_RECIPE_FILE, err)) return false;
-    if (!folder_names(folder, IMAGE_RECIPE_FILE)) return true;
-    Settings file = {json_read_object(path.text, pool, err), path.text, err};
+    *file = (Settings){.err = err};
+    return !folder_names(folder, name) || (path_join(&path, folder, name, err) &&
+                                           (file->path = pool_format(pool, err, "%s", path.text)) &&
+                                           (file->root = json_read_object(path.text, pool, err)));
+}
+
+/* As in transformers, a processor's file has the first word. */
+static bool find_settings(Settings *file, const char *folder, Pool *pool, Error *err) {
+    if (!open_settings(file, folder, PROCESSOR_FILE, pool, err)) return false;
+    const json_t *nested = setting(file, "image_processor");
+    if (!nested) return open_settings(file, folder, IMAGE_RECIPE_FILE, pool, err);
+    file->root = nested;
+    return json_is_object(nested) || refuse(file, "image_processor", "an object");
+}
+
+bool image_recipe_read(ImageRecipe *recipe, const char *folder, Pool *pool, Error *err) {
+    Settings file, model = {.err = err};
+    if (!find_settings(&file, folder, pool, err)) return false;
+    if (!file.root) return true;
+    /* Settings that name no processor leave that to the model's config. */
+    bool names_one = processor_type(&file) || setting(&file, "auto_map");
+    if (!names_one && !open_settings(&model, folder, "config.json", pool, err)) return false;
     const Processor *processor;
-    return file.root && find_processor(&processor, &file) &&
+    return find_processor(&processor, names_one ? &file : &model) &&
            read_geometry(recipe, processor, &file) && read_filter(recipe, processor, &file) &&
            read_colours(recipe, processor, &file);
 }

@@ -1,5 +1,5 @@
 /* data/images/recipe.h: how a picture becomes a model's input, which Hugging Face keeps in
- * preprocessor_config.json.
+ * preprocessor_config.json, or under "image_processor" in processor_config.json.
  *
  * The picture is scaled to `scaled` x `scaled` pixels, and the middle `side` x `side` are kept.
  * A level v (0 to 255) of channel c then becomes (v * rescale - mean[c]) / deviation[c]. */
@@ -21,12 +21,13 @@ typedef struct {
     bool keeps_shape; /* only the shorter edge is scaled to `scaled`, and the other in proportion */
     ImageFilter filter;
     double rescale, mean[3], deviation[3];
+    bool has_first_rules; /* --data-rules 1: alpha is dropped, and 16 bits keep their high byte */
 } ImageRecipe;
 
 /* ViT's: bilinear, no crop, and values from -1 to 1. */
 ImageRecipe image_recipe_default(int64_t side, int64_t channels);
 
-/* Changes what the folder's file sets, `side` included; a folder without the file changes nothing.
+/* Changes what the folder's files set, `side` included; a folder with neither changes nothing.
  * A setting that we do not implement is refused by name. */
 bool image_recipe_read(ImageRecipe *recipe, const char *folder, Pool *pool, Error *err);
 

@@ -9,7 +9,7 @@ enum { SIDE = 3, MOST_PIXELS = 1 << 16 };
 
 static void prepare(const Picture *picture, const ImageRecipe *recipe) {
     float pixels[3 * SIDE * SIDE];
-    expect_ok(picture_prepare(pixels, picture, recipe, &(RandomKey){1}, &test_error));
+    expect_ok(picture_prepare(pixels, picture, recipe, &(Augmentation){1, true}, &test_error));
     for (int64_t i = 0; i < recipe->channels * SIDE * SIDE; i++)
         expect(isfinite(pixels[i]), "a pixel is not finite");
 }

@@ -60,26 +60,31 @@ def test_scaling_is_pillows(tmp_path: Path, side: int, resample: str, mode: str)
     assert side == 1 or abs((ours - theirs).mean()) < 0.05
 
 
+def on_background(image: Image.Image, colour: str = "white") -> Image.Image:
+    background = Image.new("RGBA", image.size, colour)
+    return Image.alpha_composite(background, image.convert("RGBA")).convert("RGB")
+
+
 def differences(folder: Path, file: Path, side: int = 45) -> Pixels:
     """The levels between our pixels and Pillow's."""
-    upright = ImageOps.exif_transpose(Image.open(file)).convert("RGB")
+    upright = on_background(ImageOps.exif_transpose(Image.open(file)))
     theirs = planes(upright.resize((side, side), Image.Resampling.BILINEAR))
     found: Pixels = np.abs(prepared(folder, [file], side, **AS_LEVELS)[0] - theirs)
     return found
 
 
-@pytest.mark.filterwarnings("ignore:Palette images with Transparency")
 @pytest.mark.parametrize(
     ("kind", "mode", "options"),
     [("PNG", mode, {}) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")]
     + [("PNG", "P", {"transparency": 3}), ("PNG", "L", {"transparency": 128})]
-    + [("BMP", mode, {}) for mode in ("RGB", "RGBA", "L", "P", "1")]
+    + [("PNG", "P", {"transparency": bytes(range(256))})]
+    + [("BMP", mode, {}) for mode in ("RGB", "L", "P", "1")]
     + [("JPEG", "RGB", {"subsampling": n}) for n in (0, 1, 2)]
     + [("JPEG", "RGB", {key: 1}) for key in ("progressive", "keep_rgb", "restart_marker_rows")]
     + [("JPEG", "L", {}), ("JPEG", "CMYK", {})],
 )
 def test_every_kind_of_file_becomes_pillows_rgb(
-    tmp_path: Path, kind: str, mode: str, options: dict[str, int]
+    tmp_path: Path, kind: str, mode: str, options: dict[str, Any]
 ) -> None:
     image = scene(45, 45).convert(mode)
     if mode in ("RGBA", "LA", "CMYK"):
@@ -92,20 +97,61 @@ def test_every_kind_of_file_becomes_pillows_rgb(
     assert found.max() <= (JPEG_LEVELS if kind == "JPEG" else 0)
 
 
-@pytest.mark.parametrize(("colour_type", "lanes"), [(0, 1), (4, 2), (2, 3), (6, 4)])
-def test_sixteen_bits_keep_their_high_byte(tmp_path: Path, colour_type: int, lanes: int) -> None:
-    def chunk(named: bytes) -> bytes:
-        return struct.pack(">I", len(named) - 4) + named + struct.pack(">I", zlib.crc32(named))
+def test_a_colour_key_and_a_bmps_alpha_are_laid_on_white(tmp_path: Path) -> None:
+    keyed = saved(noise(45, 45), tmp_path / "a.png", transparency=(255, 0, 0))
+    assert differences(tmp_path, keyed).max() == 0
+    image = scene(45, 45)
+    image.putalpha(scene(45, 45, seed=1).convert("L"))
+    ours = prepared(tmp_path, [saved(image, tmp_path / "a.bmp")], 45, **AS_LEVELS)
+    assert (ours[0] == planes(on_background(image))).all()
 
-    levels = np.random.default_rng(0).integers(0, 1 << 16, (45, 45, lanes)).astype(">u2")
-    header = b"IHDR" + struct.pack(">IIBBBBB", 45, 45, 16, colour_type, 0, 0, 0)
-    rows = b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in levels))
-    file = tmp_path / "deep.png"
-    file.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(rows) + chunk(b"IEND"))
-    high = (levels[..., : 3 if lanes > 2 else 1] >> 8).transpose(2, 0, 1)
-    assert (prepared(tmp_path, [file], 45, **AS_LEVELS)[0] == high).all()
-    # Pillow does the same, but for plain grey, which it clips to 255 and so turns white.
-    assert lanes == 1 or differences(tmp_path, file).max() == 0
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+@pytest.mark.parametrize(
+    ("ink", "most_alpha", "background"),
+    [(255, 255, "black"), (224, 255, "black"), (223, 255, "white"), (255, 0, "white")],
+)
+def test_only_what_would_vanish_on_white_is_laid_on_black(
+    tmp_path: Path, mode: str, ink: int, most_alpha: int, background: str
+) -> None:
+    levels = np.full((16, 16, 4), ink, np.uint8)
+    levels[..., 3] = np.arange(256).reshape(16, 16).clip(0, most_alpha)
+    levels[0, 0] = 0  # what is clear may have any colour
+    image = Image.fromarray(levels).convert(mode)
+    ours = prepared(tmp_path, [saved(image, tmp_path / "a.png")], 16, **AS_LEVELS)
+    assert (ours[0] == planes(on_background(image, background))).all()
+
+
+def deep_png(file: Path, levels: NDArray[np.int64], key: bytes = b"") -> Path:
+    """Of 16 bits, which Pillow writes only for plain grey. `levels` is (height, width, lanes)."""
+    height, width, lanes = levels.shape
+    colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[lanes]
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, colour_type, 0, 0, 0)]
+    chunks += [b"tRNS" + key] if key else []
+    rows = b"".join(b"\0" + row.tobytes() for row in levels.astype(">u2"))
+    chunks += [b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = [struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks]
+    file.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    return file
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 3, 4])
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_sixteen_bits_keep_the_high_byte_of_those_in_use(
+    tmp_path: Path, bits: int, lanes: int
+) -> None:
+    wide = np.random.default_rng(0).integers(0, 1 << 16, (45, 45, lanes))
+    narrow = (wide >> 8).astype(np.uint8)
+    wide[..., : 3 if lanes > 2 else 1] >>= 16 - bits
+    ours = prepared(tmp_path, [deep_png(tmp_path / "deep.png", wide)], 45, **AS_LEVELS)
+    assert (ours[0] == planes(on_background(Image.fromarray(narrow.squeeze())))).all()
+
+
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_a_colour_key_is_matched_in_all_sixteen_bits(tmp_path: Path, lanes: int) -> None:
+    wide = np.array([[0x4000, 0x4001], [0, 0x8000]])[..., None].repeat(lanes, 2)
+    file = deep_png(tmp_path / "deep.png", wide, key=b"\x40\x00" * lanes)
+    assert (prepared(tmp_path, [file], 2, **AS_LEVELS)[0] == [[255, 0x40], [0, 0x80]]).all()
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -150,6 +196,11 @@ RECIPES: list[dict[str, Any]] = [
     {"feature_extractor_type": "DeiTFeatureExtractor", "size": 249, "crop_size": 224, **IMAGENET},
     {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 256}, **IMAGENET},
     {"image_processor_type": "CLIPImageProcessor", "size": 224, "crop_size": 224},
+    {"image_processor_type": "CLIPImageProcessor", "size": 256, "use_square_size": True},
+    {"image_processor_type": "BitImageProcessor", "size": 256, "default_to_square": True},
+    {"image_processor_type": "DeiTImageProcessor", "size": 256, "default_to_square": False},
+    {"image_processor_type": "DeiTImageProcessor", "size": 224, "do_center_crop": None},
+    {**VIT, "do_normalize": None},
 ]
 
 
@@ -174,6 +225,33 @@ def test_recipes_are_read_and_written_as_transformers_means_them(
     assert errors.max() < SCALING_LEVELS + 0.01  # fp32 adds some 1e-4 of a level
     assert np.median(errors) < 0.01
     assert np.array_equal(by_transformers(tmp_path / "written", images)[0], theirs)
+
+
+DEIT = {"image_processor_type": "DeiTImageProcessor", "size": 40, "crop_size": 32, **IMAGENET}
+UNNAMED = {"size": 40, "crop_size": 32}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "others"),
+    [
+        ({**VIT, "do_center_crop": True, "crop_size": 32}, {}),
+        ({**VIT, "size": 32}, {"processor_config.json": {"image_processor": DEIT}}),
+        (DEIT, {"processor_config.json": {"processor_class": "CLIPProcessor"}}),
+        (
+            UNNAMED,
+            {"config.json": {"model_type": "vit", "image_processor_type": "BitImageProcessor"}},
+        ),
+    ],
+)
+def test_settings_are_found_where_transformers_finds_them(
+    tmp_path: Path, recipe: dict[str, Any], others: dict[str, Any]
+) -> None:
+    for name, contents in others.items():
+        (tmp_path / name).write_text(json.dumps(contents))
+    image = scene(100, 77)
+    ours = prepared(tmp_path, [saved(image, tmp_path / "a.bmp")], 32, **recipe)
+    theirs, level = by_transformers(tmp_path, [image])
+    assert np.abs(ours - theirs).max() / level < SCALING_LEVELS + 0.01
 
 
 def test_a_grey_recipe_opens_in_transformers(tmp_path: Path) -> None:

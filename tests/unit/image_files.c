@@ -149,7 +149,7 @@ static void exif_that_is_cut_or_wrong_means_upright(void **state) {
 }
 
 /* In a picture whose red is x and whose green is y, the output shows where it was cut from. */
-static void a_crop_keeps_most_of_the_picture_and_half_are_mirrored(void **state) {
+static void a_crop_keeps_most_of_the_picture_and_only_a_flip_mirrors_it(void **state) {
     enum { EDGE = 256, DRAWS = 400, NEAR = 1, FAR = SIDE - 2 };
     static uint8_t levels[EDGE][EDGE][COLOUR_LANES];
     for (int y = 0; y < EDGE; y++)
@@ -158,11 +158,15 @@ static void a_crop_keeps_most_of_the_picture_and_half_are_mirrored(void **state)
     ImageRecipe recipe = {SIDE, 3, SIDE, false, FILTER_BILINEAR, 1, .deviation = {1, 1, 1}};
     double least = 1, most = 0, mirrored = 0, furthest_left = EDGE, furthest_right = 0;
     for (uint64_t draw = 0; draw < DRAWS; draw++) {
-        RandomKey key = random_fold(0, draw);
+        Augmentation flip = {random_fold(0, draw), .mirrors = true}, crop = {flip.key};
         float out[3][SIDE][SIDE], again[3][SIDE][SIDE];
-        expect_ok(picture_prepare(&out[0][0][0], &picture, &recipe, &key, &test_error) &&
-                  picture_prepare(&again[0][0][0], &picture, &recipe, &key, &test_error));
+        expect_ok(picture_prepare(&out[0][0][0], &picture, &recipe, &flip, &test_error) &&
+                  picture_prepare(&again[0][0][0], &picture, &recipe, &flip, &test_error));
         assert_memory_equal(out, again, sizeof out);
+        expect_ok(picture_prepare(&again[0][0][0], &picture, &recipe, &crop, &test_error));
+        bool is_mirrored = out[0][0][FAR] < out[0][0][NEAR];
+        assert_true(again[0][0][NEAR] == out[0][0][is_mirrored ? FAR : NEAR]);
+        assert_true(again[0][0][NEAR] < again[0][0][FAR]);
         double uncropped = (double)EDGE / SIDE * (FAR - NEAR);
         double wide = (out[0][0][FAR] - out[0][0][NEAR]) / uncropped;
         double area = fabs(wide) * (out[1][FAR][0] - out[1][NEAR][0]) / uncropped;
@@ -204,6 +208,10 @@ static void settings_that_we_lack_are_refused_by_name(void **state) {
         {"\"size\": 16, \"do_center_crop\": true, \"crop_size\": 17", "crop_size"},
         {"\"do_resize\": false, \"do_center_crop\": true", "do_resize"},
         {"\"do_pad\": true", "do_pad"},
+        {"\"default_to_square\": false, \"size\": 16", "do_center_crop"},
+        {"\"input_data_format\": \"channels_first\"", "input_data_format"},
+        {"\"auto_map\": {\"AutoImageProcessor\": \"own.Own\"}", "auto_map"},
+        {"\"image_processor_type\": \"ViTImageProcessorOfMine\"", "OfMine"},
         {"\"do_normalize\": \"yes\"", "do_normalize"},
         {"\"resample\": 0", "resample"},
         {"\"rescale_factor\": 1e300", "rescale_factor"},
@@ -229,7 +237,7 @@ int main(void) {
         cli_test(other_formats_are_named_and_other_files_are_not_images),
         cli_test(a_damaged_file_is_refused_or_read_the_same_twice),
         cmocka_unit_test(exif_that_is_cut_or_wrong_means_upright),
-        cmocka_unit_test(a_crop_keeps_most_of_the_picture_and_half_are_mirrored),
+        cmocka_unit_test(a_crop_keeps_most_of_the_picture_and_only_a_flip_mirrors_it),
         cli_test(a_saved_recipe_gives_the_same_bits),
         cli_test(settings_that_we_lack_are_refused_by_name),
     };
