@@ -54,7 +54,8 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 
-# Libraries that are opened on demand are no Depends: the binary trains without them.
+# Libraries that are opened on demand are no Depends: the binary trains without them. libcrypto, which
+# verifies downloads, is linked, so dpkg-shlibdeps puts it there.
 set(suggests "")
 if(WITH_CURL)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libcurl4, ca-certificates")

@@ -27,16 +27,20 @@ endif()
 set_source_files_properties(data/images/stb.c PROPERTIES COMPILE_OPTIONS "${stb_options}")
 
 # Downloads from the hub. Only libcurl's header is needed here: data/hub/http.c opens the library itself.
-option(NIBBLE_CURL "Download models by their hub name, if libcurl is found" ON)
+# libcrypto verifies what is downloaded, so a build has both or neither.
+option(NIBBLE_CURL "Download models by their hub name, if libcurl and libcrypto are found" ON)
 
 if(NIBBLE_CURL)
   find_package(CURL 7.62 QUIET)
+  find_package(OpenSSL 1.1 QUIET)
 endif()
-if(NIBBLE_CURL AND CURL_FOUND)
+if(NIBBLE_CURL AND CURL_FOUND AND OPENSSL_FOUND)
   set(WITH_CURL ON)
   target_include_directories(nibble-core SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
-  set_source_files_properties(data/hub/http.c PROPERTIES COMPILE_DEFINITIONS NIBBLE_CURL)
+  target_link_libraries(nibble-core PRIVATE OpenSSL::Crypto)
+  set_source_files_properties(data/hub/checksum.c data/hub/http.c PROPERTIES COMPILE_DEFINITIONS NIBBLE_CURL)
 else()
-  message(STATUS "Without libcurl (libcurl4-openssl-dev), hub models must already be in the cache")
+  message(STATUS "Without libcurl and libcrypto (libcurl4-openssl-dev, libssl-dev), hub models must "
+                 "already be in the cache")
 endif()
 target_link_libraries(nibble-core PUBLIC ${CMAKE_DL_LIBS})

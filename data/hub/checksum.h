@@ -1,9 +1,10 @@
-/* data/hub/checksum.h: SHA-256, from the OpenSSL library that libcurl nearly always comes with. */
+/* data/hub/checksum.h: SHA-256, from OpenSSL's libcrypto, which every build with downloads links.
+ */
 #pragma once
 
 #include "base/error.h"
 
 enum { SHA256_DIGITS = 64 };
 
-/* Compares a file with a hash in lower-case hexadecimal. Without OpenSSL it warns, and says yes. */
+/* Compares a file with a hash in lower-case hexadecimal. */
 bool sha256_matches(bool *matches, const char *path, const char *hash, Error *err);

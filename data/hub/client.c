@@ -5,9 +5,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "data/hub/rate_limit.h"
+
 enum { MOST_REDIRECTS = 10, LONGEST_URL = 16 << 10 };
 
 static const int PAUSE_MILLISECONDS[] = {200, 600, 1800};
+
+/* huggingface_hub's five pauses, for a rate limit that does not say how long it lasts. */
+static const int RATE_LIMIT_SECONDS[] = {1, 2, 4, 8, 8};
+enum { LONGEST_WAIT_SECONDS = 600 }; /* twice the window in which the hub counts requests */
 
 bool hub_client_open(HubClient *client, const char *model, Pool *pool, Error *err) {
     client->model = model;
@@ -115,8 +121,31 @@ Try hub_request(HubFile *file, const HubClient *client, HttpRequest request, Err
     return failed(client, file->name, err);
 }
 
-bool hub_try_again(const HubClient *client, const char *file, int64_t setbacks, Error *err) {
-    if (setbacks > COUNT(PAUSE_MILLISECONDS)) {
+/* `asked` is in seconds, or -1. A signal ends the process as usual meanwhile. */
+static bool wait_out_rate_limit(const HubClient *client, const char *file, int64_t asked,
+                                int64_t earlier, Error *err) {
+    if (asked > LONGEST_WAIT_SECONDS || earlier == COUNT(RATE_LIMIT_SECONDS)) {
+        if (asked >= 0)
+            error_set(err, ERROR_FAILURE, "%s, and asks for a wait of %s", err->message,
+                      show_duration((double)asked).text);
+        error_set(err, ERROR_FAILURE, "%s; run again later to go on from here%s", err->message,
+                  client->settings.token ? "" : ", or set HF_TOKEN for a higher limit");
+        failed(client, file, err);
+        return false;
+    }
+    /* One second more, since the server may have rounded down. */
+    int64_t seconds = asked >= 0 ? asked + 1 : RATE_LIMIT_SECONDS[earlier];
+    notice("download   %s: %s; trying again in %s", file, err->message,
+           show_duration((double)seconds).text);
+    for (unsigned left = (unsigned)seconds; left > 0;) left = sleep(left);
+    return true;
+}
+
+bool hub_try_again(const HubClient *client, const char *file, Setbacks *setbacks, Error *err) {
+    int64_t asked = rate_limit_seconds(client->http);
+    if (asked >= 0 || http_status(client->http) == TOO_MANY_REQUESTS)
+        return wait_out_rate_limit(client, file, asked, setbacks->rate_limits++, err);
+    if (setbacks->faults == COUNT(PAUSE_MILLISECONDS)) {
         error_set(err, ERROR_FAILURE,
                   "%s; check the network, any proxy, HF_ENDPOINT and HF_HUB_DOWNLOAD_TIMEOUT, and "
                   "run again to go on from here",
@@ -125,18 +154,18 @@ bool hub_try_again(const HubClient *client, const char *file, int64_t setbacks, 
         return false;
     }
     notice("download   %s: %s; trying again", file, err->message);
-    usleep(1000 * PAUSE_MILLISECONDS[setbacks - 1]);
+    usleep(1000 * PAUSE_MILLISECONDS[setbacks->faults++]);
     return true;
 }
 
 bool hub_describe(HubFile *file, const HubClient *client, const char *revision, const char *name,
                   Error *err) {
     Try outcome;
-    int64_t setbacks = 0;
+    Setbacks setbacks = {0};
     do {
         *file = (HubFile){revision, name, .size = -1};
         outcome = hub_request(file, client, (HttpRequest){0}, err);
-    } while (outcome == TRY_SETBACK && hub_try_again(client, name, ++setbacks, err));
+    } while (outcome == TRY_SETBACK && hub_try_again(client, name, &setbacks, err));
     if (outcome != TRY_DONE) return false;
     return file->presence != HUB_FILE_FOUND || is_described(file) ||
            fail(err,

@@ -44,9 +44,14 @@ typedef enum { TRY_DONE, TRY_SETBACK, TRY_FAILED } Try;
  * the request's url and token. */
 Try hub_request(HubFile *file, const HubClient *client, HttpRequest request, Error *err);
 
-/* After the latest of `setbacks` in a row: waits and returns true, or gives up and
- * completes err. */
-bool hub_try_again(const HubClient *client, const char *file, int64_t setbacks, Error *err);
+/* How many there have been in a row. Starts as zeros. */
+typedef struct {
+    int64_t faults;
+    int64_t rate_limits; /* answers that ask for patience */
+} Setbacks;
+
+/* Counts the latest request as a setback. Waits and returns true, or gives up and completes err. */
+bool hub_try_again(const HubClient *client, const char *file, Setbacks *setbacks, Error *err);
 
 /* Says that the model is gated, or else that the hub has none of its name. Returns false. */
 bool hub_fail_for_access(const HubClient *client, HubPresence presence, Error *err);

@@ -104,12 +104,13 @@ static Try request_rest(Download *d, Error *err) {
 
 /* Only setbacks in a row count: a long download may break any number of times if it gets on. */
 static bool fetch_rest(Download *d, Error *err) {
-    for (int64_t setbacks = 0, furthest = d->have; d->have < d->file->size;) {
+    Setbacks setbacks = {0};
+    for (int64_t furthest = d->have; d->have < d->file->size;) {
         Try outcome = request_rest(d, err);
         if (outcome != TRY_SETBACK) return outcome == TRY_DONE;
-        setbacks = d->have > furthest ? 1 : setbacks + 1;
+        if (d->have > furthest) setbacks = (Setbacks){0};
         furthest = size_max(furthest, d->have);
-        if (!hub_try_again(d->client, d->file->name, setbacks, err)) return false;
+        if (!hub_try_again(d->client, d->file->name, &setbacks, err)) return false;
     }
     return true;
 }

@@ -18,7 +18,7 @@ enum { MOST_HEADER_BYTES = 64 << 10, MOST_IGNORED_BYTES = 64 << 10 };
 // clang-format off
 #define EACH_FUNCTION(X)                                                                           \
     X(easy_cleanup) X(easy_getinfo) X(easy_init) X(easy_perform) X(easy_reset) X(easy_setopt)      \
-    X(easy_strerror) X(version_info)
+    X(easy_strerror) X(getdate) X(version_info)
 // clang-format on
 
 typedef struct {
@@ -95,6 +95,11 @@ const char *http_header(const Http *http, const char *name) {
         if (strncasecmp(line, name, length) == 0 && line[length] == ':')
             return line + length + 1 + strspn(line + length + 1, " \t");
     return NULL;
+}
+
+int64_t http_header_date(const Http *http, const char *name) {
+    const char *text = http_header(http, name);
+    return text ? http->curl.getdate(text, NULL) : -1;
 }
 
 /* libcurl's three callbacks. The first two stop a transfer by returning 0. */
@@ -209,7 +214,8 @@ const char *http_library_version(void) {
 
 Http *http_open(double stall_seconds, Pool *pool, Error *err) {
     error_set(err, ERROR_FAILURE,
-              "this nibble was built without libcurl; install libcurl4-openssl-dev and build it "
+              "this nibble was built without libcurl; install libcurl4-openssl-dev and libssl-dev "
+              "and build it "
               "again, or fetch the model with `hf download`");
     return NULL;
 }
@@ -224,6 +230,10 @@ int64_t http_status(const Http *http) {
 
 const char *http_header(const Http *http, const char *name) {
     return NULL;
+}
+
+int64_t http_header_date(const Http *http, const char *name) {
+    return -1;
 }
 
 const char *http_redirect(const Http *http) {

@@ -39,3 +39,6 @@ HttpOutcome http_send(Http *http, const HttpRequest *request, Error *err);
 int64_t http_status(const Http *http);
 const char *http_header(const Http *http, const char *name);
 const char *http_redirect(const Http *http); /* a whole URL */
+
+/* In seconds since 1970, or -1 if the header is missing or holds no date. */
+int64_t http_header_date(const Http *http, const char *name);

@@ -21,6 +21,7 @@ static const char *const OPTIONAL_FILES[] = {"generation_config.json",
                                              "vocab.json",
                                              "merges.txt",
                                              "tokenizer.model",
+                                             "processor_config.json",
                                              "tokenizer.json",
                                              "preprocessor_config.json"};
 
@@ -117,7 +118,10 @@ static bool fetch(Model *m, const char *name) {
  * word on some files. But it fetches a tokenizer's files all together. */
 static bool has_small_files(const HubCache *cache) {
     if (!hub_cache_has(cache, CONFIG)) return false;
-    if (hub_cache_has(cache, "preprocessor_config.json")) return true;
+    if (hub_cache_has(cache, "preprocessor_config.json") ||
+        (hub_cache_has(cache, "processor_config.json") &&
+         hub_cache_knows(cache, "preprocessor_config.json")))
+        return true;
     if (hub_cache_has(cache, "tokenizer.json") && hub_cache_knows(cache, "tokenizer_config.json") &&
         hub_cache_knows(cache, "generation_config.json"))
         return true;
@@ -139,6 +143,24 @@ static bool fetch_small_files(Model *m) {
     return (hub_cache_has(&m->cache, CONFIG) ||
             hub_download(&m->config, &m->client, &m->cache, m->err)) &&
            hub_cache_note_commit(&m->cache, m->err);
+}
+
+/* A ViT would run without its image settings, but on other pixels than it was trained on. A
+ * language model without its tokenizer is refused by whatever needs that. */
+static bool check_image_settings(const Model *m) {
+    if (hub_cache_knows(&m->cache, "preprocessor_config.json") ||
+        hub_cache_has(&m->cache, "processor_config.json"))
+        return true;
+    Path path;
+    Error later; /* whoever reads the config will hear of it */
+    const json_t *config = path_join(&path, m->cache.snapshot, CONFIG, &later)
+                               ? json_read_object(path.text, m->pool, &later)
+                               : NULL;
+    return !text_is(json_get_text(config, "model_type", ""), "vit") ||
+           fail(m->err,
+                "the cache has no preprocessor_config.json of %s, and the hub could not be asked; "
+                "run again online, or if the model has none, give --model %s",
+                m->name, m->cache.snapshot);
 }
 
 /* What another program has left may well be enough, so failing to add to it is no error. */
@@ -206,7 +228,7 @@ bool hub_find(const char **folder, const char *name, bool with_weights, Pool *po
     Pool scratch = {0};
     Model m = {name, .pool = &scratch, .err = err};
     bool ok = hub_cache_open(&m.cache, name, &scratch, err) && find_small_files(&m) &&
-              (!with_weights || find_weights(&m)) &&
+              (!with_weights || (check_image_settings(&m) && find_weights(&m))) &&
               (*folder = pool_format(pool, err, "%s", m.cache.snapshot));
     pool_free(&scratch);
     return ok;

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import ssl
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -30,6 +31,7 @@ class Request:
     file: str
     token: str | None
     start: int
+    seconds: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Hub:
     is_mirror: bool = False  # no redirects and no X-Error-Code
     headers: dict[str, str | None] = field(default_factory=dict)  # replaced in every answer
     faults: dict[str, list[str]] = field(default_factory=dict)  # for a file's next downloads
+    refusals: list[tuple[int, dict[str, object]]] = field(default_factory=list)  # answered first
     log: list[Request] = field(default_factory=list)
     urls: dict[str, str] = field(default_factory=dict)
     servers: list[ThreadingHTTPServer] = field(default_factory=list)
@@ -102,6 +105,8 @@ class Handler(BaseHTTPRequestHandler):
         start = int(self.headers.get("Range", "0").removeprefix("bytes=").rstrip("-"))
         hub.log.append(Request(self.port, self.command, self.path, file, token, start))
 
+        if hub.refusals:
+            return self.answer(*hub.refusals.pop(0))
         commit = list(hub.commits)[-1] if revision == "main" else revision
         if f"{owner}/{model}" != NAME:
             return self.refuse(404 if token or hub.is_mirror else 401, "RepoNotFound")

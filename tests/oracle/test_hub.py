@@ -1,5 +1,6 @@
 """Models by their hub name. All but the last test use only a server of their own."""
 
+import email.utils
 import json
 import os
 import pty
@@ -203,6 +204,49 @@ def test_a_broken_download_goes_on_from_where_it_was(
     assert ("nothing came for 1 s" if "stall" in faults else "trying again") in user.succeeds()
     assert user.has() == files
     assert hub.starts(WEIGHTS) == [len(files[WEIGHTS]) * n // 8 for n in eighths]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [
+        (429, {"Retry-After": 1}),
+        (503, {"Retry-After": 1}),
+        (429, {"RateLimit": '"resolvers";r=0;t=1', "Retry-After": 9000}),
+        (429, {"RateLimit": '"pages";r=7;t=9000, "api"; r=0; t=1'}),
+        (429, {"RateLimit": '"api";r=10;t=9000', "Retry-After": 1}),
+    ],
+)
+def test_a_hub_that_asks_for_patience_gets_it(
+    user: User, hub: Hub, status: int, headers: dict[str, object]
+) -> None:
+    hub.refusals = [(status, headers)]
+    assert "trying again in 2s" in user.succeeds("plan")
+    assert hub.log[1].seconds - hub.log[0].seconds >= 2
+
+
+def test_a_wait_until_a_date_can_be_interrupted(user: User, hub: Hub) -> None:
+    hub.refusals = [(429, {"Retry-After": email.utils.formatdate(time.time() + 330, usegmt=True)})]
+    child = user.start("plan")
+    assert child.stderr
+    assert re.search(r"trying again in 5m\d\ds", child.stderr.readline())
+    child.send_signal(signal.SIGINT)
+    assert child.wait(timeout=5) == -signal.SIGINT
+    assert len(hub.log) == 1
+
+
+def test_patience_has_its_limits(user: User, hub: Hub) -> None:
+    hub.refusals = [(429, {"Retry-After": 7200})]
+    user.fails("too many requests", "a wait of 2h00m", "run again later", "HF_TOKEN")
+    assert len(hub.log) == 1
+    hub.refusals = [(429, {"Retry-After": "Thu, 01 Jan 2015 00:00:00 GMT"})] * 9
+    user.fails("too many requests", "run again later")
+    assert len(hub.log) == 1 + 6
+
+
+def test_a_processors_settings_are_fetched(user: User, files: dict[str, bytes]) -> None:
+    files["processor_config.json"] = b"{}"
+    user.succeeds()
+    assert user.has() == files
 
 
 def test_only_setbacks_in_a_row_are_limited(user: User, hub: Hub, files: dict[str, bytes]) -> None:

@@ -67,6 +67,18 @@ static void weights_count_only_with_every_shard(void **state) {
     found(true);
 }
 
+static void a_vit_is_not_used_without_its_image_settings(void **state) {
+    setenv("HF_HUB_CACHE", "cache", 1);
+    put_snapshot("cache");
+    put_text("cache" SNAPSHOT "/config.json", "{\"model_type\": \"vit\"}");
+    put_text("cache" SNAPSHOT "/model.safetensors", "");
+    found(true);
+    remove_path("cache" SNAPSHOT "/preprocessor_config.json");
+    expect_refusal("no preprocessor_config.json|--model cache" SNAPSHOT);
+    put_text("cache" SNAPSHOT "/processor_config.json", "{}");
+    found(true);
+}
+
 static void files_in_the_cache_cannot_lead_out_of_it(void **state) {
     static const char *const SHARDS[] = {"\"../1.safetensors\"", "\"/1.safetensors\"", "\"1.bin\"",
                                          "\"\"", "7"};
@@ -103,6 +115,7 @@ int main(void) {
         cli_test(a_name_is_two_plain_words),
         cli_test(each_variable_overrides_those_before_it),
         cli_test(weights_count_only_with_every_shard),
+        cli_test(a_vit_is_not_used_without_its_image_settings),
         cli_test(files_in_the_cache_cannot_lead_out_of_it),
         cli_test(the_endpoint_is_one_scheme_host_and_port),
     };
