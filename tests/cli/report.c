@@ -238,6 +238,113 @@ static void seeds_make_an_arm_with_one_clear_label(void **state) {
     expect_phrases(plot("lr", "r/t/arm-03/seed-0 r/t/arm-03/seed-1"), ">arm-03<");
 }
 
+/* A finished run that was validated before its first update too. `bits` is 0 for none. */
+static void put_validated_run(const char *folder, const char *settings, double loss, double bits) {
+    FILE *file = make_run(folder, settings, 16000);
+    for (int step = 0; step <= 1; step++) {
+        if (step > 0) add_step(file, step, loss);
+        fprintf(file, "{\"event\": \"eval\", \"step\": %d, \"loss\": %.9g%s}\n", step,
+                loss * (2 - step),
+                bits > 0 ? formatted(", \"bits_per_byte\": %.9g", bits * (2 - step)) : "");
+    }
+    fputs(END, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+static int panels(const char *svg) {
+    return occurrences(svg, "class=\"title\"");
+}
+
+/* By loss per token, "bytes" would seem twice as good. */
+static void other_tokenizers_are_ranked_by_bits_per_byte(void **state) {
+    put_validated_run("bytes", "model = gpt2-tiny\ndata = a", 2, 2.9);
+    put_validated_run("learnt", "model = gpt2-tiny\ndata = a\nvocab-size = 512", 4, 2.5);
+    const char *svg = plot("bytes", "bytes learnt");
+    assert_int_equal(panels(svg), 1);
+    expect_phrases(svg, "Final validation loss (bits per byte)");
+    expect_near(path_start(svg, "mark c0", 1, "2.5", "2.9"), 2.9, 0.48 / 360);
+    expect_near(path_start(svg, "mark c1", 1, "2.5", "2.9"), 2.5, 0.48 / 360);
+    svg = plot("loss", "bytes learnt");
+    assert_int_equal(occurrences(svg, "Training loss (nats)"), 2);
+    assert_int_equal(occurrences(svg, "Validation loss (bits per byte)"), 1);
+    assert_null(strstr(svg, "Validation loss (nats)"));
+    expect_phrases(page("bytes learnt"),
+                   "<th>Bits per byte</th>|<td>4.0000</td><td>2.5000</td>|bits per byte alone");
+}
+
+static void models_with_one_tokenizer_are_ranked_by_loss(void **state) {
+    put_validated_run("gpt2", "model = gpt2-tiny\ndata = a", 2, 0);
+    put_validated_run("llama", "model = llama-tiny\ndata = a", 3, 0);
+    put_validated_run("small", "model = own/small\ndata = a\nval = v", 3, 1.2);
+    put_validated_run("large", "model = own/large\ndata = b\nval = v", 2, 0.8);
+    for (int i = 0; i < 2; i++) {
+        const char *svg = plot("bytes", i ? "gpt2 llama" : "small large");
+        assert_int_equal(panels(svg), 1);
+        expect_phrases(svg, "Final validation loss (nats)");
+    }
+}
+
+static void runs_that_cannot_be_compared_share_no_axis(void **state) {
+    static const char *const OTHERS[] = {"data = b", "data = a\nval = v",
+                                         "data = a\nval-fraction = 0.5",
+                                         "data = a\ndata-rules = 2"};
+    put_validated_run("first", "model = gpt2-tiny\ndata = a", 2, 2.9);
+    for (int i = 0; i < COUNT(OTHERS); i++) {
+        put_validated_run("other", formatted("model = gpt2-tiny\n%s", OTHERS[i]), 1, 1.45);
+        assert_int_equal(panels(plot("bytes", "first other")), 2);
+    }
+    put_validated_run("other", "model = gpt2-tiny\ndata = a\ntokenizer = own/words", 4, 0);
+    const char *svg = plot("bytes", "first other");
+    assert_int_equal(panels(svg), 2);
+    expect_phrases(svg, "Cannot be compared|>own/words<");
+    expect_phrases(page("first other"), "not all of their losses");
+    assert_int_equal(panels(plot("speed", "first other")), 1);
+}
+
+static void a_validation_before_the_first_update_is_drawn_but_is_no_result(void **state) {
+    put_validated_run("run", "", 2, 0);
+    const char *svg = after(plot("loss", "run"), "Validation loss");
+    expect_near(path_start(svg, "line c0", 0, "0", "1"), 0, 1.0 / 670);
+    expect_near(path_start(svg, "line c0", 1, "2.0", "4.0"), 4, 2.2 / 250);
+    assert_int_equal(occurrences(after(svg, "class=\"mark c0\""), "M"), 2);
+
+    FILE *file = make_run("young", "lr = 1", 16000);
+    fputs("{\"event\": \"eval\", \"step\": 0, \"loss\": 5.5}\n", file);
+    add_step(file, 1, 5.25), fclose(file);
+    expect_phrases(page("young"),
+                   "<td>5.2500</td><td></td>|Validation loss (nats)|Final training loss");
+    expect_phrases(after(plot("bytes", "run young"), "Has no such loss yet"), ">young<");
+}
+
+static void many_arms_are_listed_in_the_order_of_their_losses(void **state) {
+    enum { ARMS = 50 };
+    const char *runs = "";
+    int arm_at[ARMS];
+    for (int arm = 0; arm < ARMS; arm++) {
+        int place = arm * 7 % ARMS;
+        arm_at[place] = arm;
+        put_validated_run(formatted("r/a%d", arm), formatted("keep = %d", arm), 3 - 0.01 * place,
+                          0);
+        runs = formatted("%s r/a%d", runs, arm);
+    }
+    const char *svg = plot("bytes", runs);
+    for (int place = 1; place < ARMS; place++)
+        assert_true(text_place(svg, formatted("a%d", arm_at[place]), 1) >=
+                    text_place(svg, formatted("a%d", arm_at[place - 1]), 1) + 14);
+}
+
+static void other_ranks_make_another_arm(void **state) {
+    for (int seed = 0; seed < 4; seed++) {
+        const char *folder = formatted("r%d/seed-%d", 1 + seed % 2, seed);
+        put_validated_run(folder, formatted("seed = %d", seed), 2 + seed, 0);
+        if (seed % 2)
+            replace_in_file(formatted("%s/metrics.jsonl", folder), "\"ranks\": 1", "\"ranks\": 2");
+    }
+    const char *svg = plot("bytes", "r1/seed-0 r2/seed-1 r1/seed-2 r2/seed-3");
+    assert_int_equal(occurrences(svg, "class=\"range"), 2);
+    expect_phrases(svg, ">r1<|>r2<");
+}
+
 static Histogram *divisors_after_one_step(const char *options) {
     succeeds(TRAIN_SMALL "--steps 1 --layers 1 --val-fraction 0 --overwrite --out run %s", options);
     Histogram *h = pool_array(&cli_pool, 1, sizeof *h, &test_error);
@@ -314,6 +421,12 @@ int main(void) {
         cli_test(a_diverged_run_does_not_flatten_the_others),
         cli_test(a_long_run_keeps_its_spike_in_a_small_plot),
         cli_test(seeds_make_an_arm_with_one_clear_label),
+        cli_test(other_tokenizers_are_ranked_by_bits_per_byte),
+        cli_test(models_with_one_tokenizer_are_ranked_by_loss),
+        cli_test(runs_that_cannot_be_compared_share_no_axis),
+        cli_test(a_validation_before_the_first_update_is_drawn_but_is_no_result),
+        cli_test(many_arms_are_listed_in_the_order_of_their_losses),
+        cli_test(other_ranks_make_another_arm),
         cli_test(divisors_are_decoded_from_each_format),
         cli_test(mistakes_are_named_and_nothing_is_written),
     };

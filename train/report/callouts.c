@@ -1,8 +1,10 @@
 /* Each label in turn takes the cheapest place that the others leave. Later rounds let the early
- * ones make way. Costs are in pixels of distance from the point. */
+ * ones make way. Costs are in pixels of distance from the point. That search grows faster than
+ * the square of the labels, so many labels are simply listed in the order of their points. */
 #include "train/report/callouts.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { ROUNDS = 4, LABEL_HEIGHT = 15, NEAREST = 12, RISE = 4 };
 enum {
@@ -64,6 +66,26 @@ static void place(Callout *c, const Callout *all, int64_t count, Box area) {
         }
 }
 
-void callouts_place(Callout *all, int64_t count, Box area) {
+static int from_the_top(const void *left, const void *right) {
+    const Callout *a = *(Callout *const *)left, *b = *(Callout *const *)right;
+    return a->point.y != b->point.y ? (a->point.y > b->point.y) - (a->point.y < b->point.y)
+                                    : (a > b) - (a < b);
+}
+
+static bool place_in_column(Callout *all, int64_t count, Box area, Pool *pool, Error *err) {
+    Callout **order = pool_array(pool, count, sizeof(Callout *), err);
+    if (!order) return false;
+    for (int64_t i = 0; i < count; i++) order[i] = &all[i];
+    qsort((void *)order, (size_t)count, sizeof(Callout *), from_the_top);
+    double x = (area.left + area.right) / 2 + 2 * NEAREST,
+           line = (area.bottom - area.top) / (double)count;
+    for (int64_t i = 0; i < count; i++)
+        order[i]->tip = (Point){x, area.top + ((double)i + 0.5) * line};
+    return true;
+}
+
+bool callouts_place(Callout *all, int64_t count, Box area, Pool *pool, Error *err) {
+    if (count > MOST_SCATTERED_CALLOUTS) return place_in_column(all, count, area, pool, err);
     for (int64_t i = 0; i < ROUNDS * count; i++) place(&all[i % count], all, count, area);
+    return true;
 }

@@ -13,10 +13,10 @@ static Bin joined(Bin a, Bin b) {
 }
 
 void curve_add(Curve *c, int64_t step, double value) {
-    for (; (step - 1) >> c->shift >= CURVE_BINS; c->shift++)
+    for (; step >> c->shift >= CURVE_BINS; c->shift++)
         for (int64_t i = 0; i < CURVE_BINS; i++)
             c->bins[i] = 2 * i < CURVE_BINS ? joined(c->bins[2 * i], c->bins[2 * i + 1]) : (Bin){0};
-    Bin *bin = &c->bins[(step - 1) >> c->shift];
+    Bin *bin = &c->bins[step >> c->shift];
     *bin = joined(*bin, isfinite(value) ? (Bin){1, 0, (double)step, value, value, value}
                                         : (Bin){0, 1, (double)step});
     if (c->count++ == 0) c->first_step = step, c->first = value;

@@ -22,6 +22,7 @@ typedef struct {
     double first, last; /* NaN for a null */
 } Curve;
 
+/* Steps count from 0, which is before the first update. */
 void curve_add(Curve *curve, int64_t step, double value);
 
 /* Puts at most `most` bins in `out`, in order and none empty. Returns how many. */

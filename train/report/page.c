@@ -51,7 +51,7 @@ static void state_cell(FILE *out, const RunRecord *run) {
     fputs("</td>", out);
 }
 
-static void summary_row(FILE *out, const RunRecord *run, bool with_accuracy) {
+static void summary_row(FILE *out, const RunRecord *run, bool with_bits, bool with_accuracy) {
     const Curve *accuracy = &run->curves[METRIC_ACCURACY];
     double speed = run->seconds > 0 ? fmin(run->items / run->seconds, 1e18) : 0;
     fputs("<tr>", out);
@@ -60,7 +60,8 @@ static void summary_row(FILE *out, const RunRecord *run, bool with_accuracy) {
     amount_cell(out, true, show_count(run->curves[METRIC_LR].last_step), "");
     number_cell(out, record_final_loss(run, METRIC_LOSS), 4, "");
     number_cell(out, record_final_loss(run, METRIC_VALIDATION), 4, "");
-    if (with_accuracy) number_cell(out, accuracy->count ? accuracy->last : NAN, 2, "%");
+    if (with_bits) number_cell(out, record_final_loss(run, METRIC_BITS_PER_BYTE), 4, "");
+    if (with_accuracy) number_cell(out, accuracy->last_step ? accuracy->last : NAN, 2, "%");
     amount_cell(out, run->params > 0, show_count(run->params), "");
     number_cell(out, record_bytes_per_param(run), 2, "");
     amount_cell(out, run->peak_bytes > 0, show_bytes(run->peak_bytes), "");
@@ -71,15 +72,32 @@ static void summary_row(FILE *out, const RunRecord *run, bool with_accuracy) {
 }
 
 static void write_summary(FILE *out, const Study *study) {
+    bool with_bits = study_has(study, METRIC_BITS_PER_BYTE);
     bool with_accuracy = study_has(study, METRIC_ACCURACY);
     fprintf(
         out,
         "<div class=\"table\"><table class=\"figures\">\n<tr><th>Run</th><th>State</th>"
-        "<th>Steps</th><th>Training loss</th><th>Validation loss</th>%s<th>Parameters</th>"
+        "<th>Steps</th><th>Training loss</th><th>Validation loss</th>%s%s<th>Parameters</th>"
         "<th>Bytes a parameter</th><th>Peak memory</th><th>Speed</th><th>Time in steps</th></tr>\n",
-        with_accuracy ? "<th>Accuracy</th>" : "");
-    for (int64_t i = 0; i < study->run_count; i++) summary_row(out, study->runs[i], with_accuracy);
+        with_bits ? "<th>Bits per byte</th>" : "", with_accuracy ? "<th>Accuracy</th>" : "");
+    for (int64_t i = 0; i < study->run_count; i++)
+        summary_row(out, study->runs[i], with_bits, with_accuracy);
     fputs("</table></div>\n", out);
+}
+
+/* The table lists every run's own figures, which a reader would otherwise take for a ranking. */
+static bool write_caution(FILE *out, const Study *study, Pool *pool, Error *err) {
+    Metric metric = study_has(study, METRIC_VALIDATION) ? METRIC_VALIDATION : METRIC_LOSS;
+    Comparisons all;
+    if (!comparisons_find(&all, study, metric, pool, err)) return false;
+    if (all.count > 1)
+        fputs("<div>These runs differ in their data or tokenizers, so not all of their losses can "
+              "be compared. Those that can be share a panel below.</div>\n",
+              out);
+    else if (all.count == 1 && all.items[0].metric == METRIC_BITS_PER_BYTE)
+        fputs("<div>The tokenizers differ, so compare these runs by bits per byte alone.</div>\n",
+              out);
+    return true;
 }
 
 static void setting_cell(FILE *out, const RunRecord *run, const Option *option) {
@@ -123,6 +141,7 @@ static void write_common_settings(FILE *out, const Study *study) {
 bool page_write(FILE *out, Plot plot, const Study *study, Pool *pool, Error *err) {
     fprintf(out, "%s%s\n</style>\n</head>\n<body>\n<h1>nibble report</h1>\n", HEAD, CHART_STYLE);
     write_summary(out, study);
+    if (!write_caution(out, study, pool, err)) return false;
     write_differences(out, study);
     write_common_settings(out, study);
     fputs("<div class=\"plots\">\n", out);

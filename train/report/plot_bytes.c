@@ -1,5 +1,5 @@
 /* Final loss against bytes a parameter: a labelled point for each arm, at the mean of its runs,
- * with a bar from the best to the worst. */
+ * with a bar from the best to the worst. Only arms that can be compared share a panel. */
 #include "train/metrics.h"
 #include "train/report/callouts.h"
 #include "train/report/plots.h"
@@ -11,9 +11,8 @@ typedef struct {
     bool is_unfinished;
 } Outcome;
 
-static Outcome outcome_of(const Study *study, int64_t series, Metric metric) {
-    const Arm *arm = &study->arms[series];
-    Outcome o = {arm->label, series, .low = INFINITY, .high = -INFINITY};
+static Outcome outcome_of(const Arm *arm, Metric metric) {
+    Outcome o = {arm->label, arm->series, .low = INFINITY, .high = -INFINITY};
     for (int64_t i = 0; i < arm->count; i++) {
         const RunRecord *run = arm->runs[i];
         double loss = record_final_loss(run, metric), bytes = record_bytes_per_param(run);
@@ -71,7 +70,7 @@ static void draw_outcome(Chart *c, const Outcome *o, const Callout *callout) {
 static void add_notes(Chart *c, const Study *study, Metric metric) {
     bool has_bars = false, has_hollow = false, has_ranks = false;
     for (int64_t a = 0; a < study->arm_count; a++) {
-        Outcome o = outcome_of(study, a, metric);
+        Outcome o = outcome_of(&study->arms[a], metric);
         has_bars |= o.runs > 1, has_hollow |= o.runs > 0 && o.is_unfinished;
         has_ranks |= study->arms[a].runs[0]->ranks > 1;
         if (o.runs == 0) chart_note(c, "Has no such loss yet:", o.label);
@@ -81,28 +80,43 @@ static void add_notes(Chart *c, const Study *study, Metric metric) {
     if (has_ranks) chart_note(c, "With several ranks, the bytes are those of one.", NULL);
 }
 
-bool draw_loss_against_bytes(Chart *c, const Study *study, Pool *pool, Error *err) {
-    Metric metric = study_has(study, METRIC_VALIDATION) ? METRIC_VALIDATION : METRIC_LOSS;
+static bool draw_comparison(Chart *c, const Comparisons *comparisons, int64_t which, Pool *pool,
+                            Error *err) {
+    static const char *const TITLES[METRIC_COUNT] = {
+        [METRIC_LOSS] = "Final training loss (nats)",
+        [METRIC_VALIDATION] = "Final validation loss (nats)",
+        [METRIC_BITS_PER_BYTE] = "Final validation loss (bits per byte)",
+    };
+    const Study *study = &comparisons->items[which].study;
+    Metric metric = comparisons->items[which].metric;
     Outcome *all = pool_array(pool, study->arm_count, sizeof *all, err);
     Callout *callouts = pool_array(pool, study->arm_count, sizeof *callouts, err);
     double *scratch = pool_array(pool, study->arm_count, sizeof *scratch, err), most_bytes = 0;
     if (!all || !callouts || !scratch) return false;
     int64_t count = 0;
     for (int64_t a = 0; a < study->arm_count; a++) {
-        all[count] = outcome_of(study, a, metric);
+        all[count] = outcome_of(&study->arms[a], metric);
         if (all[count].runs > 0) most_bytes = fmax(most_bytes, all[count++].bytes);
     }
     if (count == 0) return true;
-    chart_panel(c,
-                &(Panel){metric == METRIC_LOSS ? "Final training loss (nats)"
-                                               : "Final validation loss (nats)",
-                         "bytes a parameter, of weights, gradients and optimizer state",
-                         axis_linear(0, 1.125 * most_bytes, 0), choose_scale(all, count, scratch),
-                         fmax(360, (double)(LINE_HEIGHT * count))});
+    chart_panel(
+        c, &(Panel){TITLES[metric], "bytes a parameter, of weights, gradients and optimizer state",
+                    axis_linear(0, (count > MOST_SCATTERED_CALLOUTS ? 2 : 1.125) * most_bytes, 0),
+                    choose_scale(all, count, scratch), fmax(360, (double)(LINE_HEIGHT * count))});
     for (int64_t i = 0; i < count; i++)
         if (!prepare_callout(&callouts[i], &all[i], c, pool, err)) return false;
-    callouts_place(callouts, count, c->panel);
+    if (!callouts_place(callouts, count, c->panel, pool, err)) return false;
     for (int64_t i = 0; i < count; i++) draw_outcome(c, &all[i], &callouts[i]);
-    add_notes(c, study, metric);
+    note_comparison(c, comparisons, which);
+    return true;
+}
+
+bool draw_loss_against_bytes(Chart *c, const Study *study, Pool *pool, Error *err) {
+    Metric metric = study_has(study, METRIC_VALIDATION) ? METRIC_VALIDATION : METRIC_LOSS;
+    Comparisons all;
+    if (!comparisons_find(&all, study, metric, pool, err)) return false;
+    for (int64_t i = 0; i < all.count; i++)
+        if (!draw_comparison(c, &all, i, pool, err)) return false;
+    if (c->panel.right > 0) add_notes(c, study, metric);
     return true;
 }

@@ -12,6 +12,7 @@ static const struct {
 } METRICS[METRIC_COUNT] = {
     [METRIC_LOSS] = {"Training loss (nats)", .headroom = 2},
     [METRIC_VALIDATION] = {"Validation loss (nats)", .headroom = 2, .is_rare = true},
+    [METRIC_BITS_PER_BYTE] = {"Validation loss (bits per byte)", .headroom = 2, .is_rare = true},
     [METRIC_ACCURACY] = {"Validation accuracy (%)", .is_rare = true},
     [METRIC_GRAD_NORM] = {"Gradient norm, before clipping", .headroom = 100, .is_log = true},
     [METRIC_LR] = {"Learning rate", .from_zero = true},
@@ -28,6 +29,15 @@ static double median_of(const Curve *curve) {
     return lower_median(means, count);
 }
 
+/* A run that was not validated before its first update has only its training loss to go by. */
+static double value_at_start(const RunRecord *run, Metric metric) {
+    const Curve *curve = &run->curves[metric];
+    if (!METRICS[metric].is_rare || (curve->count > 0 && curve->first_step == 0))
+        return curve->first;
+    return run->curves[METRIC_LOSS].first *
+           (metric == METRIC_BITS_PER_BYTE ? run->bits_per_nat : 1);
+}
+
 /* The usual is what runs had before they could diverge, or the median run's median. */
 static double find_ceiling(const Study *study, Metric metric, double *medians) {
     if (METRICS[metric].headroom == 0) return INFINITY;
@@ -35,7 +45,7 @@ static double find_ceiling(const Study *study, Metric metric, double *medians) {
     int64_t count = 0;
     for (int64_t i = 0; i < study->run_count; i++) {
         const Curve *curves = study->runs[i]->curves;
-        start = fmax(start, curves[metric == METRIC_VALIDATION ? METRIC_LOSS : metric].first);
+        start = fmax(start, value_at_start(study->runs[i], metric));
         if (curves[metric].count > 0) medians[count++] = median_of(&curves[metric]);
     }
     return METRICS[metric].headroom * fmax(start, lower_median(medians, count));
@@ -158,7 +168,7 @@ static void draw_panel(Chart *c, const Study *study, Metric metric) {
     for (int marks = 0; marks < 2; marks++)
         for (int64_t a = 0; a < study->arm_count; a++)
             for (int64_t i = 0; i < study->arms[a].count; i++) {
-                Trace t = {&study->arms[a].runs[i]->curves[metric], a};
+                Trace t = {&study->arms[a].runs[i]->curves[metric], study->arms[a].series};
                 if ((t.count = curve_bins(t.bins, t.curve, points)) == 0) continue;
                 if (!marks) draw_trace(c, &t, study);
                 if (marks && (i == 0 || t.count == 1)) draw_marks(c, &t, study);
@@ -178,19 +188,35 @@ static void note_what_is_missing(Chart *c, const Study *study, Metric metric) {
         }
 }
 
+static bool has_points(const Study *study, Metric metric) {
+    for (int64_t i = 0; i < study->run_count; i++)
+        if (study->runs[i]->curves[metric].count > 0) return true;
+    return false;
+}
+
 bool draw_curves(Chart *c, const Study *study, Metric first, Metric last, Pool *pool, Error *err) {
     double *scratch = pool_array(pool, study->run_count, sizeof *scratch, err), steps = 1;
     if (!scratch) return false;
     for (int64_t i = 0; i < study->run_count; i++)
         steps = fmax(steps, (double)study->runs[i]->curves[METRIC_LR].last_step);
-    for (Metric metric = first; metric <= last; metric++) {
-        if (!study_has(study, metric)) continue;
-        for (int64_t a = 0; c->panel.right == 0 && a < study->arm_count; a++)
-            chart_key(c, KEY_LINE, a, study->arms[a].label);
-        Axis y = choose_scale(study, metric, find_ceiling(study, metric, scratch));
-        chart_panel(c, &(Panel){METRICS[metric].title, "step", axis_linear(0, steps, 1), y, 250});
-        draw_panel(c, study, metric);
-        note_what_is_missing(c, study, metric);
+    for (Metric asked = first; asked <= last; asked++) {
+        Comparisons all = {0};
+        /* Bits per byte come in place of validation loss, where they are needed. */
+        if (asked != METRIC_BITS_PER_BYTE && !comparisons_find(&all, study, asked, pool, err))
+            return false;
+        for (int64_t i = 0; i < all.count; i++) {
+            const Study *part = &all.items[i].study;
+            Metric metric = all.items[i].metric;
+            if (!has_points(part, metric)) continue;
+            for (int64_t a = 0; c->panel.right == 0 && a < study->arm_count; a++)
+                chart_key(c, KEY_LINE, a, study->arms[a].label);
+            Axis y = choose_scale(part, metric, find_ceiling(part, metric, scratch));
+            chart_panel(c,
+                        &(Panel){METRICS[metric].title, "step", axis_linear(0, steps, 1), y, 250});
+            draw_panel(c, part, metric);
+            note_comparison(c, &all, i);
+            note_what_is_missing(c, part, metric);
+        }
     }
     return true;
 }

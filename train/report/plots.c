@@ -10,6 +10,15 @@ static const char *const TITLES[PLOT_COUNT] = {
     [PLOT_DIVISOR] = "Histogram of the inverse of Adam's divisor",
 };
 
+void note_comparison(Chart *c, const Comparisons *all, int64_t which) {
+    const Comparison *own = &all->items[which];
+    if (own->metric == METRIC_BITS_PER_BYTE)
+        chart_note(c, "The tokenizers differ, so losses per token cannot be compared.", NULL);
+    if (all->count == 1) return;
+    chart_note(c, "Cannot be compared with the other panels. Scored on:", own->data);
+    if (own->tokenizer) chart_note(c, "Tokenizer:", own->tokenizer);
+}
+
 static bool draw(Chart *c, Plot plot, const Study *s, Pool *pool, Error *err) {
     switch (plot) {
     case PLOT_LOSS: return draw_curves(c, s, METRIC_LOSS, METRIC_ACCURACY, pool, err);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "train/report/chart.h"
-#include "train/report/study.h"
+#include "train/report/comparison.h"
 
 /* In the order of --plot's choices. */
 typedef enum {
@@ -21,7 +21,10 @@ typedef enum {
 bool plot_write(FILE *out, Plot plot, bool stands_alone, const Study *study, Pool *pool,
                 Error *err);
 
-/* A panel for each of these metrics that any run has. */
+/* Where there are several comparisons, says below the newest panel what sets its own apart. */
+void note_comparison(Chart *chart, const Comparisons *all, int64_t which);
+
+/* A panel for each comparison of each of these metrics. */
 bool draw_curves(Chart *chart, const Study *study, Metric first, Metric last, Pool *pool,
                  Error *err);
 void draw_memory(Chart *chart, const Study *study);

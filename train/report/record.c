@@ -18,6 +18,7 @@ static bool read_settings(RunRecord *run, Pool *pool, Error *err) {
         return false;
     if (!config_read_text(&run->config, text, path.text, pool, err))
         return fail(err, "%s (if a newer nibble wrote this run, report with that)", err->message);
+    if (run->config.data_rules == AUTO) run->config.data_rules = 1; /* it was saved without them */
     /* A resume saves the same batch in other words, which must not part a run from its arm. */
     config_fold_batch(&run->config);
     for (const Option *o = OPTIONS; o->name; o++)
@@ -53,6 +54,7 @@ static void take_step(RunRecord *run, const json_t *event, int64_t step) {
     bool images = json_get(event, "images");
     double items = number(event, images ? "images" : "tokens"), seconds = number(event, "seconds");
     double loss = number(event, "loss");
+    run->sees_images |= images;
     run->skipped += json_is_true(json_get(event, "skipped"));
     run->partly_skipped += amount(event, "skipped_units") > 0 && !json_get(event, "skipped");
     curve_add(&run->curves[METRIC_LR], step, number(event, "lr"));
@@ -68,7 +70,12 @@ static void take_step(RunRecord *run, const json_t *event, int64_t step) {
 }
 
 static void take_eval(RunRecord *run, const json_t *event, int64_t step) {
-    curve_add(&run->curves[METRIC_VALIDATION], step, number(event, "loss"));
+    double loss = number(event, "loss"), bits = number(event, "bits_per_byte");
+    Curve *bits_curve = &run->curves[METRIC_BITS_PER_BYTE];
+    curve_add(&run->curves[METRIC_VALIDATION], step, loss);
+    if (isfinite(bits) || (isnan(loss) && bits_curve->count > 0)) curve_add(bits_curve, step, bits);
+    if (loss > 0 && bits > 0) run->bits_per_nat = bits / loss;
+    run->sees_images |= json_get(event, "accuracy") != NULL;
     if (json_get(event, "accuracy"))
         curve_add(&run->curves[METRIC_ACCURACY], step, 100 * number(event, "accuracy"));
 }
@@ -81,9 +88,9 @@ static void take_end(RunRecord *run, const json_t *event) {
 static void take_line(RunRecord *run, const char *line, size_t length) {
     json_t *event = json_loadb(line, length, 0, NULL);
     const char *kind = json_get_text(event, "event", "");
-    int64_t step = amount(event, "step");
+    int64_t step = json_get_integer(event, "step", -1);
     if (text_is(kind, "step") && step > 0) take_step(run, event, step);
-    if (text_is(kind, "eval") && step > 0) take_eval(run, event, step);
+    if (text_is(kind, "eval") && step >= 0) take_eval(run, event, step);
     if (text_is(kind, "start")) take_start(run, event);
     if (text_is(kind, "end")) take_end(run, event);
     run->garbled_lines += !*kind;
@@ -138,8 +145,8 @@ RunRecord *record_read(const char *path, Pool *pool, Error *err) {
 double record_final_loss(const RunRecord *run, Metric metric) {
     const Curve *curve = &run->curves[metric];
     if (text_is(run->reason.text, REASON_NON_FINITE)) return INFINITY;
-    if (curve->count == 0) return NAN;
-    if (metric == METRIC_VALIDATION || run->losses == 0)
+    if (curve->last_step == 0) return NAN;
+    if (metric != METRIC_LOSS || run->losses == 0)
         return isnan(curve->last) ? INFINITY : curve->last;
     int64_t count = size_min(ceil_div(run->losses, 10), RECENT_LOSSES);
     double sum = 0;

@@ -7,7 +7,8 @@
 typedef enum {
     METRIC_LOSS,
     METRIC_VALIDATION,
-    METRIC_ACCURACY, /* in percent */
+    METRIC_BITS_PER_BYTE, /* the same loss, in a unit that no tokenizer changes */
+    METRIC_ACCURACY,      /* in percent */
     METRIC_GRAD_NORM,
     METRIC_LR,
     METRIC_TOKEN_RATE,
@@ -30,6 +31,8 @@ typedef struct {
     double recent[RECENT_LOSSES]; /* a ring of the last finite training losses */
     int64_t losses, skipped, partly_skipped, garbled_lines;
     double seconds, items; /* of all steps; items are tokens or images */
+    bool sees_images;
+    double bits_per_nat; /* bits per byte over loss per token, on the validation text; or 0 */
 
     Shown reason; /* why it ended, or empty */
     int64_t peak_bytes;
@@ -37,8 +40,9 @@ typedef struct {
 
 RunRecord *record_read(const char *path, Pool *pool, Error *err);
 
-/* The last validation loss, or the mean training loss of the last tenth of the steps, up to
- * RECENT_LOSSES of them. NaN if there is none, and infinite if the run has diverged. */
+/* The last validation loss after an update, or the mean training loss of the last tenth of the
+ * steps, up to RECENT_LOSSES of them. NaN if there is none, and infinite if the run has diverged.
+ */
 double record_final_loss(const RunRecord *run, Metric metric);
 
 /* Of weights, gradients and optimizer state in all places, on one rank. NaN before the start. */

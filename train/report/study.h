@@ -6,8 +6,10 @@
 /* Runs on as many ranks whose settings differ only in `seed` and `out`. */
 typedef struct {
     const char *label;
+    int64_t series; /* its place among all arms, which gives its colour */
     RunRecord **runs;
     int64_t count;
+    int64_t next; /* a later arm with the same settings on other ranks, or 0 */
 } Arm;
 
 typedef struct {
@@ -23,5 +25,5 @@ bool study_read(Study *study, const Strings *folders, Pool *pool, Error *err);
 /* Whether the runs disagree on this row of OPTIONS. */
 bool study_varies(const Study *study, const Option *option);
 
-/* Whether any run has logged this. */
+/* Whether any run has logged this after an update. */
 bool study_has(const Study *study, Metric metric);
