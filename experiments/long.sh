@@ -11,9 +11,9 @@ small() {
     for name in "${OURS[@]}" lean-muon4bit; do arms+=("long/$name$rate"); done
     train "$baseline" "${arms[@]}"
 
-    # An arm that passes at the baseline's rate passes at its own best too, so only the others are tuned.
+    # An arm whose mean passes at the baseline's rate passes at its own best too, so only the others are tuned.
     for i in "${!arms[@]}"; do
-        if [[ $(judge_ours "$baseline" "${arms[i]}") == *'**holds**'* ]]; then continue; fi
+        if [[ $(NOISE=0 judge_ours "$baseline" "${arms[i]}") == *'**holds**'* ]]; then continue; fi
         tune "${arms[i]}"
         swept+=("${arms[i]}")
         arms[i]=${BEST[${arms[i]}]}

@@ -1,6 +1,8 @@
 # Reads figures from runs. An arm stands for its runs of $SEEDS, or for seed 0 where all are alike.
 
 MATCH=0.02    # nats: an arm matches its baseline if its mean loss is no further behind than this
+NOISE=2       # standard errors: a gap that is nearer than this to its margin settles nothing
+UNSURE=0.5    # what a test then gives, between 0 for no and 1 for yes
 DIVERGED=1e9  # stands for the loss of a run that has none
 
 calc() { awk "BEGIN { printf \"${2:-%.12g}\\n\", ($1) }"; }
@@ -19,23 +21,38 @@ mean_loss() { for run in $(runs_of "$1"); do loss "$run"; done | mean; }
 
 # Runs of one seed have the same first weights and the same batches, so this is a mean of pairs.
 gap() { calc "$(mean_loss "$1") - $(mean_loss "$2")"; }
-gap_is_at_most() { calc "$(mean_loss "$2") < 1e6 && $(gap "$1" "$2") <= $3"; }
-matches() { gap_is_at_most "$1" "$2" $MATCH; }
-fails() { calc "!$(matches "$1" "$2")"; }
-
-# Whether every arm matches: BASELINE ARMS...
-all_match() {
-    local arm all=1
-    for arm in "${@:2}"; do all+=" && $(matches "$arm" "$1")"; done
-    calc "$all"
-}
-
-# The standard error of a gap, if there are several seeds.
-gap_error() {
+seed_gaps() {
     local seed
-    for seed in $SEEDS; do SEEDS=$seed gap "$1" "$2"; done |
-        awk '{ sum += $1; squares += $1^2 } END { if (NR > 1) printf "%.3f", sqrt((squares - sum^2 / NR) / (NR - 1) / NR) }'
+    for seed in $SEEDS; do SEEDS=$seed gap "$1" "$2"; done
 }
+
+# The standard error of a gap, if there are several seeds: ARM BASELINE [FORMAT]
+gap_error() {
+    seed_gaps "$1" "$2" | awk -v format="${3:-%.3f}" '
+        { gap[NR] = $1; sum += $1 }
+        END {
+            for (i = 1; i <= NR; i++) squares += (gap[i] - sum / NR)^2
+            if (NR > 1) printf format, sqrt(squares / (NR - 1) / NR)
+        }'
+}
+
+# 1, 0 or $UNSURE: ARM BASELINE MARGIN. An arm that diverges, or is a nat behind on every seed, fails
+# however far apart its seeds are.
+gap_is_at_most() {
+    local excess error least
+    excess="($(gap "$1" "$2") - ($3))" error=$(gap_error "$1" "$2" %.12g)
+    least=$(seed_gaps "$1" "$2" | sort -g | sed -n 1p)
+    if is "$(mean_loss "$1") > 1e6 || $(mean_loss "$2") > 1e6 || $least > 1"; then
+        echo 0
+    else
+        calc "$excess^2 < ($NOISE * ${error:-0})^2 ? $UNSURE : $excess <= 0"
+    fi
+}
+matches() { gap_is_at_most "$1" "$2" $MATCH; }
+fails() { calc "1 - $(matches "$1" "$2")"; }
+
+# Whether every arm matches, which is as sure as the least sure of them: BASELINE ARMS...
+all_match() { for arm in "${@:2}"; do matches "$arm" "$1"; done | sort -g | sed -n 1p; }
 
 start_of() { grep -m 1 '"event": "start"' "$1/seed-0/metrics.jsonl"; }
 

@@ -49,17 +49,19 @@ compare() {
 }
 
 # Pairs of a claim and its test. A test is HOLDS, or HOLDS;CONTROL where the claim says something
-# only if another arm fails. Both are expressions for awk.
+# only if another arm fails. Both are expressions for awk, which give 1, 0 or $UNSURE.
 verdicts() {
     local verdict
     echo
     while (($#)); do
         if ! is "${2%;*}"; then
             verdict="does not hold"
-        elif is "${2#*;}"; then
-            verdict="holds"
-        else
+        elif ! is "${2#*;}"; then
             verdict="not shown at this scale"
+        elif is "(${2%;*}) == $UNSURE || (${2#*;}) == $UNSURE"; then
+            verdict="inconclusive"
+        else
+            verdict="holds"
         fi
         echo "- $1: **$verdict**."
         shift 2
