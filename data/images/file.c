@@ -61,7 +61,7 @@ static bool decode(Picture *picture, ImageFile *file, Pool *pool, Error *err) {
     if (!check_format(file, err) || !read_start(file, LARGEST_FILE, pool, err)) return false;
     ImageOutline outline = image_outline(file->format, file->start);
     if (!check_outline(file, &outline, err)) return false;
-    if (file->by_first_rules) outline.may_be_clear = outline.has_16_bits = false;
+    if (file->by_first_rules) outline.may_be_clear = false;
     int lanes = outline.is_grey ? 1 : COLOUR_LANES;
     int decoded_lanes = outline.is_grey && outline.may_be_clear ? 2 : lanes;
     const char *problem;
@@ -70,7 +70,6 @@ static bool decode(Picture *picture, ImageFile *file, Pool *pool, Error *err) {
         return fail(err, "%s cannot be decoded as %s (%s); copy or save it again",
                     file->reader->path, file->format->name, problem);
     int64_t pixels = outline.width * outline.height;
-    if (outline.has_16_bits) levels_narrow(levels, pixels, decoded_lanes);
     if (outline.may_be_clear) levels_composite(levels, pixels, decoded_lanes);
     *picture = picture_view(levels, outline.width, outline.height, lanes, outline.orientation);
     return pool_adopt(pool, free, levels, err);

@@ -1,28 +1,9 @@
 #include "data/images/levels.h"
 
-#include <stdbool.h>
-
 #include "base/sizes.h"
 
 enum { BLACK = 0, WHITE = 255, OPAQUE = 255 };
 enum { FAINT = 32 }; /* a picture that differs from its background by fewer levels is lost in it */
-
-static bool is_alpha(int lane, int lanes) {
-    return lane > 0 && lane == lanes - 1;
-}
-
-void levels_narrow(void *levels, int64_t pixels, int lanes) {
-    const uint16_t *wide = levels;
-    uint8_t *narrow = levels;
-    int64_t highest = 0;
-    for (int64_t i = 0; i < pixels * lanes; i += lanes)
-        for (int lane = 0; lane < lanes; lane++)
-            if (!is_alpha(lane, lanes)) highest = size_max(highest, wide[i + lane]);
-    int shift = highest < 1 << 8 ? 0 : highest < 1 << 12 ? 4 : 8;
-    for (int64_t i = 0; i < pixels * lanes; i += lanes)
-        for (int lane = 0; lane < lanes; lane++)
-            narrow[i + lane] = (uint8_t)(wide[i + lane] >> (is_alpha(lane, lanes) ? 8 : shift));
-}
 
 /* Porter and Duff's "over", to the nearest level. */
 static int over(int level, int alpha, int background) {

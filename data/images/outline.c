@@ -156,7 +156,6 @@ static void walk_png(ImageOutline *outline, Bytes file) {
             set_size(outline, big_endian(chunk, 0, 4), big_endian(chunk, 4, 4));
             outline->is_grey = (byte_at(chunk, 9) & 2) == 0;
             outline->may_be_clear = (byte_at(chunk, 9) & 4) != 0;
-            outline->has_16_bits = byte_at(chunk, 8) == 16;
         } else if (bytes_start_with(named, "tRNS")) {
             outline->may_be_clear = true;
         } else if (bytes_start_with(named, "eXIf")) {

@@ -13,7 +13,7 @@ enum {
 typedef struct {
     int64_t width, height; /* as stored */
     int orientation;       /* EXIF's, 1 to 8 */
-    bool is_grey, has_16_bits;
+    bool is_grey;
     bool may_be_clear;   /* it has alpha, or a colour that stands for transparency */
     bool reached_pixels; /* every header before them was there */
     int64_t least_bytes; /* that the file must have, if its headers say */

@@ -19,18 +19,13 @@ static _Thread_local size_t largest_block;
 #endif
 #include <stb_image.h>
 
-void *stb_decode(Bytes file, const ImageOutline *outline, int lanes, const char **problem) {
+uint8_t *stb_decode(Bytes file, const ImageOutline *outline, int lanes, const char **problem) {
     /* Its buffers grow by doubling, to hold the file or up to 8 bytes a pixel and some a row. */
     int64_t inflated = 8 * (outline->width + 1) * (outline->height + 1);
     largest_block = (size_t)(2 * (file.size + inflated) + 4096);
     int width, height, stored_lanes;
-    const uint8_t *data = (const uint8_t *)file.data;
-    void *levels;
-    if (outline->has_16_bits)
-        levels =
-            stbi_load_16_from_memory(data, (int)file.size, &width, &height, &stored_lanes, lanes);
-    else
-        levels = stbi_load_from_memory(data, (int)file.size, &width, &height, &stored_lanes, lanes);
+    uint8_t *levels = stbi_load_from_memory((const uint8_t *)file.data, (int)file.size, &width,
+                                            &height, &stored_lanes, lanes);
     if (levels && width == outline->width && height == outline->height) return levels;
     *problem = levels || !stbi_failure_reason() ? "bad header" : stbi_failure_reason();
     if (text_is(*problem, "outofmem")) *problem = "too much data for the memory";

@@ -4,6 +4,5 @@
 
 #include "data/images/outline.h"
 
-/* Returns (height, width, lanes) levels, of 16 bits if the outline says so and otherwise of 8, to
- * be given to free(); or else NULL and the `problem`. */
-void *stb_decode(Bytes file, const ImageOutline *outline, int lanes, const char **problem);
+/* Returns (height, width, lanes) levels, to be given to free(), or else NULL and the `problem`. */
+uint8_t *stb_decode(Bytes file, const ImageOutline *outline, int lanes, const char **problem);

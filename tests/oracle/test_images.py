@@ -136,13 +136,9 @@ def deep_png(file: Path, levels: NDArray[np.int64], key: bytes = b"") -> Path:
 
 
 @pytest.mark.parametrize("lanes", [1, 2, 3, 4])
-@pytest.mark.parametrize("bits", [8, 12, 16])
-def test_sixteen_bits_keep_the_high_byte_of_those_in_use(
-    tmp_path: Path, bits: int, lanes: int
-) -> None:
+def test_sixteen_bits_keep_their_high_byte(tmp_path: Path, lanes: int) -> None:
     wide = np.random.default_rng(0).integers(0, 1 << 16, (45, 45, lanes))
     narrow = (wide >> 8).astype(np.uint8)
-    wide[..., : 3 if lanes > 2 else 1] >>= 16 - bits
     ours = prepared(tmp_path, [deep_png(tmp_path / "deep.png", wide)], 45, **AS_LEVELS)
     assert (ours[0] == planes(on_background(Image.fromarray(narrow.squeeze())))).all()
 
