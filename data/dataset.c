@@ -11,17 +11,40 @@ int64_t dataset_samples(const Dataset *data) {
     return data->tokens < 2 ? 0 : size_max((data->tokens - 1) / data->length, 1);
 }
 
-int64_t dataset_read(const Dataset *data, int64_t sample, int32_t *inputs, int32_t *targets,
-                     int32_t padding) {
+static int64_t record_of(const Dataset *data, int64_t sample) {
+    return data->first_sample +
+           (data->is_held_out ? spread_chosen : spread_other)(data->spread, sample);
+}
+
+bool dataset_read(Row *row, const Dataset *data, int64_t sample, Error *err) {
     if (data->samples > 0)
-        return sample_read(&data->corpus.samples, data->first_sample + sample, data->length, inputs,
-                           targets, padding);
+        return sample_read(row, &data->corpus.samples, record_of(data, sample), data->length, err);
+    Cursor cursor = {0};
     int64_t first = data->first + sample * data->length;
-    int64_t present = size_min(data->length, data->tokens - 1);
-    corpus_read(&data->corpus, first, present, inputs);
-    corpus_read(&data->corpus, first + 1, present, targets);
-    for (int64_t t = present; t < data->length; t++) inputs[t] = 0, targets[t] = padding;
-    return present;
+    row->needed = size_min(data->length, data->tokens - 1);
+    for (int64_t t = row->needed; t < data->length; t++)
+        row->inputs[t] = 0, row->targets[t] = row->padding;
+    if (!corpus_read(row->inputs, &data->corpus, first, row->needed, &cursor, err)) return false;
+    memcpy(row->targets, row->inputs + 1, (size_t)(row->needed - 1) * sizeof *row->targets);
+    return corpus_read(row->targets + row->needed - 1, &data->corpus, first + row->needed, 1,
+                       &cursor, err);
+}
+
+bool dataset_survey(SampleSurvey *survey, const Dataset *data, Error *err) {
+    Cursor cursor = {0};
+    *survey = (SampleSurvey){0};
+    for (int64_t i = 0; i < data->samples; i++) {
+        SampleEntry entry;
+        if (!sample_entry(&entry, &data->corpus.samples, record_of(data, i), &cursor, err))
+            return false;
+        survey->tokens += entry.tokens;
+        survey->longest = size_max(survey->longest, entry.tokens - 1);
+        survey->cut += entry.tokens - 1 > data->length;
+        survey->unscored += entry.first_scored == 0 || entry.first_scored > data->length;
+        survey->with_labels += entry.has_labels;
+        survey->shifted += entry.is_shifted;
+    }
+    return true;
 }
 
 /* A permutation of the numbers of 2 * half bits, with no table (a Feistel network): each round

@@ -5,6 +5,7 @@
  * none, when they make one short sample. A record or an image is a sample by itself. */
 #pragma once
 
+#include "data/spread.h"
 #include "data/text/corpus.h"
 
 typedef struct {
@@ -13,15 +14,23 @@ typedef struct {
     Checksum checksum;             /* of the whole corpus, or of the images */
     int64_t first, tokens;         /* the range of a sequence; of records, only how many tokens */
     int64_t first_sample, samples; /* the range of records or images; none in a sequence */
+    Spread spread;                 /* of the records that are held out from that range */
+    bool is_held_out;              /* the samples are those, and not the others */
     int64_t length;                /* T */
 } Dataset;
 
 int64_t dataset_samples(const Dataset *data);
 
-/* Writes T inputs and T targets, of which those that are missing or unscored are `padding`.
- * Returns how many of the T are needed: no later target is scored. */
-int64_t dataset_read(const Dataset *data, int64_t sample, int32_t *inputs, int32_t *targets,
-                     int32_t padding);
+/* Fails only if a file has changed since it was opened. */
+bool dataset_read(Row *row, const Dataset *data, int64_t sample, Error *err);
+
+/* What becomes of records at the dataset's T. */
+typedef struct {
+    int64_t tokens, longest; /* before cutting; `longest` is the T that would cut none */
+    int64_t cut, unscored, with_labels, shifted;
+} SampleSurvey;
+
+bool dataset_survey(SampleSurvey *survey, const Dataset *data, Error *err);
 
 /* The sample at `position` of an endless sequence of epochs, each in an order of its own. */
 int64_t dataset_shuffled(const Dataset *data, int64_t seed, int64_t position);

@@ -32,12 +32,12 @@ static const struct {
     int64_t size;
     OtherFormat format;
 } SIGNATURES[] = {
-    {MAGIC(0, "PAR1\x15"), {"a Parquet file", TO_JSONL}},
-    {MAGIC(0, "ARROW1\0"), {"an Arrow file", TO_JSONL}},
-    {MAGIC(0, "SQLite format 3\0"), {"an SQLite database", TO_JSONL}},
-    {MAGIC(0, "\x28\xb5\x2f\xfd"), {"compressed with zstd", REPACK}},
-    {MAGIC(0, "\3757zXZ\0"), {"compressed with xz", REPACK}},
-    {MAGIC(4, "1AY&SY"), {"compressed with bzip2", REPACK}},
+    {MAGIC(0, "PAR1\x15"), {"a Parquet file", TO_JSONL, IS_DATA}},
+    {MAGIC(0, "ARROW1\0"), {"an Arrow file", TO_JSONL, IS_DATA}},
+    {MAGIC(0, "SQLite format 3\0"), {"an SQLite database", TO_JSONL, IS_DATA}},
+    {MAGIC(0, "\x28\xb5\x2f\xfd"), {"compressed with zstd", REPACK, IS_DATA}},
+    {MAGIC(0, "\3757zXZ\0"), {"compressed with xz", REPACK, IS_DATA}},
+    {MAGIC(4, "1AY&SY"), {"compressed with bzip2", REPACK, IS_DATA}},
     {MAGIC(0, "\x1f\x8b\x08"), {"gzipped twice", "unpack it once"}},
     {MAGIC(0, "PK\3\4"), {"a zip archive (as .docx and .epub are)", "unpack or export its text"}},
     {MAGIC(0, "7z\xbc\xaf\x27\x1c"), {"a 7z archive", "unpack it"}},
@@ -45,9 +45,9 @@ static const struct {
     {MAGIC(257, "ustar  \0"), {"a tar archive", "unpack it"}},
     {MAGIC(0, "%PDF-"), {"a PDF", "extract its text, as pdftotext does"}},
     {MAGIC(0, "\x93NUMPY"), {"a NumPy array", "write token ids to a .bin file, as uint16"}},
-    {MAGIC(0, "\x89PNG"), {"a PNG image", FOR_IMAGES}},
-    {MAGIC(0, "\xff\xd8\xff"), {"a JPEG image", FOR_IMAGES}},
-    {MAGIC(0, "\0\0\x08\x03"), {"an IDX file of images", FOR_IMAGES}},
+    {MAGIC(0, "\x89PNG"), {"a PNG image", FOR_IMAGES, IS_PICTURE}},
+    {MAGIC(0, "\xff\xd8\xff"), {"a JPEG image", FOR_IMAGES, IS_PICTURE}},
+    {MAGIC(0, "\0\0\x08\x03"), {"an IDX file of images", FOR_IMAGES, IS_PICTURE}},
 };
 
 const OtherFormat *other_format(Bytes start) {

@@ -14,6 +14,7 @@ NameKind name_kind(const char *path);
 /* What people give as data, but is neither text nor tokens. */
 typedef struct {
     const char *what, *remedy;
+    enum { MAY_BE_DATA, IS_DATA, IS_PICTURE } use; /* an archive, for one, may hold anything */
 } OtherFormat;
 
 /* NULL unless a file that starts with these bytes is evidently one of those. */

@@ -26,7 +26,7 @@ static bool print_score(const Score *score, const Dataset *data, Invocation *cal
 }
 
 bool command_eval(Invocation *call, Error *err) {
-    const Config *config = &call->config;
+    Config *config = &call->config;
     ModelCard card;
     Trainer t;
     Dataset data;
@@ -35,6 +35,8 @@ bool command_eval(Invocation *call, Error *err) {
         !(sees_images(&card.shape)
               ? open_scored_images(&data, &card.labels, config, call->pool, err)
               : open_all_data(&data, config, &card, call->pool, err)) ||
+        (config->seq_len > t.model.workload.length &&
+         !trainer_plan(&t, config, t.device, &card, call->pool, err)) ||
         !trainer_start(&t, err))
         return false;
     announce_model(&card, params_elements(&t.params));

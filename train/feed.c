@@ -74,12 +74,18 @@ static void draw_images(Feed *feed, const Dataset *data, Draw draw) {
 static bool draw_text(int64_t *length, Feed *feed, const Dataset *data, Draw draw, Error *err) {
     int32_t *tokens = feed->tokens.host, *targets = feed->targets.host;
     int64_t T = data->length;
-    double needed = 1;
-    for (int64_t row = 0; row < draw.count; row++)
-        needed = fmax(needed, (double)dataset_read(data, sample_at(data, draw, row),
-                                                   tokens + row * T, targets + row * T, UNSCORED));
-    if (draw.is_part && !ranks_max(&needed, 1, err)) return false;
-    int64_t kept = *length = size_min(T, round_up((int64_t)needed, LENGTH_MULTIPLE));
+    int64_t needed = 1;
+    bool is_read = true;
+    for (int64_t i = 0; i < draw.count && is_read; i++) {
+        Row row = {tokens + i * T, targets + i * T, UNSCORED};
+        is_read = dataset_read(&row, data, sample_at(data, draw, i), err);
+        needed = size_max(needed, row.needed);
+    }
+    double most[] = {(double)needed, !is_read};
+    if (!ranks_max(most, COUNT(most), err)) return false;
+    if ((feed->has_lost_data = most[1] > 0)) return ranks_agree(is_read, err);
+    if (draw.is_part) needed = (int64_t)most[0];
+    int64_t kept = *length = size_min(T, round_up(needed, LENGTH_MULTIPLE));
     for (int64_t row = 1; row < draw.count && kept < T; row++) {
         memmove(tokens + row * kept, tokens + row * T, (size_t)kept * sizeof *tokens);
         memmove(targets + row * kept, targets + row * T, (size_t)kept * sizeof *targets);

@@ -27,6 +27,7 @@ typedef struct {
     int64_t length;     /* of the samples that were uploaded */
     int64_t scored;     /* how many of their targets count */
     int64_t own_scored; /* of those, this rank's: see Draw.is_part */
+    bool has_lost_data; /* the last draw failed, on all ranks alike, since a file has changed */
 } Feed;
 
 /* The numbers in one image. */

@@ -8,7 +8,7 @@
 #include "train/agree.h"
 
 #define USUAL_HELD_OUT 0.05
-enum { MOST_CLASSES_SHOWN = 12, MOST_PROBLEMS_SHOWN = 20 };
+enum { MOST_CLASSES_SHOWN = 12, MOST_PROBLEMS_SHOWN = 20, FEWEST_IN_A_CLASS = 5 };
 
 bool holds_images(const char *path) {
     if (!path_is_folder(path)) return is_idx_images_file(path) || is_image_file(path);
@@ -57,14 +57,30 @@ static bool fail_empty(const char *folder, Error *err) {
         folder);
 }
 
-static ImageSet *open_part(const Strings *folders, ImagePart part, Pool *pool, Error *err) {
+static ImageSet *open_part(const Strings *folders, ImagePart part, const ImageSet *excluded,
+                           const Config *config, Pool *pool, Error *err) {
     ImageSet *set = pool_array(pool, 1, sizeof *set, err);
-    if (!set || !images_open(set, folders, part, CHECK_ENDS, pool, err)) return NULL;
+    ImageSearch search = {part, CHECK_ENDS, config_has_first_data_rules(config), excluded};
+    if (!set || !images_open(set, folders, search, pool, err)) return NULL;
     const char *what = pool_format(pool, err, "%s%s", folders->items[0],
                                    part == PART_VALIDATION ? " (validation)" : "");
     if (!what) return NULL;
     report_left_out(set, what);
-    return set->count > 0 || part == PART_VALIDATION || fail_empty(what, err) ? set : NULL;
+    if (set->count == 0 && excluded && excluded->count > 0 && set->problems.count == 0)
+        error_set(err, ERROR_FAILURE,
+                  "all of --data %s is held out for validation, which leaves nothing to train on; "
+                  "give other images to --val, or --val-fraction in its place",
+                  what);
+    else if (set->count == 0 && part != PART_VALIDATION)
+        fail_empty(what, err);
+    else if (set->ruined_class && !search.by_first_rules)
+        error_set(err, ERROR_FAILURE,
+                  "%s: most images of the class '%s' cannot be read, as is said above; convert or "
+                  "remove them",
+                  what, set->ruined_class);
+    else
+        return set;
+    return NULL;
 }
 
 static bool check_given(const Config *config, Error *err) {
@@ -91,37 +107,66 @@ static bool match_labels(ImageSet *set, const Strings *labels, const char *folde
     return true;
 }
 
-static ImageSet *open_validation(ImageSet *training, const Config *config, Pool *pool, Error *err) {
-    bool is_named = config->val.count > 0;
-    const Strings *folders = is_named ? &config->val : &config->data;
-    ImageSet *held = open_part(folders, is_named ? PART_SCORED : PART_VALIDATION, pool, err);
-    if (!held) return NULL;
-    if (held->count > 0) {
-        const char *among = "the classes to train on";
-        return match_labels(held, &training->classes, folders->items[0], among, err) ? held : NULL;
-    }
+/* By default each class gives an image at least, unless the classes are tiny. */
+static bool hold_out(ImageSet *training, ImageSet *held, const Config *config, Pool *pool,
+                     Error *err) {
     double fraction = config->val_fraction;
-    if (!images_hold_out(training, held, fraction == AUTO ? USUAL_HELD_OUT : fraction, pool, err))
-        return NULL;
-    if (held->count > 0 || fraction == AUTO || fraction == 0) return held;
-    error_set(err, ERROR_FAILURE, "--val-fraction %g holds out no image of %s; raise it, or give 0",
-              fraction, folders->items[0]);
-    return NULL;
+    bool by_first_rules = config_has_first_data_rules(config);
+    int64_t fewest = fraction == AUTO && !by_first_rules &&
+                     training->count >= FEWEST_IN_A_CLASS * training->classes.count;
+    if (!images_hold_out(training, held, fraction == AUTO ? USUAL_HELD_OUT : fraction, fewest,
+                         by_first_rules, pool, err))
+        return false;
+    if (held->count == 0 && fraction == AUTO)
+        notice(
+            "the data is too small to hold any out; give --val or --val-fraction for a validation");
+    return held->count > 0 || fraction == AUTO || fraction == 0 ||
+           fail(err, "--val-fraction %g holds out no image of %s; raise it, or give 0", fraction,
+                config->data.items[0]);
+}
+
+/* As when train/ and test/ hold their images loose, with the labels somewhere else. */
+static bool are_splits(const Strings *classes) {
+    bool has_training = false;
+    for (int64_t c = 0; c < classes->count; c++) {
+        Split split = split_of_name(literal(classes->items[c]));
+        if (split == SPLIT_UNNAMED) return false;
+        has_training |= split == SPLIT_TRAIN;
+    }
+    return has_training;
+}
+
+static void announce_split(const char *label, const ImageSet *set) {
+    const char *path = set->samples[0].path;
+    notice("%-10s %s and %s more images", label, path, show_count(set->count - 1).text);
 }
 
 bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, Config *config,
                        Pool *pool, Error *err) {
     if (!check_given(config, err)) return false;
     const char *folder = config->data.items[0];
-    ImageSet *training = open_part(&config->data, PART_TRAINING, pool, err);
+    bool is_named = config->val.count > 0;
+    const Strings *held_folders = is_named ? &config->val : &config->data;
+    ImageSet *held =
+        open_part(held_folders, is_named ? PART_SCORED : PART_VALIDATION, NULL, config, pool, err);
+    ImageSet *training =
+        held ? open_part(&config->data, PART_TRAINING, held, config, pool, err) : NULL;
     if (!training) return false;
+    if (are_splits(&training->classes) && !config_has_first_data_rules(config))
+        return fail(err,
+                    "the folders in %s are named as splits, but hold no folder for each class; "
+                    "sort their images into such folders",
+                    folder);
     if (training->classes.count < 2)
         return fail(err,
                     "%s has only the class '%s'; give a folder that has one for each of two or "
                     "more classes",
                     folder, training->classes.items[0]);
-    const ImageSet *held = open_validation(training, config, pool, err);
-    if (!held) return false;
+    if (held->count > 0) announce_split("train on", training), announce_split("validate", held);
+    if (held->count > 0 ? !match_labels(held, &training->classes, held_folders->items[0],
+                                        "the classes to train on", err)
+                        : !hold_out(training, held, config, pool, err))
+        return false;
     *data = as_dataset(training), *validation = as_dataset(held), *classes = training->classes;
     if (!agree_on_data(data, validation, pool, err)) return false;
     bool is_auto = !config_is_given(config, "batch-size") && !config_is_saved(config, "batch-size");
@@ -148,7 +193,7 @@ bool adopt_labels(Dataset *data, Dataset *validation, const Strings *labels) {
 bool open_scored_images(Dataset *data, const Strings *labels, const Config *config, Pool *pool,
                         Error *err) {
     if (!check_given(config, err)) return false;
-    ImageSet *set = open_part(&config->data, PART_SCORED, pool, err);
+    ImageSet *set = open_part(&config->data, PART_SCORED, NULL, config, pool, err);
     if (!set || !match_labels(set, labels, config->data.items[0], "the model's labels", err))
         return false;
     *data = as_dataset(set);
@@ -184,8 +229,8 @@ bool describe_images(json_t **facts, const char *path, Pool *pool, Error *err) {
         return describe_one_image(facts, path, pool, err);
     const Strings folders = {&path, 1};
     ImageSet parts[2], *training = &parts[0], *held = &parts[1];
-    if (!images_open(training, &folders, PART_TRAINING, CHECK_PIXELS, pool, err) ||
-        !images_open(held, &folders, PART_VALIDATION, CHECK_PIXELS, pool, err))
+    if (!images_open(training, &folders, (ImageSearch){PART_TRAINING, CHECK_PIXELS}, pool, err) ||
+        !images_open(held, &folders, (ImageSearch){PART_VALIDATION, CHECK_PIXELS}, pool, err))
         return false;
     for (const ImageSet *set = parts; set < parts + COUNT(parts); set++)
         for (int64_t i = 0; i < set->problems.count; i++) notice("%s", set->problems.items[i]);

@@ -83,8 +83,9 @@ static bool use_named(ModelCard *card, const Config *config, Pool *pool, Error *
 
 /* Without --val, the end of this text will be held out: its words are counted too. */
 static bool find_training_text(Strings *files, const Config *config, Pool *pool, Error *err) {
-    Strings validation = {0};
-    if (!find_split_data(files, &validation, config, pool, err)) return false;
+    DataFiles found;
+    if (!find_data(&found, config, pool, err)) return false;
+    *files = found.training;
     for (int64_t i = 0; i < files->count; i++)
         if (is_token_file(files->items[i]))
             return fail_usage(err,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/text/files.h"
 #include "train/config.h"
 
 #define MODEL_FOLDER "model" /* in a run's folder */
@@ -23,24 +24,23 @@ bool check_reads_text(const ModelCard *card, const char *what, Error *err);
 /* One line that says what the model is and where its weights come from. */
 void announce_model(const ModelCard *card, int64_t parameters);
 
-/* The files of --data. Where `validation` is not NULL, a folder's validation shards go there. */
-bool find_data(Strings *files, Strings *validation, const Config *config, Pool *pool, Error *err);
+/* The files of --data and --val, by their splits. At least one is to train on. */
+bool find_data(DataFiles *files, const Config *config, Pool *pool, Error *err);
 
-/* A run's files: those to train on, and those of a validation set that has its own. */
-bool find_split_data(Strings *files, Strings *validation, const Config *config, Pool *pool,
-                     Error *err);
+/* Says which files are in each split, and which were left out. */
+void announce_files(const DataFiles *files, bool validates);
 
 /* How the model reads these files. Its tokenizer is loaded only if they may need it. */
 bool text_rules_for(TextRules *rules, const Strings *files, const Config *config,
-                    const ModelCard *card, Error *err);
+                    const ModelCard *card, Pool *pool, Error *err);
 
-/* All of --data. */
-bool open_all_data(Dataset *data, const Config *config, const ModelCard *card, Pool *pool,
-                   Error *err);
+/* All of --data. This and the next raise a --seq-len of `auto` to hold the longest sample, and the
+ * model's positions with it if it is a preset. Memory must then be planned again. */
+bool open_all_data(Dataset *data, Config *config, ModelCard *card, Pool *pool, Error *err);
 
 /* --data and its validation part, which may be empty. The first holds at least one step's batch. */
-bool open_split_data(Dataset *data, Dataset *validation, const Config *config,
-                     const ModelCard *card, Pool *pool, Error *err);
+bool open_split_data(Dataset *data, Dataset *validation, Config *config, ModelCard *card,
+                     Pool *pool, Error *err);
 
 /* For `inspect`: verifies text, JSONL or token files, and adds what they hold to the facts. */
 bool describe_text(json_t **facts, const char *path, Pool *pool, Error *err);

@@ -61,17 +61,22 @@ static bool open_images(Run *run, Pool *pool, Error *err) {
     return true;
 }
 
-/* Text may take long to tokenise, so a run that cannot fit is refused first. */
-static bool plan_and_open_data(Run *run, Device *device, Pool *pool, Error *err) {
-    bool images = sees_images(&run->card.shape);
-    if ((images && !open_images(run, pool, err)) ||
-        !trainer_plan(&run->trainer, &run->config, device, &run->card, pool, err))
-        return false;
+static bool plan(Run *run, Device *device, Pool *pool, Error *err) {
+    if (!trainer_plan(&run->trainer, &run->config, device, &run->card, pool, err)) return false;
     /* It decides the order of a sum, so a resume must not choose again. */
     run->config.head_rows = run->trainer.model.workload.head_rows;
-    return trainer_check_fit(&run->trainer, err) &&
-           (images ||
-            open_split_data(&run->data, &run->validation, &run->config, &run->card, pool, err));
+    return trainer_check_fit(&run->trainer, err);
+}
+
+/* Text may take long to tokenise, so a run that cannot fit is refused first. Its samples may then
+ * call for a longer --seq-len. */
+static bool plan_and_open_data(Run *run, Device *device, Pool *pool, Error *err) {
+    if (sees_images(&run->card.shape))
+        return open_images(run, pool, err) && plan(run, device, pool, err);
+    int64_t planned = run->config.seq_len;
+    return plan(run, device, pool, err) &&
+           open_split_data(&run->data, &run->validation, &run->config, &run->card, pool, err) &&
+           (run->config.seq_len == planned || plan(run, device, pool, err));
 }
 
 /* Decimals are inexact in binary: 1.1 epochs of 10 steps come to a hair more than 11. */

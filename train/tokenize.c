@@ -44,19 +44,23 @@ static bool write_tokens(void *writer, const Tokens *tokens, Error *err) {
 
 bool command_tokenize(Invocation *call, Error *err) {
     const Config *config = &call->config;
-    Strings files = {0};
+    DataFiles found;
+    const Strings *files = &found.training;
     ModelCard card;
     TextRules rules;
     TokenWriter writer;
     if (!stop_listen(err) || !check_name(config->out, err) ||
-        !find_data(&files, NULL, config, call->pool, err) ||
-        !check_is_no_input(config->out, &files, err) ||
+        !find_data(&found, config, call->pool, err) ||
+        !check_is_no_input(config->out, files, err) ||
         !open_model(&card, config, call->pool, err) ||
-        !text_rules_for(&rules, &files, config, &card, err) || !create_parent(config->out, err) ||
+        !text_rules_for(&rules, files, config, &card, call->pool, err) ||
+        !create_parent(config->out, err) ||
         !token_writer_open(&writer, config->out, card.shape.vocab, call->pool, err) ||
-        !tokens_visit(&files, &rules, write_tokens, &writer, err))
+        !tokens_visit(files, &rules, write_tokens, &writer, err))
         return false;
     if (writer.count == 0) return fail(err, "%s holds no text; give some", config->data.items[0]);
+    announce_files(&found, false);
+    writer.vocabulary_checksum = *rules.vocabulary_checksum;
     if (!token_writer_publish(&writer, err)) return false;
     notice("wrote %s tokens of %d bits to %s", show_count(writer.count).text,
            8 * writer.token_bytes, config->out);

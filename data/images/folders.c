@@ -1,6 +1,7 @@
 #include "data/images/folders.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <strings.h>
 #include <sys/stat.h>
 
@@ -50,9 +51,22 @@ static bool list_with_links(Listing *listing, const char *folder, Pool *pool, Er
     return true;
 }
 
-/* A class's folder may be a link, but links inside it are not followed, since they can loop. */
-static bool add_class(ClassFiles *files, const char *folder, const char *class_folder, Pool *pool,
-                      Error *err) {
+/* Whether a link leads back to a folder that the path to it has come through. */
+static bool loops(const char *link) {
+    struct stat target, above;
+    if (stat(link, &target) != 0) return false;
+    for (const char *slash = link; (slash = strchr(slash + 1, '/'));) {
+        Path folder;
+        snprintf(folder.text, sizeof folder.text, "%.*s", (int)(slash - link), link);
+        if (stat(folder.text, &above) == 0 && above.st_dev == target.st_dev &&
+            above.st_ino == target.st_ino)
+            return true;
+    }
+    return false;
+}
+
+static bool add_class(ClassFiles *files, const char *folder, const char *class_folder,
+                      bool follows_links, Pool *pool, Error *err) {
     Listing listing;
     if (!list(&listing, folder, pool, err)) return false;
     const char *class_name = path_base_name(class_folder);
@@ -63,21 +77,29 @@ static bool add_class(ClassFiles *files, const char *folder, const char *class_f
         files->items[files->count++] =
             (ClassFile){path, path + (class_name - class_folder), class_name};
     }
-    files->ignored += listing.others + listing.linked_folders.count;
-    for (int64_t i = 0; i < listing.linked_folders.count; i++)
-        notice("warning: %s is a link to a folder inside a class, and is left out",
-               listing.linked_folders.items[i]);
+    files->ignored += listing.others;
+    for (int64_t i = 0; i < listing.linked_folders.count; i++) {
+        const char *link = listing.linked_folders.items[i];
+        if (!follows_links || loops(link))
+            files->ignored++;
+        else if (!strings_add(&listing.folders, link, pool, err))
+            return false;
+    }
     for (int64_t i = 0; i < listing.folders.count; i++)
-        if (!add_class(files, listing.folders.items[i], class_folder, pool, err)) return false;
+        if (!add_class(files, listing.folders.items[i], class_folder, follows_links, pool, err))
+            return false;
     return true;
 }
 
-bool class_files_add(ClassFiles *files, const char *folder, Pool *pool, Error *err) {
+bool class_files_add(ClassFiles *files, const char *folder, bool by_first_rules, Pool *pool,
+                     Error *err) {
     Listing top;
     if (!list_with_links(&top, folder, pool, err)) return false;
     files->ignored += top.others + top.files.count;
     for (int64_t i = 0; i < top.folders.count; i++)
-        if (!add_class(files, top.folders.items[i], top.folders.items[i], pool, err)) return false;
+        if (!add_class(files, top.folders.items[i], top.folders.items[i], !by_first_rules, pool,
+                       err))
+            return false;
     return true;
 }
 
@@ -111,39 +133,63 @@ bool folder_is_mostly_images(const char *folder) {
     return glance.images > 0 && 2 * glance.images >= glance.files;
 }
 
-/* Finds the sub-folder of this name if it is a part: if it has more folders than loose images.
- * That tells a part from a class of trains, and from unlabelled images to test on. */
-static bool find_part(const char **part, const Listing *top, const char *name, Error *err) {
-    for (int64_t i = 0; i < top->folders.count; i++) {
-        if (strcasecmp(path_base_name(top->folders.items[i]), name) != 0) continue;
-        Pool scratch = {0};
-        Listing inside;
-        Glance loose = {0};
-        bool ok = list_with_links(&inside, top->folders.items[i], &scratch, err);
-        glance_at_files(&loose, &inside.files);
-        if (ok && inside.folders.count > loose.images) *part = top->folders.items[i];
-        pool_free(&scratch);
-        if (!ok) return false;
-    }
-    return true;
+/* Where a split's classes are, or NULL if it has as many loose images as folders. That tells a
+ * split from a class of trains, and from unlabelled images to test on. An archive is often
+ * unpacked into a folder of its own name, as in train/train/. */
+static bool find_classes(const char **classes, const char *folder, bool by_first_rules, Pool *pool,
+                         Error *err) {
+    Listing inside;
+    Glance loose = {0};
+    if (!list_with_links(&inside, folder, pool, err)) return false;
+    glance_at_files(&loose, &inside.files);
+    *classes = inside.folders.count > loose.images ? folder : NULL;
+    bool is_nested = inside.folders.count == 1 &&
+                     text_is(path_base_name(inside.folders.items[0]), path_base_name(folder));
+    return by_first_rules || !is_nested ||
+           find_classes(classes, inside.folders.items[0], false, pool, err);
 }
 
-bool folder_parts(FolderParts *parts, const char *folder, Pool *pool, Error *err) {
-    static const char *const VALIDATION[] = {"val", "validation", "valid", "test"};
-    *parts = (FolderParts){.training = folder};
+/* The first data rules know only whole names, and take the first validation split of these. */
+static int first_rules_rank(const char *name) {
+    static const char *const NAMES[] = {"train", "val", "validation", "valid", "test"};
+    for (int i = 0; i < COUNT(NAMES); i++)
+        if (strcasecmp(name, NAMES[i]) == 0) return i;
+    return -1;
+}
+
+bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, Pool *pool,
+                  Error *err) {
     Listing top;
-    if (!list_with_links(&top, folder, pool, err) ||
-        !find_part(&parts->training, &top, "train", err))
-        return false;
-    if (parts->training == folder) return true;
-    for (int64_t i = 0; i < COUNT(VALIDATION) && !parts->validation; i++)
-        if (!find_part(&parts->validation, &top, VALIDATION[i], err)) return false;
-    parts->ignored = top.others + top.files.count + top.folders.count - (parts->validation ? 2 : 1);
+    Strings others = {0};
+    int training = 0, held_out = 0, best_rank = INT_MAX;
+    const char *first_rules_validation = NULL;
+    *parts = (FolderParts){0};
+    if (!list_with_links(&top, folder, pool, err)) return false;
     for (int64_t i = 0; i < top.folders.count; i++) {
-        const char *other = top.folders.items[i];
-        if (other != parts->training && other != parts->validation &&
-            folder_is_mostly_images(other) && !strings_add(&parts->others, other, pool, err))
+        const char *path = top.folders.items[i], *name = path_base_name(path), *classes = NULL;
+        Split split = split_of_name(literal(name));
+        int rank = first_rules_rank(name);
+        if ((by_first_rules ? rank >= 0 : split != SPLIT_UNNAMED) &&
+            !find_classes(&classes, path, by_first_rules, pool, err))
             return false;
+        if (classes && by_first_rules && rank > 0) {
+            if (rank <= best_rank) best_rank = rank, first_rules_validation = classes;
+            continue;
+        }
+        if (!strings_add(classes ? &parts->folders : &others, classes ? classes : path, pool, err))
+            return false;
+        training += classes && split == SPLIT_TRAIN ? 1 + (rank == 0) : 0;
+        held_out += classes && is_held_out(split);
     }
+    /* A class such as "toy train" may have folders too, so such a name needs more to show. */
+    if (training == 0 || (training == 1 && held_out == 0 && others.count > 0))
+        return *parts = (FolderParts){0}, strings_add(&parts->folders, folder, pool, err);
+    if (first_rules_validation && !strings_add(&parts->folders, first_rules_validation, pool, err))
+        return false;
+    parts->ignored = top.others + top.files.count + others.count;
+    for (int64_t i = 0; i < others.count; i++)
+        if (folder_is_mostly_images(others.items[i]) &&
+            !strings_add(&parts->others, others.items[i], pool, err))
+            return false;
     return true;
 }

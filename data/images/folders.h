@@ -2,11 +2,13 @@
 #pragma once
 
 #include "base/file.h"
+#include "data/splits.h"
 
 typedef struct {
     const char *path;
     const char *name; /* the end of `path`, from the class's folder on */
     const char *class_name;
+    Split split;
 } ClassFile;
 
 typedef struct {
@@ -15,18 +17,20 @@ typedef struct {
     int64_t ignored; /* hidden entries, files outside any class, and what is no regular file */
 } ClassFiles;
 
-/* Appends every file at any depth below the sub-folders, in no order. It opens none of them. */
-bool class_files_add(ClassFiles *files, const char *folder, Pool *pool, Error *err);
+/* Appends every file at any depth below the sub-folders, in no order. It opens none of them. A
+ * link to a folder inside a class is followed, but not by the first data rules. */
+bool class_files_add(ClassFiles *files, const char *folder, bool by_first_rules, Pool *pool,
+                     Error *err);
 
-/* Where a folder's classes are. `training` is the folder itself unless it is split, and
- * `validation` may be NULL. */
+/* The folders that hold a folder's classes: one for each of its splits, or else the folder itself.
+ * Beside splits, other folders of images are left out. */
 typedef struct {
-    const char *training, *validation;
-    Strings others;  /* the folders beside those two that hold images */
-    int64_t ignored; /* all the entries beside them */
+    Strings folders, others;
+    int64_t ignored; /* all the entries beside the splits */
 } FolderParts;
 
-bool folder_parts(FolderParts *parts, const char *folder, Pool *pool, Error *err);
+bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, Pool *pool,
+                  Error *err);
 
 /* Whether images are at least half of the first few files in and below it. */
 bool folder_is_mostly_images(const char *folder);

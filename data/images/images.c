@@ -1,10 +1,6 @@
 /* The parts of data/images/images.h that work on an open set. */
 #include "data/images/images.h"
 
-#include <math.h>
-
-#include "base/sizes.h"
-
 static bool read_file(const char *path, const ImageRecipe *recipe, const Augmentation *augmentation,
                       float *pixels, Error *err) {
     Pool pool = {0};
@@ -26,31 +22,6 @@ bool images_read(const ImageSet *set, int64_t sample, const ImageRecipe *recipe,
     if (!image->grey) return read_file(image->path, recipe, augmentation, pixels, err);
     Picture picture = picture_view(image->grey, image->columns, image->rows, 1, 1);
     return picture_prepare(pixels, &picture, recipe, augmentation, err);
-}
-
-bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, Pool *pool, Error *err) {
-    *held =
-        (ImageSet){.classes = set->classes, .numbered = set->numbered, .checksum = set->checksum};
-    int64_t *to_keep = pool_array(pool, set->classes.count, sizeof *to_keep, err);
-    if (!to_keep) return false;
-    for (int64_t i = 0; i < set->count; i++) to_keep[set->samples[i].label]++;
-    int64_t to_hold = 0;
-    for (int64_t c = 0; c < set->classes.count; c++) {
-        int64_t share =
-            size_min(llround((double)to_keep[c] * fraction), size_max(to_keep[c] - 1, 0));
-        to_keep[c] -= share, to_hold += share;
-    }
-    if (!(held->samples = pool_array(pool, to_hold, sizeof *held->samples, err))) return false;
-    int64_t kept = 0;
-    for (int64_t i = 0; i < set->count; i++) {
-        ImageSample sample = set->samples[i];
-        if (to_keep[sample.label]-- > 0)
-            set->samples[kept++] = sample;
-        else
-            held->samples[held->count++] = sample;
-    }
-    set->count = kept;
-    return true;
 }
 
 static int32_t place_among(const Strings *labels, const char *name) {

@@ -15,26 +15,35 @@ typedef struct ImageSet {
     ImageSample *samples;
     int64_t count;
     Strings classes;
-    bool numbered;     /* the classes are an IDX file's numbers, not folders' names */
-    Checksum checksum; /* changes with the data, and not with where it lies */
-    int64_t ignored;   /* entries of its folders that are not images of a class */
-    Strings problems;  /* a message for each image that was left out as bad */
+    bool numbered;            /* the classes are an IDX file's numbers, not folders' names */
+    Checksum checksum;        /* changes with the data, and not with where it lies */
+    int64_t ignored;          /* entries of its folders that are not images of a class */
+    Strings problems;         /* a message for each image that was left out as bad */
+    const char *ruined_class; /* one in which such images outnumber the good, or NULL */
 } ImageSet;
 
-/* Some folders are split: into train/ and val/, or into IDX files for training and for testing. */
+/* Some folders are split, as data/splits.h says, or into IDX files for training and for testing. */
 typedef enum {
     PART_TRAINING,   /* all of a folder that is not split */
     PART_VALIDATION, /* nothing of such a folder */
     PART_SCORED,     /* the validation part if there is one, and else the training part */
 } ImagePart;
 
-/* Joins one part of each folder. Classes are sorted bytewise, or by number, and so are the files
- * of each. The files are checked on OpenMP's threads. The set may be empty. */
-bool images_open(ImageSet *set, const Strings *folders, ImagePart part, ImageCheck check,
-                 Pool *pool, Error *err);
+typedef struct {
+    ImagePart part;
+    ImageCheck check;
+    bool by_first_rules;
+    const ImageSet *excluded; /* files to leave out, under whatever name; or NULL */
+} ImageSearch;
 
-/* Moves the last `fraction` of each class, to the nearest image but never all, into `held`. */
-bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, Pool *pool, Error *err);
+/* Joins one part of the folders, with each file once. Classes are sorted bytewise, or by number,
+ * and so are the files of each. The files are checked on OpenMP's threads. The set may be empty. */
+bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Pool *pool, Error *err);
+
+/* Moves `fraction` of each class into `held`: to the nearest image, at least `fewest`, and never
+ * all. They come at even steps, or by the first data rules from the end. */
+bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, int64_t fewest,
+                     bool by_first_rules, Pool *pool, Error *err);
 
 /* The first of the set's classes that is not among `labels`, or NULL. */
 const char *images_unknown_class(const ImageSet *set, const Strings *labels);

@@ -8,10 +8,6 @@
 #include "data/images/idx.h"
 #include "data/json.h"
 
-static const char *choose_part(ImagePart part, const char *training, const char *validation) {
-    return part == PART_TRAINING || (part == PART_SCORED && !validation) ? training : validation;
-}
-
 static bool add_idx(ImageSet *set, const char *path, Pool *pool, Error *err) {
     IdxImages idx;
     if (!idx_read(&idx, path, pool, err)) return false;
@@ -31,21 +27,6 @@ static bool add_idx(ImageSet *set, const char *path, Pool *pool, Error *err) {
     checksum_add(&set->checksum, idx.levels, idx.count * idx.rows * idx.columns);
     checksum_add(&set->checksum, idx.labels, idx.count);
     return true;
-}
-
-static bool add_folder(ClassFiles *files, const char *folder, ImagePart part, Pool *pool,
-                       Error *err) {
-    if (path_exists(folder) && !path_is_folder(folder))
-        return fail(err, "%s is not a folder; give one that has a folder of images for each class",
-                    folder);
-    FolderParts parts;
-    if (!folder_parts(&parts, folder, pool, err)) return false;
-    for (int64_t i = 0; part == PART_TRAINING && i < parts.others.count; i++)
-        notice("%s is left out: the classes are those in %s", parts.others.items[i],
-               parts.training);
-    if (part == PART_TRAINING) files->ignored += parts.ignored;
-    const char *chosen = choose_part(part, parts.training, parts.validation);
-    return !chosen || class_files_add(files, chosen, pool, err);
 }
 
 static int compare_files(const void *left, const void *right) {
@@ -101,40 +82,160 @@ static bool add_sample(ImageSet *set, const ClassFile *file, int64_t bytes, Pool
 }
 
 static bool add_files(ImageSet *set, ClassFiles *files, ImageCheck check, Pool *pool, Error *err) {
-    set->ignored = files->ignored;
+    set->ignored += files->ignored;
     if (files->count == 0) return true;
     qsort(files->items, (size_t)files->count, sizeof *files->items, compare_files);
     Finding *findings = pool_array(pool, files->count, sizeof *findings, err);
     set->samples = pool_array(pool, files->count, sizeof *set->samples, err);
     if (!findings || !set->samples || !check_files(findings, files, check, pool, err)) return false;
-    for (int64_t i = 0; i < files->count; i++) {
+    for (int64_t i = 0, more_bad = 0; i < files->count; i++) {
         const Finding *found = &findings[i];
+        const ClassFile *file = &files->items[i];
         set->ignored += found->verdict == NOT_AN_IMAGE;
         if (found->verdict == IMAGE_BAD && !strings_add(&set->problems, found->problem, pool, err))
             return false;
-        if (found->verdict == IMAGE_GOOD &&
-            !add_sample(set, &files->items[i], found->bytes, pool, err))
+        if (found->verdict == IMAGE_GOOD && !add_sample(set, file, found->bytes, pool, err))
             return false;
+        more_bad += (found->verdict == IMAGE_BAD) - (found->verdict == IMAGE_GOOD);
+        if (i + 1 < files->count && text_is(file[1].class_name, file->class_name)) continue;
+        if (more_bad > 0) set->ruined_class = file->class_name;
+        more_bad = 0;
     }
     return true;
 }
 
-bool images_open(ImageSet *set, const Strings *folders, ImagePart part, ImageCheck check,
-                 Pool *pool, Error *err) {
-    *set = (ImageSet){0};
-    ClassFiles files = {0};
-    for (int64_t i = 0; i < folders->count; i++) {
-        const char *folder = folders->items[i];
-        IdxFiles idx;
-        if (!idx_find(&idx, folder, pool, err)) return false;
-        bool is_idx = idx.training || idx.validation;
-        if (i > 0 && is_idx != set->numbered)
-            return fail(err, "%s and %s cannot be joined: only one holds IDX files; give either",
-                        folders->items[0], folder);
-        set->numbered = is_idx;
-        const char *idx_path = choose_part(part, idx.training, idx.validation);
-        if (idx_path && !add_idx(set, idx_path, pool, err)) return false;
-        if (!is_idx && !add_folder(&files, folder, part, pool, err)) return false;
+/* The folders of classes, or the IDX files, that the user's paths stand for; and their splits. */
+typedef struct {
+    Strings paths;
+    Split *splits;
+} Sources;
+
+static bool add_source(Sources *sources, const char *path, Split split, Pool *pool, Error *err) {
+    sources->splits = pool_grow(pool, sources->splits, sources->paths.count, sizeof split, err);
+    if (sources->splits) sources->splits[sources->paths.count] = split;
+    return sources->splits && strings_add(&sources->paths, path, pool, err);
+}
+
+/* `split` is what the folder's own name says, beside the others that were given. */
+static bool add_sources(Sources *sources, ImageSet *set, const char *folder, Split split,
+                        const ImageSearch *search, Pool *pool, Error *err) {
+    IdxFiles idx;
+    FolderParts parts;
+    if (!idx_find(&idx, folder, pool, err)) return false;
+    bool is_idx = idx.training || idx.validation;
+    if (sources->paths.count > 0 && is_idx != set->numbered)
+        return fail(err, "%s and %s cannot be joined: only one holds IDX files; give either",
+                    sources->paths.items[0], folder);
+    if ((set->numbered = is_idx))
+        return (!idx.training || add_source(sources, idx.training, split, pool, err)) &&
+               (!idx.validation ||
+                add_source(sources, idx.validation, SPLIT_VALIDATION, pool, err));
+    if (path_exists(folder) && !path_is_folder(folder))
+        return fail(err, "%s is not a folder; give one that has a folder of images for each class",
+                    folder);
+    if (!folder_parts(&parts, folder, search->by_first_rules, pool, err)) return false;
+    for (int64_t i = 0; search->part == PART_TRAINING && i < parts.others.count; i++)
+        notice("left out   %s (no split of labelled images)", parts.others.items[i]);
+    if (search->part == PART_TRAINING) set->ignored += parts.ignored;
+    for (int64_t i = 0; i < parts.folders.count; i++) {
+        const char *path = parts.folders.items[i];
+        Split own = text_is(path, folder) || is_held_out(split)
+                        ? split
+                        : split_of_name(literal(path_base_name(path)));
+        if (search->by_first_rules && is_held_out(own)) own = SPLIT_VALIDATION;
+        if (!add_source(sources, path, own, pool, err)) return false;
     }
-    return add_files(set, &files, check, pool, err);
+    return true;
+}
+
+/* Splits may also lie inside the classes, as in cats/train and cats/test. The classes' own names
+ * say nothing: ImageNet has both a bullet train and a test tube. */
+static bool find_inner_splits(ClassFile *files, int64_t count, Error *err) {
+    for (int64_t first = 0, end; first < count; first = end) {
+        Strings paths = {0};
+        Pool scratch = {0};
+        bool ok = true;
+        for (end = first; ok && end < count && files[end].class_name == files[first].class_name;
+             end++)
+            ok = strings_add(&paths, files[end].path, &scratch, err);
+        const Split *splits = ok ? splits_of_paths(&paths, &scratch, err) : NULL;
+        for (int64_t i = first; splits && i < end; i++) files[i].split = splits[i - first];
+        pool_free(&scratch);
+        if (!splits) return false;
+    }
+    return true;
+}
+
+static bool is_wanted(Split split, ImagePart part, Split scored, bool is_split) {
+    return part == PART_TRAINING || (part == PART_SCORED && !is_split) ? !is_held_out(split)
+                                                                       : split == scored;
+}
+
+/* Keeps the files of one part. The search for repeats asks about every file, and so is made only
+ * where there may be some. */
+static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_repeat, Pool *pool,
+                         Error *err) {
+    Strings paths = {0};
+    Split scored = SPLIT_TEST;
+    bool is_split = false;
+    for (const ClassFile *file = files->items; file < files->items + files->count; file++) {
+        is_split |= is_held_out(file->split);
+        if (file->split == SPLIT_VALIDATION) scored = SPLIT_VALIDATION;
+    }
+    int64_t kept = 0, excluded = search->excluded ? search->excluded->count : 0;
+    for (int64_t i = 0; i < files->count; i++)
+        if (is_wanted(files->items[i].split, search->part, scored, is_split))
+            files->items[kept++] = files->items[i];
+    files->count = kept;
+    if (search->by_first_rules || !(may_repeat || excluded > 0)) return true;
+    for (int64_t i = 0; i < excluded + files->count; i++)
+        if (!strings_add(&paths,
+                         i < excluded ? search->excluded->samples[i].path
+                                      : files->items[i - excluded].path,
+                         pool, err))
+            return false;
+    const bool *repeats = find_repeats(&paths, pool, err);
+    if (!repeats) return false;
+    kept = 0;
+    for (int64_t i = 0; i < files->count; i++)
+        if (!repeats[excluded + i]) files->items[kept++] = files->items[i];
+    files->count = kept;
+    return true;
+}
+
+bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Pool *pool,
+                 Error *err) {
+    *set = (ImageSet){0};
+    Sources sources = {0};
+    const Split *named = splits_of_paths(folders, pool, err);
+    if (!named) return false;
+    for (int64_t i = 0; i < folders->count; i++)
+        if (!add_sources(&sources, set, folders->items[i],
+                         search.by_first_rules ? SPLIT_UNNAMED : named[i], &search, pool, err))
+            return false;
+    ClassFiles files = {0};
+    for (int64_t i = 0; i < sources.paths.count; i++) {
+        const char *path = sources.paths.items[i];
+        Split split = sources.splits[i];
+        if (search.part == PART_TRAINING && is_held_out(split)) continue;
+        int64_t first = files.count, ignored = files.ignored;
+        if (set->numbered) {
+            if (!(files.items =
+                      pool_grow(pool, files.items, files.count, sizeof *files.items, err)))
+                return false;
+            files.items[files.count++] = (ClassFile){path};
+        } else if (!class_files_add(&files, path, search.by_first_rules, pool, err) ||
+                   (!search.by_first_rules &&
+                    !find_inner_splits(files.items + first, files.count - first, err))) {
+            return false;
+        }
+        for (int64_t k = first; k < files.count && is_held_out(split); k++)
+            files.items[k].split = split;
+        if (search.part == PART_VALIDATION && !is_held_out(split)) files.ignored = ignored;
+    }
+    if (!choose_files(&files, &search, folders->count > 1, pool, err)) return false;
+    if (!set->numbered) return add_files(set, &files, search.check, pool, err);
+    for (int64_t i = 0; i < files.count; i++)
+        if (!add_idx(set, files.items[i].path, pool, err)) return false;
+    return true;
 }

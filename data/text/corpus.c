@@ -10,7 +10,6 @@ enum { MOST_MAPPED_TEXTS = 4096 }; /* Linux allows a process about 65,000 mappin
 typedef struct {
     Corpus *corpus;
     const TextRules *rules;
-    Segment join;
     Pool *pool;
     Error *err;
 } Opening;
@@ -23,43 +22,29 @@ static void append(Corpus *corpus, Segment ids) {
 /* The checksum takes the end token at the width that a cache takes its own at. */
 static void join_documents(Opening *o, int summed_bytes) {
     if (o->corpus->tokens == 0) return;
-    append(o->corpus, o->join);
+    append(o->corpus, (Segment){.count = 1});
     ids_checksum(&o->corpus->checksum, &o->rules->end_token, summed_bytes, 1);
-}
-
-typedef struct {
-    Checksum *sum;
-    const Segment *segment;
-    int64_t done;
-} Summing;
-
-static bool add_to_sum(void *summing, const int32_t *ids, int64_t count, Error *err) {
-    Summing *s = summing;
-    int64_t bytes = count * s->segment->token_bytes;
-    checksum_add(s->sum, s->segment->data + s->done, bytes);
-    s->done += bytes;
-    return true;
 }
 
 static bool add_mapped(Opening *o, Segment s) {
     if (s.count == 0) return true;
     append(o->corpus, s);
-    return segment_visit(&s, o->rules->vocab, add_to_sum, &(Summing){&o->corpus->checksum, &s},
-                         o->err);
+    return segment_visit(&s, o->rules->vocab, &o->corpus->checksum, NULL, NULL, o->err);
 }
 
 static bool add_token_file(Opening *o, const char *path) {
     Segment s;
-    return token_file_map(&s, path, o->pool, o->err) && add_mapped(o, s);
+    return token_file_map(&s, path, o->rules, o->pool, o->err) && add_mapped(o, s);
 }
 
 static bool add_plain_text(Opening *o, const char *path) {
-    Bytes file;
-    if (!file_map(&file, path, o->pool, o->err)) return false;
-    warn_if_binary(path, file);
-    Bytes text = without_mark(file);
-    if (text.size > 0) join_documents(o, 4);
-    return add_mapped(o, (Segment){path, text.data, 1, file.size - text.size, text.size});
+    MappedFile *file = mapped_file_open(path, o->pool, o->err);
+    char first[3];
+    Bytes start = {first, file ? size_min(file->mapping.size, sizeof first) : 0};
+    if (!file || !mapped_file_read(first, file, 0, start.size, &(Cursor){0}, o->err)) return false;
+    int64_t mark = start.size - without_mark(start).size;
+    if (file->mapping.size > mark) join_documents(o, 4);
+    return add_mapped(o, (Segment){file, 1, mark, file->mapping.size - mark});
 }
 
 static bool add_cached(Opening *o, const Strings *files) {
@@ -74,6 +59,8 @@ static bool add_cached(Opening *o, const Strings *files) {
             return false;
         join_documents(o, reads_bytes(o->rules) ? 4 : cache.sequence.token_bytes);
         append(c, cache.sequence);
+        c->parts[c->part_count - 1].joins_offset = cache.joins_offset;
+        c->parts[c->part_count - 1].joins = cache.joins;
     }
     checksum_join(&c->checksum, cache.checksum);
     return true;
@@ -107,22 +94,62 @@ static bool add_files(Opening *o, const Strings *files) {
 
 bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Pool *pool,
                  Error *err) {
-    *corpus = (Corpus){.parts = pool_array(pool, 2 * files->count, sizeof(CorpusPart), err)};
-    int32_t *end_token = pool_array(pool, 1, sizeof *end_token, err);
-    if (!corpus->parts || !end_token) return false;
-    *end_token = rules->end_token;
-    Segment join = {.data = (char *)end_token, .token_bytes = sizeof *end_token, .count = 1};
-    return add_files(&(Opening){corpus, rules, join, .pool = pool, .err = err}, files);
+    *corpus = (Corpus){.parts = pool_array(pool, 2 * files->count, sizeof(CorpusPart), err),
+                       .end_token = rules->end_token};
+    return corpus->parts && add_files(&(Opening){corpus, rules, pool, err}, files);
 }
 
-void corpus_read(const Corpus *corpus, int64_t first, int64_t count, int32_t *tokens) {
+static const CorpusPart *part_at(const Corpus *corpus, int64_t place) {
     const CorpusPart *p = corpus->parts;
     for (int64_t span = corpus->part_count; span > 1; span -= span / 2)
-        if (p[span / 2].first <= first) p += span / 2;
+        if (p[span / 2].first <= place) p += span / 2;
+    return p;
+}
+
+bool corpus_read(int32_t *tokens, const Corpus *corpus, int64_t first, int64_t count,
+                 Cursor *cursor, Error *err) {
+    const CorpusPart *p = part_at(corpus, first);
     for (int64_t done = 0; done < count; p++) {
-        const Segment *s = &p->ids;
-        int64_t within = first + done - p->first, part = size_min(count - done, s->count - within);
-        ids_read(tokens + done, s->data + within * s->token_bytes, s->token_bytes, part);
+        int64_t within = first + done - p->first,
+                part = size_min(count - done, p->ids.count - within);
+        tokens[done] = corpus->end_token;
+        if (p->ids.file && !segment_read(tokens + done, &p->ids, within, part, cursor, err))
+            return false;
         done += part;
     }
+    return true;
+}
+
+bool corpus_visit_documents(const Corpus *corpus, EndVisitor *visit, void *context, Error *err) {
+    Cursor cursor = {0};
+    for (const CorpusPart *p = corpus->parts; p < corpus->parts + corpus->part_count; p++) {
+        for (int64_t i = 0, join; i < p->joins; i++)
+            if (!mapped_file_read(&join, p->ids.file, p->joins_offset + i * (int64_t)sizeof join,
+                                  sizeof join, &cursor, err) ||
+                !visit(context, p->first + join, err))
+                return false;
+        if (p->ids.file && !visit(context, p->first + p->ids.count, err)) return false;
+    }
+    return true;
+}
+
+bool corpus_append(Corpus *corpus, const Corpus *from, int64_t first, int64_t count, Pool *pool,
+                   Error *err) {
+    corpus->end_token = from->end_token;
+    for (const CorpusPart *p = part_at(from, first); count > 0; p++) {
+        Segment ids = p->ids;
+        ids.file_offset += (first - p->first) * ids.token_bytes;
+        ids.count = size_min(count, ids.count - (first - p->first));
+        first += ids.count, count -= ids.count;
+        Segment *last = corpus->part_count ? &corpus->parts[corpus->part_count - 1].ids : NULL;
+        if (last && ids.file && last->file == ids.file &&
+            last->file_offset + last->count * last->token_bytes == ids.file_offset) {
+            last->count += ids.count, corpus->tokens += ids.count;
+            continue;
+        }
+        if (!(corpus->parts = pool_grow(pool, corpus->parts, corpus->part_count, sizeof *p, err)))
+            return false;
+        append(corpus, ids);
+    }
+    return true;
 }

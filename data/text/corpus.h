@@ -7,13 +7,15 @@
 #include "data/text/samples.h"
 
 typedef struct {
-    Segment ids;
-    int64_t first; /* their place in the sequence */
+    Segment ids;                 /* with no file, the one end token between two documents */
+    int64_t first;               /* their place in the sequence */
+    int64_t joins_offset, joins; /* as in a TokenCache, which holds many documents */
 } CorpusPart;
 
 typedef struct {
     CorpusPart *parts;
     int64_t part_count, tokens;
+    int32_t end_token;
     Samples samples;   /* in place of the parts */
     Checksum checksum; /* of the tokens, not of names or headers: moved files give the same */
     Strings caches;    /* the paths of those in use */
@@ -23,5 +25,15 @@ typedef struct {
 bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Pool *pool,
                  Error *err);
 
-/* Of the sequence. */
-void corpus_read(const Corpus *corpus, int64_t first, int64_t count, int32_t *tokens);
+/* The rest are for a sequence. A read fails if a file has changed since it was opened. */
+bool corpus_read(int32_t *tokens, const Corpus *corpus, int64_t first, int64_t count,
+                 Cursor *cursor, Error *err);
+
+/* Visits the place just past each document, in order. A token file counts as one document, and an
+ * end token as the start of the next. */
+typedef bool EndVisitor(void *context, int64_t end, Error *err);
+bool corpus_visit_documents(const Corpus *corpus, EndVisitor *visit, void *context, Error *err);
+
+/* Adds a range of `from` to the end of a corpus that started as zeros, and is only to be read. */
+bool corpus_append(Corpus *corpus, const Corpus *from, int64_t first, int64_t count, Pool *pool,
+                   Error *err);

@@ -25,7 +25,7 @@ static bool start_mentions_samples(const char *path, Pool *pool) {
 }
 
 /* A .json file may be a data set, or one more file in a folder of source code. */
-static bool holds_records(const char *path) {
+bool holds_records(const char *path) {
     if (name_kind(path) != NAMED_JSON) return name_kind(path) == NAMED_JSONL;
     Pool pool = {0};
     bool holds = start_mentions_samples(path, &pool) || starts_with_record(path, &pool);
@@ -49,10 +49,6 @@ static bool visit_records(const char *path, PieceVisitor *visit, void *context, 
 static bool visit_text(const char *path, Utf8Rule rule, PieceVisitor *visit, void *context,
                        Pool *pool, Error *err) {
     TextFile *file = text_file_open(path, rule, pool, err);
-    if (file && name_kind(path) == NAMED_JSON)
-        notice("warning: %s does not start with a record that nibble knows, so it is read as plain "
-               "text; if it holds records, name it .jsonl",
-               path);
     Piece piece = {path};
     while (file && text_file_read(&piece.text, file, err)) {
         piece.consumed = text_file_consumed(file);

@@ -13,6 +13,9 @@ typedef struct {
 
 typedef bool PieceVisitor(void *context, const Piece *piece, Error *err);
 
+/* By its name or, for a .json file, by its start. */
+bool holds_records(const char *path);
+
 /* Visits a file of text or of records. Records must be UTF-8 whatever the rule. */
 bool pieces_visit(const char *path, Utf8Rule rule, PieceVisitor *visit, void *context, Error *err);
 

@@ -7,10 +7,6 @@
 #include "data/bpe/containers.h"
 #include "data/text/record.h"
 
-static bool has_first_rules(const TextRules *rules) {
-    return rules->tokenizer && rules->tokenizer->has_first_rules;
-}
-
 bool check_end_token(int32_t token, int64_t vocab, Error *err) {
     if (token < 0)
         return fail(err, "documents and answers need an end token, but neither the tokenizer nor "
@@ -25,7 +21,7 @@ bool check_end_token(int32_t token, int64_t vocab, Error *err) {
 
 /* Plain files that are read as bytes never come this way, and are always joined. */
 static bool heeds_end_tokens(const TextRules *rules) {
-    return rules->tokenizer && !reads_bytes(rules) && !has_first_rules(rules);
+    return rules->tokenizer && !reads_bytes(rules) && !rules->by_first_rules;
 }
 
 static bool is_blank(Bytes text) {
@@ -123,7 +119,7 @@ static bool encode_answer(EncodeJob *job, Encoder *encoder, const Record *record
     int32_t *ids;
     int64_t prompt;
     if (!check_end_token(rules->end_token, rules->vocab, err) ||
-        !(has_first_rules(rules)
+        !(rules->by_first_rules
               ? encode_apart(job, &ids, &prompt, encoder, record, err)
               : encode_joined(job, &ids, &prompt, encoder, record, rules->tokenizer, err)))
         return false;
@@ -149,7 +145,7 @@ static bool encode_piece(EncodeJob *job, Encoder *encoder, const TextRules *rule
     Record record = {RECORD_DOCUMENT, .text = job->piece.text};
     if (job->piece.line > 0) {
         if (!record_parse(&record, job->piece.text, &job->pool, err) ||
-            (!has_first_rules(rules) && !record_check_fields(&record, err)))
+            (!rules->by_first_rules && !record_check_fields(&record, err)))
             return false;
         t->kind = record.kind == RECORD_DOCUMENT ? TOKENS_OPENING : TOKENS_SAMPLE;
     }

@@ -2,106 +2,124 @@
 
 #include <fnmatch.h>
 #include <glob.h>
-#include <sys/stat.h>
+#include <stdlib.h>
 
-#include "data/unpack.h"
+#include "data/splits.h"
+#include "data/text/overlap.h"
+#include "data/text/roles.h"
 
 enum { DEEPEST_FOLDER = 256 };
 
 typedef struct {
-    Strings *files, *validation;
+    Candidate *items;
+    int64_t count;
+} Candidates;
+
+typedef struct {
+    const DataSearch *rules;
+    Candidates named; /* the files that are named themselves, which are judged together */
+    Candidates data;
+    Strings *remarks;
     Pool *pool;
     Error *err;
 } Search;
 
-static bool is_validation_file(const char *path) {
-    const char *name = path_base_name(path);
-    return text_is(name, "val.bin") || fnmatch("*_val_*.bin", name, 0) == 0;
+static bool add(Candidates *list, Candidate file, Search *s) {
+    list->items = pool_grow(s->pool, list->items, list->count, sizeof file, s->err);
+    if (list->items) list->items[list->count++] = file;
+    return list->items != NULL;
 }
 
-/* Every regular file below a folder. Links to folders are not followed, since they can loop. */
-static bool walk(Strings *found, const char *folder, int depth, Pool *pool, Error *err) {
+static bool add_found(Candidates *list, const char *path, const char *folder,
+                      const struct stat *status, Search *s) {
+    path = pool_format(s->pool, s->err, "%s", path);
+    return path && add(list, candidate_of(path, folder, status), s);
+}
+
+static bool is_own(const Search *s, const char *path) {
+    return s->rules->is_own && s->rules->is_own(path, s->rules->context);
+}
+
+/* The folders from the named one down. A link that leads back to one of them is not followed. */
+typedef struct Trail {
+    const char *path;
+    struct stat status;
+    const struct Trail *above;
+} Trail;
+
+static bool walk(Candidates *found, const Trail *folder, Search *s) {
     Strings names;
-    if (depth > DEEPEST_FOLDER)
-        return fail(err, "%.100s... lies over %d folders deep; move its files up", folder,
-                    DEEPEST_FOLDER);
-    if (!folder_list(&names, folder, pool, err)) return false;
+    const Trail *top = folder;
+    for (int depth = 1; top->above; depth++) {
+        top = top->above;
+        if (top->status.st_dev == folder->status.st_dev &&
+            top->status.st_ino == folder->status.st_ino)
+            return true;
+        if (depth > DEEPEST_FOLDER)
+            return fail(s->err, "%.100s... lies over %d folders deep; move its files up",
+                        folder->path, DEEPEST_FOLDER);
+    }
+    if (!folder_list(&names, folder->path, s->pool, s->err)) return false;
     for (int64_t i = 0; i < names.count; i++) {
         Path path;
-        struct stat entry, target;
-        if (!path_join(&path, folder, names.items[i], err)) return false;
-        if (lstat(path.text, &entry) != 0 || stat(path.text, &target) != 0)
-            return fail_system(err, "cannot open %s", path.text);
-        if (S_ISDIR(entry.st_mode) && !walk(found, path.text, depth + 1, pool, err)) return false;
-        if (S_ISDIR(target.st_mode) && !S_ISDIR(entry.st_mode))
-            notice("warning: %s is a link to a folder, and is left out unless you name it",
-                   path.text);
-        if (S_ISREG(target.st_mode) && !strings_add(found, path.text, pool, err)) return false;
+        struct stat link;
+        Trail entry = {path.text, .above = folder};
+        if (!path_join(&path, folder->path, names.items[i], s->err)) return false;
+        if (lstat(path.text, &link) != 0 || stat(path.text, &entry.status) != 0)
+            return fail_system(s->err, "cannot open %s", path.text);
+        if (is_own(s, path.text)) continue;
+        bool is_folder = S_ISDIR(s->rules->by_first_rules ? link.st_mode : entry.status.st_mode);
+        if (is_folder && !walk(found, &entry, s)) return false;
+        if (S_ISREG(entry.status.st_mode) &&
+            !add_found(found, path.text, top->path, &entry.status, s))
+            return false;
     }
     return true;
 }
 
-/* The files of a folder that are left out, and the first of them whose format has a name. */
-typedef struct {
-    int64_t count;
-    const char *example;
-    const OtherFormat *format;
-} Ignored;
-
-/* Text has no NUL bytes, unless it is UTF-16. JSONL is held to its name. */
-static bool looks_like_text(bool *is_text, Ignored *ignored, const char *path, Error *err) {
-    char probe[TEXT_PROBE_BYTES];
-    Bytes start = {probe, 0};
-    Pool pool = {0};
-    Unpacker *file = unpack_open(path, &pool, err);
-    bool ok = file && unpack_read(&start.size, file, probe, sizeof probe, err);
-    pool_free(&pool);
-    if (!ok) return false;
-    const OtherFormat *format = other_format(start);
-    *is_text =
-        name_kind(path) == NAMED_JSONL || (!format && (early_nuls(start) == 0 || is_utf16(start)));
-    if (!*is_text && !ignored->format && (format || !ignored->example))
-        ignored->example = path, ignored->format = format;
-    return true;
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(((const Candidate *)a)->path, ((const Candidate *)b)->path);
 }
 
-static bool refuse_folder(const char *folder, const Ignored *ignored, Error *err) {
-    if (!ignored->example) return fail(err, "the folder %s holds no text or token files", folder);
-    return fail(err, "the folder %s holds no text or token files: %s is %s; %s", folder,
-                ignored->example, ignored->format ? ignored->format->what : "binary",
-                ignored->format ? ignored->format->remedy : "save text as UTF-8");
-}
-
-/* A folder with token files often holds the text and scripts that made them: those are left out. */
-static bool add_folder(Search *search, const char *folder) {
-    Strings found = {0};
-    if (!walk(&found, folder, 0, search->pool, search->err)) return false;
-    bool has_tokens = false;
-    for (int64_t i = 0; i < found.count; i++) has_tokens |= is_token_file(found.items[i]);
-    Ignored ignored = {0};
-    for (int64_t i = 0; i < found.count; i++) {
-        const char *path = found.items[i];
-        bool wanted = is_token_file(path);
-        if (!has_tokens && !looks_like_text(&wanted, &ignored, path, search->err)) return false;
-        bool held_out = search->validation && is_validation_file(path);
-        Strings *list = held_out ? search->validation : search->files;
-        if (wanted && !strings_add(list, path, search->pool, search->err)) return false;
-        ignored.count += !wanted;
+/* One line for each reason, with an example. */
+static bool remark_on_left_out(Candidates files, Search *s) {
+    for (Candidate *file = files.items, *end = file + files.count; file < end; file++) {
+        const char *why = file->left_out;
+        int64_t more = -1;
+        if (!why) continue;
+        for (Candidate *other = file; other < end; other++)
+            if (other->left_out == why) other->left_out = NULL, more++;
+        const char *line = more ? pool_format(s->pool, s->err, "%s and %s more (%s)", file->path,
+                                              show_count(more).text, why)
+                                : pool_format(s->pool, s->err, "%s (%s)", file->path, why);
+        if (!line || !strings_add(s->remarks, line, s->pool, s->err)) return false;
     }
-    if (ignored.count == found.count) return refuse_folder(folder, &ignored, search->err);
-    if (ignored.example)
-        notice("%s: files ignored for not being text: %s (%s is %s)", folder,
-               show_count(ignored.count).text, ignored.example,
-               ignored.format ? ignored.format->what : "binary");
-    else if (ignored.count > 0)
-        notice("%s: files ignored for not being token files (.bin): %s", folder,
-               show_count(ignored.count).text);
     return true;
 }
 
-static bool add_existing(Search *search, const char *path) {
-    return path_is_folder(path) ? add_folder(search, path)
-                                : strings_add(search->files, path, search->pool, search->err);
+static bool keep_data(Candidates files, Search *s) {
+    if (files.count == 0) return true;
+    qsort(files.items, (size_t)files.count, sizeof *files.items, compare_paths);
+    if (!(s->rules->by_first_rules ? choose_data_by_first_rules : choose_data)(files.items,
+                                                                               files.count, s->err))
+        return false;
+    for (int64_t i = 0; i < files.count; i++)
+        if (!files.items[i].left_out && !add(&s->data, files.items[i], s)) return false;
+    return remark_on_left_out(files, s);
+}
+
+/* `is_match` if a pattern found it, which may also find folders that hold no data. */
+static bool add_existing(Search *s, const char *path, bool is_match) {
+    Trail folder = {pool_format(s->pool, s->err, "%s", path)};
+    Candidates found = {0};
+    int64_t before = s->data.count;
+    if (!folder.path) return false;
+    if (stat(path, &folder.status) != 0) return fail_system(s->err, "cannot open %s", path);
+    if (is_match && is_own(s, path)) return true;
+    if (!S_ISDIR(folder.status.st_mode)) return add_found(&s->named, path, NULL, &folder.status, s);
+    return walk(&found, &folder, s) && keep_data(found, s) &&
+           (s->data.count > before || is_match ||
+            fail(s->err, "the folder %s holds no text or token files that are data", path));
 }
 
 /* The folders that a pattern starts with may exist under those very names, such as "books [2020]".
@@ -121,30 +139,150 @@ static const char *quote_folders(const char *pattern, Pool *pool, Error *err) {
     return quoted;
 }
 
-static bool add_path(Search *search, const char *path) {
-    if (path_exists(path)) return add_existing(search, path);
-    if (!strpbrk(path, "*?[")) return fail_system(search->err, "cannot open the data at %s", path);
-    const char *pattern = quote_folders(path, search->pool, search->err);
+static bool add_path(Search *s, const char *path, bool is_one_of_several) {
+    if (path_exists(path)) return add_existing(s, path, is_one_of_several);
+    if (!strpbrk(path, "*?[")) return fail_system(s->err, "cannot open the data at %s", path);
+    const char *pattern = quote_folders(path, s->pool, s->err);
     if (!pattern) return false;
     glob_t matches = {0};
     bool ok = glob(pattern, GLOB_NOSORT, NULL, &matches) == 0 ||
-              fail(search->err, "no file matches %s; check the pattern", path);
-    for (size_t i = 0; ok && i < matches.gl_pathc; i++) {
-        ok = add_existing(search, matches.gl_pathv[i]);
-        if (search->validation && is_validation_file(matches.gl_pathv[i]))
-            notice("warning: %s matches %s and so is trained on; name its folder to hold it out",
-                   matches.gl_pathv[i], path);
-    }
+              fail(s->err, "no file matches %s; check the pattern", path);
+    for (size_t i = 0; ok && i < matches.gl_pathc; i++)
+        ok = add_existing(s, matches.gl_pathv[i], true);
     globfree(&matches);
     return ok;
 }
 
-bool data_files_find(Strings *files, Strings *validation, const Strings *paths, Pool *pool,
-                     Error *err) {
-    Search search = {files, validation, pool, err};
+/* llm.c's and nanoGPT's validation shards are held out whatever the files beside them are called.
+ */
+static bool is_validation_shard(const char *path) {
+    const char *name = path_base_name(path);
+    return text_is(name, "val.bin") || fnmatch("*_val_*.bin", name, 0) == 0;
+}
+
+/* The data files that some paths stand for, sorted, and the split of each. */
+typedef struct {
+    Strings paths;
+    Split *splits;
+} Found;
+
+static bool find(Found *found, const Strings *paths, Search s) {
+    *found = (Found){0};
     for (int64_t i = 0; i < paths->count; i++)
-        if (!add_path(&search, paths->items[i])) return false;
-    strings_sort(files);
-    if (validation) strings_sort(validation);
+        if (!add_path(&s, paths->items[i], paths->count > 1)) return false;
+    if (!keep_data(s.named, &s)) return false;
+    if (s.data.count == 0)
+        return fail(s.err, "%s holds no text or token files that are data", paths->items[0]);
+    qsort(s.data.items, (size_t)s.data.count, sizeof *s.data.items, compare_paths);
+    for (int64_t i = 0; i < s.data.count; i++)
+        if (!strings_add(&found->paths, s.data.items[i].path, s.pool, s.err)) return false;
+    if (!(found->splits = splits_of_paths(&found->paths, s.pool, s.err))) return false;
+    int64_t shards = 0;
+    for (int64_t i = 0; i < s.data.count; i++) shards += is_validation_shard(found->paths.items[i]);
+    for (int64_t i = 0; i < s.data.count; i++) {
+        bool may_hold =
+            s.rules->by_first_rules ? s.data.items[i].folder != NULL : shards < s.data.count;
+        if (s.rules->by_first_rules) found->splits[i] = SPLIT_UNNAMED;
+        if (may_hold && is_validation_shard(found->paths.items[i]))
+            found->splits[i] = SPLIT_VALIDATION;
+    }
+    return true;
+}
+
+/* A file beside the splits that has no split's name is trained on, unless they were cut from it. */
+static bool check_unnamed_files(const Found *found, Error *err) {
+    const char *held = NULL;
+    for (int64_t i = 0; i < found->paths.count && !held; i++)
+        if (is_held_out(found->splits[i]) && !is_token_file(found->paths.items[i]))
+            held = found->paths.items[i];
+    for (int64_t i = 0; held && i < found->paths.count; i++) {
+        const char *path = found->paths.items[i];
+        bool is_source = false;
+        if (split_of_name(literal(path_base_name(path))) == SPLIT_UNNAMED &&
+            !is_held_out(found->splits[i]) && !file_seems_cut_from(&is_source, held, path, err))
+            return false;
+        if (is_source)
+            return fail(err,
+                        "%s holds text that is also in %s, which is held out; name the files to "
+                        "train on with --data, and the others with --val",
+                        path, held);
+    }
+    return true;
+}
+
+static bool is_copy_of_any(bool *is_copy, const char *path, const Strings *held,
+                           const int64_t *sizes, Error *err) {
+    struct stat status;
+    if (stat(path, &status) != 0) return fail_system(err, "cannot open %s", path);
+    for (int64_t i = 0; i < held->count && !*is_copy; i++)
+        if (sizes[i] == status.st_size && !files_are_equal(is_copy, path, held->items[i], err))
+            return false;
+    return true;
+}
+
+/* Each file stays in the first list that has it, and a copy of a validation file is no training
+ * file either. Many small files may be equal by chance, and would be slow to compare. */
+static bool drop_repeats(DataFiles *files, Pool *pool, Error *err) {
+    enum { MOST_COMPARED = 64 };
+    Strings *lists[] = {&files->validation, &files->unused, &files->training}, all = {0};
+    for (int k = 0; k < COUNT(lists); k++)
+        for (int64_t i = 0; i < lists[k]->count; i++)
+            if (!strings_add(&all, lists[k]->items[i], pool, err)) return false;
+    const bool *repeats = find_repeats(&all, pool, err);
+    if (!repeats) return false;
+    int64_t sizes[MOST_COMPARED];
+    for (int k = 0; k < COUNT(lists); k++) {
+        Strings *list = lists[k], held = {files->validation.items};
+        if (list == &files->training && files->validation.count <= MOST_COMPARED)
+            for (struct stat status; held.count < files->validation.count; held.count++)
+                sizes[held.count] =
+                    stat(held.items[held.count], &status) == 0 ? status.st_size : -1;
+        int64_t kept = 0;
+        for (int64_t i = 0; i < list->count; i++) {
+            bool is_repeat = *repeats++;
+            if (!is_repeat && held.count > 0 &&
+                !is_copy_of_any(&is_repeat, list->items[i], &held, sizes, err))
+                return false;
+            if (!is_repeat) list->items[kept++] = list->items[i];
+        }
+        list->count = kept;
+    }
+    return true;
+}
+
+bool data_files_find(DataFiles *files, const DataSearch *rules, Pool *pool, Error *err) {
+    *files = (DataFiles){0};
+    Search search = {rules, .remarks = &files->remarks, .pool = pool, .err = err};
+    Found data, given = {0};
+    bool has_given = rules->validation && rules->validation->count > 0;
+    if (!find(&data, rules->data, search) ||
+        (has_given && !find(&given, rules->validation, search)) ||
+        (!rules->by_first_rules && !check_unnamed_files(&data, err)))
+        return false;
+    Split scored = scored_split(data.splits, data.paths.count);
+    for (int64_t i = 0; i < data.paths.count; i++) {
+        Strings *list = !is_held_out(data.splits[i])             ? &files->training
+                        : data.splits[i] == scored && !has_given ? &files->validation
+                                                                 : &files->unused;
+        if (!strings_add(list, data.paths.items[i], pool, err)) return false;
+    }
+    /* Of validation data that has splits of its own, only the scored one is meant. */
+    bool is_split = false;
+    scored = scored_split(given.splits, given.paths.count);
+    for (int64_t i = 0; i < given.paths.count; i++) is_split |= given.splits[i] == scored;
+    for (int64_t i = 0; i < given.paths.count; i++)
+        if ((!is_split || rules->by_first_rules || given.splits[i] == scored) &&
+            !strings_add(&files->validation, given.paths.items[i], pool, err))
+            return false;
+    return rules->by_first_rules || drop_repeats(files, pool, err);
+}
+
+bool data_files_join(Strings *all, const DataFiles *files, Pool *pool, Error *err) {
+    const Strings *lists[] = {&files->training, &files->validation, &files->unused};
+    *all = (Strings){0};
+    for (int k = 0; k < COUNT(lists); k++)
+        for (int64_t i = 0; i < lists[k]->count; i++)
+            if (!strings_add(all, lists[k]->items[i], pool, err)) return false;
+    strings_sort(all);
     return true;
 }

@@ -1,11 +1,26 @@
-/* data/text/files.h: turns the files, folders and globs that a user names into a list of data
- * files. */
+/* data/text/files.h: turns the files, folders and globs that a user names into the data's splits.
+ * roles.h says which files are data, and data/splits.h which of those are held out. */
 #pragma once
 
 #include "base/file.h"
 #include "data/file_kinds.h"
 
-/* Appends to `files`, sorted bytewise. Where `validation` is not NULL, a folder's val.bin and
- * *_val_*.bin go there instead. */
-bool data_files_find(Strings *files, Strings *validation, const Strings *paths, Pool *pool,
-                     Error *err);
+typedef struct {
+    const Strings *data, *validation; /* as the user gave them; the second may be NULL or empty */
+    bool by_first_rules;
+    /* Whether nibble itself reads or writes this file or folder, for another purpose. */
+    bool (*is_own)(const char *path, const void *context);
+    const void *context;
+} DataSearch;
+
+/* Each is sorted bytewise, and no file is in two of them or twice in one. */
+typedef struct {
+    Strings training, validation;
+    Strings unused;  /* held out, but not validated on: a test split beside a validation split */
+    Strings remarks; /* for the user, on what was left out */
+} DataFiles;
+
+bool data_files_find(DataFiles *files, const DataSearch *search, Pool *pool, Error *err);
+
+/* Every split in one sorted list. */
+bool data_files_join(Strings *all, const DataFiles *files, Pool *pool, Error *err);

@@ -19,11 +19,14 @@ static bool write_mask(Spool *file, const Tokens *sample, Error *err) {
 
 bool sample_write(Spool *file, Spool *index, const Tokens *sample, int token_bytes, Error *err) {
     SampleEntry entry = {file->written.bytes, (int32_t)sample->count};
+    int64_t compared = 0, shifted = 0;
     for (int32_t i = entry.tokens - 1; i >= 1; i--) {
         if (sample->labels[i] == NO_LABEL) continue;
         entry.first_scored = i;
         entry.has_labels |= sample->labels[i] != sample->ids[i];
+        if (i + 1 < entry.tokens) compared++, shifted += sample->labels[i] == sample->ids[i + 1];
     }
+    entry.is_shifted = entry.has_labels && compared > 0 && shifted == compared;
     return spool_write(index, &entry, sizeof entry, err) &&
            ids_write(file, sample->ids, token_bytes, sample->count, err) &&
            (!entry.has_labels ||
@@ -31,37 +34,36 @@ bool sample_write(Spool *file, Spool *index, const Tokens *sample, int token_byt
            write_mask(file, sample, err);
 }
 
-int64_t sample_read(const Samples *samples, int64_t sample, int64_t length, int32_t *inputs,
-                    int32_t *targets, int32_t padding) {
-    const SampleEntry *entry = &samples->index[sample];
-    int64_t size = (int64_t)entry->tokens * samples->token_bytes;
-    const char *ids = samples->file + entry->offset, *labels = ids + entry->has_labels * size;
-    const uint8_t *mask = (const uint8_t *)labels + size;
-    int64_t present = size_min(length, size_max(entry->tokens - 1, 0)), needed = 0;
-    ids_read(inputs, ids, samples->token_bytes, present);
-    ids_read(targets, labels + samples->token_bytes, samples->token_bytes, present);
-    for (int64_t t = 0; t < length; t++) {
-        if (t >= present) inputs[t] = 0;
-        if (t < present && mask[(t + 1) / 8] >> (t + 1) % 8 & 1)
-            needed = t + 1;
-        else
-            targets[t] = padding;
-    }
-    return needed;
+bool sample_entry(SampleEntry *entry, const Samples *samples, int64_t sample, Cursor *cursor,
+                  Error *err) {
+    return mapped_file_read(entry, samples->file,
+                            samples->index_offset + sample * (int64_t)sizeof *entry, sizeof *entry,
+                            cursor, err);
 }
 
-SampleSurvey samples_survey(const Samples *samples, int64_t first, int64_t count, int64_t length) {
-    enum { FORGET_EVERY = 1 << 16 };
-    SampleSurvey survey = {0};
-    for (int64_t i = 0; i < count; i++) {
-        const SampleEntry *entry = &samples->index[first + i];
-        survey.tokens += entry->tokens;
-        survey.longest = size_max(survey.longest, entry->tokens - 1);
-        survey.cut += entry->tokens - 1 > length;
-        survey.unscored += entry->first_scored == 0 || entry->first_scored > length;
-        survey.with_labels += entry->has_labels;
-        if (i > 0 && i % FORGET_EVERY == 0)
-            file_forget(entry - FORGET_EVERY, FORGET_EVERY * sizeof *entry);
+bool sample_read(Row *row, const Samples *samples, int64_t sample, int64_t length, Error *err) {
+    Cursor cursor = {0};
+    SampleEntry entry;
+    if (!sample_entry(&entry, samples, sample, &cursor, err)) return false;
+    int64_t size = (int64_t)entry.tokens * samples->token_bytes;
+    Segment ids = {samples->file, samples->token_bytes, entry.offset}, labels = ids;
+    labels.file_offset += entry.has_labels * size;
+    int64_t present = size_min(length, size_max(entry.tokens - 1, 0));
+    if (!segment_read(row->inputs, &ids, 0, present, &cursor, err) ||
+        !segment_read(row->targets, &labels, 1, present, &cursor, err))
+        return false;
+    uint8_t mask = 0;
+    row->needed = 0;
+    for (int64_t t = 0; t < length; t++) {
+        if (t < present && (t == 0 || (t + 1) % 8 == 0) &&
+            !mapped_file_read(&mask, samples->file, labels.file_offset + size + (t + 1) / 8, 1,
+                              &cursor, err))
+            return false;
+        if (t >= present) row->inputs[t] = 0;
+        if (t < present && mask >> (t + 1) % 8 & 1)
+            row->needed = t + 1;
+        else
+            row->targets[t] = row->padding;
     }
-    return survey;
+    return true;
 }

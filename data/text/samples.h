@@ -5,33 +5,32 @@
 #pragma once
 
 #include "data/text/token_file.h"
-#include "data/text/token_stream.h"
 
 typedef struct {
     int64_t offset;       /* in the file */
     int32_t tokens;       /* the last of them is scored */
     int32_t first_scored; /* from 1, since nothing predicts token 0; or 0 if none is */
-    int64_t has_labels;
+    int32_t has_labels;
+    int32_t is_shifted; /* each label is the id that follows its own */
 } SampleEntry;
 
 /* Writes the sample to `file`, and its entry to `index`. */
 bool sample_write(Spool *file, Spool *index, const Tokens *sample, int token_bytes, Error *err);
 
 typedef struct {
-    const char *file; /* mapped */
-    const SampleEntry *index;
-    int64_t count;
+    MappedFile *file;
+    int64_t index_offset, count;
     int token_bytes;
 } Samples;
 
-/* As dataset_read, for a T of `length`. */
-int64_t sample_read(const Samples *samples, int64_t sample, int64_t length, int32_t *inputs,
-                    int32_t *targets, int32_t padding);
+bool sample_entry(SampleEntry *entry, const Samples *samples, int64_t sample, Cursor *cursor,
+                  Error *err);
 
-/* What becomes of a range of samples at a T of `length`. */
+/* T inputs and T targets, of which those that are missing or unscored are `padding`. */
 typedef struct {
-    int64_t tokens, longest; /* before cutting; `longest` is the T that would cut none */
-    int64_t cut, unscored, with_labels;
-} SampleSurvey;
+    int32_t *inputs, *targets;
+    int32_t padding;
+    int64_t needed; /* of the T: no later target is scored */
+} Row;
 
-SampleSurvey samples_survey(const Samples *samples, int64_t first, int64_t count, int64_t length);
+bool sample_read(Row *row, const Samples *samples, int64_t sample, int64_t length, Error *err);

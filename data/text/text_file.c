@@ -33,13 +33,6 @@ static bool refill(TextFile *f, Error *err) {
     return true;
 }
 
-void warn_if_binary(const char *path, Bytes start) {
-    if (early_nuls(start) > 0)
-        notice("warning: %s has NUL bytes but is read as text; a token file must end in .bin, and "
-               "UTF-16 must start with a byte-order mark",
-               path);
-}
-
 static bool is_utf32(Bytes start) {
     return start.size >= 4 && (memcmp(start.data, "\xff\xfe\0\0", 4) == 0 ||
                                memcmp(start.data, "\0\0\xfe\xff", 4) == 0);
@@ -72,7 +65,6 @@ static bool check_is_text(const TextFile *f, Bytes start, Error *err) {
                     "%s is full of NUL bytes; if it is UTF-16 without a byte-order mark, save it "
                     "as UTF-8, and if it holds tokens, end its name in .bin",
                     f->path);
-    warn_if_binary(f->path, start);
     return true;
 }
 

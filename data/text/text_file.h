@@ -24,6 +24,3 @@ int64_t text_file_consumed(const TextFile *file);
 /* Whether the file's own bytes, after any UTF-8 mark, are all that reading it as text
  * would give. */
 bool text_file_is_plain(bool *is_plain, const char *path, Error *err);
-
-/* `start` is the beginning of a file that is about to be read as text. */
-void warn_if_binary(const char *path, Bytes start);

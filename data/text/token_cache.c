@@ -1,4 +1,5 @@
-/* The file is a Header; a sequence of ids, or samples and then their index; and a Trailer. */
+/* The file is a Header; a sequence of ids and then the places where its documents are joined, or
+ * samples and then their index; and a Trailer. */
 #include "data/text/token_cache.h"
 
 #include <inttypes.h>
@@ -9,7 +10,7 @@
 #include "base/sizes.h"
 #include "data/file_kinds.h"
 
-enum { VERSION = 1 }; /* raise it with any change to the layout, or to the tokens that data gives */
+enum { VERSION = 2 }; /* raise it with any change to the layout, or to the tokens that data gives */
 
 typedef struct {
     char magic[16];
@@ -51,9 +52,13 @@ static bool fold_file(uint64_t *key, const char *path, Error *err) {
 static bool make_key(uint64_t *key, const Strings *files, const TextRules *rules, Error *err) {
     const Tokenizer *tokenizer = rules->tokenizer;
     Checksum sum = tokenizer ? tokenizer_checksum(tokenizer) : (Checksum){0};
-    const int64_t settings[] = {VERSION,          tokenizer ? tokenizer->kind : TOKENIZER_NONE,
-                                sum.bytes,        sum.crc32,
-                                rules->end_token, rules->vocab};
+    const int64_t settings[] = {VERSION,
+                                tokenizer ? tokenizer->kind : TOKENIZER_NONE,
+                                sum.bytes,
+                                sum.crc32,
+                                rules->end_token,
+                                rules->vocab,
+                                rules->by_first_rules};
     *key = 0;
     for (int64_t i = 0; i < COUNT(settings); i++) *key = random_fold(*key, (uint64_t)settings[i]);
     for (int64_t i = 0; i < files->count; i++)
@@ -61,37 +66,35 @@ static bool make_key(uint64_t *key, const Strings *files, const TextRules *rules
     return true;
 }
 
-static Trailer trailer_of(Bytes file) {
-    Trailer trailer;
-    memcpy(&trailer, file.data + file.size - sizeof trailer, sizeof trailer);
-    return trailer;
-}
-
-static bool is_whole(Bytes file, uint64_t key) {
-    enum { PIECE = 1 << 20 };
-    Header header = header_for(key);
-    if (file.size < (int64_t)(sizeof header + sizeof(Trailer)) ||
-        memcmp(file.data, &header, sizeof header) != 0)
-        return false;
+/* Reads the file through, and so fails if it is damaged. */
+static bool describe(TokenCache *cache, MappedFile *file, uint64_t key, int token_bytes,
+                     Error *err) {
+    Header header, expected = header_for(key);
+    Trailer t;
+    Cursor cursor = {0};
     Checksum sum = {0};
-    for (int64_t end = file.size - (int64_t)sizeof sum.crc32; sum.bytes < end;) {
-        Bytes piece = {file.data + sum.bytes, size_min(PIECE, end - sum.bytes)};
-        checksum_add(&sum, piece.data, piece.size);
-        file_forget(piece.data, piece.size);
+    int64_t size = file->mapping.size, summed = size - (int64_t)sizeof t.file_crc32;
+    if (size < (int64_t)(sizeof header + sizeof t)) return fail(err, "%s is cut short", file->path);
+    while (sum.bytes < summed) {
+        char piece[MAPPED_BLOCK_BYTES];
+        int64_t bytes = size_min(sizeof piece, summed - sum.bytes);
+        if (!mapped_file_read(piece, file, sum.bytes, bytes, &cursor, err)) return false;
+        checksum_add(&sum, piece, bytes);
     }
-    return sum.crc32 == trailer_of(file).file_crc32;
-}
-
-static TokenCache describe(Bytes file, const char *path, int token_bytes) {
-    Trailer t = trailer_of(file);
-    TokenCache cache = {path, .checksum = {t.checksum_bytes, t.checksum_crc32}};
-    if (t.samples > 0)
-        cache.samples = (Samples){file.data, (const SampleEntry *)(file.data + t.index_offset),
-                                  t.samples, token_bytes};
-    else
-        cache.sequence =
-            (Segment){path, file.data + sizeof(Header), token_bytes, sizeof(Header), t.tokens};
-    return cache;
+    if (!mapped_file_read(&t, file, size - (int64_t)sizeof t, sizeof t, &cursor, err) ||
+        !mapped_file_read(&header, file, 0, sizeof header, &cursor, err))
+        return false;
+    if (sum.crc32 != t.file_crc32 || memcmp(&header, &expected, sizeof header) != 0)
+        return fail(err, "%s is damaged", file->path);
+    *cache = (TokenCache){file->path, .checksum = {t.checksum_bytes, t.checksum_crc32}};
+    if (t.samples > 0) {
+        cache->samples = (Samples){file, t.index_offset, t.samples, token_bytes};
+        return true;
+    }
+    cache->sequence = (Segment){file, token_bytes, sizeof header, t.tokens};
+    cache->joins_offset = t.index_offset;
+    cache->joins = (size - (int64_t)sizeof t - t.index_offset) / (int64_t)sizeof(int64_t);
+    return true;
 }
 
 typedef struct {
@@ -100,6 +103,7 @@ typedef struct {
     uint64_t key;
     Spool *file, *index;
     int64_t tokens, samples;
+    TokensKind latest;
     Checksum checksum;
 } Build;
 
@@ -108,6 +112,11 @@ typedef struct {
 static bool store(void *build, const Tokens *t, Error *err) {
     Build *b = build;
     int token_bytes = token_bytes_for(b->rules);
+    /* Documents that spell out their own end tokens meet without a join. */
+    bool meet = t->kind == TOKENS_JOIN ||
+                (t->kind == TOKENS_OPENING && b->tokens > 0 && b->latest != TOKENS_JOIN);
+    if (meet && !spool_write(b->index, &b->tokens, sizeof b->tokens, err)) return false;
+    b->latest = t->kind;
     b->tokens += t->count;
     if (t->kind != TOKENS_SAMPLE) {
         int summed_bytes = !reads_bytes(b->rules) ? token_bytes : t->kind == TOKENS_JOIN ? 4 : 1;
@@ -142,12 +151,17 @@ static bool write_contents(Build *b, Error *err) {
 
 typedef enum { BUILT, BAD_DATA, BAD_PLACE } Outcome;
 
-static Outcome build_at(Bytes *file, Build b, const char *path, bool keep, Pool *pool, Error *err) {
+static Outcome build_at(TokenCache *cache, Build b, const char *path, bool keep, Pool *pool,
+                        Error *err) {
     Pool scratch = {0};
     Outcome outcome = BAD_PLACE;
+    Bytes mapping;
+    MappedFile *file;
     if ((b.file = spool_open(path, &scratch, err)) && (b.index = spool_open(path, &scratch, err))) {
         if (write_contents(&b, err) && (!keep || spool_publish(b.file, err)) &&
-            spool_map(file, b.file, pool, err))
+            spool_map(&mapping, b.file, pool, err) &&
+            (file = mapped_file_adopt(mapping, path, pool, err)) &&
+            describe(cache, file, b.key, token_bytes_for(b.rules), err))
             outcome = BUILT;
         else if (!b.file->failed && !b.index->failed)
             outcome = BAD_DATA;
@@ -166,24 +180,26 @@ static bool find_folder(Path *folder, Error *err) {
     return fail(err, "HOME is not set");
 }
 
-static Outcome find_or_build(Bytes *file, const char **path, Build b, Pool *pool, Error *err) {
+static Outcome find_or_build(TokenCache *cache, Build b, Pool *pool, Error *err) {
     Path folder;
+    const char *path;
     if (!find_folder(&folder, err) || !folder_create(folder.text, err) ||
-        !(*path = pool_format(pool, err, "%s/%016" PRIx64 ".tokens", folder.text, b.key)))
+        !(path = pool_format(pool, err, "%s/%016" PRIx64 ".tokens", folder.text, b.key)))
         return BAD_PLACE;
-    if (path_exists(*path)) {
-        if (file_map(file, *path, pool, err) && is_whole(*file, b.key)) return BUILT;
-        notice("the cache %s is damaged or cannot be read, and is built again", *path);
+    if (path_exists(path)) {
+        MappedFile *file = mapped_file_open(path, pool, err);
+        if (file && describe(cache, file, b.key, token_bytes_for(b.rules), err)) return BUILT;
+        notice("the cache %s is damaged or cannot be read, and is built again", path);
     }
-    return build_at(file, b, *path, true, pool, err);
+    return build_at(cache, b, path, true, pool, err);
 }
 
-static bool build_temporary(Bytes *file, Build b, Pool *pool, Error *err) {
-    Path path;
-    if (!path_join(&path, machine_setting("TMPDIR") ? machine_setting("TMPDIR") : "/tmp",
-                   "nibble.tokens", err))
-        return false;
-    Outcome outcome = build_at(file, b, path.text, false, pool, err);
+static bool build_temporary(TokenCache *cache, Build b, Pool *pool, Error *err) {
+    const char *folder = machine_setting("TMPDIR") ? machine_setting("TMPDIR") : "/tmp";
+    const char *path = pool_format(pool, err, "%s/nibble.tokens", folder);
+    if (!path) return false;
+    Outcome outcome = build_at(cache, b, path, false, pool, err);
+    cache->path = NULL;
     if (outcome != BAD_PLACE) return outcome == BUILT;
     return fail(err, "%s; set NIBBLE_CACHE to a folder with room for the tokens", err->message);
 }
@@ -191,17 +207,10 @@ static bool build_temporary(Bytes *file, Build b, Pool *pool, Error *err) {
 bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *rules, Pool *pool,
                       Error *err) {
     Build b = {files, rules};
-    Bytes file;
-    const char *path = NULL;
     if (!make_key(&b.key, files, rules, err)) return false;
-    Outcome outcome = find_or_build(&file, &path, b, pool, err);
-    if (outcome == BAD_DATA) return false;
-    if (outcome == BAD_PLACE) {
-        notice("warning: the tokens go into a temporary file (%s); set NIBBLE_CACHE to keep them",
-               err->message);
-        path = NULL;
-        if (!build_temporary(&file, b, pool, err)) return false;
-    }
-    *cache = describe(file, path, token_bytes_for(rules));
-    return true;
+    Outcome outcome = find_or_build(cache, b, pool, err);
+    if (outcome != BAD_PLACE) return outcome == BUILT;
+    notice("warning: the tokens go into a temporary file (%s); set NIBBLE_CACHE to keep them",
+           err->message);
+    return build_temporary(cache, b, pool, err);
 }

@@ -8,10 +8,11 @@
 #include "data/text/samples.h"
 
 typedef struct {
-    const char *path;  /* NULL for a temporary file */
-    Segment sequence;  /* either this */
-    Samples samples;   /* or these */
-    Checksum checksum; /* of the tokens and the labels, whatever the layout of the file */
+    const char *path;            /* NULL for a temporary file */
+    Segment sequence;            /* either this, with: */
+    int64_t joins_offset, joins; /* the places where its documents meet, as int64 in the file */
+    Samples samples;             /* or these */
+    Checksum checksum;           /* of the tokens and the labels, whatever the layout of the file */
 } TokenCache;
 
 /* Builds the file if it is missing or damaged. Two processes may do so at once. */

@@ -3,23 +3,33 @@
 #include <inttypes.h>
 
 #include "base/sizes.h"
+#include "data/file_kinds.h"
 
-enum { PIECE = 1 << 13, FORGET_EVERY = 1 << 20 }; /* in ids */
-
-void ids_read(int32_t *ids, const char *stored, int token_bytes, int64_t count) {
-    if (token_bytes == 1)
-        for (int64_t i = 0; i < count; i++) ids[i] = ((const uint8_t *)stored)[i];
-    else if (token_bytes == 2)
-        for (int64_t i = 0; i < count; i++) ids[i] = ((const uint16_t *)stored)[i];
-    else
-        memcpy(ids, stored, (size_t)count * sizeof *ids);
-}
+enum { PIECE = 1 << 13 }; /* in ids */
 
 typedef union {
     uint8_t narrow[PIECE];
     uint16_t middle[PIECE];
     int32_t wide[PIECE];
 } Packed;
+
+bool segment_read(int32_t *ids, const Segment *s, int64_t first, int64_t count, Cursor *cursor,
+                  Error *err) {
+    Packed packed;
+    for (int64_t at = 0; at < count; at += PIECE) {
+        int64_t part = size_min(PIECE, count - at);
+        if (!mapped_file_read(&packed, s->file, s->file_offset + (first + at) * s->token_bytes,
+                              part * s->token_bytes, cursor, err))
+            return false;
+        if (s->token_bytes == 1)
+            for (int64_t i = 0; i < part; i++) ids[at + i] = packed.narrow[i];
+        else if (s->token_bytes == 2)
+            for (int64_t i = 0; i < part; i++) ids[at + i] = packed.middle[i];
+        else
+            memcpy(ids + at, packed.wide, (size_t)part * sizeof *ids);
+    }
+    return true;
+}
 
 /* Packs as many as fit, and returns their size. */
 static int64_t pack(Packed *out, const int32_t *ids, int token_bytes, int64_t count) {
@@ -47,16 +57,16 @@ void ids_checksum(Checksum *sum, const int32_t *ids, int token_bytes, int64_t co
         checksum_add(sum, &packed, pack(&packed, ids + at, token_bytes, count - at));
 }
 
-/* llm.c's token files start with 256 int32: one of these pairs, and then the count. */
-enum { HEADER_BYTES = 1024 };
+/* llm.c's token files start with 256 int32: one of these pairs, and then the count. It ignores the
+ * rest, where nibble puts a mark of its own and a checksum of the tokenizer's vocabulary. */
+enum { HEADER_BYTES = 1024, HEADER_WORDS = 5, OWN_MARK = 0x6c62696e /* "nibl" */ };
 static const struct {
     int32_t magic, version;
     int token_bytes;
 } HEADERS[] = {{20240520, 1, 2}, {20240801, 7, 4}};
 
-static bool read_header(Segment *s, Bytes file, Error *err) {
-    uint32_t words[3] = {0};
-    if (file.size > 0) memcpy(words, file.data, (size_t)size_min(file.size, sizeof words));
+static bool read_header(Segment *s, const uint32_t words[HEADER_WORDS], Error *err) {
+    Bytes file = s->file->mapping;
     s->token_bytes = 2; /* nanoGPT's files have no header */
     for (int64_t i = 0; i < COUNT(HEADERS); i++) {
         if (words[0] != (uint32_t)HEADERS[i].magic) continue;
@@ -67,42 +77,65 @@ static bool read_header(Segment *s, Bytes file, Error *err) {
             return fail(err,
                         "%s is version %" PRIu32
                         " of llm.c's token format; write it again as version %d",
-                        s->path, words[1], HEADERS[i].version);
+                        s->file->path, words[1], HEADERS[i].version);
         if (file.size != expected)
             return fail(err,
                         "%s has %s bytes, but the %s tokens of its header need %s; write it again",
-                        s->path, show_count(file.size).text, show_count(words[2]).text,
+                        s->file->path, show_count(file.size).text, show_count(words[2]).text,
                         show_count(expected).text);
     }
     if (file.size % s->token_bytes == 0) return true;
     return fail(err,
                 "%s has an odd number of bytes, so it is no file of 16-bit tokens; if it is text, "
                 "rename it",
-                s->path);
+                s->file->path);
 }
 
-/* Read in 16 bits, ids of 32 or 64 have their high bits, next to nothing, in every other place. */
-static bool looks_wider(const Segment *s) {
-    enum { PROBED = 256, MOST_HIGH_BITS = 3 };
-    if (s->file_offset > 0 || s->count < PROBED || s->count % 2 != 0) return false;
-    int32_t ids[PROBED], largest[2] = {0};
-    ids_read(ids, s->data, s->token_bytes, PROBED);
-    for (int i = 0; i < PROBED; i++)
-        if (ids[i] > largest[i % 2]) largest[i % 2] = ids[i];
-    return largest[0] > MOST_HIGH_BITS && largest[1] <= MOST_HIGH_BITS;
+/* Read in 16 bits, ids of 32 or 64 have their high bits, next to nothing, in every other place.
+ * Text has no control codes, of which the high bytes of common tokens are full. */
+static const char *seems_to_hold(Bytes start) {
+    enum { FEWEST_BYTES = 64, MOST_HIGH_BITS = 3 };
+    if (start.size < FEWEST_BYTES) return NULL;
+    int largest[2] = {0}, control_codes = 0;
+    for (int64_t at = 0; at + 1 < start.size; at += 2) {
+        int id = (uint8_t)start.data[at] | (uint8_t)start.data[at + 1] << 8;
+        if (id > largest[at / 2 % 2]) largest[at / 2 % 2] = id;
+    }
+    for (int64_t at = 0; at < start.size; at++)
+        control_codes += is_control_code(start.data[at]) && !memchr("\t\r\n", start.data[at], 3);
+    if ((largest[0] > MOST_HIGH_BITS) != (largest[1] > MOST_HIGH_BITS)) return "wider ones";
+    return control_codes == 0 && start.size >= 8 * FEWEST_BYTES ? "text, or ids of 8 bits" : NULL;
 }
 
-bool token_file_map(Segment *segment, const char *path, Pool *pool, Error *err) {
-    *segment = (Segment){path};
-    Bytes file;
-    if (!file_map(&file, path, pool, err) || !read_header(segment, file, err)) return false;
-    segment->count = (file.size - segment->file_offset) / segment->token_bytes;
-    if (segment->count > 0) segment->data = file.data + segment->file_offset;
-    if (looks_wider(segment))
-        notice("warning: %s has no header and so is read as 16-bit ids, but seems to hold wider "
-               "ones; write it as uint16, or with llm.c's header",
-               path);
-    return true;
+static bool check_vocabulary(const char *path, uint32_t found, uint32_t *wanted, Error *err) {
+    if (*wanted == 0) *wanted = found;
+    return found == *wanted ||
+           fail(err,
+                "%s was made with another tokenizer than this model's or the other token files'; "
+                "tokenize its text again with this --model, or give the model that it was made for",
+                path);
+}
+
+bool token_file_map(Segment *segment, const char *path, const TextRules *rules, Pool *pool,
+                    Error *err) {
+    Cursor cursor = {0};
+    uint32_t words[HEADER_WORDS] = {0};
+    *segment = (Segment){mapped_file_open(path, pool, err)};
+    if (!segment->file) return false;
+    int64_t size = segment->file->mapping.size;
+    if (!mapped_file_read(words, segment->file, 0, size_min(size, sizeof words), &cursor, err) ||
+        !read_header(segment, words, err))
+        return false;
+    segment->count = (size - segment->file_offset) / segment->token_bytes;
+    if (rules->by_first_rules) return true;
+    if (segment->file_offset > 0)
+        return words[3] != OWN_MARK || !rules->vocabulary_checksum ||
+               check_vocabulary(path, words[4], rules->vocabulary_checksum, err);
+    const char *other = seems_to_hold((Bytes){cursor.bytes, size_min(size, sizeof cursor.bytes)});
+    return !other || fail(err,
+                          "%s has no header and so must hold 16-bit ids, but seems to hold %s; "
+                          "write it as little-endian uint16, or with llm.c's header",
+                          path, other);
 }
 
 static bool check_ids(const Segment *s, const uint32_t *ids, int64_t first, int64_t count,
@@ -115,23 +148,22 @@ static bool check_ids(const Segment *s, const uint32_t *ids, int64_t first, int6
                         "%s holds token id %" PRIu32 " at byte offset %" PRId64 " (token %" PRId64
                         "), but the model has only %" PRId64
                         " tokens; use the model that it was tokenised for",
-                        s->path, ids[i], s->file_offset + (first + i) * s->token_bytes, first + i,
-                        vocab);
+                        s->file->path, ids[i], s->file_offset + (first + i) * s->token_bytes,
+                        first + i, vocab);
     return true;
 }
 
-bool segment_visit(const Segment *s, int64_t vocab, IdVisitor *visit, void *context, Error *err) {
-    for (int64_t first = 0; first < s->count; first += FORGET_EVERY) {
-        int64_t end = size_min(first + FORGET_EVERY, s->count);
-        for (int64_t at = first; at < end; at += PIECE) {
-            int32_t ids[PIECE];
-            int64_t count = size_min(PIECE, end - at);
-            ids_read(ids, s->data + at * s->token_bytes, s->token_bytes, count);
-            if (!check_ids(s, (const uint32_t *)ids, at, count, vocab, err) ||
-                !visit(context, ids, count, err))
-                return false;
-        }
-        file_forget(s->data + first * s->token_bytes, (end - first) * s->token_bytes);
+bool segment_visit(const Segment *s, int64_t vocab, Checksum *sum, IdVisitor *visit, void *context,
+                   Error *err) {
+    Cursor cursor = {0};
+    for (int64_t at = 0; at < s->count; at += PIECE) {
+        int32_t ids[PIECE];
+        int64_t count = size_min(PIECE, s->count - at);
+        if (!segment_read(ids, s, at, count, &cursor, err) ||
+            !check_ids(s, (const uint32_t *)ids, at, count, vocab, err) ||
+            (visit && !visit(context, ids, count, err)))
+            return false;
+        if (sum) ids_checksum(sum, ids, s->token_bytes, count);
     }
     return true;
 }
@@ -155,7 +187,9 @@ bool token_writer_add(TokenWriter *writer, const int32_t *ids, int64_t count, Er
 
 bool token_writer_publish(TokenWriter *writer, Error *err) {
     int format = writer->token_bytes == HEADERS[0].token_bytes ? 0 : 1;
-    int32_t words[] = {HEADERS[format].magic, HEADERS[format].version, (int32_t)writer->count};
+    uint32_t words[HEADER_WORDS] = {
+        (uint32_t)HEADERS[format].magic, (uint32_t)HEADERS[format].version, (uint32_t)writer->count,
+        writer->vocabulary_checksum ? OWN_MARK : 0, writer->vocabulary_checksum};
     return spool_rewrite_start(writer->spool, words, sizeof words, err) &&
            spool_publish(writer->spool, err);
 }

@@ -16,8 +16,9 @@
 #include "data/text/token_file.h"
 
 enum {
-    STRETCH_BYTES = 1 << 15,   /* text is cut once there is this much */
-    LONGEST_STRETCH = 4 << 20, /* and is cut at this length even inside a word */
+    STRETCH_BYTES = 1 << 15,       /* text is cut once there is this much */
+    LONGEST_STRETCH = 64 << 20,    /* that may have no place to cut */
+    FIRST_RULES_STRETCH = 4 << 20, /* at this length they cut even inside a word */
     BYTES_PER_THREAD = 1 << 20,
     JOBS_PER_THREAD = 1 << 10,
     MOST_THREADS = 64, /* one reader cannot keep more of them busy */
@@ -31,7 +32,7 @@ typedef struct {
 
     Vector uncut; /* the current text file's text since its last cut */
     int64_t next_try;
-    bool in_document, has_warned;
+    bool in_document;
 
     int64_t threads;
     Encoder *encoders[MOST_THREADS];
@@ -131,15 +132,9 @@ static int64_t choose_cut(Stream *s, const Piece *latest) {
     if (latest->text.size == 0 || !s->rules->tokenizer) return text.size;
     if (text.size < s->next_try) return 0;
     int64_t cut = encoder_find_cut(s->encoders[0], text);
-    s->next_try = size_min(2 * text.size, LONGEST_STRETCH);
-    if (cut > 0 || text.size < LONGEST_STRETCH) return cut;
-    if (!s->has_warned)
-        notice(
-            "warning: %s has over %s of text that the tokenizer sees as one word; it is cut into "
-            "parts, so ids at the cuts may differ from Hugging Face's",
-            latest->path, show_bytes(LONGEST_STRETCH).text);
-    s->has_warned = true;
-    return text.size;
+    bool by_first_rules = s->rules->by_first_rules;
+    s->next_try = size_min(2 * text.size, by_first_rules ? FIRST_RULES_STRETCH : LONGEST_STRETCH);
+    return cut == 0 && by_first_rules && text.size >= FIRST_RULES_STRETCH ? text.size : cut;
 }
 
 static bool take_piece(void *stream, const Piece *piece, Error *err) {
@@ -149,7 +144,12 @@ static bool take_piece(void *stream, const Piece *piece, Error *err) {
     Vector *text = &s->uncut;
     Piece stretch = *piece;
     stretch.text = (Bytes){text->data, choose_cut(s, piece)};
-    if (stretch.text.size == 0) return true;
+    if (stretch.text.size == 0)
+        return text->size < LONGEST_STRETCH ||
+               fail(err,
+                    "%s has over %s of text with no place where this tokenizer is known to part "
+                    "words; split it into smaller files",
+                    piece->path, show_bytes(LONGEST_STRETCH).text);
     if (!add_job(s, stretch, s->in_document ? TOKENS_MORE : TOKENS_OPENING, err)) return false;
     text->size -= stretch.text.size;
     memmove(text->data, (char *)text->data + stretch.text.size, (size_t)text->size);
@@ -162,7 +162,7 @@ static bool read_text(Stream *s, const char *path, Error *err) {
     Utf8Rule rule = s->rules->warns_of_bad_utf8 ? BAD_UTF8_WARNS
                     : reads_bytes(s->rules)     ? BAD_UTF8_PASSES
                                                 : BAD_UTF8_FAILS;
-    s->in_document = s->has_warned = false;
+    s->in_document = false;
     s->next_try = STRETCH_BYTES;
     if (pieces_visit(path, rule, take_piece, s, err)) return true;
     Error earlier; /* a fault in a job that is waiting comes first, whatever the size of a batch */
@@ -184,8 +184,8 @@ static bool copy_ids(void *copying, const int32_t *ids, int64_t count, Error *er
 static bool read_token_file(Stream *s, const char *path, Error *err) {
     Pool pool = {0};
     Segment segment;
-    bool ok = finish_batch(s, err) && token_file_map(&segment, path, &pool, err) &&
-              segment_visit(&segment, s->rules->vocab, copy_ids, &(Copying){s, {path}}, err);
+    bool ok = finish_batch(s, err) && token_file_map(&segment, path, s->rules, &pool, err) &&
+              segment_visit(&segment, s->rules->vocab, NULL, copy_ids, &(Copying){s, {path}}, err);
     pool_free(&pool);
     return ok;
 }

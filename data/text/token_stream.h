@@ -14,6 +14,10 @@ typedef struct {
     int64_t vocab;
     int threads;
     bool warns_of_bad_utf8; /* even though it is read as bytes */
+    bool by_first_rules;    /* see config_has_first_data_rules */
+    /* Of the vocabulary that a token file must be for, if it says. It is 0 where the model has no
+     * tokenizer, and then becomes the first such file's. NULL takes every file on trust. */
+    uint32_t *vocabulary_checksum;
 } TextRules;
 
 static inline bool reads_bytes(const TextRules *rules) {

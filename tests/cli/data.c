@@ -121,29 +121,42 @@ static void documents_are_sorted_and_joined_by_the_end_token(void **state) {
     joined.data[20] = joined.data[24] = 0;
     for (int64_t i = 0; i < COUNT(spellings); i++)
         expect_loss(loss_on(spellings[i]), loss_of(joined));
-    expect_phrases(succeeds("inspect docs").err, "ignored|not being text: 1");
+    expect_phrases(succeeds("inspect docs").err, "left out   docs/picture.png (a PNG image)");
 }
 
-static void a_link_to_a_folder_is_not_passed_over_in_silence(void **state) {
+static void links_to_folders_are_followed_but_not_in_circles(void **state) {
     put_part("docs/a.txt", 0, 100);
+    put_part("elsewhere/b.txt", 100, 50);
     assert_int_equal(symlink(".", "docs/loop"), 0);
+    assert_int_equal(symlink("../elsewhere", "docs/more"), 0);
+    assert_int_equal(symlink("../docs", "elsewhere/back"), 0);
     assert_int_equal(symlink("../text.txt", "docs/linked.txt"), 0);
-    Outcome o = succeeds("inspect docs --json");
-    expect_phrases(o.out, "\"files\": 2,");
-    expect_phrases(o.err, "docs/loop|link");
+    assert_int_equal(integer_at(json_from("inspect docs"), "tokens"), 100 + TEXT_BYTES + 50 + 2);
 }
 
-static void binary_data_named_as_text_gets_a_warning(void **state) {
+static void binary_data_named_as_text_is_refused(void **state) {
     put_tokens("tokens.npy", HEADERLESS, contents("text.txt"));
-    expect_phrases(succeeds("inspect tokens.npy").err, "warning: tokens.npy|.bin");
+    expect_error(nibble("inspect tokens.npy"), 1, "tokens.npy is binary|.bin");
     assert_string_equal(succeeds("inspect text.txt").err, "");
 }
 
-static void headerless_ids_of_32_bits_get_a_warning(void **state) {
-    int32_t ids[200];
-    for (int i = 0; i < COUNT(ids); i++) ids[i] = i;
-    put_bytes("wide.bin", ids, sizeof ids);
-    expect_phrases(succeeds("inspect wide.bin").err, "warning: wide.bin|16-bit|wider");
+static void a_bin_that_holds_no_16_bit_ids_is_refused(void **state) {
+    int32_t ids[40], swapped[40];
+    int64_t longs[40];
+    for (int i = 0; i < COUNT(ids); i++) longs[i] = ids[i] = i, swapped[i] = i << 24;
+    put_bytes("32.bin", ids, sizeof ids);
+    put_bytes("64.bin", longs, sizeof longs);
+    put_bytes("big-endian.bin", swapped, sizeof swapped);
+    put_text("text.bin", contents("text.txt").data);
+    put_bytes("array.bin", "\x93NUMPY\1\0", 8);
+    static const char *const cases[][2] = {{"32", "wider"},
+                                           {"64", "wider"},
+                                           {"big-endian", "wider"},
+                                           {"text", "text, or ids of 8 bits"},
+                                           {"array", "NumPy"}};
+    for (int64_t i = 0; i < COUNT(cases); i++)
+        expect_error(nibble("inspect %s.bin", cases[i][0]), 1,
+                     formatted("%s.bin|%s", cases[i][0], cases[i][1]));
     put_tokens("narrow.bin", HEADERLESS, contents("text.txt"));
     assert_string_equal(succeeds("inspect narrow.bin").err, "");
 }
@@ -245,9 +258,9 @@ int main(void) {
         cli_test(validation_smaller_than_a_batch_is_used_as_it_is),
         cli_test(every_token_format_reads_like_the_text),
         cli_test(documents_are_sorted_and_joined_by_the_end_token),
-        cli_test(a_link_to_a_folder_is_not_passed_over_in_silence),
-        cli_test(binary_data_named_as_text_gets_a_warning),
-        cli_test(headerless_ids_of_32_bits_get_a_warning),
+        cli_test(links_to_folders_are_followed_but_not_in_circles),
+        cli_test(binary_data_named_as_text_is_refused),
+        cli_test(a_bin_that_holds_no_16_bit_ids_is_refused),
         cli_test(paths_may_hold_any_characters),
         cli_test(a_folder_of_shards_brings_its_validation),
         cli_test(tokens_beyond_4_gib_are_read),

@@ -12,7 +12,9 @@ static void expect_sample(const Dataset *data, int64_t sample, const char *input
                           const char *targets) {
     int32_t in[LONGEST], out[LONGEST];
     char shown[2][LONGEST + 1] = {"", ""};
-    int64_t needed = dataset_read(data, sample, in, out, PADDING);
+    Row row = {in, out, PADDING};
+    expect_ok(dataset_read(&row, data, sample, &test_error));
+    int64_t needed = row.needed;
     for (int64_t t = 0; t < data->length; t++) {
         if (t >= needed) assert_int_equal(out[t], PADDING);
         if (t >= needed) continue;
@@ -94,7 +96,9 @@ static void a_token_that_is_half_answer_is_scored_and_ids_may_need_32_bits(void 
     put_text("a.jsonl", PAIR("aba", "bab"));
     Dataset data = dataset_from("--model bpe --data a.jsonl --seq-len 5");
     int32_t inputs[5], targets[5];
-    assert_int_equal(dataset_read(&data, 0, inputs, targets, PADDING), 3);
+    Row row = {inputs, targets, PADDING};
+    expect_ok(dataset_read(&row, &data, 0, &test_error));
+    assert_int_equal(row.needed, 3);
     assert_memory_equal(inputs, ((int32_t[]){128255, 128255, 128255, 0, 0}), sizeof inputs);
     assert_memory_equal(targets, ((int32_t[]){128255, 128255, 128254, PADDING, PADDING}),
                         sizeof targets);
@@ -127,11 +131,13 @@ static void every_way_of_saving_gives_the_same_samples(void **state) {
     }
 }
 
-static void json_that_is_no_data_set_is_text(void **state) {
-    put_text("package.json", "{\"name\": \"left-pad\", \"version\": 1}\n");
-    expect_phrases(succeeds("eval " SMALL "--data package.json").err, "package.json|as plain text");
-    Dataset data = dataset_from(TINY "--data package.json");
-    expect_tokens(&data, contents("package.json"));
+/* Small settings are text only in a collection of such files, as in source code. */
+static void json_that_is_no_data_set_is_not_trained_on_as_prose(void **state) {
+    put_text("code/package.json", "{\"name\": \"left-pad\", \"version\": 1}\n");
+    expect_error(nibble("eval " SMALL "--data code/package.json"), 1,
+                 "package.json|JSON without records|.txt");
+    Dataset data = dataset_from(TINY "--data code");
+    expect_tokens(&data, contents("code/package.json"));
 }
 
 static void pythons_nan_and_infinity_are_null(void **state) {
@@ -169,17 +175,20 @@ static double loss_on(const char *data) {
     return number_at(json_from("eval " SMALL "--data %s", data), "loss");
 }
 
-static void the_last_samples_are_held_out(void **state) {
+static void the_first_rules_hold_out_the_last_samples(void **state) {
     put_numbered("all.jsonl", 0, 100);
     put_numbered("first.jsonl", 0, 71);
     put_numbered("last.jsonl", 71, 29);
     put_numbered("usual.jsonl", 95, 5);
-    succeeds(FROZEN "--data all.jsonl --val-fraction 0.29 --batch-size 71 --epochs 2");
+    succeeds(FROZEN
+             "--data-rules 1 --data all.jsonl --val-fraction 0.29 --batch-size 71 --epochs 2");
     expect_steps("run", 2);
     expect_near(step_metric("run", 2, "loss"), loss_on("first.jsonl"), LOSS_TOLERANCE);
     expect_near(number_at(last_event("run", "eval"), "loss"), loss_on("last.jsonl"),
                 LOSS_TOLERANCE);
-    succeeds(FROZEN "--data all.jsonl --steps 1 --batch-size 8"); /* more than is held out */
+    succeeds(
+        FROZEN
+        "--data-rules 1 --data all.jsonl --steps 1 --batch-size 8"); /* more than is held out */
     expect_near(number_at(last_event("run", "eval"), "loss"), loss_on("usual.jsonl"),
                 LOSS_TOLERANCE);
     succeeds(FROZEN "--data all.jsonl --steps 1 --val text.txt");
@@ -205,7 +214,8 @@ static void too_little_to_score_is_refused_at_the_start(void **state) {
         {"--data long.jsonl", "long.jsonl|no scored token|--seq-len 16|32 cuts none"},
         {"--data masked.jsonl", "masked.jsonl|no scored token|-100"},
         {"--data few.jsonl --val masked.jsonl", "masked.jsonl|no scored token"},
-        {"--data few.jsonl masked.jsonl --val-fraction 0.25", "--val-fraction|no scored token"},
+        {"--data few.jsonl masked.jsonl --val-fraction 0.25 --data-rules 1",
+         "--val-fraction|no scored token"},
         {"--data few.jsonl --val-fraction 0.1", "--val-fraction 0.1 of 3 samples"},
         {"--data few.jsonl --batch-size 2 --grad-accum 2", "few.jsonl|3 samples|needs 4"},
         {"--data blank.jsonl", "blank.jsonl|0 tokens"},
@@ -306,10 +316,10 @@ int main(void) {
         cli_test(labels_are_unshifted_and_need_no_tokenizer),
         cli_test(a_token_that_is_half_answer_is_scored_and_ids_may_need_32_bits),
         cli_test(every_way_of_saving_gives_the_same_samples),
-        cli_test(json_that_is_no_data_set_is_text),
+        cli_test(json_that_is_no_data_set_is_not_trained_on_as_prose),
         cli_test(pythons_nan_and_infinity_are_null),
         cli_test(threads_keep_the_order),
-        cli_test(the_last_samples_are_held_out),
+        cli_test(the_first_rules_hold_out_the_last_samples),
         cli_test(a_micro_batch_with_no_scored_token_adds_nothing),
         cli_test(too_little_to_score_is_refused_at_the_start),
         cli_test(bad_records_are_refused_by_line),

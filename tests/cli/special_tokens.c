@@ -45,7 +45,9 @@ static void expect_targets(const char *record, const int32_t *wanted) {
     int32_t inputs[LONGEST], targets[LONGEST];
     put_text("a.jsonl", record);
     Dataset data = dataset_from("--model m --data a.jsonl");
-    expect_list(targets, dataset_read(&data, 0, inputs, targets, PADDING), wanted);
+    Row row = {inputs, targets, PADDING};
+    expect_ok(dataset_read(&row, &data, 0, &test_error));
+    expect_list(targets, row.needed, wanted);
 }
 
 static void expect_documents(const char *first, const char *second, const int32_t *wanted) {
@@ -53,7 +55,7 @@ static void expect_documents(const char *first, const char *second, const int32_
     put_text("docs/1", first), put_text("docs/2", second);
     Dataset data = dataset_from("--model m --data docs");
     assert_in_range(data.tokens, 1, LONGEST);
-    corpus_read(&data.corpus, 0, data.tokens, ids);
+    expect_ok(corpus_read(ids, &data.corpus, 0, data.tokens, &(Cursor){0}, &test_error));
     expect_list(ids, data.tokens, wanted);
 }
 

@@ -134,7 +134,7 @@ static void bad_utf16_is_reported_with_its_place(void **state) {
     put_whole("unmarked.txt", part_of(wide, 2, wide.size));
     put_bpe_model("bpe", 300);
     expect_error(nibble("eval " BPE "--data unmarked.txt"), 1, "unmarked.txt|UTF-16 without");
-    expect_phrases(succeeds("eval " SMALL "--data unmarked.txt").err, "warning|UTF-16");
+    expect_error(nibble("eval " SMALL "--data unmarked.txt"), 1, "unmarked.txt|UTF-16 without");
 }
 
 static void other_formats_are_named(void **state) {
@@ -159,9 +159,9 @@ static void other_formats_are_named(void **state) {
     }
     append_gzip("tokens.bin.gz", contents("text.txt"));
     expect_error(nibble("eval " SMALL "--data tokens.bin.gz"), 1, "tokens.bin.gz|unpack");
-    put_text("table.csv", "PAR1,PAR2\r\n1,2\r\n");
-    Dataset table = dataset_from(TINY "--data table.csv");
-    expect_tokens(&table, contents("table.csv"));
+    put_text("table.txt", "PAR1,PAR2\r\n1,2\r\n");
+    Dataset table = dataset_from(TINY "--data table.txt");
+    expect_tokens(&table, contents("table.txt"));
 }
 
 static void inspect_counts_text(void **state) {

@@ -49,7 +49,7 @@ static void expect_ids(const char *options, const int32_t *wanted, int64_t count
     Dataset data = dataset_from("--model bpe --data docs %s", options);
     int32_t ids[8];
     assert_int_equal(data.tokens, count);
-    corpus_read(&data.corpus, 0, count, ids);
+    expect_ok(corpus_read(ids, &data.corpus, 0, count, &(Cursor){0}, &test_error));
     assert_memory_equal(ids, wanted, (size_t)count * sizeof *ids);
 }
 

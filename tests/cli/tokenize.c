@@ -3,6 +3,14 @@
 
 #include <unistd.h>
 
+/* llm.c reads only the first three words. A mark and the vocabulary's checksum follow them. */
+static void expect_header(Bytes file, const int32_t words[3]) {
+    static const char ZEROS[1024 - 20];
+    assert_memory_equal(file.data, words, 12);
+    assert_memory_equal(file.data + 12, "nibl", 4);
+    assert_memory_equal(file.data + 20, ZEROS, sizeof ZEROS);
+}
+
 static void it_writes_llm_cs_format_in_16_or_32_bits(void **state) {
     put_text("docs/1.txt", "cab");
     append_gzip("docs/2.jsonl.gz", bytes_of("{\"text\": \"d\"}"));
@@ -10,13 +18,13 @@ static void it_writes_llm_cs_format_in_16_or_32_bits(void **state) {
     expect_phrases(succeeds("tokenize --model bpe --data docs --out new/a.bin").err, "4 tokens");
     Bytes file = contents("new/a.bin");
     assert_int_equal(file.size, 1024 + 4 * 2);
-    assert_memory_equal(file.data, ((int32_t[256]){20240520, 1, 4}), 1024);
+    expect_header(file, (int32_t[]){20240520, 1, 4});
     assert_memory_equal(file.data + 1024, ((uint16_t[]){'c', 65535, 65534, 'd'}), 8);
     put_bpe_model("bpe", 128256);
     succeeds("tokenize --model bpe --data docs --out new/a.bin");
     file = contents("new/a.bin");
     assert_int_equal(file.size, 1024 + 4 * 4);
-    assert_memory_equal(file.data, ((int32_t[256]){20240801, 7, 4}), 1024);
+    expect_header(file, (int32_t[]){20240801, 7, 4});
     assert_memory_equal(file.data + 1024, ((int32_t[]){'c', 128255, 128254, 'd'}), 16);
     assert_string_equal(listing("new"), "a.bin");
     assert_false(path_exists(".cache"));
@@ -37,14 +45,16 @@ static void its_tokens_are_those_of_training_at_any_thread_count(void **state) {
     assert_int_equal(dataset_from("--model bpe --data a.txt").tokens, 6 * 150000);
 }
 
-static void one_enormous_word_is_cut_with_a_warning(void **state) {
-    Bytes word = repeated("\xc3\xa9", 2200000);
-    put_bytes("word.txt", word.data, word.size);
+/* A cut inside it could change its ids: the first rules part one "ab" at each cut. */
+static void one_enormous_word_is_encoded_whole_or_refused(void **state) {
+    enum { PAIRS = 2200000 };
+    put_text("word.txt", formatted("c%s", repeated("ab", PAIRS).data));
     put_bpe_model("bpe", 300);
-    expect_phrases(succeeds("tokenize --model bpe --data word.txt --out a.bin").err,
-                   "warning: word.txt|one word");
-    Dataset data = dataset_from("--model bpe --data a.bin");
-    expect_tokens(&data, word);
+    assert_int_equal(dataset_from("--model bpe --data word.txt").tokens, 1 + PAIRS);
+    assert_int_equal(dataset_from("--model bpe --data word.txt --data-rules 1").tokens, 2 + PAIRS);
+    append_gzip("longer.gz", repeated("ab", 33 << 20));
+    expect_error(nibble("tokenize --model bpe --data longer.gz --out a.bin"), 1,
+                 "longer.gz|64.0 MiB|split it");
 }
 
 static void what_it_refuses_leaves_the_files_as_they_were(void **state) {
@@ -64,11 +74,11 @@ static void what_it_refuses_leaves_the_files_as_they_were(void **state) {
         {"--data empty.txt --out old.bin", 1, "empty.txt|no text"},
         {"--data text.txt --out old.bin --model gpt2-124m", 1, "text.txt|--tokenizer"},
     };
-    put_tokens("old.bin", LLMC_16, bytes_of("old"));
     assert_int_equal(symlink("old.bin", "link.bin"), 0);
     put_text("pairs.jsonl", "{\"prompt\": \"a\", \"completion\": \"b\"}");
     put_text("very-bad.jsonl", "{");
     put_text("empty.txt", "");
+    put_tokens("old.bin", LLMC_16, bytes_of("old")); /* no older than the text beside it */
     const char *before = listing(".");
     for (int64_t i = 0; i < COUNT(cases); i++)
         expect_error(nibble("tokenize --model gpt2-tiny %s", cases[i].options), cases[i].status,
@@ -93,7 +103,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(it_writes_llm_cs_format_in_16_or_32_bits),
         cli_test(its_tokens_are_those_of_training_at_any_thread_count),
-        cli_test(one_enormous_word_is_cut_with_a_warning),
+        cli_test(one_enormous_word_is_encoded_whole_or_refused),
         cli_test(what_it_refuses_leaves_the_files_as_they_were),
         cli_test(the_header_is_never_made_to_wrap),
     };

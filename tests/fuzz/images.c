@@ -37,9 +37,10 @@ bool fuzz_idx(Bytes input, Pool *pool, Error *err) {
     put("train-labels-idx1-ubyte", slice(labels, 0, size_max(labels.size - 1, 0)));
     const char *path = put("train-images-idx3-ubyte", input);
     ImageSet set, held;
-    if (!images_open(&set, &(Strings){&path, 1}, PART_TRAINING, CHECK_ENDS, pool, err))
+    if (!images_open(&set, &(Strings){&path, 1}, (ImageSearch){PART_TRAINING, CHECK_ENDS}, pool,
+                     err))
         return false;
-    expect_ok(images_hold_out(&set, &held, 0.5, pool, &test_error));
+    expect_ok(images_hold_out(&set, &held, 0.5, 0, false, pool, &test_error));
     ImageRecipe recipe = image_recipe_default(SIDE, 1);
     for (int64_t i = 0; i < set.count; i++) {
         float pixels[SIDE * SIDE];

@@ -66,7 +66,8 @@ static bool read_samples(const char *path, Pool *pool, Error *err) {
                     .length = LENGTH};
     for (int64_t i = 0; i < dataset_samples(&data); i++) {
         int32_t inputs[LENGTH], targets[LENGTH];
-        dataset_read(&data, dataset_shuffled(&data, 0, i), inputs, targets, NO_ID);
+        expect_ok(dataset_read(&(Row){inputs, targets, NO_ID}, &data, dataset_shuffled(&data, 0, i),
+                               &test_error));
         for (int t = 0; t < LENGTH; t++)
             expect(inputs[t] >= 0 && inputs[t] < VOCAB && targets[t] < VOCAB &&
                        (targets[t] >= 0 || targets[t] == NO_ID),

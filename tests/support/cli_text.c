@@ -54,12 +54,9 @@ void put_bpe_model(const char *folder, int64_t vocab) {
     expect_ok(json_write_file(folder, "tokenizer.json", rules, &test_error));
 }
 
-Dataset dataset_from(const char *format, ...) {
+static Dataset open_dataset(Dataset *validation, const char *format, va_list args) {
     char *line = zeros(1024, 1), **words = zeros(64, sizeof *words), *rest = NULL;
-    va_list args;
-    va_start(args, format);
     vsnprintf(line, 1024, format, args);
-    va_end(args);
     Arguments arguments = {0, words};
     for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
         words[arguments.count++] = word;
@@ -67,18 +64,37 @@ Dataset dataset_from(const char *format, ...) {
     Config config;
     ModelCard card;
     Dataset data;
-    expect_ok(config_start(&config, EVAL, &cli_pool, &test_error) &&
+    expect_ok(config_start(&config, validation ? TRAIN : EVAL, &cli_pool, &test_error) &&
               config_read_arguments(&config, &arguments, &cli_pool, &test_error) &&
               open_model(&card, &config, &cli_pool, &test_error));
     if (config.seq_len == AUTO) config.seq_len = 16;
-    expect_ok(open_all_data(&data, &config, &card, &cli_pool, &test_error));
+    config.batch_size = config.grad_accum = 1, config.out = "run";
+    expect_ok(validation
+                  ? open_split_data(&data, validation, &config, &card, &cli_pool, &test_error)
+                  : open_all_data(&data, &config, &card, &cli_pool, &test_error));
+    return data;
+}
+
+Dataset dataset_from(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    Dataset data = open_dataset(NULL, format, args);
+    va_end(args);
+    return data;
+}
+
+Dataset split_from(Dataset *validation, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    Dataset data = open_dataset(validation, format, args);
+    va_end(args);
     return data;
 }
 
 void expect_tokens(const Dataset *data, Bytes wanted) {
     assert_int_equal(data->tokens, wanted.size);
     int32_t *ids = zeros(wanted.size, sizeof *ids);
-    corpus_read(&data->corpus, 0, wanted.size, ids);
+    expect_ok(corpus_read(ids, &data->corpus, 0, wanted.size, &(Cursor){0}, &test_error));
     for (int64_t i = 0; i < wanted.size; i++)
         expect(ids[i] == (uint8_t)wanted.data[i], "token %ld is %d, not %d", (long)i, ids[i],
                (uint8_t)wanted.data[i]);

@@ -21,6 +21,9 @@ void put_bpe_model(const char *folder, int64_t vocab);
 /* What `nibble eval` with these options would score. */
 PRINTF_LIKE(1) Dataset dataset_from(const char *format, ...);
 
+/* What `nibble train` would train on, and validate on. */
+PRINTF_LIKE(2) Dataset split_from(Dataset *validation, const char *format, ...);
+
 /* The data is one sequence, whose ids are these bytes. */
 void expect_tokens(const Dataset *data, Bytes wanted);
 

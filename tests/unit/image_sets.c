@@ -7,7 +7,8 @@
 #include "data/images/images.h"
 
 static bool opens(ImageSet *set, const char *folder, ImagePart part) {
-    return images_open(set, &(Strings){&folder, 1}, part, CHECK_ENDS, &cli_pool, &test_error);
+    return images_open(set, &(Strings){&folder, 1}, (ImageSearch){part, CHECK_ENDS}, &cli_pool,
+                       &test_error);
 }
 
 static ImageSet opened(const char *folder, ImagePart part) {
@@ -60,16 +61,21 @@ static void a_split_folder_has_parts_but_a_class_may_be_called_train(void **stat
     assert_int_equal(opened("d", PART_VALIDATION).count, 0);
     assert_string_equal(samples_of(opened("d", PART_SCORED)), "a:00.png b:00.png");
     static const char *const RISING[] = {"test", "valid", "validation", "val"};
+    const Strings folders = {(const char *[]){"d"}, 1};
     remove_path("d/test");
     for (int64_t i = 0; i < COUNT(RISING); i++) {
+        ImageSet set;
         put_image(formatted("d/%s/b/%s.png", RISING[i], RISING[i]), 9, 9, 0, 0);
-        assert_string_equal(samples_of(opened("d", PART_VALIDATION)),
-                            formatted("b:%s.png", RISING[i]));
+        expect_ok(images_open(&set, &folders,
+                              (ImageSearch){PART_VALIDATION, CHECK_ENDS, .by_first_rules = true},
+                              &cli_pool, &test_error));
+        assert_string_equal(samples_of(set), formatted("b:%s.png", RISING[i]));
     }
-    assert_string_equal(samples_of(opened("d", PART_SCORED)), "b:val.png");
+    assert_string_equal(samples_of(opened("d", PART_SCORED)),
+                        "b:val.png b:valid.png b:validation.png");
     assert_string_equal(samples_of(opened("d", PART_TRAINING)), "a:00.png b:00.png");
     put_text("d/.DS_Store", "");
-    assert_int_equal(opened("d", PART_TRAINING).ignored, 4);
+    assert_int_equal(opened("d", PART_TRAINING).ignored, 1);
 
     put_classes("vehicles", "car train", 1);
     assert_string_equal(samples_of(opened("vehicles", PART_TRAINING)), "car:00.png train:00.png");
@@ -81,18 +87,20 @@ static void folders_are_joined_by_class_name(void **state) {
     put_idx("idx/train", "", 4, 2);
     ImageSet set;
     Strings folders = {(const char *[]){"y", "x", "idx"}, 2};
-    expect_ok(images_open(&set, &folders, PART_TRAINING, CHECK_ENDS, &cli_pool, &test_error));
+    expect_ok(images_open(&set, &folders, (ImageSearch){PART_TRAINING, CHECK_ENDS}, &cli_pool,
+                          &test_error));
     assert_string_equal(samples_of(set), "a:00.png b:00.png c:00.png c:00.png");
     folders.count = 3;
-    assert_false(images_open(&set, &folders, PART_TRAINING, CHECK_ENDS, &cli_pool, &test_error));
+    assert_false(images_open(&set, &folders, (ImageSearch){PART_TRAINING, CHECK_ENDS}, &cli_pool,
+                             &test_error));
 }
 
-static void the_end_of_each_class_is_held_out_but_never_all_of_it(void **state) {
+static void the_first_rules_hold_out_the_end_of_each_class_but_never_all(void **state) {
     put_classes("d", "a", 4);
     put_classes("d", "b", 1);
     put_classes("d", "c", 3);
     ImageSet set = opened("d", PART_TRAINING), held;
-    expect_ok(images_hold_out(&set, &held, 0.6, &cli_pool, &test_error));
+    expect_ok(images_hold_out(&set, &held, 0.6, 0, true, &cli_pool, &test_error));
     assert_string_equal(samples_of(set), "a:00.png a:01.png b:00.png c:00.png");
     assert_string_equal(samples_of(held), "a:02.png a:03.png c:01.png c:02.png");
 }
@@ -185,7 +193,7 @@ int main(void) {
         cli_test(only_images_in_class_folders_become_samples),
         cli_test(a_split_folder_has_parts_but_a_class_may_be_called_train),
         cli_test(folders_are_joined_by_class_name),
-        cli_test(the_end_of_each_class_is_held_out_but_never_all_of_it),
+        cli_test(the_first_rules_hold_out_the_end_of_each_class_but_never_all),
         cli_test(a_models_labels_are_matched_by_name_before_number),
         cli_test(the_checksum_follows_the_data_and_not_its_place),
         cli_test(idx_files_give_their_pixels_and_labels),
