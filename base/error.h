@@ -38,6 +38,9 @@ PRINTF_LIKE(1) void notice(const char *format, ...);
 /* For what only this rank can know. Any rank is heard, and all but the first give their number. */
 PRINTF_LIKE(1) void notice_own(const char *format, ...);
 
+/* From now on errors and notices show `name` in place of `path`, which the user would not know. */
+void messages_rename(const char *path, const char *name);
+
 void notice_set_rank(int rank);
 
 /* Whether `notice` is heard. Whatever else writes to standard error asks this first. */

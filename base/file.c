@@ -136,6 +136,23 @@ bool file_checksum(Checksum *out, const char *path, Error *err) {
     return ok;
 }
 
+bool file_sampled_checksum(Checksum *out, const char *path, Error *err) {
+    enum { PIECES = 256, PIECE_BYTES = 1 << 16 };
+    Pool pool = {0};
+    const Reader *reader = reader_open(path, &pool, err);
+    bool ok = reader != NULL;
+    int64_t size = ok ? reader->size : 0, stride = size_max(size / PIECES, PIECE_BYTES);
+    *out = (Checksum){0};
+    for (int64_t at = 0; ok && at < size; at += stride) {
+        Checksum piece;
+        ok = reader_checksum(&piece, reader, at, size_min(PIECE_BYTES, size - at), err);
+        checksum_join(out, piece);
+    }
+    out->bytes = size;
+    pool_free(&pool);
+    return ok;
+}
+
 static Writer *writer_start(const char *path, int flags, Pool *pool, Error *err) {
     Writer *writer = pool_array(pool, 1, sizeof *writer, err);
     if (!writer || !(writer->path = pool_format(pool, err, "%s", path))) return NULL;

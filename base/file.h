@@ -21,6 +21,12 @@ const char *path_base_name(const char *path);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 
+/* Whether both exist and are one file or folder, by whatever names. */
+bool path_is_same(const char *a, const char *b);
+
+/* Replaces a leading ~ or ~USER, as a shell does. Any other path is returned as it is. */
+const char *path_expand_home(const char *path, Pool *pool, Error *err);
+
 /* Prefixes the working directory to a relative path, which need not exist. */
 const char *path_absolute(const char *path, Pool *pool, Error *err);
 
@@ -60,6 +66,10 @@ bool file_map(Bytes *out, const char *path, Pool *pool, Error *err);
 void file_forget(const void *data, int64_t bytes);
 
 bool file_checksum(Checksum *out, const char *path, Error *err);
+
+/* The same for a file of up to 16 MiB. Of a larger one, the CRC is of that much in evenly spread
+ * pieces, which is enough to tell one model's weights from another's. */
+bool file_sampled_checksum(Checksum *out, const char *path, Error *err);
 
 /* Writes a file from start to end. A writer that is never finished is closed by its pool. */
 typedef struct {
@@ -101,9 +111,5 @@ bool folder_list(Strings *names, const char *path, Pool *pool, Error *err);
 /* Removes a file or a whole tree without following links. A missing path is no error. */
 bool path_remove(const char *path, Error *err);
 
-/* Renames durably. A folder at `to` is replaced, and deleted only after the new one is in place. */
+/* Renames durably. A file at `to` is replaced. */
 bool path_publish(const char *from, const char *to, Error *err);
-
-/* Has `fill` write into an empty temporary folder, and publishes that as `path` if it succeeds. */
-typedef bool FolderFiller(void *context, const char *folder, Pool *pool, Error *err);
-bool folder_write(const char *path, FolderFiller *fill, void *context, Error *err);

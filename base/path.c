@@ -5,11 +5,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <pwd.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/machine.h"
 #include "base/text.h"
 
 bool path_format(Path *path, Error *err, const char *format, ...) {
@@ -38,6 +40,23 @@ bool path_exists(const char *path) {
 bool path_is_folder(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool path_is_same(const char *a, const char *b) {
+    struct stat x, y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+const char *path_expand_home(const char *path, Pool *pool, Error *err) {
+    int length = (int)strcspn(path, "/");
+    const char *home = NULL;
+    if (path[0] == '~' && (length > 1 || !(home = machine_setting("HOME")))) {
+        const char *name = pool_format(pool, err, "%.*s", length - 1, path + 1);
+        if (!name) return NULL;
+        const struct passwd *user = *name ? getpwnam(name) : getpwuid(getuid());
+        home = user ? user->pw_dir : NULL;
+    }
+    return home ? pool_format(pool, err, "%s%s", home, path + length) : path;
 }
 
 const char *path_absolute(const char *path, Pool *pool, Error *err) {
@@ -125,29 +144,6 @@ bool path_remove(const char *path, Error *err) {
 }
 
 bool path_publish(const char *from, const char *to, Error *err) {
-    Path old;
-    bool is_folder = path_is_folder(from);
-    if (!path_format(&old, err, "%s" PARTIAL_SUFFIX ".old", to)) return false;
-    if (is_folder && path_is_folder(to)) {
-        if (!path_remove(old.text, err)) return false;
-        if (rename(to, old.text) != 0) return fail_system(err, "cannot replace %s", to);
-    }
     if (rename(from, to) != 0) return fail_system(err, "cannot rename %s to %s", from, to);
-    /* The old folder may also be one that a killed process had moved aside. */
-    return sync_parent(to, err) && (!is_folder || path_remove(old.text, err));
-}
-
-bool folder_write(const char *path, FolderFiller *fill, void *context, Error *err) {
-    Path partial, inside;
-    if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path) ||
-        !path_format(&inside, err, "%s/", partial.text) || !path_remove(partial.text, err) ||
-        !folder_create(partial.text, err))
-        return false;
-    Pool pool = {0};
-    bool filled = fill(context, partial.text, &pool, err) && sync_parent(inside.text, err);
-    pool_free(&pool);
-    if (filled) return path_publish(partial.text, path, err);
-    Error second; /* the disk may be full: give the space back, and report the first failure */
-    path_remove(partial.text, &second);
-    return false;
+    return sync_parent(to, err);
 }

@@ -212,3 +212,10 @@ Bytes tokenizer_decode(const Tokenizer *tokenizer, int32_t id, bool first) {
     return first && p->drops_first_space && bytes_start_with(text, " ") ? slice(text, 1, text.size)
                                                                         : text;
 }
+
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id) {
+    const Pipeline *p = pipeline_of(tokenizer);
+    Bytes text = tokenizer_decode(tokenizer, id, false);
+    const AddedToken *added = p && text.size > 0 ? added_lookup(&p->all_added, text) : NULL;
+    return added && added->id == id && added->special;
+}

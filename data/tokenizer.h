@@ -88,3 +88,6 @@ int64_t encoder_find_cut(Encoder *encoder, Bytes text);
 /* A token's share of the decoded text, which may be part of a character; no data if there is no
  * such token. Some tokenizers drop the leading space of the `first` token of a text. */
 Bytes tokenizer_decode(const Tokenizer *tokenizer, int32_t id, bool first);
+
+/* Whether the token is a marker, such as BOS, and stands for no text. */
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);

@@ -1,5 +1,6 @@
 #include "model/shared_file.h"
 
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/sizes.h"
@@ -68,7 +69,11 @@ bool shared_file_for_reading(SharedFile *file, const Reader *reader, Pool *pool,
 bool shared_file_for_writing(SharedFile *file, Writer *writer, Pool *pool, Error *err) {
     Invitation to = {0};
     *file = (SharedFile){.writer = writer};
-    return (!writer || invite(&to, writer->descriptor, writer->path, err)) &&
+    Path real; /* rank 0 may write by a path that only its own process can follow */
+    const char *path = !writer                             ? NULL
+                       : realpath(writer->path, real.text) ? real.text
+                                                           : writer->path;
+    return (!writer || invite(&to, writer->descriptor, path, err)) &&
            meet(file, &to, true, pool, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include "train/checkpoints.h"
 #include "train/leader.h"
+#include "train/saved_folder.h"
 
 /* The optimizer's tensors, by their names in the file. */
 typedef struct {
@@ -64,27 +65,29 @@ static bool list_state(StateList *list, const Optimizer *opt, Pool *pool, Error 
 }
 
 typedef struct {
-    const Trainer *trainer;
-    const ModelCard *card;
+    const Run *run;
     DType dtype;
-    const Dataset *data, *validation;
     Checksum weights;
 } Saving;
 
 static bool write_model(void *context, const char *folder, Pool *pool, Error *err) {
     Saving *s = context;
-    return weights_file_write(&s->weights, &s->trainer->model, s->dtype, folder,
-                              &s->trainer->staging, pool, err) &&
-           (!is_leader() || card_write(s->card, s->dtype, folder, pool, err));
+    const Trainer *t = &s->run->trainer;
+    ModelCard card = s->run->card;
+    card.step = s->run->step;
+    return weights_file_write(&s->weights, &t->model, s->dtype, folder, &t->staging, pool, err) &&
+           (!is_leader() || card_write(&card, s->dtype, folder, pool, err));
 }
 
 static bool write_checkpoint(void *context, const char *folder, Pool *pool, Error *err) {
     Saving *s = context;
-    const Trainer *t = s->trainer;
-    Manifest manifest = {.step = s->card->step,
+    const Run *run = s->run;
+    const Trainer *t = &run->trainer;
+    Manifest manifest = {.step = run->step,
+                         .first_model = run->first_model,
                          .updates = t->optimizer.updates,
-                         .data = dataset_fingerprint(s->data, pool, err),
-                         .validation = dataset_fingerprint(s->validation, pool, err)};
+                         .data = dataset_fingerprint(&run->data, pool, err),
+                         .validation = dataset_fingerprint(&run->validation, pool, err)};
     StateList state;
     Path path;
     Checksum state_sum;
@@ -106,21 +109,23 @@ static bool write_checkpoint(void *context, const char *folder, Pool *pool, Erro
 
 /* The folder is the leader's. The others add their shards to its files, and then wait until it has
  * been published or cleared away. */
-static bool write_together(const char *path, FolderFiller *fill, Saving *saving, Error *err) {
+static bool write_together(const char *path, const char *aside, FolderFiller *fill, Saving saving,
+                           Error *err) {
     Pool pool = {0};
-    bool ok = is_leader() ? folder_write(path, fill, saving, err) : fill(saving, path, &pool, err);
+    bool ok = is_leader() ? run_folder_check_exists(&saving.run->folder, err) &&
+                                saved_folder_write(path, aside, fill, &saving, err)
+                          : fill(&saving, path, &pool, err);
     pool_free(&pool);
     return ranks_agree(ok, err);
 }
 
-bool checkpoint_save(const Trainer *t, const ModelCard *card, const Dataset *data,
-                     const Dataset *validation, Error *err) {
-    Saving saving = {t, card, t->params.precision.stored, data, validation};
+bool checkpoint_save(const Run *run, Error *err) {
     Checkpoints place;
     Path path;
-    return path_join(&place.folder, t->config->out, CHECKPOINTS_FOLDER, err) &&
-           checkpoints_path(&path, &place, card->step, err) &&
-           write_together(path.text, write_checkpoint, &saving, err);
+    return path_join(&place.folder, run->folder.path, CHECKPOINTS_FOLDER, err) &&
+           checkpoints_path(&path, &place, run->step, err) &&
+           write_together(path.text, NULL, write_checkpoint,
+                          (Saving){run, run->trainer.params.precision.stored}, err);
 }
 
 static bool find_state(StoredTensor *found, const Safetensors *file, const NamedTensor *wanted,
@@ -163,7 +168,9 @@ bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Pool *pool, Error *err) 
     return true;
 }
 
-bool model_export(const Trainer *t, const ModelCard *card, const char *path, Error *err) {
-    Saving saving = {t, card, config_export_dtype(t->config)};
-    return write_together(path, write_model, &saving, err);
+bool model_export(const Run *run, const char *name, const char *aside, Error *err) {
+    Path path;
+    return path_join(&path, run->folder.path, name, err) &&
+           write_together(path.text, aside, write_model,
+                          (Saving){run, config_export_dtype(&run->config)}, err);
 }

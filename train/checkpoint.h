@@ -6,11 +6,9 @@
 #pragma once
 
 #include "train/manifest.h"
-#include "train/trainer.h"
+#include "train/run.h"
 
-/* The step is card->step. */
-bool checkpoint_save(const Trainer *t, const ModelCard *card, const Dataset *data,
-                     const Dataset *validation, Error *err);
+bool checkpoint_save(const Run *run, Error *err);
 
 /* The weights come from the same folder, by trainer_start. */
 bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool, Error *err);
@@ -18,5 +16,6 @@ bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool,
 /* The size of one, apart from the tokenizer's files. */
 bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Pool *pool, Error *err);
 
-/* The weights alone, as a Hugging Face folder. */
-bool model_export(const Trainer *t, const ModelCard *card, const char *path, Error *err);
+/* The weights alone, as a Hugging Face folder of this name in the run's. The one that it replaces
+ * moves to the path `aside`, unless that is NULL. */
+bool model_export(const Run *run, const char *name, const char *aside, Error *err);

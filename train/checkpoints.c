@@ -7,6 +7,7 @@
 
 #include "data/own_files.h"
 #include "kernels/ranks.h"
+#include "train/saved_folder.h"
 
 static int newest_first(const void *left, const void *right) {
     int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
@@ -72,55 +73,75 @@ bool checkpoints_newest(Manifest *manifest, const char *run, Verify verify, Pool
                 err->message);
 }
 
-static bool rename_checkpoint(Path *renamed, const Checkpoints *list, int64_t step,
-                              const char *suffix, Error *err) {
-    Path path;
-    return checkpoints_path(&path, list, step, err) &&
-           path_format(renamed, err, "%s%s", path.text, suffix) &&
-           path_publish(path.text, renamed->text, err);
-}
-
 /* A file that is open elsewhere cannot be removed from NFS, which is no reason to end a run. */
 static void remove_partial(const char *path) {
     Error problem;
     if (!path_remove(path, &problem)) notice("warning: %s; delete it yourself", problem.message);
 }
 
-/* Each is renamed first, so that one which is half deleted cannot pass for a checkpoint. */
+/* It is renamed first, so that one which is half deleted cannot pass for a checkpoint. */
+static bool remove_unless_shared(const char *path, Pool *pool, Error *err) {
+    const char *foreign;
+    Path partial;
+    if (!saved_folder_find_foreign(&foreign, path, pool, err)) return false;
+    if (foreign) return notice("keeping %s, since nibble did not write %s", path, foreign), true;
+    if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path) ||
+        !path_publish(path, partial.text, err))
+        return false;
+    remove_partial(partial.text);
+    return true;
+}
+
 bool checkpoints_prune(const char *run, int64_t keep, Error *err) {
     Pool pool = {0};
     Checkpoints list;
     Path path;
     bool ok = checkpoints_list(&list, run, &pool, err);
-    for (int64_t i = keep; ok && i < list.count; i++) {
-        ok = rename_checkpoint(&path, &list, list.steps[i], PARTIAL_SUFFIX, err);
-        if (ok) remove_partial(path.text);
-    }
+    for (int64_t i = keep; ok && i < list.count; i++)
+        ok = checkpoints_path(&path, &list, list.steps[i], err) &&
+             remove_unless_shared(path.text, &pool, err);
     pool_free(&pool);
     return ok;
 }
 
-static bool remove_all(const Strings *paths, Error *err) {
-    for (int64_t i = 0; i < paths->count; i++)
-        if (!path_remove(paths->items[i], err)) return false;
+bool checkpoints_find_foreign(const char **found, const char *run, Pool *pool, Error *err) {
+    Checkpoints list;
+    Path path;
+    *found = NULL;
+    if (!checkpoints_list(&list, run, pool, err)) return false;
+    Strings all = list.damaged;
+    for (int64_t i = 0; i < list.count; i++)
+        if (!checkpoints_path(&path, &list, list.steps[i], err) ||
+            !strings_add(&all, path.text, pool, err))
+            return false;
+    for (int64_t i = 0; !*found && i < all.count; i++)
+        if (!saved_folder_find_foreign(found, all.items[i], pool, err)) return false;
     return true;
 }
 
 bool checkpoints_clear(const char *run, Pool *pool, Error *err) {
     Checkpoints list;
-    if (!checkpoints_list(&list, run, pool, err) || !remove_all(&list.partial, err) ||
-        !remove_all(&list.damaged, err) || !checkpoints_prune(run, 0, err))
-        return false;
+    if (!checkpoints_list(&list, run, pool, err)) return false;
+    for (int64_t i = 0; i < list.partial.count; i++)
+        if (!path_remove(list.partial.items[i], err)) return false;
+    for (int64_t i = 0; i < list.damaged.count; i++)
+        if (!saved_folder_replace(list.damaged.items[i], NULL, NULL, err)) return false;
+    if (!checkpoints_prune(run, 0, err)) return false;
     rmdir(list.folder.text); /* fails, as it should, if anything else is in it */
     return true;
 }
 
 bool checkpoints_tidy(const char *run, int64_t step, Pool *pool, Error *err) {
     Checkpoints list;
-    Path renamed;
+    Path path, damaged;
     if (!checkpoints_list(&list, run, pool, err)) return false;
     for (int64_t i = 0; i < list.partial.count; i++) remove_partial(list.partial.items[i]);
-    for (int64_t i = 0; i < list.count && list.steps[i] > step; i++)
-        if (!rename_checkpoint(&renamed, &list, list.steps[i], DAMAGED_SUFFIX, err)) return false;
+    for (int64_t i = 0; i < list.count && list.steps[i] > step; i++) {
+        if (!checkpoints_path(&path, &list, list.steps[i], err) ||
+            !path_format(&damaged, err, "%s" DAMAGED_SUFFIX, path.text) ||
+            !saved_folder_replace(damaged.text, path.text, NULL, err))
+            return false;
+        notice("%s is now %s", path.text, damaged.text);
+    }
     return true;
 }

@@ -61,6 +61,12 @@ static bool set(Config *config, const char *name, const char *text, Pool *pool, 
     const Option *option = find_spelling(name, &negated);
     if (!option || !(option->commands & config->command))
         return refuse_name(config, name, option, err);
+    if (option->is_path && *text == '$' && config->layer != config->saved_layer &&
+        !path_exists(text))
+        return fail_usage(err,
+                          "--%s %s names a variable, which only a shell expands; write the path "
+                          "out, or start it with ~",
+                          name, text);
     int *layer = &config->layer_of[option - OPTIONS];
     if (*layer != config->layer && !option_reset(option, config, pool, err)) return false;
     if (!option_parse(option, config, text, pool, err)) return false;
@@ -86,6 +92,19 @@ bool config_is_given(const Config *config, const char *name) {
 
 bool config_is_saved(const Config *config, const char *name) {
     return layer_of(config, name) > 0 && !config_is_given(config, name);
+}
+
+bool config_asks_for(const Config *config, const char *name) {
+    const Option *option = find_option(name);
+    if (!config_is_given(config, name) || (config->resume && config_has_first_data_rules(config)))
+        return false;
+    if (layer_of(config, name) == config->layer || !option->initial) return true;
+    Pool pool = {0};
+    Error ignored;
+    const char *value = option_shown(option, config, &pool, &ignored);
+    bool is_default = value && text_is(value, option->initial);
+    pool_free(&pool);
+    return !is_default;
 }
 
 bool config_overrides(const Config *config, const char *later, const char *earlier) {
@@ -165,6 +184,7 @@ static bool read_named(Config *config, const char *name, Reading from, Pool *poo
     if (from.depth == DEEPEST_CONFIG)
         return fail_usage(err, "over %d config files name one another; is there a loop?",
                           DEEPEST_CONFIG);
+    if (!(name = path_expand_home(name, pool, err))) return false;
     const char *slash = *name == '/' ? NULL : strrchr(from.path, '/');
     int folder = slash ? (int)(slash + 1 - from.path) : 0;
     const char *path = pool_format(pool, err, "%.*s%s", folder, from.path, name);

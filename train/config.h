@@ -2,7 +2,8 @@
  *
  * Settings come in layers, and a later layer wins: the defaults, a resumed run's saved settings, a
  * --config file, and the flags. config_table.c lists the options, config.c reads and writes them,
- * and config_rules.c settles what depends on several of them or on the model. */
+ * config_rules.c settles what depends on several of them or on the model, and config_effects.c
+ * refuses those that would do nothing. */
 #pragma once
 
 #include "model/card.h"
@@ -93,7 +94,7 @@ typedef struct {
     const char *out, *config_file;
     int64_t save_every, keep;
     int export_dtype, plot;
-    bool save, resume, overwrite, json;
+    bool save, keep_best, resume, overwrite, json;
 
     int layer, layer_of[MAX_OPTIONS]; /* which layer last set each option; 0 is the defaults */
     int saved_layer;                  /* the last that a run had written, or 0 */
@@ -120,6 +121,10 @@ bool config_read_arguments(Config *config, Arguments *arguments, Pool *pool, Err
 bool config_is_given(const Config *config, const char *name);
 bool config_is_saved(const Config *config, const char *name);
 
+/* Whether the option is given, and must therefore have an effect. A file may list defaults all the
+ * same, and the script that requeues a run of the first release may repeat what that allowed. */
+bool config_asks_for(const Config *config, const char *name);
+
 /* Whether a later layer set the first than the second. */
 bool config_overrides(const Config *config, const char *later, const char *earlier);
 
@@ -135,6 +140,9 @@ bool config_write_file(const Config *config, const char *path, Error *err);
  * device. */
 bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err);
 
+/* Refuses an option that the user has given, and that the settled ones leave without effect. */
+bool config_check_effects(const Config *config, const ModelCard *card, Error *err);
+
 /* Each part of --lean gives way to its own option, if that is given with --lean or after it. */
 bool config_lean_sets(const Config *config, const char *part);
 
@@ -143,6 +151,10 @@ bool config_lean_sets(const Config *config, const char *part);
  * began with. */
 static inline bool config_has_first_data_rules(const Config *config) {
     return config->data_rules == 1;
+}
+
+static inline bool config_keeps_best(const Config *config) {
+    return config->save && config->keep_best;
 }
 
 /* Whether the command has an optimizer. */

@@ -185,25 +185,16 @@ static bool settle_optimizer(Config *c, const ModelCard *card, Error *err) {
     return true;
 }
 
-/* Only of what the user has just chosen: a run saves every setting, whether or not it uses it. */
-static void warn_of_unused(const Config *c, bool images) {
-    if (!images && config_is_given(c, "augment"))
-        notice("warning: --augment is for images, and does nothing to text");
-    if (c->val.count > 0 && c->val_fraction > 0 &&
-        (config_is_given(c, "val") || config_is_given(c, "val-fraction")))
-        notice("warning: --val is the validation set, so --val-fraction holds nothing out");
-}
-
 bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err) {
     if (config->steps == AUTO && config->epochs == AUTO) config->epochs = 1;
     if (config->data_rules == AUTO) config->data_rules = 2;
     /* Each chunk of logits reads and writes the head's whole gradient. A CPU hardly notices, but a
      * GPU multiplies so fast that it needs this many rows to hide that. */
     if (config->head_rows == AUTO) config->head_rows = device->is_host ? FEWEST_HEAD_ROWS : 2048;
-    warn_of_unused(config, sees_images(&card->shape));
     return settle_ranks(config, err) && settle_length(config, card, err) &&
            settle_batch(config, sees_images(&card->shape), err) && settle_lean(config, err) &&
-           settle_precision(config, device, err) && settle_optimizer(config, card, err);
+           settle_precision(config, device, err) && settle_optimizer(config, card, err) &&
+           config_check_effects(config, card, err);
 }
 
 int64_t config_global_batch(const Config *c) {

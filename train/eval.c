@@ -8,16 +8,15 @@
 #include "train/score.h"
 
 static bool print_score(const Score *score, const Dataset *data, Invocation *call, Error *err) {
-    Quality quality = score_quality(score, data);
     if (call->config.json) {
-        json_t *facts = json_pack("{s:o, s:o, s:I}", "loss", json_float(score->loss), quality.name,
-                                  json_float(quality.value), "samples",
-                                  (json_int_t)(data->images ? score->tokens : score->samples));
+        json_t *facts = json_object();
+        score_add_to_json(&facts, score, data);
+        json_set_or_drop(&facts, "samples",
+                         json_integer(data->images ? score->tokens : score->samples));
         if (!data->images) json_set_or_drop(&facts, "tokens", json_integer(score->tokens));
         return print_json(facts, call->pool, err);
     }
-    printf("loss %.4f, %s %.*f, over %s ", score->loss, quality.name, quality.decimals,
-           quality.value, show_count(score->tokens).text);
+    printf("%s, over %s ", describe_score(score, data).text, show_count(score->tokens).text);
     if (data->images)
         puts("images");
     else
@@ -40,7 +39,15 @@ bool command_eval(Invocation *call, Error *err) {
     announce_model(&card, params_elements(&t.params));
     announce_device(config, &t.memory);
     float8_announce(&t);
-    if (!score_dataset(&score, &t, &data, err)) return false;
+    if (!score_dataset(&score, &t, &data, score_tokenizer(&card), err)) return false;
+    if (score.tokens == 0)
+        return fail(err, "nothing in %s could be scored; see the warnings above",
+                    config->data.items[0]);
+    if (!isfinite(score.loss))
+        return fail(err,
+                    "the loss is not finite: the weights of %s have diverged or are damaged; "
+                    "use earlier ones",
+                    config->model);
     if (data.samples == 0 && data.tokens - 1 > score.tokens)
         notice("the last %s tokens fill no sample of --seq-len %d, and are not scored",
                show_count(data.tokens - 1 - score.tokens).text, (int)data.length);

@@ -129,7 +129,7 @@ static bool describe_run(json_t **facts, Invocation *call, Error *err) {
         json_append_or_drop(&steps, json_integer(list.steps[i]));
     json_set_or_drop(facts, "finished", json_boolean(finished_at > 0));
     json_set_or_drop(facts, "checkpoints", steps);
-    return (list.count == 0 && !folder_has(run, MODEL_FOLDER)) ||
+    return (list.count == 0 && !folder_has(run, MODEL_FOLDER "/config.json")) ||
            describe_saved_model(facts, call, err);
 }
 

@@ -1,10 +1,12 @@
 /* The training loop: steps, and what happens between them. train/step.c is one step. */
 #include "train/run.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <signal.h>
 
 #include "base/machine.h"
+#include "train/best.h"
 #include "train/checkpoint.h"
 #include "train/checkpoints.h"
 #include "train/generate.h"
@@ -28,7 +30,7 @@ static Ending signal_ending(int signal_number) {
 }
 
 /* One rank's signal, or its clock, ends the run on all. */
-static bool decide_ending(Ending *ending, const Run *run, Error *err) {
+static bool decide_ending(Ending *ending, const Run *run, bool heeds_clock, Error *err) {
     const Config *config = &run->config;
     double seconds = machine_seconds() - run->started_at;
     int signal_number;
@@ -38,9 +40,9 @@ static bool decide_ending(Ending *ending, const Run *run, Error *err) {
         *ending = signal_ending(signal_number);
     else if (run->step == run->schedule.steps)
         *ending = (Ending){REASON_FINISHED};
-    else if (run->step == config->stop_after)
+    else if (config->stop_after > 0 && run->step >= config->stop_after)
         *ending = (Ending){"stop-after"};
-    else if (config->time_limit > 0 && seconds >= config->time_limit)
+    else if (heeds_clock && config->time_limit > 0 && seconds >= config->time_limit)
         *ending = (Ending){"time-limit", EXIT_RESUMABLE};
     return true;
 }
@@ -83,14 +85,14 @@ static bool take_step(Run *run, StepResult *result, Error *err) {
 static bool validate(Run *run, Error *err) {
     Score score;
     if (dataset_samples(&run->validation) == 0) return true;
-    if (!score_dataset(&score, &run->trainer, &run->validation, err)) return false;
+    if (!score_dataset(&score, &run->trainer, &run->validation, run->score_tokenizer, err))
+        return false;
     if (score.samples < dataset_samples(&run->validation)) return true;
     if (score.tokens == 0) return notice("warning: no validation image could be read"), true;
-    Quality quality = score_quality(&score, &run->validation);
-    notice("step %" PRId64 ": validation loss %.4f, %s %.*f", run->step, score.loss, quality.name,
-           quality.decimals, quality.value);
-    run->validation_loss = score.loss;
-    return metrics_eval(run->metrics, run->step, score.loss, quality, err);
+    notice("step %" PRId64 ": validation %s", run->step,
+           describe_score(&score, &run->validation).text);
+    return metrics_eval(run->metrics, run->step, &score, &run->validation, err) &&
+           best_consider(run, score.loss, err);
 }
 
 /* Failing to show a sample is no reason to lose the run. */
@@ -102,44 +104,83 @@ static void show_sample(Run *run) {
         notice("warning: %s", problem.message);
 }
 
-/* Weights that give no usable gradient must not push out a better checkpoint. */
+/* Weights must not push out a checkpoint before they have shown that they are sound. */
 static bool prune(const Run *run, Error *err) {
-    return !is_leader() || run->config.keep == 0 || run->skipped_in_a_row > 0 ||
-           checkpoints_prune(run->config.out, run->config.keep, err);
+    const Config *c = &run->config;
+    if (!is_leader() || !c->save || c->keep == 0 || run->skipped_in_a_row > 0) return true;
+    return checkpoints_prune(run->folder.path, c->keep, err) && best_prune(run, err);
+}
+
+/* No gradient has followed the last update yet, so one micro-batch is scored. Too high a rate may
+ * also leave a loss that is finite, though its perplexity and its gradients are not. */
+static bool check_for_ruin(bool *is_ruined, Run *run, Error *err) {
+    Score score = {0};
+    if (!trainer_score_batch(&run->trainer, &run->data, &score, err)) return false;
+    *is_ruined = !isfinite(score.loss) || (run->skipped_in_a_row > 0 && score.loss > log(DBL_MAX));
+    return true;
+}
+
+/* Saves nothing, and sets aside any checkpoint that has ruined weights, so that a resume starts
+ * from sound ones. */
+static bool give_up(Run *run, bool is_ruined, const char *cause, Error *err) {
+    Pool pool = {0};
+    bool ok = !is_ruined || !is_leader() || !run->config.save ||
+              checkpoints_tidy(run->folder.path, run->sound_step, &pool, err);
+    pool_free(&pool);
+    best_announce(run);
+    return ok && metrics_end(run->metrics, &run->trainer, run->step, REASON_NON_FINITE, err) &&
+           fail(err, "%s at step %" PRId64 "; %s", cause, run->step,
+                "--resume with a lower --lr, or check the weights with `nibble inspect`");
 }
 
 static bool save(Run *run, Error *err) {
-    run->card.step = run->step;
+    bool is_ruined;
     if (!run->config.save || run->saved_step == run->step) return true;
+    if (!check_for_ruin(&is_ruined, run, err)) return false;
+    if (is_ruined)
+        return give_up(run, true, "the weights have diverged: the loss is not finite", err);
+    if (is_leader() && !run_folder_check_exists(&run->folder, err)) return false;
     /* A resume keeps the metrics up to its checkpoint, so they must reach the disk first. */
-    if ((run->metrics && !writer_sync(run->metrics, err)) ||
-        !checkpoint_save(&run->trainer, &run->card, &run->data, &run->validation, err))
+    if ((run->metrics && !writer_sync(run->metrics, err)) || !checkpoint_save(run, err))
         return fail(err, "%s; the earlier checkpoints are untouched, so mend that and --resume",
                     err->message);
     run->saved_step = run->step;
-    /* After the last step, `finish` prunes, once it has seen that the weights are sound. */
-    return run->step == run->schedule.steps || prune(run, err);
+    return true;
+}
+
+/* Keeps count of the steps whose gradient was not finite, and ends the run after too many. */
+static bool judge_gradient(Run *run, const StepResult *result, Error *err) {
+    bool is_ruined;
+    run->skipped_in_a_row =
+        result->skipped || result->skipped_units ? run->skipped_in_a_row + 1 : 0;
+    if (run->skipped_in_a_row == 0) {
+        bool proves_checkpoint = run->sound_step < run->saved_step;
+        run->sound_step = run->step - 1;
+        return !proves_checkpoint || prune(run, err);
+    }
+    if (run->skipped_in_a_row < size_min(MOST_SKIPPED_IN_A_ROW, run->schedule.steps)) return true;
+    char cause[64];
+    snprintf(cause, sizeof cause, "the gradient was not finite in %d steps in a row",
+             run->skipped_in_a_row);
+    return check_for_ruin(&is_ruined, run, err) && give_up(run, is_ruined, cause, err);
 }
 
 static bool is_due(const Run *run, int64_t every) {
     return every > 0 && run->step % every == 0;
 }
 
-static bool between_steps(Run *run, Error *err) {
-    const Config *config = &run->config;
-    if (is_due(run, config->eval_every) && run->step < run->schedule.steps && !validate(run, err))
-        return false;
-    if (is_due(run, config->sample_every)) show_sample(run);
-    return !is_due(run, config->save_every) || save(run, err);
+/* `finish` makes the last. A resumed run makes up for one that a signal cut short. */
+static bool validate_if_due(Run *run, Error *err) {
+    bool is_wanted = run->step == 0 ? run->config.eval_every == AUTO : is_due(run, run->eval_every);
+    return !is_wanted || run->step == run->schedule.steps ||
+           run->step == run->validations.last_step || validate(run, err);
 }
 
-/* Saves nothing: these weights give no usable gradient. */
-static bool give_up(Run *run, Error *err) {
-    return metrics_end(run->metrics, &run->trainer, run->step, REASON_NON_FINITE, err) &&
-           fail(err,
-                "the gradient was not finite in %d steps in a row, up to step %" PRId64
-                "; lower --lr, or check the weights with `nibble inspect`",
-                run->skipped_in_a_row, run->step);
+static bool between_steps(Run *run, Error *err) {
+    const Config *config = &run->config;
+    if (!validate_if_due(run, err)) return false;
+    if (is_due(run, config->sample_every)) show_sample(run);
+    return !is_due(run, config->save_every) || save(run, err);
 }
 
 /* One bad file costs a sample. When a rank can read nothing, its data has gone, and the run must
@@ -159,50 +200,46 @@ static bool check_data_is_there(Run *run, Error *err) {
 }
 
 static bool finish(Run *run, Ending *ending, Error *err) {
-    Path model;
+    const Validations *v = &run->validations;
     int signal_number;
     if (!validate(run, err) || !stop_poll(&signal_number, err)) return false;
     if (signal_number) *ending = signal_ending(signal_number);
     if (signal_number) return true;
-    /* No gradient follows the last update, so only this can show that it ruined the weights. */
-    if (!isfinite(run->validation_loss))
-        return metrics_end(run->metrics, &run->trainer, run->step, REASON_NON_FINITE, err) &&
-               fail(err,
-                    "the final validation loss is not finite, so no model is written; lower --lr");
+    if (v->last_step == run->step && !isfinite(v->last_loss))
+        return give_up(run, true, "no model is written, since the validation loss is not finite",
+                       err);
     if (run->trainer.optimizer.updates == 0)
-        notice("warning: every step was skipped, so nothing was learnt");
+        return fail(err, "every step was skipped, so nothing was learnt and no model is written; "
+                         "raise --steps, or give data with scored tokens");
     if (!run->config.save) return true;
-    if (!prune(run, err) || !path_join(&model, run->config.out, MODEL_FOLDER, err) ||
-        !model_export(&run->trainer, &run->card, model.text, err))
-        return false;
-    notice("the model is in %s", model.text);
-    if (run->card.shape.stable_embedding)
-        notice("warning: transformers lacks the stable embedding's norm, and would load this model "
-               "without it");
+    if (!prune(run, err) || !model_export(run, MODEL_FOLDER, NULL, err)) return false;
+    notice("the model is in %s", run_folder_show(&run->folder, MODEL_FOLDER).text);
     return true;
 }
 
 bool run_loop(Run *run, int *exit_status, Error *err) {
+    Ending ending = {0};
+    /* However short its time, a process takes one step. */
+    if (!validate_if_due(run, err) || !decide_ending(&ending, run, false, err) ||
+        !feed_next_step(run, err))
+        return false;
     Progress progress = progress_start("step", run->step, run->schedule.steps, false);
     progress.least_seconds = trainer_least_seconds(&run->trainer);
     if (run->data.images) progress.counts = "images";
-    if (!feed_next_step(run, err)) return false;
-    Ending ending = {run->step == run->schedule.steps ? REASON_FINISHED : NULL};
     while (!ending.reason) {
         StepResult result;
         if (!take_step(run, &result, err) || !check_data_is_there(run, err)) return false;
         if (result.tokens > 0) {
             progress_update(&progress, run->step, result.tokens, result.loss);
-            run->skipped_in_a_row =
-                result.skipped || result.skipped_units ? run->skipped_in_a_row + 1 : 0;
+            if (!judge_gradient(run, &result, err)) return false;
         }
-        if (run->skipped_in_a_row == size_min(MOST_SKIPPED_IN_A_ROW, run->schedule.steps))
-            return give_up(run, err);
-        if (!between_steps(run, err) || !decide_ending(&ending, run, err)) return false;
+        if (!between_steps(run, err) || !decide_ending(&ending, run, true, err)) return false;
     }
 
-    if (!save(run, err)) return false;
-    if (text_is(ending.reason, REASON_FINISHED) && !finish(run, &ending, err)) return false;
+    if (!save(run, err) ||
+        !(text_is(ending.reason, REASON_FINISHED) ? finish(run, &ending, err) : prune(run, err)))
+        return false;
+    best_announce(run);
     notice("%s at step %" PRId64 " after %s%s", ending.reason, run->step,
            show_duration(machine_seconds() - run->started_at).text,
            text_is(ending.reason, REASON_FINISHED) || !run->config.save

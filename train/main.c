@@ -1,5 +1,6 @@
 /* nibble: picks the command, and is the one place that prints an error and ends the process.
  * docs/tour.md follows a training run from here. */
+#include <fcntl.h>
 #include <stdlib.h>
 
 #include "data/json.h"
@@ -7,6 +8,7 @@
 #include "model/shared_file.h"
 #include "train/agree.h"
 #include "train/commands.h"
+#include "train/overlap.h"
 #include "train/stop.h"
 
 static bool asks_for_help(const char *word) {
@@ -33,6 +35,8 @@ static bool dispatch(Invocation *call, int argc, char **argv, Error *err) {
     call->arguments = (Arguments){argc - 2, argv + 2};
     if (!config_start(&call->config, row->command, call->pool, err) ||
         !config_read_arguments(&call->config, &call->arguments, call->pool, err))
+        return false;
+    if (row->command & (TOKENIZE | REPORT) && !check_file_spares_inputs(&call->config, err))
         return false;
     ranks_set_deadline(call->config.rank_timeout);
     shared_files_trust_disk(call->config.shared_disk);
@@ -63,7 +67,17 @@ static void *allocate_or_quit(size_t bytes) {
     _Exit(EXIT_FAILURE);
 }
 
+/* A file would take the number of a closed standard stream, and messages would land in it. The
+ * stand-ins are read-only, so that writing a result to a closed output is still an error. */
+static bool fill_standard_descriptors(void) {
+    for (int descriptor = 0; descriptor <= 2; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0 && open("/dev/null", O_RDONLY) != descriptor)
+            return false;
+    return true;
+}
+
 int main(int argc, char **argv) {
+    if (!fill_standard_descriptors()) return EXIT_FAILURE;
     json_set_alloc_funcs(allocate_or_quit, free);
     bool together = uses_ranks(argc, argv);
     if (!together && !ranks_choose_one()) return EXIT_SUCCESS;

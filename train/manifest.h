@@ -18,6 +18,7 @@ typedef struct {
     int64_t step;    /* fixes the place in the data and in the schedule, and all random numbers */
     int64_t updates; /* the steps that were not skipped */
     const char *data, *validation; /* fingerprints */
+    const char *first_model;       /* that of the weights that the run began with, or "" */
     json_t *files;                 /* name: {bytes, crc32} */
 } Manifest;
 

@@ -1,5 +1,6 @@
 #include "train/metrics.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/machine.h"
@@ -57,6 +58,40 @@ Writer *metrics_open(const char *run, int64_t step, int64_t steps, Pool *pool, E
     return NULL;
 }
 
+/* Losses are compared as the file holds them, so that a resumed run comes to the same best. */
+bool validations_add(Validations *v, int64_t step, double loss) {
+    char written[32];
+    snprintf(written, sizeof written, "%.9g", loss);
+    v->last_step = step;
+    v->last_loss = strtod(written, NULL);
+    if (!isfinite(loss) || v->last_loss > v->lowest_loss) return false;
+    v->lowest_step = step;
+    v->lowest_loss = v->last_loss;
+    return true;
+}
+
+bool metrics_validations(Validations *v, const char *run, Error *err) {
+    static const char START[] = "{\"event\": \"eval\"";
+    *v = (Validations){-1, -1, .lowest_loss = INFINITY, .kept_step = -1};
+    Pool pool = {0};
+    Bytes text;
+    Path path;
+    bool mapped = map_metrics(&text, &path, run, &pool, err);
+    for (const char *at; mapped && text.size > 0 &&
+                         (at = memmem(text.data, (size_t)text.size, START, strlen(START)));) {
+        text = slice(text, at - text.data, text.size);
+        json_t *line = json_loadb(text.data, (size_t)text.size, JSON_DISABLE_EOF_CHECK, NULL);
+        const json_t *loss = json_get(line, "loss");
+        if (line)
+            validations_add(v, json_get_integer(line, "step", 0),
+                            loss ? json_number_value(loss) : NAN);
+        json_decref(line);
+        text = slice(text, 1, text.size);
+    }
+    pool_free(&pool);
+    return mapped;
+}
+
 /* Takes over `event`. One write for each line, so that a reader never sees half of one. */
 static bool write_line(Writer *file, json_t *event, Error *err) {
     char line[2048];
@@ -109,11 +144,10 @@ bool metrics_step(Writer *file, const Trainer *t, int64_t step, const StepResult
     return write_line(file, event, err);
 }
 
-bool metrics_eval(Writer *file, int64_t step, double loss, Quality quality, Error *err) {
-    return write_line(file,
-                      json_pack("{s:s, s:I, s:o, s:o}", "event", "eval", "step", (json_int_t)step,
-                                "loss", json_float(loss), quality.name, json_float(quality.value)),
-                      err);
+bool metrics_eval(Writer *file, int64_t step, const Score *score, const Dataset *data, Error *err) {
+    json_t *event = json_pack("{s:s, s:I}", "event", "eval", "step", (json_int_t)step);
+    score_add_to_json(&event, score, data);
+    return write_line(file, event, err);
 }
 
 /* A card's memory is all allocated at the start, so its peak is its plan. The peaks are those of

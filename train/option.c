@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/text.h"
+#include "base/file.h"
 
 typedef struct {
     const char *name;
@@ -133,6 +133,10 @@ static bool parse_bytes(int64_t *field, const Option *option, const char *text, 
     double bytes = 0;
     if (!parse_quantity(&bytes, text, units))
         return fail_usage(err, "--%s takes a size such as 24GiB, not '%s'", option->name, text);
+    /* Nothing here is as small as a mebibyte, so such a number was meant in some other unit. */
+    if (bytes < 0x1p20 && !strpbrk(text, "bB"))
+        return fail_usage(err, "--%s %s has no unit; give one, as in %sGiB or %sMiB", option->name,
+                          text, text, text);
     *field = (int64_t)bytes;
     return true;
 }
@@ -140,6 +144,7 @@ static bool parse_bytes(int64_t *field, const Option *option, const char *text, 
 bool option_parse(const Option *option, void *settings, const char *text, Pool *pool, Error *err) {
     void *field = (char *)settings + option->offset;
     if (!*text && !option->may_be_empty) return fail_usage(err, "--%s needs a value", option->name);
+    if (option->is_path && !(text = path_expand_home(text, pool, err))) return false;
     bool is_number = option->type != OPT_CHOICE && option->type != OPT_TEXT;
     if (allows_auto(option) && text_is(text, "auto") && is_number) {
         if (option->type == OPT_REAL)

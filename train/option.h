@@ -37,6 +37,7 @@ typedef struct {
     double min, max;
     bool below_max;
     bool may_be_empty;
+    bool is_path;         /* a leading ~ is the home folder */
     unsigned commands;    /* a bit for each that takes it */
     const char *heading;  /* starts a section of the help */
     const char *excludes; /* another way to say the same thing */

@@ -1,10 +1,10 @@
 #include "train/resume.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "data/own_files.h"
 #include "train/checkpoints.h"
+#include "train/inputs.h"
 #include "train/leader.h"
 
 /* From the leader's folder. A run settles these options before it saves them, so settings that lack
@@ -26,7 +26,7 @@ static bool read_saved(Config *config, const char *folder, Pool *pool, Error *er
 bool resume_find_checkpoint(Manifest *m, const char *run, Pool *pool, Error *err) {
     return await_leader(!is_leader() || checkpoints_newest(m, run, VERIFY_ALL, pool, err), err) &&
            share_text(&m->folder, pool, err) && share_text(&m->data, pool, err) &&
-           share_text(&m->validation, pool, err) &&
+           share_text(&m->validation, pool, err) && share_text(&m->first_model, pool, err) &&
            ranks_broadcast(&m->step, sizeof m->step, 0, err) &&
            ranks_broadcast(&m->updates, sizeof m->updates, 0, err);
 }
@@ -53,24 +53,74 @@ bool resume_settings(Config *config, Arguments arguments, const Manifest *checkp
     return true;
 }
 
-static bool is_same_path(const char *real, const char *other) {
-    Path resolved;
-    return realpath(other, resolved.text) && text_is(real, resolved.text);
+bool fingerprint_weights(const char **fingerprint, const char *folder, Pool *pool, Error *err) {
+    Strings names = {0};
+    Checksum all = {0};
+    if (folder && !folder_list(&names, folder, pool, err)) return false;
+    for (int64_t i = 0; i < names.count; i++) {
+        Path path;
+        Checksum sum;
+        if (!ends_with(names.items[i], ".safetensors") || text_is(names.items[i], OPTIMIZER_FILE))
+            continue;
+        if (!path_join(&path, folder, names.items[i], err)) return false;
+        if (!path_exists(path.text)) continue;
+        if (!file_sampled_checksum(&sum, path.text, err)) return false;
+        checksum_join(&all, sum);
+    }
+    *fingerprint = all.bytes == 0 ? ""
+                                  : pool_format(pool, err, "%" PRId64 " bytes of crc32 %08" PRIx32,
+                                                all.bytes, all.crc32);
+    return *fingerprint != NULL;
+}
+
+static bool has_gone(const char *saved) {
+    return saved[0] == '/' && !path_exists(saved);
+}
+
+/* A script that requeues a run goes on giving the path at which a file once was. */
+static bool is_former_name(const char *given, const char *saved) {
+    if (path_exists(given) || preset_find(given)) return false;
+    while (starts_with(given, "./") || starts_with(given, "../")) given = strchr(given, '/') + 1;
+    size_t length = strlen(given) - ends_with(given, "/"), whole = strlen(saved);
+    const char *tail = length <= whole ? saved + whole - length : NULL;
+    return tail && strncmp(tail, given, length) == 0 && (tail == saved || tail[-1] == '/');
 }
 
 /* The weights come from the checkpoint, so the first model need not be where it was. */
-static bool names_same_model(const Config *config, const Config *saved) {
-    if (!config->model || !saved->model || is_same_path(config->model, config->out)) return true;
-    return saved->model[0] == '/' && !path_exists(saved->model) && !preset_find(config->model);
+static bool names_same_model(const Config *config, const char *saved, const Manifest *checkpoint,
+                             Pool *pool) {
+    const char *given = config->model, *folder, *found;
+    Error unlike;
+    if (!given || !saved || path_is_same(given, config->out)) return true;
+    if (!has_gone(saved)) return false;
+    if (!path_is_folder(given)) return is_former_name(given, saved);
+    return *checkpoint->first_model && find_model_folder(&folder, given, pool, &unlike) &&
+           fingerprint_weights(&found, folder, pool, &unlike) &&
+           text_is(found, checkpoint->first_model);
+}
+
+/* So does the tokenizer. */
+static bool names_same_tokenizer(const char *given, const char *saved, const Manifest *checkpoint,
+                                 Pool *pool) {
+    const char *folder = NULL;
+    Path file, ours;
+    Checksum a, b;
+    Error unlike;
+    if (!has_gone(saved)) return false;
+    if (!path_exists(given)) return is_former_name(given, saved);
+    return (!path_is_folder(given) || (find_model_folder(&folder, given, pool, &unlike) &&
+                                       path_join(&file, folder, "tokenizer.json", &unlike))) &&
+           path_join(&ours, checkpoint->folder, "tokenizer.json", &unlike) &&
+           file_checksum(&a, folder ? file.text : given, &unlike) &&
+           file_checksum(&b, ours.text, &unlike) && a.bytes == b.bytes && a.crc32 == b.crc32;
 }
 
 bool resume_check_settings(Config *config, const Manifest *checkpoint, Pool *pool, Error *err) {
     Config saved;
     if (!read_saved(&saved, checkpoint->folder, pool, err)) return false;
     if (!is_leader()) return true; /* paths mean what they do on its host */
-    if (names_same_model(config, &saved)) config->model = saved.model;
-    /* So does the tokenizer. */
-    if (saved.tokenizer[0] == '/' && !path_exists(saved.tokenizer))
+    if (names_same_model(config, saved.model, checkpoint, pool)) config->model = saved.model;
+    if (names_same_tokenizer(config->tokenizer, saved.tokenizer, checkpoint, pool))
         config->tokenizer = saved.tokenizer;
     if (config_global_batch(config) != config_global_batch(&saved))
         return fail_usage(err,

@@ -11,6 +11,9 @@ bool resume_find_checkpoint(Manifest *checkpoint, const char *run, Pool *pool, E
 bool resume_settings(Config *config, Arguments arguments, const Manifest *checkpoint, Pool *pool,
                      Error *err);
 
+/* What a resume knows a model by once it has moved. It is "" for no folder. */
+bool fingerprint_weights(const char **fingerprint, const char *folder, Pool *pool, Error *err);
+
 /* Refuses by name a settled setting that the checkpoint cannot honour, and reports
  * other changes. */
 bool resume_check_settings(Config *config, const Manifest *checkpoint, Pool *pool, Error *err);

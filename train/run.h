@@ -2,7 +2,8 @@
 #pragma once
 
 #include "optim/schedule.h"
-#include "train/trainer.h"
+#include "train/metrics.h"
+#include "train/run_folder.h"
 
 typedef struct {
     Config config;
@@ -10,12 +11,17 @@ typedef struct {
     Dataset data, validation;
     Trainer trainer;
     Schedule schedule;
+    RunFolder folder;
     Writer *metrics;
+    const char *first_model;          /* the fingerprint of the weights that it began with */
+    const Tokenizer *score_tokenizer; /* for bits per byte, or NULL */
+    int64_t eval_every;               /* with `auto` settled */
+    Validations validations;
     int64_t step;       /* the last one done */
     int64_t saved_step; /* that of the newest checkpoint */
+    int64_t sound_step; /* the weights of this step, and of all before, gave a usable gradient */
     int skipped_in_a_row;
     int64_t unreadable_in_a_row; /* images, in steps that could read none */
-    double validation_loss;      /* the latest */
     double started_at;
     bool has_work;
 } Run;

@@ -3,14 +3,20 @@
 
 #include "train/trainer.h"
 
+/* The tokenizer that says how many bytes of text a token stands for, or NULL if there is none that
+ * nibble can run. */
+const Tokenizer *score_tokenizer(const ModelCard *card);
+
 /* Shows its progress. Stops early, with fewer samples scored, once a signal has been noted. */
-bool score_dataset(Score *score, Trainer *t, const Dataset *data, Error *err);
+bool score_dataset(Score *score, Trainer *t, const Dataset *data, const Tokenizer *tokenizer,
+                   Error *err);
 
-/* What is given beside the loss: perplexity, or for images accuracy. */
+/* Both give the loss, with the accuracy of images, or with the perplexity of text and its bits per
+ * byte where those are known. */
+void score_add_to_json(json_t **object, const Score *score, const Dataset *data);
+
 typedef struct {
-    const char *name;
-    double value;
-    int decimals; /* that are worth showing */
-} Quality;
+    char text[1024]; /* a double may print as over 300 digits */
+} ScoreSummary;
 
-Quality score_quality(const Score *score, const Dataset *data);
+ScoreSummary describe_score(const Score *score, const Dataset *data);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "train/agree.h"
+#include "train/best.h"
 #include "train/checkpoint.h"
 #include "train/checkpoints.h"
 #include "train/devices.h"
@@ -12,6 +13,7 @@
 #include "train/inputs.h"
 #include "train/leader.h"
 #include "train/metrics.h"
+#include "train/overlap.h"
 #include "train/resume.h"
 #include "train/run_folder.h"
 #include "train/sharding.h"
@@ -97,6 +99,39 @@ static bool settle_schedule(Run *run, Error *err) {
                steps, run->step);
 }
 
+enum { USUAL_VALIDATIONS = 10, LONGEST_USUAL_INTERVAL = 250 };
+
+/* Work is counted and not timed, so that a run validates at the same steps on every machine. A
+ * backward pass takes twice the work of a forward pass, and validation may take one part in ten. */
+static int64_t usual_interval(const Run *run) {
+    const Dataset *data = &run->data, *held = &run->validation;
+    double steps = (double)run->schedule.steps;
+    double epochs =
+        steps * (double)config_global_batch(&run->config) / (double)dataset_samples(data);
+    double share = data->tokens > 0 && held->tokens > 0
+                       ? (double)held->tokens / (double)data->tokens
+                       : (double)dataset_samples(held) / (double)dataset_samples(data);
+    double affordable = floor(3 * epochs / 9 / share) - 1; /* after the one at step 0 */
+    double usual = fmin(ceil(steps / USUAL_VALIDATIONS), LONGEST_USUAL_INTERVAL);
+    return (int64_t)fmax(usual, ceil(steps / fmax(affordable, 1)));
+}
+
+static bool settle_validation(Run *run, Error *err) {
+    const Config *c = &run->config;
+    if (dataset_samples(&run->validation) > 0) {
+        run->eval_every = c->eval_every == AUTO ? usual_interval(run) : c->eval_every;
+        run->score_tokenizer = score_tokenizer(&run->card);
+        return true;
+    }
+    const char *idle = c->eval_every > 0 && config_asks_for(c, "eval-every") ? "eval-every"
+                       : c->keep_best && config_asks_for(c, "keep-best")     ? "keep-best"
+                                                                             : NULL;
+    return !idle || fail_usage(err,
+                               "--%s has no effect here: nothing is held out for validation; give "
+                               "--val or a --val-fraction above 0, or leave it out",
+                               idle);
+}
+
 /* Whether the final model is there, in the dtype that is now asked for. */
 static bool is_exported(const Config *config, Pool *pool) {
     Path path;
@@ -109,14 +144,20 @@ static bool is_exported(const Config *config, Pool *pool) {
                    DTYPES[config_export_dtype(config)].pytorch_name);
 }
 
-/* A resumed run may have nothing left to do. */
+/* A resumed run may have nothing left to do. One that had finished goes back if its later
+ * checkpoints have been taken away, but not if they are only damaged: its model is still good. */
 static bool find_work(Run *run, Pool *pool, Error *err) {
     const Config *config = &run->config;
     int64_t finished_at = 0;
-    if (config->resume && !metrics_finished_at(&finished_at, config->out, pool, err)) return false;
-    bool exported = folder_has(config->out, MODEL_FOLDER);
+    Checkpoints list = {0};
+    if (config->resume && (!metrics_finished_at(&finished_at, config->out, pool, err) ||
+                           !checkpoints_list(&list, config->out, pool, err)))
+        return false;
+    bool exported = folder_has(config->out, MODEL_FOLDER "/config.json");
     bool exports_again = run->step == finished_at && !is_exported(config, pool);
-    if (finished_at == run->schedule.steps && ((exported && !exports_again) || !config->save))
+    if (config->save && list.count > 0 && list.steps[0] < finished_at)
+        run->has_work = true;
+    else if (finished_at == run->schedule.steps && ((exported && !exports_again) || !config->save))
         notice("%s has finished its %" PRId64 " steps; raise --steps to train on", config->out,
                finished_at);
     else if (config->stop_after > 0 && config->stop_after <= run->step &&
@@ -160,12 +201,13 @@ static void announce(const Run *run) {
 }
 
 /* Rank 0 alone keeps the run's folder. The others have no metrics. */
-static bool open_folder(Run *run, bool *locked, Pool *pool, Error *err) {
-    const char *out = run->config.out;
-    if (!run_folder_prepare(locked, &run->config, pool, err) ||
-        !checkpoints_tidy(out, run->step, pool, err))
+static bool open_folder(Run *run, const Manifest *checkpoint, Pool *pool, Error *err) {
+    run->first_model = checkpoint->first_model;
+    if ((!checkpoint->folder &&
+         !fingerprint_weights(&run->first_model, run->card.folder, pool, err)) ||
+        !run_folder_prepare(&run->folder, &run->config, run->step, pool, err))
         return false;
-    run->metrics = metrics_open(out, run->step, run->schedule.steps, pool, err);
+    run->metrics = metrics_open(run->folder.path, run->step, run->schedule.steps, pool, err);
     return run->metrics && metrics_start(run->metrics, &run->trainer, err);
 }
 
@@ -173,25 +215,28 @@ bool run_set_up(Run *run, Arguments arguments, Pool *pool, Error *err) {
     Config *config = &run->config;
     Trainer *t = &run->trainer;
     Manifest checkpoint = {0};
-    bool locked = false;
+    run->folder = (RunFolder){config->out, config->out};
     if (!config->out) return fail_usage(err, "--out is missing; name a folder for the run");
     if (config->resume && config->overwrite)
         return fail_usage(err, "give --resume or --overwrite, not both");
-    if (!await_leader(!is_leader() || run_folder_claim(&locked, config, pool, err), err))
+    if (!await_leader(!is_leader() || run_folder_claim(&run->folder, config, pool, err), err))
         return false;
     if (config->resume && (!resume_find_checkpoint(&checkpoint, config->out, pool, err) ||
                            !resume_settings(config, arguments, &checkpoint, pool, err)))
         return false;
+    if (is_leader() && !check_run_spares_inputs(config, checkpoint.folder, err)) return false;
     ranks_set_deadline(config->rank_timeout);
     shared_files_trust_disk(config->shared_disk);
     run->step = run->saved_step = checkpoint.step;
+    run->sound_step = checkpoint.step - 1;
 
     Device *device = open_device(config, pool, err);
     if (!device || !settle_model(run, device, &checkpoint, pool, err) ||
         !plan_and_open_data(run, device, pool, err) ||
         (checkpoint.folder &&
          !resume_check_data(&run->data, &run->validation, &checkpoint, pool, err)) ||
-        !settle_schedule(run, err) || (is_leader() && !find_work(run, pool, err)) ||
+        !settle_schedule(run, err) || !settle_validation(run, err) ||
+        (is_leader() && !find_work(run, pool, err)) ||
         !ranks_broadcast(&run->has_work, sizeof run->has_work, 0, err))
         return false;
     if (!run->has_work) return true;
@@ -200,7 +245,9 @@ bool run_set_up(Run *run, Arguments arguments, Pool *pool, Error *err) {
         return false;
 
     stop_defer();
-    if (!await_leader(!is_leader() || open_folder(run, &locked, pool, err), err)) return false;
+    if (!await_leader(!is_leader() || open_folder(run, &checkpoint, pool, err), err) ||
+        !best_rewind(run, err))
+        return false;
     announce(run);
     return true;
 }

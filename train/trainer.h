@@ -84,6 +84,7 @@ typedef struct {
     double loss; /* the mean over the scored tokens */
     int64_t samples, tokens;
     int64_t right; /* images whose likeliest class is their own; `tokens` counts those scored */
+    double bytes;  /* of the scored tokens' text, which score_dataset counts; 0 if unknown */
 } Score;
 
 /* Folds the next batch of the data for each rank, from sample score->samples on, into *score. */

@@ -8,6 +8,7 @@ typedef struct {
     int32_t id;
     bool single_word;    /* it counts only with no word character on either side */
     bool lstrip, rstrip; /* it swallows the white space on that side */
+    bool special;        /* it is a marker, and no part of the text */
 } AddedToken;
 
 /* A trie. It starts as zeros, and must stay where it is. */

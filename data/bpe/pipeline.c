@@ -126,6 +126,7 @@ static bool read_added_tokens(Reading *r, const json_t *list, Error *err) {
             known == NO_TOKEN ? next : known, member_flag(entry, "single_word", false),
             member_flag(entry, "lstrip", false), member_flag(entry, "rstrip", false)};
         if (known == NO_TOKEN) next++;
+        token.special = member_flag(entry, "special", false);
         bool normalized = member_flag(entry, "normalized", false);
         if (normalized && !pipeline_normalize(&sought, p, content, false, r->scratch, err))
             return false;
