@@ -48,6 +48,11 @@ static bool open_run(ModelCard *card, const char *run, Verify verify, Pool *pool
     if (has_export &&
         (!check_stays_in(run, exported.text, err) || !card_read(card, exported.text, pool, err)))
         return false;
+    if (has_export && verify == VERIFY_MODEL && list.count > 0 && list.steps[0] < card->step)
+        return fail(err,
+                    "the checkpoints of %s go back to before its final model; give --model %s, or "
+                    "one of them",
+                    run, exported.text);
     if (has_export && (list.count == 0 || list.steps[0] <= card->step)) return true;
     if (!checkpoints_newest(&newest, run, verify, pool, err)) return false;
     if (newest.folder) return card_read(card, newest.folder, pool, err);

@@ -101,9 +101,9 @@ static bool describe_checkpoint(json_t **facts, const char *folder, Pool *pool, 
            describe_model(facts, &card, pool, err);
 }
 
-static bool describe_saved_model(json_t **facts, Invocation *call, Error *err) {
+static bool describe_saved_model(json_t **facts, const char *path, Invocation *call, Error *err) {
     ModelCard card;
-    call->config.model = call->config.path;
+    call->config.model = path;
     if (!open_model(&card, &call->config, call->pool, err)) return false;
     if (card.step > 0) add_count(facts, "step", card.step);
     return describe_model(facts, &card, call->pool, err);
@@ -129,8 +129,14 @@ static bool describe_run(json_t **facts, Invocation *call, Error *err) {
         json_append_or_drop(&steps, json_integer(list.steps[i]));
     json_set_or_drop(facts, "finished", json_boolean(finished_at > 0));
     json_set_or_drop(facts, "checkpoints", steps);
-    return (list.count == 0 && !folder_has(run, MODEL_FOLDER "/config.json")) ||
-           describe_saved_model(facts, call, err);
+    const char *model = pool_format(call->pool, err, "%s/" MODEL_FOLDER, run);
+    if (!model) return false;
+    bool has_model = folder_has(model, "config.json");
+    /* `--model DIR` is refused here, where the user has begun to go back. */
+    bool went_back = has_model && list.count > 0 && list.steps[0] < finished_at;
+    if (went_back && !check_stays_in(run, model, err)) return false;
+    return (list.count == 0 && !has_model) ||
+           describe_saved_model(facts, went_back ? model : run, call, err);
 }
 
 /* A missing file in a folder that is here is a slip, and no reason to ask the hub. */
@@ -155,7 +161,7 @@ static bool describe(json_t **facts, Invocation *call, Error *err) {
                                                 : "data";
     json_set_or_drop(facts, "kind", json_string(kind));
     if (text_is(kind, "checkpoint")) return describe_checkpoint(facts, path, call->pool, err);
-    if (text_is(kind, "model")) return describe_saved_model(facts, call, err);
+    if (text_is(kind, "model")) return describe_saved_model(facts, path, call, err);
     if (text_is(kind, "run")) return describe_run(facts, call, err);
     return (holds_images(path) ? describe_images : describe_text)(facts, path, call->pool, err);
 }

@@ -1,7 +1,6 @@
 /* The training loop: steps, and what happens between them. train/step.c is one step. */
 #include "train/run.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <signal.h>
 
@@ -107,7 +106,8 @@ static void show_sample(Run *run) {
 /* Weights must not push out a checkpoint before they have shown that they are sound. */
 static bool prune(const Run *run, Error *err) {
     const Config *c = &run->config;
-    if (!is_leader() || !c->save || c->keep == 0 || run->skipped_in_a_row > 0) return true;
+    bool is_in_doubt = run->skipped_in_a_row > 0 || run->has_huge_loss;
+    if (!is_leader() || !c->save || c->keep == 0 || is_in_doubt) return true;
     return checkpoints_prune(run->folder.path, c->keep, err) && best_prune(run, err);
 }
 
@@ -116,7 +116,8 @@ static bool prune(const Run *run, Error *err) {
 static bool check_for_ruin(bool *is_ruined, Run *run, Error *err) {
     Score score = {0};
     if (!trainer_score_batch(&run->trainer, &run->data, &score, err)) return false;
-    *is_ruined = !isfinite(score.loss) || (run->skipped_in_a_row > 0 && score.loss > log(DBL_MAX));
+    run->has_huge_loss = !isfinite(exp(score.loss));
+    *is_ruined = !isfinite(score.loss) || (run->has_huge_loss && run->skipped_in_a_row > 0);
     return true;
 }
 
@@ -214,6 +215,9 @@ static bool finish(Run *run, Ending *ending, Error *err) {
     if (!run->config.save) return true;
     if (!prune(run, err) || !model_export(run, MODEL_FOLDER, NULL, err)) return false;
     notice("the model is in %s", run_folder_show(&run->folder, MODEL_FOLDER).text);
+    if (run->card.shape.stable_embedding)
+        notice("warning: transformers lacks the stable embedding's norm, and would load this model "
+               "without it");
     return true;
 }
 

@@ -39,7 +39,8 @@ bool manifest_write(Manifest *m, const char *folder, Pool *pool, Error *err) {
     json_t *root = json_pack("{s:i, s:I, s:I, s:s, s:s, s:o}", "format", CHECKPOINT_FORMAT, "step",
                              (json_int_t)m->step, "updates", (json_int_t)m->updates, "data",
                              m->data, "validation", m->validation, "files", m->files);
-    if (*m->first_model) json_set_or_drop(&root, "first_model", json_string(m->first_model));
+    if (m->first_model && *m->first_model)
+        json_set_or_drop(&root, "first_model", json_string(m->first_model));
     Checksum sum;
     if (!json_in_pool(root, pool, err) || !listed || !own_checksum(&sum, root, pool, err))
         return false;

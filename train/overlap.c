@@ -22,8 +22,9 @@ bool check_run_spares_inputs(const Config *config, bool has_checkpoint, Error *e
     Path own;
     if (!path_join(&own, out, SETTINGS_FILE, err)) return false;
     bool is_own = config->config_file && path_is_same(config->config_file, own.text);
+    bool is_keyword = text_is(config->tokenizer, "auto") || text_is(config->tokenizer, "bytes");
     return check_outside("model", config->model, out, err) &&
-           check_outside("tokenizer", config->tokenizer, out, err) &&
+           (is_keyword || check_outside("tokenizer", config->tokenizer, out, err)) &&
            (is_own || check_outside("config", config->config_file, out, err));
 }
 

@@ -20,6 +20,7 @@ typedef struct {
     int64_t step;       /* the last one done */
     int64_t saved_step; /* that of the newest checkpoint */
     int64_t sound_step; /* the weights of this step, and of all before, gave a usable gradient */
+    bool has_huge_loss; /* the perplexity overflowed at the latest save */
     int skipped_in_a_row;
     int64_t unreadable_in_a_row; /* images, in steps that could read none */
     double started_at;

@@ -76,6 +76,21 @@ static bool check_may_overwrite(const char *run, Pool *pool, Error *err) {
                              foreign));
 }
 
+/* A folder that is no run's must hold nothing that a run would replace. */
+static bool check_is_free(const char *out, Pool *pool, Error *err) {
+    Path best;
+    int64_t step;
+    for (int64_t i = 0; i < COUNT(RUN_ENTRIES); i++)
+        if (folder_has(out, RUN_ENTRIES[i]))
+            return fail(
+                err, "%s has a `%s` that no run of nibble wrote; move it, or choose another --out",
+                out, RUN_ENTRIES[i]);
+    return path_join(&best, out, BEST_FOLDER, err) &&
+           saved_folder_step(&step, best.text, pool, err) &&
+           (step < 0 ||
+            fail(err, "%s is left from another run; move it, or choose another --out", best.text));
+}
+
 bool run_folder_claim(RunFolder *folder, const Config *config, Pool *pool, Error *err) {
     const char *out = folder->name;
     if (folder->is_locked || !path_exists(out)) return true;
@@ -83,13 +98,8 @@ bool run_folder_claim(RunFolder *folder, const Config *config, Pool *pool, Error
     if (!lock(folder, pool, err)) return false;
     if (is_checkpoint(out))
         return fail_usage(err, "--out %s is a checkpoint; name the folder of its run", out);
-    bool holds_run = folder_holds_run(out);
-    for (int64_t i = 0; !holds_run && i < COUNT(RUN_ENTRIES); i++)
-        if (folder_has(out, RUN_ENTRIES[i]))
-            return fail(
-                err, "%s has a `%s` that no run of nibble wrote; move it, or choose another --out",
-                out, RUN_ENTRIES[i]);
-    if (holds_run && !config->resume && !config->overwrite)
+    if (!folder_holds_run(out)) return check_is_free(out, pool, err);
+    if (!config->resume && !config->overwrite)
         return fail_usage(err,
                           "%s already holds a run; add --resume to continue it, or --overwrite to "
                           "delete it",

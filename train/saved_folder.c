@@ -46,10 +46,13 @@ static bool names_checkpoint(const char *path) {
 static bool read_if_whole(const json_t **root, const char *folder, const char *name, Pool *pool,
                           Error *err) {
     Path path;
+    Bytes text;
     *root = NULL;
     if (!path_join(&path, folder, name, err)) return false;
-    return !path_exists(path.text) || (*root = json_read_object(path.text, pool, err)) ||
-           err->kind != ERROR_SYSTEM;
+    if (type_of(path.text) != S_IFREG) return true;
+    if (file_read(&text, path.text, LARGEST_CONFIG, pool, err))
+        *root = json_parse_object(text, path.text, pool, err);
+    return *root || err->kind != ERROR_SYSTEM;
 }
 
 /* `folder` is, or was, at `home`. A list names its folder, so that a user's copy is not taken for

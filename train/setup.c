@@ -116,6 +116,10 @@ static int64_t usual_interval(const Run *run) {
     return (int64_t)fmax(usual, ceil(steps / fmax(affordable, 1)));
 }
 
+static bool asks_for_validation(const Config *c, const char *option) {
+    return config_asks_for(c, option) && !config_overrides(c, "val-fraction", option);
+}
+
 static bool settle_validation(Run *run, Error *err) {
     const Config *c = &run->config;
     if (dataset_samples(&run->validation) > 0) {
@@ -123,9 +127,9 @@ static bool settle_validation(Run *run, Error *err) {
         run->score_tokenizer = score_tokenizer(&run->card);
         return true;
     }
-    const char *idle = c->eval_every > 0 && config_asks_for(c, "eval-every") ? "eval-every"
-                       : c->keep_best && config_asks_for(c, "keep-best")     ? "keep-best"
-                                                                             : NULL;
+    const char *idle = c->eval_every > 0 && asks_for_validation(c, "eval-every") ? "eval-every"
+                       : c->keep_best && asks_for_validation(c, "keep-best")     ? "keep-best"
+                                                                                 : NULL;
     return !idle || fail_usage(err,
                                "--%s has no effect here: nothing is held out for validation; give "
                                "--val or a --val-fraction above 0, or leave it out",

@@ -13,7 +13,7 @@ cut_down() {
     case $1 in
     */bf16-* | sharded/*) echo save-every=1 ;;
     emulated/* | tiny/adamw | tiny/4bit-*) ;;
-    *) echo save=false ;;
+    *) printf '%s\n' save=false save-every=0 ;;
     esac
 }
 

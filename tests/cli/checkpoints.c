@@ -23,7 +23,7 @@ static void the_last_step_is_always_saved(void **state) {
 }
 
 static void no_save_writes_no_weights(void **state) {
-    succeeds(TRAIN_6 "--no-save --out run");
+    succeeds(TRAIN_SMALL "--steps 6 --no-save --out run");
     assert_string_equal(listing("run"), "config metrics.jsonl");
     expect_phrases(succeeds("train --out run --resume").err, "has finished");
     expect_error(nibble("sample --model run"), 1, "no model or checkpoint");
@@ -119,7 +119,8 @@ static void a_failed_write_ends_the_run_and_loses_no_checkpoint(void **state) {
 }
 
 static void a_failed_write_of_metrics_ends_the_run(void **state) {
-    Child *child = child_start(TRAIN_SMALL "--steps 100 --out run", (Surroundings){4000});
+    Child *child =
+        child_start(TRAIN_SMALL "--steps 100 --no-keep-best --out run", (Surroundings){4000});
     expect_error(child_finish(child), 1, "metrics.jsonl|File too large");
 }
 
@@ -127,8 +128,8 @@ static void a_ruinous_last_update_pushes_out_no_checkpoint(void **state) {
     for (int every = 0; every < 2; every++) {
         succeeds(TRAIN_SMALL "--steps 2 --keep 1 --stop-after 1 --out run --overwrite");
         expect_error(nibble("train --out run --resume --lr 1e30 --save-every %d", every), 1,
-                     "final validation loss is not finite");
-        assert_string_equal(listing("run/checkpoints"), "step-1 step-2");
+                     "diverged|not finite|--lr");
+        assert_string_equal(listing("run/checkpoints"), "step-1");
     }
 }
 

@@ -34,8 +34,9 @@ static void eval_gives_the_mean_loss_of_all_samples(void **state) {
         expect_near(log(number_at(score, "perplexity")), loss, LOSS_TOLERANCE);
         assert_int_equal(integer_at(score, "samples"), 5);
     }
-    assert_string_equal(succeeds("eval --model model --data abc.txt --seq-len 8").out,
-                        "loss 1.1776, perplexity 3.25, over 40 tokens in 5 samples\n");
+    assert_string_equal(
+        succeeds("eval --model model --data abc.txt --seq-len 8").out,
+        "loss 1.1776, perplexity 3.25, 1.6990 bits per byte, over 40 tokens in 5 samples\n");
 }
 
 static void sample_draws_from_the_shaped_distribution(void **state) {
@@ -121,7 +122,8 @@ static void weights_that_are_not_finite_are_found(void **state) {
     put_weights("model", weights);
     expect_error(nibble("inspect model"), 1, "element 5 of transformer.ln_f.bias");
     expect_error(nibble("sample --model model"), 1, "not finite");
-    assert_true(json_is_null(member_at(json_from("eval --model model --data text.txt"), "loss")));
+    expect_error(nibble("eval --model model --data text.txt"), 1, "the loss is not finite");
+    expect_error(nibble("eval --model model --data text.txt --json"), 1, "the loss is not finite");
 }
 
 static void the_page_of_options_is_up_to_date(void **state) {

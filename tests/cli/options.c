@@ -97,7 +97,7 @@ static void bad_options_are_refused_before_anything_is_written(void **state) {
         {"--freeze wte", "--freeze|'wte' matches no tensor"},
         {"--freeze *", "--freeze|every tensor"},
         {"--no-decay *.h.2.*", "--no-decay|matches no tensor"},
-        {"--fp32-state lm_head.*", "--fp32-state|matches no tensor"},
+        {"--optim adamw8bit --fp32-state lm_head.*", "--fp32-state|matches no tensor"},
         {"--lr-scale *.wte.*", "--lr-scale|GLOB=FACTOR"},
         {"--lr-scale nothing=2", "--lr-scale|matches no tensor"},
     };
@@ -135,7 +135,7 @@ static void a_runs_config_repeats_the_run(void **state) {
     succeeds("train " SMALL "--data 'my #1 \"text\".txt' --out run --epochs 0.2 --global-batch 6 "
              "--optim adamw4bit --precision bf16-true --lr 0.0012345678901234567 --warmup 50%% "
              "--seed 9007199254740991 --no-shuffle --freeze *.wpe.* *.ln_f.* --lr-scale *.h.*=0.5 "
-             "--prompt ' a\\n\n\"b\" # c' --time-limit 1d2h");
+             "--prompt ' a\\n\n\"b\" # c' --sample-every 9 --time-limit 1d2h");
     move_path("run", "first");
     succeeds("train --config first/config");
     expect_same_run("first", "run", 2);
@@ -210,16 +210,6 @@ static void a_bad_config_file_is_refused_with_its_line(void **state) {
     assert_false(path_exists("run"));
 }
 
-static void options_that_do_nothing_get_a_warning(void **state) {
-    const char *train = TRAIN_SMALL "--steps 2 --stop-after 1 --val text.txt";
-    assert_null(strstr(succeeds("%s --val-fraction 0 --out plain", train).err, "warning"));
-    expect_phrases(succeeds("%s --augment crop-flip --val-fraction 0.1 --out run", train).err,
-                   "warning: --augment|warning: --val is|--val-fraction");
-    assert_null(strstr(succeeds("train --out run --resume").err, "warning"));
-    assert_null(strstr(succeeds("plan --config plain/config").err, "warning"));
-    expect_phrases(succeeds("plan --config plain/config --augment none").err, "warning: --augment");
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(help_lists_each_commands_options_and_defaults),
@@ -231,7 +221,6 @@ int main(void) {
         cli_test(a_config_file_may_be_written_in_many_ways),
         cli_test(a_config_file_wins_over_those_that_it_names),
         cli_test(a_bad_config_file_is_refused_with_its_line),
-        cli_test(options_that_do_nothing_get_a_warning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -48,7 +48,7 @@ static void a_run_that_stopped_before_its_export_makes_it(void **state) {
     move_path("run/model", "first");
     succeeds("train --out run --resume");
     expect_steps("run", 6);
-    assert_int_equal(json_array_size(events("run", "eval")), 1);
+    assert_int_equal(json_array_size(events("run", "eval")), 2); /* at steps 0 and 6 */
     assert_true(same_contents("first/model.safetensors", "run/model/model.safetensors"));
 }
 

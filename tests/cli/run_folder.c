@@ -32,7 +32,7 @@ static void overwrite_deletes_the_run_and_nothing_else(void **state) {
     put_text("run/checkpoints/step-4.partial/config", "");
     put_text("run/notes.txt", "mine");
     succeeds(TRAIN_2 "--stop-after 1 --out run --overwrite");
-    assert_string_equal(listing("run"), "checkpoints config metrics.jsonl notes.txt");
+    assert_string_equal(listing("run"), "best checkpoints config metrics.jsonl notes.txt");
     assert_string_equal(listing("run/checkpoints"), "step-1 step-3-best");
     expect_steps("run", 1);
 }

@@ -48,7 +48,8 @@ static void a_signal_finishes_the_step_and_saves(void **state) {
 static void a_signal_cuts_the_last_validation_short(void **state) {
     put_bytes("long.bin", "", 0);
     cut_file("long.bin", INT64_C(1) << 27);
-    Child *child = child_start(TRAIN_SMALL "--steps 2 --val long.bin --out run", (Surroundings){0});
+    Child *child = child_start(TRAIN_SMALL "--steps 2 --val long.bin --eval-every 0 --out run",
+                               (Surroundings){0});
     child_await_step(child, "run", 2);
     child_signal(child, SIGTERM);
     expect_status(child_finish(child), 75);

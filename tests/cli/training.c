@@ -202,7 +202,7 @@ static void five_bad_gradients_in_a_row_end_the_run(void **state) {
     poison("..#####");
     expect_error(nibble(POISONED "--out run"), 1, "not finite|step 7|--lr");
     assert_string_equal(text_at(last_event("run", "end"), "reason"), "non-finite");
-    assert_string_equal(listing("run"), "config metrics.jsonl");
+    assert_string_equal(listing("run"), "best config metrics.jsonl");
     expect_error(nibble(TRAIN_SMALL "--steps 50 --lr 1e30 --out diverged"), 1, "not finite");
 }
 

@@ -26,15 +26,21 @@ typedef struct {
     int64_t steps;
 } Scene;
 
-/* The second loads, prunes, and replaces a model. The third, which is left to NIBBLE_TEST_ALL,
+/* The first writes a best and takes it away. The second loads, prunes, and replaces a model that
+ * holds a user's file. The third, which is left to NIBBLE_TEST_ALL,
  * learns a tokenizer and fills the token cache. */
 static const Scene SCENES[] = {{NULL, "--steps 1", 1},
                                {"--steps 2 --keep 2", "--steps 3", 3},
                                {NULL, "--steps 1 --vocab-size 260", 1}};
 
+static bool add_name(void *names, const char *name, int type, Pool *pool, Error *err) {
+    return strings_add(names, name, pool, err);
+}
+
 static void link_tree(const char *from, const char *to) {
-    Strings names;
-    expect_ok(folder_list(&names, from, &cli_pool, &test_error) && folder_create(to, &test_error));
+    Strings names = {0};
+    expect_ok(folder_visit(from, add_name, &names, &cli_pool, &test_error) &&
+              folder_create(to, &test_error));
     for (int64_t i = 0; i < names.count; i++) {
         const char *source = formatted("%s/%s", from, names.items[i]);
         const char *copy = formatted("%s/%s", to, names.items[i]);
@@ -49,7 +55,7 @@ static void link_tree(const char *from, const char *to) {
 
 static Outcome run_with_fault(const Scene *scene, const char *kind, long call) {
     remove_path("run"), remove_path(".cache");
-    if (scene->before) link_tree("before", "run");
+    if (scene->before) link_tree("before", "run"), put_text("run/model/NOTES.md", "mine");
     return nibble(PRELOAD "FAULT=%s:%ld " TRAIN "--out run %s", kind, call, scene->options);
 }
 
@@ -74,10 +80,11 @@ static void try_fault(const Scene *scene, const char *kind, long call, const cha
     Outcome o = run_with_fault(scene, kind, call);
     expect_phrases(o.err, formatted("fault %ld\n", call));
     /* Some reads and allocations can be done without, such as a buffer of stdio's. So, with a
-     * warning, can the token cache and the removal of an old checkpoint. */
+     * warning, can the token cache and the removal of an old checkpoint or best. */
     bool left_one = strstr(o.err, "delete it yourself");
-    bool coped = o.status == 0 && (text_is(kind, "read") || text_is(kind, "allocate") || left_one ||
-                                   strstr(o.err, "set NIBBLE_CACHE"));
+    bool coped =
+        o.status == 0 && (text_is(kind, "read") || text_is(kind, "allocate") || left_one ||
+                          strstr(o.err, "tried again") || strstr(o.err, "set NIBBLE_CACHE"));
     for (int step = 1; left_one && step < scene->steps; step++)
         remove_path(formatted("run/checkpoints/step-%d.partial", step));
     if (!cause) expect_status(o, -SIGKILL);
@@ -92,6 +99,7 @@ static void sweep(const char *kind, const char *cause) {
     for (const Scene *scene = SCENES; scene < SCENES + COUNT(SCENES) - !all; scene++) {
         remove_path("straight");
         succeeds(PRELOAD TRAIN "--out straight %s", scene->options);
+        if (scene->before) put_text("straight/model/NOTES.md", "mine");
         if (scene->before) succeeds(PRELOAD TRAIN "--out before %s", scene->before);
         long call = 0, tried = 0;
         const char *list = run_with_fault(scene, kind, 0).err;
