@@ -137,6 +137,7 @@ static bool read_added_tokens(Reading *r, const json_t *list, int64_t listed, Er
             splits && member_flag(entry, "special", false)};
         if (known == NO_TOKEN) next++;
         if ((int64_t)i < listed) p->listed_size = size_max(p->listed_size, token.id + 1);
+        token.special = member_flag(entry, "special", false);
         bool normalized = member_flag(entry, "normalized", false);
         if (normalized && !pipeline_normalize(&sought, p, content, false, r->scratch, err))
             return false;

@@ -7,20 +7,21 @@ cut_down() {
     [[ $1 != sharded* ]] || echo global-batch=4
     case $1 in
     vit*) printf '%s\n' model=vit-tiny data=data/stand-in-images ;;
-    *) printf '%s\n' model=gpt2-tiny vocab-size=auto seq-len=16 {data,val}=data/stand-in.txt ;;
+    *) printf '%s\n' model=gpt2-tiny vocab-size=auto seq-len=16 data=data/stand-in.txt val=data/stand-in-val.txt ;;
     esac
     # Saving takes most of the time, so only the runs whose files are read do it.
     case $1 in
-    */bf16-* | sharded/*) echo save-every=1 ;;
+    */bf16-* | sharded/*) printf '%s\n' save=true save-every=1 ;;
     emulated/* | tiny/adamw | tiny/4bit-*) ;;
-    *) echo save=false ;;
+    *) printf '%s\n' save=false save-every=0 ;;
     esac
 }
 
-# The start of the README, as text and as the pixels of four images of two classes.
+# The ends of the README, as text, and its start as the pixels of four images of two classes.
 stand_ins() {
     local part
     make_file data/stand-in.txt head -c 200 "$ROOT/README.md"
+    make_file data/stand-in-val.txt tail -c 200 "$ROOT/README.md"
     mkdir -p data/stand-in-images
     for part in data/stand-in-images/{train,t10k}; do
         printf '\0\0\10\3\0\0\0\4\0\0\0\7\0\0\0\7' >"$part-images-idx3-ubyte"
