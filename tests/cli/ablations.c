@@ -52,13 +52,15 @@ static void a_stable_embedding_starts_as_xaviers_and_keeps_fp32_state(void **sta
 }
 
 static double scored(const char *options) {
-    return number_at(json_from("eval --data text.txt --batch-size 4 --threads 1 %s", options),
+    return number_at(json_from("eval --data %s --batch-size 4 --threads 1 %s",
+                               path_exists("held.txt") ? "held.txt" : "text.txt", options),
                      "loss");
 }
 
 /* With an untied head, only the norm reads the table, and that ignores a shift of its rows. */
 static void a_stable_embedding_stays_with_its_model(void **state) {
-    const char *train = SHORT_RUN "--model llama-tiny --stable-embedding --val text.txt";
+    const char *train = SHORT_RUN "--model llama-tiny --stable-embedding --val held.txt";
+    put_prose("held.txt", TEXT_BYTES, 1);
     succeeds("%s --out whole", train);
     succeeds("%s --out parts --stop-after 1", train);
     succeeds("train --out parts --resume");
@@ -91,8 +93,9 @@ static void a_stable_embedding_stays_with_its_model(void **state) {
 static void eval_in_float8_is_the_validation_of_such_a_run(void **state) {
     static const char *const recipes[] = {"tensorwise", "rowwise --float8-skip *.c_fc.*",
                                           "rowwise-gw-hp", "unscaled"};
+    put_prose("held.txt", TEXT_BYTES, 1);
     for (int i = 0; i < COUNT(recipes); i++) {
-        succeeds(SHORT_RUN "--val text.txt --float8 %s --out run", recipes[i]);
+        succeeds(SHORT_RUN "--val held.txt --float8 %s --out run", recipes[i]);
         double loss = number_at(last_event("run", "eval"), "loss");
         assert_true(scored(formatted("--model run --float8 %s", recipes[i])) == loss);
         assert_true(scored("--model run") != loss);
