@@ -28,7 +28,6 @@ bool config_check_effects(const Config *c, const ModelCard *card, Error *err) {
     bool draws_nothing = c->command & (EVAL | PREDICT) && card->folder;
     const char *of_samples = "it is for printed samples; add --sample-every N";
     const char *of_low_bits = "it is for low-bit state; choose an --optim such as adamw8bit";
-    const char *of_decay = "--weight-decay is 0; raise that";
     const char *of_saving = "--no-save writes no weights; give --save";
     const char *of_drawing = "--temperature 0 always takes the likeliest token; raise that";
     const Effect effects[] = {
@@ -52,8 +51,6 @@ bool config_check_effects(const Config *c, const ModelCard *card, Error *err) {
         {"scales", all_fp32, "optim", of_low_bits},
         {"codes", all_fp32, "optim", of_low_bits},
         {"fp32-state", all_fp32 && !s.factors_v && !s.like_torchao, "optim", of_low_bits},
-        {"no-decay", c->weight_decay == 0, "weight-decay", of_decay},
-        {"decay-1d", c->weight_decay == 0 && c->groups.decay_1d, "weight-decay", of_decay},
         {"min-lr", c->schedule == CURVE_CONSTANT && c->min_lr > 0, "schedule",
          "--schedule constant never falls; choose another"},
         {"save-every", !c->save && c->save_every > 0, "save", of_saving},

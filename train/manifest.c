@@ -12,8 +12,7 @@ void manifest_add(Manifest *manifest, const char *name, Checksum sum) {
         json_pack("{s:I, s:I}", "bytes", (json_int_t)sum.bytes, "crc32", (json_int_t)sum.crc32));
 }
 
-/* Of everything else in the manifest, written compactly with sorted keys. */
-static bool own_checksum(Checksum *sum, const json_t *root, Pool *pool, Error *err) {
+bool manifest_checksum_json(Checksum *sum, const json_t *root, Pool *pool, Error *err) {
     const char *text = json_to_text(root, JSON_COMPACT | JSON_SORT_KEYS, pool, err);
     *sum = (Checksum){0};
     if (text) checksum_add(sum, text, (int64_t)strlen(text));
@@ -42,7 +41,7 @@ bool manifest_write(Manifest *m, const char *folder, Pool *pool, Error *err) {
     if (m->first_model && *m->first_model)
         json_set_or_drop(&root, "first_model", json_string(m->first_model));
     Checksum sum;
-    if (!json_in_pool(root, pool, err) || !listed || !own_checksum(&sum, root, pool, err))
+    if (!json_in_pool(root, pool, err) || !listed || !manifest_checksum_json(&sum, root, pool, err))
         return false;
     if (json_object_set_new(root, "crc32", json_integer(sum.crc32)) != 0)
         return fail(err, "out of memory while writing " MANIFEST_FILE);
@@ -105,7 +104,7 @@ bool manifest_read(Manifest *m, const char *folder, Verify verify, Pool *pool, E
     Checksum sum;
     int64_t claimed = json_get_integer(root, "crc32", -1);
     json_object_del(root, "crc32");
-    if (!own_checksum(&sum, root, pool, err)) return false;
+    if (!manifest_checksum_json(&sum, root, pool, err)) return false;
     if (sum.crc32 != claimed || m->format < 1 || m->updates < 0 || m->step < m->updates)
         return fail(err, "%s is damaged: it does not match its own checksum", path.text);
     return verify_files(m, verify, err);

@@ -25,6 +25,9 @@ typedef struct {
 /* Lists a file whose checksum is known already. */
 void manifest_add(Manifest *manifest, const char *name, Checksum sum);
 
+/* Of a value written compactly with sorted keys, as a file's own checksum is of all else in it. */
+bool manifest_checksum_json(Checksum *sum, const json_t *root, Pool *pool, Error *err);
+
 /* Lists all the other files in `folder`, and writes the manifest there. Uses up manifest->files. */
 bool manifest_write(Manifest *manifest, const char *folder, Pool *pool, Error *err);
 

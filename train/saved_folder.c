@@ -6,7 +6,7 @@
 #include "train/inputs.h"
 #include "train/manifest.h"
 
-#define LIST_FILE ".nibble-files"
+#define LIST_KEY "written" /* in the `nibble` object of an export's config.json */
 #define OLD_SUFFIX PARTIAL_SUFFIX ".old"
 
 /* What counts as nibble's in a checkpoint whose manifest is lost, or an export with no list. */
@@ -30,6 +30,7 @@ typedef struct {
     bool is_ours;        /* nibble saved the folder at all */
     const json_t *files; /* name: {bytes, crc32}; NULL stands for the usual files */
     int64_t step;        /* of an export */
+    bool has_edited_config;
 } Contents;
 
 /* The kind of file, without following a link; 0 if there is none. */
@@ -43,7 +44,7 @@ static bool names_checkpoint(const char *path) {
 }
 
 /* NULL for a file that is missing or damaged. One that cannot be read just now is an error. */
-static bool read_if_whole(const json_t **root, const char *folder, const char *name, Pool *pool,
+static bool read_if_whole(json_t **root, const char *folder, const char *name, Pool *pool,
                           Error *err) {
     Path path;
     Bytes text;
@@ -59,22 +60,29 @@ static bool read_if_whole(const json_t **root, const char *folder, const char *n
  * nibble's own. */
 static bool read_contents(Contents *c, const char *folder, const char *home, Pool *pool,
                           Error *err) {
-    const json_t *list, *config;
+    json_t *root;
     *c = (Contents){folder, names_checkpoint(home), .is_ours = true};
-    if (!read_if_whole(&list, folder, c->is_checkpoint ? MANIFEST_FILE : LIST_FILE, pool, err))
+    if (!read_if_whole(&root, folder, c->is_checkpoint ? MANIFEST_FILE : "config.json", pool, err))
         return false;
-    if (c->is_checkpoint) return c->files = json_object_get(list, "files"), true;
-    if (!read_if_whole(&config, folder, "config.json", pool, err)) return false;
-    c->step = json_get_integer(json_object_get(config, "nibble"), "step", -1);
-    if (text_is(json_get_text(list, "folder", ""), path_base_name(home)))
-        c->files = json_object_get(list, "files");
-    c->is_ours = c->files || (c->step >= 0 && text_is(path_base_name(home), MODEL_FOLDER));
+    if (c->is_checkpoint) return c->files = json_object_get(root, "files"), true;
+    json_t *ours = json_object_get(root, "nibble"), *list = json_object_get(ours, LIST_KEY);
+    const char *name = path_base_name(home);
+    c->step = json_get_integer(ours, "step", -1);
+    c->is_ours = c->step >= 0 &&
+                 (text_is(name, MODEL_FOLDER) || text_is(name, json_get_text(list, "folder", "")));
+    if (!list) return true;
+    Checksum sum;
+    if (!json_in_pool(json_incref(list), pool, err)) return false;
+    json_object_del(ours, LIST_KEY);
+    if (!manifest_checksum_json(&sum, root, pool, err)) return false;
+    c->files = json_object_get(list, "files");
+    c->has_edited_config = sum.crc32 != json_get_integer(list, "crc32", -1);
     return true;
 }
 
 static bool is_listed(const Contents *c, const char *name) {
     if (!c->is_ours) return false;
-    if (text_is(name, c->is_checkpoint ? MANIFEST_FILE : LIST_FILE)) return true;
+    if (text_is(name, c->is_checkpoint ? MANIFEST_FILE : "config.json")) return true;
     if (c->files) return json_object_get(c->files, name) != NULL;
     for (int64_t i = 0; i < COUNT(USUAL_FILES); i++)
         if (text_is(name, USUAL_FILES[i])) return true;
@@ -87,7 +95,8 @@ static bool check_is_ours(bool *is_ours, const Contents *c, const char *name, Er
     Checksum sum;
     if (!path_join(&path, c->folder, name, err)) return false;
     const json_t *entry = json_object_get(c->files, name);
-    *is_ours = is_listed(c, name) && type_of(path.text) == S_IFREG;
+    *is_ours = is_listed(c, name) && type_of(path.text) == S_IFREG &&
+               !(c->has_edited_config && text_is(name, "config.json"));
     if (!*is_ours || !entry || c->is_checkpoint) return true;
     if (!file_sampled_checksum(&sum, path.text, err)) return false;
     *is_ours = sum.bytes == json_get_integer(entry, "bytes", -1) &&
@@ -161,24 +170,24 @@ static bool hand_back(const char *aside, const char *home, Error *err) {
     return ok;
 }
 
-/* The files that tell whose the others are go last, so that a kill leaves nothing that would pass
+/* The file that tells whose the others are goes last, so that a kill leaves nothing that would pass
  * for the user's. */
-static bool remove_markers_last(const char *folder, Error *err) {
+static bool remove_list_last(const char *folder, const char *list, Error *err) {
     Pool pool = {0};
     Strings names;
     Path path;
     bool ok = folder_list(&names, folder, &pool, err);
     for (int64_t i = 0; ok && i < names.count; i++)
-        ok = text_is(names.items[i], "config.json") || text_is(names.items[i], MANIFEST_FILE) ||
+        ok = text_is(names.items[i], list) ||
              (path_join(&path, folder, names.items[i], err) && path_remove(path.text, err));
     pool_free(&pool);
-    return ok && path_join(&path, folder, "config.json", err) && path_remove(path.text, err) &&
-           path_remove(folder, err);
+    return ok && path_remove(folder, err);
 }
 
 bool saved_folder_delete(const char *aside, const char *path, Error *err) {
     if (type_of(aside) != S_IFDIR) return !type_of(aside) || path_remove(aside, err);
-    return hand_back(aside, path, err) && remove_markers_last(aside, err);
+    return hand_back(aside, path, err) &&
+           remove_list_last(aside, names_checkpoint(path) ? MANIFEST_FILE : "config.json", err);
 }
 
 bool saved_folder_replace(const char *path, const char *with, const char *aside, Error *err) {
@@ -202,20 +211,31 @@ bool saved_folder_recover(const char *path, Error *err) {
            saved_folder_delete(old.text, path, err);
 }
 
+/* The list goes into config.json, so that an export holds no file that Hugging Face's lack. */
 static bool write_list(const char *folder, const char *home, Pool *pool, Error *err) {
     Strings names;
-    if (!folder_list(&names, folder, pool, err)) return false;
-    Manifest list = {.files = json_object()};
+    Path path;
+    Checksum own, sum;
+    json_t *config = path_join(&path, folder, "config.json", err)
+                         ? json_read_object(path.text, pool, err)
+                         : NULL;
+    if (!config || !manifest_checksum_json(&own, config, pool, err) ||
+        !folder_list(&names, folder, pool, err))
+        return false;
+    Manifest others = {.files = json_object()};
     bool ok = true;
     for (int64_t i = 0; ok && i < names.count; i++) {
-        Path path;
-        Checksum sum;
+        if (text_is(names.items[i], "config.json")) continue;
         ok = path_join(&path, folder, names.items[i], err) &&
              file_sampled_checksum(&sum, path.text, err);
-        if (ok) manifest_add(&list, names.items[i], sum);
+        if (ok) manifest_add(&others, names.items[i], sum);
     }
-    json_t *root = json_pack("{s:s, s:o}", "folder", path_base_name(home), "files", list.files);
-    return json_in_pool(root, pool, err) && ok && json_write_file(folder, LIST_FILE, root, err);
+    json_t *list = json_pack("{s:s, s:I, s:o}", "folder", path_base_name(home), "crc32",
+                             (json_int_t)own.crc32, "files", others.files);
+    return json_in_pool(list, pool, err) && ok &&
+           (json_object_set(json_object_get(config, "nibble"), LIST_KEY, list) == 0 ||
+            fail(err, "out of memory while building JSON")) &&
+           json_write_file(folder, "config.json", config, err);
 }
 
 /* The list or the manifest comes last, and its own publication flushes the folder. */

@@ -2,7 +2,8 @@
  *
  * Each appears under its name only when it is whole. Users add files of their own to them, so every
  * replacement and deletion goes through here, and removes only what nibble wrote. A checkpoint's
- * manifest says what that is, and an export has a hidden list. Only rank 0 makes these calls. */
+ * manifest says what that is, and an export's config.json has a list. Only rank 0 makes these
+ * calls. */
 #pragma once
 
 #include "base/file.h"

@@ -159,9 +159,9 @@ static bool find_work(Run *run, Pool *pool, Error *err) {
         return false;
     bool exported = folder_has(config->out, MODEL_FOLDER "/config.json");
     bool exports_again = run->step == finished_at && !is_exported(config, pool);
-    if (config->save && list.count > 0 && list.steps[0] < finished_at)
-        run->has_work = true;
-    else if (finished_at == run->schedule.steps && ((exported && !exports_again) || !config->save))
+    run->has_work = config->save && list.count > 0 && list.steps[0] < finished_at;
+    if (run->has_work) return true;
+    if (finished_at == run->schedule.steps && ((exported && !exports_again) || !config->save))
         notice("%s has finished its %" PRId64 " steps; raise --steps to train on", config->out,
                finished_at);
     else if (config->stop_after > 0 && config->stop_after <= run->step &&

@@ -148,11 +148,14 @@ static void a_model_scores_and_speaks_as_on_the_cpu(void **state) {
     assert_string_equal(succeeds(ON_GPU "%s", sample).out, succeeds("%s", sample).out);
 }
 
+/* The embedding of '#' is NaN. That byte is in every sample but the first, which a save scores. */
 static void a_bad_gradient_changes_nothing(void **state) {
     needs_gpu();
     put_model("model");
+    untie_model("model");
+    for (int64_t at = 16 + 5; at < TEXT_BYTES; at += 16) patch_file("text.txt", at, "#", 1);
     Weights *weights = read_weights("model");
-    weight_named(weights, "transformer.h.0.mlp.c_fc.bias")->values[3] = NAN;
+    weight_named(weights, "transformer.wte.weight")->values[(int64_t)'#' * 64] = NAN;
     put_weights("model", weights);
     for (int offloads = 0; offloads < 2; offloads++) {
         Outcome o = nibble(

@@ -25,8 +25,6 @@ static void an_option_without_effect_is_refused(void **state) {
         {"", "--scales rank-1"},
         {"", "--codes linear"},
         {"", "--fp32-state *.wte.*"},
-        {"--weight-decay 0", "--no-decay *.wte.*"},
-        {"--weight-decay 0", "--decay-1d"},
         {"--schedule constant", "--min-lr 1e-5"},
         {"--no-save", "--save-every 1"},
         {"--no-save", "--keep 1"},

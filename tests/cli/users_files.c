@@ -37,11 +37,15 @@ static void an_edited_file_is_kept_beside_the_new_one(void **state) {
                         EXPORTED " tokenizer_config.json.kept tokenizer_config.json.kept-2");
     expect_mine("run/model/tokenizer_config.json.kept");
     expect_mine("run/model/tokenizer_config.json.kept-2");
+    replace_in_file("run/model/config.json", "gelu_new", "mine");
+    succeeds("train --out run --resume --steps 5");
+    assert_string_equal(text_at(json_in_file("run/model/config.json.kept"), "activation_function"),
+                        "mine");
 }
 
 static void an_export_with_no_list_is_known_by_its_names(void **state) {
     succeeds(TRAIN_2 "--out run");
-    remove_path("run/model/.nibble-files");
+    replace_in_file("run/model/config.json", "\"written\"", "\"unknown\"");
     put_text("run/model/x.gguf", "mine");
     succeeds("train --out run --resume --steps 3");
     assert_string_equal(listing("run/model"), EXPORTED " x.gguf");

@@ -33,14 +33,9 @@ static const Scene SCENES[] = {{NULL, "--steps 1", 1},
                                {"--steps 2 --keep 2", "--steps 3", 3},
                                {NULL, "--steps 1 --vocab-size 260", 1}};
 
-static bool add_name(void *names, const char *name, int type, Pool *pool, Error *err) {
-    return strings_add(names, name, pool, err);
-}
-
 static void link_tree(const char *from, const char *to) {
-    Strings names = {0};
-    expect_ok(folder_visit(from, add_name, &names, &cli_pool, &test_error) &&
-              folder_create(to, &test_error));
+    Strings names;
+    expect_ok(folder_list(&names, from, &cli_pool, &test_error) && folder_create(to, &test_error));
     for (int64_t i = 0; i < names.count; i++) {
         const char *source = formatted("%s/%s", from, names.items[i]);
         const char *copy = formatted("%s/%s", to, names.items[i]);
@@ -71,6 +66,8 @@ static void expect_unbroken(int64_t steps) {
     expect_same_run("straight", "run", steps);
     assert_true(same_contents("straight/model/model.safetensors", "run/model/model.safetensors"));
     assert_string_equal(listing("run"), listing("straight"));
+    assert_true(!path_exists("run/best") ||
+                same_contents("straight/best/model.safetensors", "run/best/model.safetensors"));
     assert_string_equal(listing("run/model"), listing("straight/model"));
     assert_string_equal(listing("run/checkpoints"), listing("straight/checkpoints"));
 }
@@ -94,29 +91,34 @@ static void try_fault(const Scene *scene, const char *kind, long call, const cha
     expect_unbroken(scene->steps);
 }
 
-static void sweep(const char *kind, const char *cause) {
+static void sweep_scene(const Scene *scene, const char *kind, const char *cause) {
     bool all = getenv("NIBBLE_TEST_ALL");
-    for (const Scene *scene = SCENES; scene < SCENES + COUNT(SCENES) - !all; scene++) {
-        remove_path("straight");
-        succeeds(PRELOAD TRAIN "--out straight %s", scene->options);
-        if (scene->before) put_text("straight/model/NOTES.md", "mine");
-        if (scene->before) succeeds(PRELOAD TRAIN "--out before %s", scene->before);
-        long call = 0, tried = 0;
-        const char *list = run_with_fault(scene, kind, 0).err;
-        for (char *end = NULL; (list = strstr(list, "fault ")); list = end) {
-            call = strtol(list + strlen("fault "), &end, 10);
-            if (*end != '*' && !all) continue;
-            /* Thousands of tries would fill the pool, and forks would slow down. */
-            Pool kept = cli_pool;
-            cli_pool = (Pool){0};
-            try_fault(scene, kind, call, cause);
-            pool_free(&cli_pool);
-            cli_pool = kept;
-            tried++;
-        }
-        expect(tried > 0, "no call was intercepted");
-        print_message("%s: tried %ld of %ld calls\n", scene->options, tried, call);
+    remove_path("straight");
+    succeeds(PRELOAD TRAIN "--out straight %s", scene->options);
+    if (scene->before) {
+        put_text("straight/model/NOTES.md", "mine");
+        succeeds(PRELOAD TRAIN "--out before %s", scene->before);
     }
+    long call = 0, tried = 0;
+    const char *list = run_with_fault(scene, kind, 0).err;
+    for (char *end = NULL; (list = strstr(list, "fault ")); list = end) {
+        call = strtol(list + strlen("fault "), &end, 10);
+        if (*end != '*' && !all) continue;
+        /* Thousands of tries would fill the pool, and forks would slow down. */
+        Pool kept = cli_pool;
+        cli_pool = (Pool){0};
+        try_fault(scene, kind, call, cause);
+        pool_free(&cli_pool);
+        cli_pool = kept;
+        tried++;
+    }
+    expect(tried > 0, "no call was intercepted");
+    print_message("%s: tried %ld of %ld calls\n", scene->options, tried, call);
+}
+
+static void sweep(const char *kind, const char *cause) {
+    for (int64_t i = 0; i < COUNT(SCENES) - !getenv("NIBBLE_TEST_ALL"); i++)
+        sweep_scene(&SCENES[i], kind, cause);
 }
 
 static void any_read_may_fail(void **state) {
@@ -133,6 +135,14 @@ static void the_disk_may_fill_at_any_call(void **state) {
 
 static void a_kill_may_come_at_any_change_to_the_disk(void **state) {
     sweep("kill", NULL);
+}
+
+/* Step 2's best outlives the checkpoint of step 3, and is then beaten by step 4's, which stays. */
+static void a_kill_leaves_the_right_best(void **state) {
+    const Scene scene = {NULL, "--steps 5 --eval-every 2 --save-every 3 --lr 0.2 --val val.txt", 5};
+    put_prose("val.txt", 100, 0);
+    sweep_scene(&scene, "kill", NULL);
+    assert_int_equal(integer_at(json_from("inspect run/best"), "step"), 4);
 }
 
 static void any_allocation_may_fail(void **state) {
@@ -169,6 +179,7 @@ int main(int argc, char **argv) {
         cli_test(any_change_to_the_disk_may_fail),
         cli_test(the_disk_may_fill_at_any_call),
         cli_test(a_kill_may_come_at_any_change_to_the_disk),
+        cli_test(a_kill_leaves_the_right_best),
         cli_test(any_allocation_may_fail),
         cli_test(a_run_survives_200_kills_at_random_moments),
     };
