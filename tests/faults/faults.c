@@ -150,15 +150,17 @@ static void any_allocation_may_fail(void **state) {
 }
 
 /* Each life lasts up to as long as a start and three steps with their saves, so most kills land in
- * a load or a save. How long that is decides only where they land. */
+ * a load or a save. How long that is decides only where they land. The interval of validation is
+ * given, since `auto` would follow the length, which changes. */
 static void a_run_survives_200_kills_at_random_moments(void **state) {
     enum { KILLS = 200 };
     double began = machine_seconds();
-    succeeds(PRELOAD TRAIN "--out straight --steps 1e6 --stop-after 3");
+    succeeds(PRELOAD TRAIN "--out straight --eval-every 2 --steps 1e6 --stop-after 3");
     double life = machine_seconds() - began;
     int in_saves = 0;
     for (int i = 0; i < KILLS; i++) {
-        Child *child = child_start(PRELOAD TRAIN "--out run --steps 1e6", (Surroundings){0});
+        Child *child =
+            child_start(PRELOAD TRAIN "--out run --eval-every 2 --steps 1e6", (Surroundings){0});
         usleep((useconds_t)(1e6 * life * random_uniform(random_key(0, RANDOM_DROPOUT), i)));
         child_signal(child, SIGKILL);
         expect_status(child_finish(child), -SIGKILL);
