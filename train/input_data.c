@@ -261,12 +261,23 @@ static bool check_fills_a_step(const Dataset *data, const Config *config, Error 
                 config->data.items[0], data->tokens, needed);
 }
 
+bool check_no_fraction_given(const Config *config, const char *held_out, Error *err) {
+    return config->val_fraction <= 0 || config->val.count > 0 ||
+           !config_asks_for(config, "val-fraction") || config_has_first_data_rules(config) ||
+           fail_usage(
+               err,
+               "--val-fraction has no effect here: %s is held out by its name; give --data only "
+               "the training split, or leave it out",
+               held_out);
+}
+
 bool open_split_data(Dataset *data, Dataset *validation, Config *config, ModelCard *card,
                      Pool *pool, Error *err) {
     DataFiles files;
     const Strings *own = &files.validation; /* the validation set may have files of its own */
     *data = *validation = (Dataset){.length = config->seq_len};
     if (!find_data(&files, config, pool, err)) return false;
+    if (own->count > 0 && !check_no_fraction_given(config, own->items[0], err)) return false;
     announce_files(&files, true);
     if (!open_in_turn(data, &files.training, config, card, pool, err) ||
         !open_in_turn(validation, own, config, card, pool, err) ||

@@ -6,6 +6,7 @@
 #include "data/images/folders.h"
 #include "data/images/idx.h"
 #include "train/agree.h"
+#include "train/inputs.h"
 
 #define USUAL_HELD_OUT 0.05
 enum { MOST_CLASSES_SHOWN = 12, MOST_PROBLEMS_SHOWN = 20, FEWEST_IN_A_CLASS = 5 };
@@ -162,6 +163,8 @@ bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, Con
                     "%s has only the class '%s'; give a folder that has one for each of two or "
                     "more classes",
                     folder, training->classes.items[0]);
+    if (held->count > 0 && !check_no_fraction_given(config, held->samples[0].path, err))
+        return false;
     if (held->count > 0) announce_split("train on", training), announce_split("validate", held);
     if (held->count > 0 ? !match_labels(held, &training->classes, held_folders->items[0],
                                         "the classes to train on", err)

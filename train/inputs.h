@@ -27,6 +27,9 @@ void announce_model(const ModelCard *card, int64_t parameters);
 /* The files of --data and --val, by their splits. At least one is to train on. */
 bool find_data(DataFiles *files, const Config *config, Pool *pool, Error *err);
 
+/* Refuses a --val-fraction that the user has given beside a split of the data's own. */
+bool check_no_fraction_given(const Config *config, const char *held_out, Error *err);
+
 /* Says which files are in each split, and which were left out. */
 void announce_files(const DataFiles *files, bool validates);
 

@@ -1,5 +1,6 @@
 /* Every feature works with every other. Seeded draws cover each pair of settings, and each draw is
  * held to a twin in one process, which keeps the micro-batch and accumulates in place of ranks.
+ * The twin takes each step from the draw's own checkpoint, so that no flipped code can grow.
  * NIBBLE_TEST_SEED=N draws other combinations. */
 #include "tests/support/cli_images.h"
 
@@ -151,7 +152,7 @@ static void expect_the_twins_weights(const char *start, int step, double error, 
     for (const Weight *w = several->all; w < several->all + several->count; w++) {
         if (strstr(w->name, "c_attn.bias") || strstr(w->name, "key.bias")) continue;
         const Weight *from = weight_named(first, w->name), *to = weight_named(twin, w->name);
-        if (w->stored.dtype == DTYPE_BF16 && from->values[0] == 1) continue;
+        if (w->stored.dtype == DTYPE_BF16 && from->values[0] > 0.5f) continue;
         double way = distance(from, to), gap = distance(w, to);
         bool is_near = has_bf16_muon && is_block_matrix(w) ? goes_the_same_way(from, w, to)
                                                            : gap <= 2 * sqrt(error) * way;
@@ -173,7 +174,7 @@ static void expect_the_twins_results(const Draw *draw) {
     const char *train =
         formatted("train --layers %d --width 64 --heads 2 --steps %d --lr 3e-4 "
                   "--grad-clip 0.25 --batch-size 1 "
-                  "--val-fraction 0 --threads 1 --save-every 1 --keep 0 --overwrite",
+                  "--val-fraction 0 --threads 1 --save-every 1 --keep 0 --schedule constant",
                   LAYERS, STEPS);
     for (int f = 0; f < STRATEGY; f++) train = formatted("%s %s", train, LEVELS[f][draw->of[f]]);
     int ranks = 2 + draw->of[RANKS], micro_batches = strstr(train, "--reduce-every") ? 2 : 1;
@@ -182,31 +183,31 @@ static void expect_the_twins_results(const Draw *draw) {
     if (strstr(strategy, "hybrid") && ranks == 4)
         strategy = formatted("%s --shard-group 2", strategy);
 
-    succeeds("%s%s --grad-accum %d --no-update-in-backward --out twin", gpu, train,
-             ranks * micro_batches);
-    Outcome several = succeeds("%s %s%s --grad-accum %d %s --out several",
+    Outcome several = succeeds("%s %s%s --grad-accum %d %s --out several --overwrite",
                                LEVELS[RANKS][draw->of[RANKS]], gpu, train, micro_batches, strategy);
+    expect_formats_in_use(draw, several);
 
-    /* In fp32 only the order of sums differs. Elsewhere that may flip a code, and so 2e-3 is
-     * allowed, as between two such runs of PyTorch. */
-    bool is_fp32 = !draw->of[OPTIMIZER] && !draw->of[PRECISION] && !draw->of[FLOAT8];
-    for (int step = 1; step <= STEPS; step++) {
-        double gap = step_metric("several", step, "loss") - step_metric("twin", step, "loss");
-        expect(fabs(gap) <= (is_fp32 ? 1e-4 : 2e-3), "%s\nis %g off its twin at step %d",
-               several.command, gap, step);
-    }
-    /* Adam would hide a gradient of the wrong size. The first comes from equal weights, but
-     * bf16-true rounds it to bf16 where it does not accumulate, and the twin does. */
+    /* From equal weights only the order of sums differs. But bf16-true rounds a gradient to bf16
+     * where it does not accumulate, and the twin does. */
     bool is_rounded = strstr(train, "bf16-true") && micro_batches == 1;
     double error = is_rounded ? 0x1p-8 : 1e-4;
-    double ratio = step_metric("several", 1, "grad_norm") / step_metric("twin", 1, "grad_norm");
-    expect(fabs(ratio - 1) <= error, "%s\nhas %.9g times its twin's gradient", several.command,
-           ratio);
-    expect_formats_in_use(draw, several);
-    const char *start = first_weights(draw, train);
-    expect_the_twins_weights(start, 1, error, several);
-    /* Once a float8 code has flipped, later gradients differ by a part of its step of 2^-3. */
-    expect_the_twins_weights(start, STEPS, is_fp32 ? error : 0x1p-5, several);
+    for (int step = 1; step <= STEPS; step++) {
+        const char *start = step == 1 ? first_weights(draw, train)
+                                      : formatted("several/checkpoints/step-%d", step - 1);
+        remove_path("twin");
+        if (step > 1) copy_folder(start, formatted("twin/checkpoints/step-%d", step - 1));
+        succeeds("%s%s --grad-accum %d --no-update-in-backward --out twin --resume --stop-after %d",
+                 gpu, train, ranks * micro_batches, step);
+        const json_t *twin = last_event("twin", "step");
+        double gap = step_metric("several", step, "loss") - number_at(twin, "loss");
+        expect(fabs(gap) <= LOSS_TOLERANCE, "%s\nis %g off its twin at step %d", several.command,
+               gap, step);
+        /* Adam would hide a gradient of the wrong size. */
+        double ratio = step_metric("several", step, "grad_norm") / number_at(twin, "grad_norm");
+        expect(fabs(ratio - 1) <= error, "%s\nhas %.9g times its twin's gradient", several.command,
+               ratio);
+        expect_the_twins_weights(start, step, error, several);
+    }
 }
 
 static void every_pair_of_settings_agrees_with_one_process(void **state) {

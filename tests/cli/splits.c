@@ -82,6 +82,8 @@ static void splits_are_found_in_the_names_of_files_and_folders(void **state) {
                     "--data 0.txt --val 1.txt");
         expect_like(TEXT, "--data d --val text.txt", "--data 0.txt --val text.txt");
         expect_like(TEXT, "--data d --val d", "--data 0.txt --val 1.txt");
+        expect_error(nibble(TEXT "--data d --val-fraction 0.1 --out run"), 2,
+                     "--val-fraction has no effect");
         remove_path(formatted("d/%s", layouts[i][1]));
         expect_like(TEXT, "--data d", "--data 0.txt --val 2.txt");
         remove_path("d");
