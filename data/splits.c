@@ -68,16 +68,20 @@ static void assign_in_folder(Entry *entries, int64_t count) {
     }
 }
 
-/* From the root, and without the ways of spelling one folder that need no look at the disk. */
+/* From the root, without . and .., and with the names that the user gave to any links. */
 static const char *plain_path(const char *path, Pool *pool, Error *err) {
     const char *absolute = path_absolute(path, pool, err);
     char *plain = absolute ? pool_format(pool, err, "%s", absolute) : NULL, *to = plain;
     if (!plain) return NULL;
-    for (const char *c = absolute; *c; c++) {
-        if (starts_with(c, "/./"))
-            c++;
-        else if (*c != '/' || (c[1] != '/' && c[1] != '\0'))
-            *to++ = *c;
+    for (const char *name = absolute + 1; *name; name += *name == '/') {
+        size_t length = strcspn(name, "/");
+        if (length == 2 && starts_with(name, "..")) {
+            while (to > plain && *--to != '/') continue;
+        } else if (length > 1 || (length == 1 && *name != '.')) {
+            *to++ = '/';
+            to = mempcpy(to, name, length);
+        }
+        name += length;
     }
     *to = '\0';
     return plain;

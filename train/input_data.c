@@ -267,7 +267,7 @@ bool check_no_fraction_given(const Config *config, const char *held_out, Error *
            fail_usage(
                err,
                "--val-fraction has no effect here: %s is held out by its name; give --data only "
-               "the training split, or leave it out",
+               "the training split, rename what is no split, or leave the option out",
                held_out);
 }
 

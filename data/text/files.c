@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "data/splits.h"
+#include "data/text/choose.h"
 #include "data/text/overlap.h"
-#include "data/text/roles.h"
 
 enum { DEEPEST_FOLDER = 256 };
 
@@ -100,8 +100,12 @@ static bool remark_on_left_out(Candidates files, Search *s) {
 static bool keep_data(Candidates files, Search *s) {
     if (files.count == 0) return true;
     qsort(files.items, (size_t)files.count, sizeof *files.items, compare_paths);
-    if (!(s->rules->by_first_rules ? choose_data_by_first_rules : choose_data)(files.items,
-                                                                               files.count, s->err))
+    int64_t bytes_elsewhere = 0;
+    for (int64_t i = 0; i < s->data.count && !files.items[0].folder; i++)
+        bytes_elsewhere += s->data.items[i].bytes;
+    if (!(s->rules->by_first_rules
+              ? choose_data_by_first_rules(files.items, files.count, s->err)
+              : choose_data(files.items, files.count, bytes_elsewhere, s->err)))
         return false;
     for (int64_t i = 0; i < files.count; i++)
         if (!files.items[i].left_out && !add(&s->data, files.items[i], s)) return false;
@@ -190,10 +194,10 @@ static bool find(Found *found, const Strings *paths, Search s) {
 }
 
 /* A file beside the splits that has no split's name is trained on, unless they were cut from it. */
-static bool check_unnamed_files(const Found *found, Error *err) {
+static bool check_unnamed_files(const Found *found, Split split, Error *err) {
     const char *held = NULL;
     for (int64_t i = 0; i < found->paths.count && !held; i++)
-        if (is_held_out(found->splits[i]) && !is_token_file(found->paths.items[i]))
+        if (found->splits[i] == split && !is_token_file(found->paths.items[i]))
             held = found->paths.items[i];
     for (int64_t i = 0; held && i < found->paths.count; i++) {
         const char *path = found->paths.items[i];
@@ -210,42 +214,31 @@ static bool check_unnamed_files(const Found *found, Error *err) {
     return true;
 }
 
-static bool is_copy_of_any(bool *is_copy, const char *path, const Strings *held,
-                           const int64_t *sizes, Error *err) {
-    struct stat status;
-    if (stat(path, &status) != 0) return fail_system(err, "cannot open %s", path);
-    for (int64_t i = 0; i < held->count && !*is_copy; i++)
-        if (sizes[i] == status.st_size && !files_are_equal(is_copy, path, held->items[i], err))
-            return false;
-    return true;
+/* A gzipped file counts as the unpacked one beside it, if there is one. */
+static bool add_unpacked(Strings *list, const char *path, Pool *pool, Error *err) {
+    Path unpacked;
+    if (!path_format(&unpacked, err, "%.*s", (int)strlen(path) - (ends_with(path, ".gz") ? 3 : 0),
+                     path))
+        return false;
+    bool is_there = path_exists(unpacked.text) && !path_is_folder(unpacked.text);
+    return strings_add(list, is_there ? unpacked.text : path, pool, err);
 }
 
-/* Each file stays in the first list that has it, and a copy of a validation file is no training
- * file either. Many small files may be equal by chance, and would be slow to compare. */
+/* Each file stays in the first list that has it, and a copy of a held-out file is no training file.
+ */
 static bool drop_repeats(DataFiles *files, Pool *pool, Error *err) {
-    enum { MOST_COMPARED = 64 };
     Strings *lists[] = {&files->validation, &files->unused, &files->training}, all = {0};
     for (int k = 0; k < COUNT(lists); k++)
         for (int64_t i = 0; i < lists[k]->count; i++)
-            if (!strings_add(&all, lists[k]->items[i], pool, err)) return false;
-    const bool *repeats = find_repeats(&all, pool, err);
-    if (!repeats) return false;
-    int64_t sizes[MOST_COMPARED];
+            if (!add_unpacked(&all, lists[k]->items[i], pool, err)) return false;
+    bool *repeats = find_repeats(&all, pool, err);
+    if (!repeats || !mark_copies(repeats, &all, all.count - files->training.count, pool, err))
+        return false;
     for (int k = 0; k < COUNT(lists); k++) {
-        Strings *list = lists[k], held = {files->validation.items};
-        if (list == &files->training && files->validation.count <= MOST_COMPARED)
-            for (struct stat status; held.count < files->validation.count; held.count++)
-                sizes[held.count] =
-                    stat(held.items[held.count], &status) == 0 ? status.st_size : -1;
         int64_t kept = 0;
-        for (int64_t i = 0; i < list->count; i++) {
-            bool is_repeat = *repeats++;
-            if (!is_repeat && held.count > 0 &&
-                !is_copy_of_any(&is_repeat, list->items[i], &held, sizes, err))
-                return false;
-            if (!is_repeat) list->items[kept++] = list->items[i];
-        }
-        list->count = kept;
+        for (int64_t i = 0; i < lists[k]->count; i++)
+            if (!*repeats++) lists[k]->items[kept++] = lists[k]->items[i];
+        lists[k]->count = kept;
     }
     return true;
 }
@@ -257,7 +250,8 @@ bool data_files_find(DataFiles *files, const DataSearch *rules, Pool *pool, Erro
     bool has_given = rules->validation && rules->validation->count > 0;
     if (!find(&data, rules->data, search) ||
         (has_given && !find(&given, rules->validation, search)) ||
-        (!rules->by_first_rules && !check_unnamed_files(&data, err)))
+        (!rules->by_first_rules && !(check_unnamed_files(&data, SPLIT_VALIDATION, err) &&
+                                     check_unnamed_files(&data, SPLIT_TEST, err))))
         return false;
     Split scored = scored_split(data.splits, data.paths.count);
     for (int64_t i = 0; i < data.paths.count; i++) {

@@ -1,5 +1,5 @@
 /* data/text/files.h: turns the files, folders and globs that a user names into the data's splits.
- * roles.h says which files are data, and data/splits.h which of those are held out. */
+ * choose.h says which files are data, and data/splits.h which of those are held out. */
 #pragma once
 
 #include "base/file.h"

@@ -3,8 +3,8 @@
 
 #include "base/file.h"
 
-/* Whether two files have the same bytes. Files that differ early cost little. */
-bool files_are_equal(bool *equal, const char *a, const char *b, Error *err);
+/* Marks each path after the first `held` that has the very bytes of one of those. */
+bool mark_copies(bool *marks, const Strings *paths, int64_t held, Pool *pool, Error *err);
 
 /* Whether a stretch from the middle of `part` occurs in `whole`, as if the one had been cut from
  * the other. */

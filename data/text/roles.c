@@ -8,24 +8,25 @@
 #include "data/text/documents.h"
 #include "data/unpack.h"
 
-enum {
-    MOST_SCRIPTS_BESIDE_DATA = 10,
-    LARGEST_SETTINGS = 64 << 10, /* a larger JSON object is a data set of some kind */
-    NEGLIGIBLE_SHARE = 50,       /* one in this many bytes, as an index of the files may be */
-    SECONDS_OF_A_COPY = 60,
-};
+enum { LARGEST_NOTE = 64 << 10 }; /* a licence or a file of settings; a larger file is data */
 
 /* Patterns for a file's name, in any case, with | between them. */
-static const char ABOUT[] =
-    "readme*|licen[cs]e|licen[cs]e[.-]*|copying*|notice|notice.*|citation|citation.*|changelog|"
-    "changelog.*|contributing.*|dataset_*.json|state.json|sha*sums*|md5sums*|checksums*|*.md5|*."
-    "sha256|"
-    "requirements.txt|nohup.out|slurm-*.out|tokenizer*.json|vocab.json|vocab.txt|merges.txt|"
-    "*.safetensors|*.gguf|pytorch_model*.bin|training_args.bin|*.partial|thumbs.db|desktop.ini";
+// clang-format off
+static const char NOTES[] =
+    "readme*|licen[cs]e|licen[cs]e[.-]*|copying|copying.*|notice|notice.*|citation|citation.*|"
+    "changelog|changelog.*|contributing.*|requirements.txt";
+static const char NEVER_DATA[] =
+    "readme.md|dataset_info.json|dataset_infos.json|dataset_dict.json|state.json|"
+    "sha*sums*|md5sums*|checksums*|*.md5|*.sha256|nohup.out|slurm-*.out|thumbs.db|desktop.ini|"
+    "tokenizer*.json|vocab.json|vocab.txt|merges.txt|"
+    "*.safetensors|*.gguf|pytorch_model*.bin|training_args.bin|*.partial";
 static const char SCRIPTS[] =
     "*.py|*.ipynb|*.sh|*.bat|*.ps1|*.r|*.yaml|*.yml|*.toml|*.ini|*.cfg|*.conf|makefile|dockerfile";
-static const char CONTAINERS[] = "*.txt|*.pkl|*.pickle|*.pt|*.npz|*.h5|*.hdf5|*.feather|*.msgpack|*"
-                                 ".tfrecord*|*.db|*.doc|*.xls|*.rar|*.lz4";
+static const char CONTAINERS[] =
+    "*.txt|*.pkl|*.pickle|*.pt|*.npz|*.h5|*.hdf5|*.feather|*.msgpack|*.tfrecord*|*.db|*.doc|*.xls|"
+    "*.rar|*.lz4";
+static const char PICTURES[] = "*.png|*.jpg|*.jpeg|*.gif|*.webp|*.svg";
+// clang-format on
 
 #define TO_JSONL "convert it to JSONL, with a `text` field or a `prompt` and a `completion`"
 static const OtherFormat TABLE = {"a table", TO_JSONL ", or name it .txt to train on it as text"};
@@ -33,10 +34,11 @@ static const OtherFormat MISNAMED = {"JSON records",
                                      "name it .jsonl, or .txt to train on it as text"};
 static const OtherFormat UNKNOWN_JSON = {"JSON without records that nibble knows",
                                          TO_JSONL ", or name it .txt to train on it as text"};
+static const OtherFormat PICTURE = {"a picture", "images need an image model, such as vit-tiny"};
 static const OtherFormat NULS = {"binary", "if it is UTF-16 without a byte-order mark, save it as "
                                            "UTF-8, and if it holds tokens, end its name in .bin"};
 
-static bool name_matches(const char *path, const char *patterns) {
+bool name_matches(const char *path, const char *patterns) {
     for (size_t length; *patterns; patterns += length + (patterns[length] == '|')) {
         char pattern[32];
         length = strcspn(patterns, "|");
@@ -60,8 +62,12 @@ static bool read_start(Bytes *start, const char *path, Error *err) {
     return ok;
 }
 
-/* What this process prints, or what an earlier run printed, as after `| tee log`. */
-static bool is_log(const char *path, Bytes start) {
+static bool mentions(Bytes text, const char *phrase) {
+    return memmem(text.data, (size_t)text.size, phrase, strlen(phrase)) != NULL;
+}
+
+/* What this process prints; what an earlier run printed, as after `| tee log`; or a report. */
+static bool is_own_output(const char *path, Bytes start) {
     struct stat file, output;
     for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++)
         if (fstat(descriptor, &output) == 0 && S_ISREG(output.st_mode) && stat(path, &file) == 0 &&
@@ -71,8 +77,7 @@ static bool is_log(const char *path, Bytes start) {
                                            "left out   ", "train on   ", "nibble: "};
     for (int64_t i = 0; i < COUNT(OPENINGS); i++)
         if (bytes_start_with(start, OPENINGS[i])) return true;
-    const char *later = "\nmodel      ";
-    return memmem(start.data, (size_t)start.size, later, strlen(later)) != NULL;
+    return mentions(start, "\nmodel      ") || mentions(start, "<title>nibble report</title>");
 }
 
 /* A short file of `name = value` lines and comments, such as one for --config. */
@@ -102,180 +107,56 @@ static bool looks_like_records(Bytes start) {
                : start.size == TEXT_PROBE_BYTES;
 }
 
-static const OtherFormat *unread_format(const Candidate *file, Bytes start) {
-    const char *path = file->path;
+static const OtherFormat *unread_format(const char *path, Bytes start) {
     if (name_matches(path, "*.[ct]sv|*.[ct]sv.gz")) return &TABLE;
     if (name_matches(path, "*.jsonlines|*.jsonlines.gz|*.jl|*.jl.gz|*.ldjson")) return &MISNAMED;
     if (name_matches(path, "*.txt|*.txt.gz") || holds_records(path)) return NULL;
-    if (name_kind(path) != NAMED_JSON) return looks_like_records(start) ? &MISNAMED : NULL;
-    bool is_settings =
-        file->folder && file->bytes <= LARGEST_SETTINGS && !looks_like_records(start);
-    return is_settings ? NULL : &UNKNOWN_JSON;
+    if (name_kind(path) == NAMED_JSON) return &UNKNOWN_JSON;
+    return looks_like_records(start) ? &MISNAMED : NULL;
 }
 
-static bool find_role(Candidate *file, Error *err) {
+/* Sets the file's format too, if it is one that is not read. */
+static FileRole role_of(Candidate *file, Bytes start, int64_t nuls) {
+    static const FileRole BY_USE[] = {
+        [MAY_BE_DATA] = ROLE_CONTAINER, [IS_DATA] = ROLE_UNREAD, [IS_PICTURE] = ROLE_OTHER};
+    const char *path = file->path;
+    bool is_small = file->bytes <= LARGEST_NOTE;
+    if (name_matches(path, NEVER_DATA) || is_own_output(path, start) ||
+        (is_small && name_matches(path, NOTES) && name_kind(path) == NAMED_TEXT))
+        return ROLE_ABOUT;
+    if (file->folder && name_matches(path, PICTURES) && !other_format(start))
+        return file->format = &PICTURE, ROLE_OTHER;
+    if ((file->format = other_format(start))) return BY_USE[file->format->use];
+    if (is_token_file(path)) return ROLE_TOKENS;
+    /* A few NULs leave a named file text. English in UTF-16 is half NULs. */
+    if (file->folder ? nuls > 0 : nuls >= size_max(4, start.size / 4))
+        return file->format = &NULS, name_matches(path, CONTAINERS) ? ROLE_CONTAINER : ROLE_OTHER;
+    if (name_matches(path, SCRIPTS) || (file->folder && looks_like_settings(start)))
+        return ROLE_SCRIPT;
+    if (!(file->format = unread_format(path, start))) return ROLE_TEXT;
+    bool is_settings = file->format == &UNKNOWN_JSON && is_small && !looks_like_records(start);
+    return is_settings ? ROLE_SCRIPT : ROLE_UNREAD;
+}
+
+bool find_role(Candidate *file, Error *err) {
     char probe[TEXT_PROBE_BYTES];
     Bytes start = {probe};
     const char *path = file->path;
     if (!read_start(&start, path, err)) return false;
-    /* A few NULs leave a named file text. English in UTF-16 is half NULs. */
     int64_t nuls = is_utf16(start) || name_kind(path) == NAMED_JSONL ? 0 : early_nuls(start);
-    bool is_binary = file->folder ? nuls > 0 : nuls >= size_max(4, start.size / 4);
-    if ((name_matches(path, ABOUT) && name_kind(path) != NAMED_JSONL) || is_log(path, start))
-        file->role = ROLE_ABOUT;
-    else if ((file->format = other_format(start)))
-        file->role =
-            (FileRole[]){
-                [MAY_BE_DATA] = ROLE_CONTAINER, [IS_DATA] = ROLE_UNREAD, [IS_PICTURE] = ROLE_OTHER}
-                [file->format->use];
-    else if (is_token_file(path))
-        file->role = ROLE_TOKENS;
-    else if (is_binary)
-        file->role = name_matches(path, CONTAINERS) ? ROLE_CONTAINER : ROLE_OTHER,
-        file->format = &NULS;
-    else if (name_matches(path, SCRIPTS) || (file->folder && looks_like_settings(start)))
-        file->role = ROLE_SCRIPT;
-    else if ((file->format = unread_format(file, start)))
-        file->role = ROLE_UNREAD;
-    else
-        file->role =
-            name_kind(path) == NAMED_JSON && !holds_records(path) ? ROLE_SCRIPT : ROLE_TEXT;
+    file->role = role_of(file, start, nuls);
     if (nuls > 0 && file->role == ROLE_TEXT)
         notice("warning: %s has NUL bytes, which are read as text like the rest", path);
-    return true;
+    bool is_pointer = bytes_start_with(start, "version https://git-lfs.");
+    return !is_pointer || file->role == ROLE_ABOUT || file->role == ROLE_OTHER ||
+           fail(err, "%s is only a Git LFS pointer to its data; run `git lfs pull` there", path);
 }
 
-/* Its path without the endings that say its format, as in data.jsonl.gz. */
-static int64_t stem_length(const char *path) {
-    int64_t length = (int64_t)strlen(path), name = path_base_name(path) - path;
-    for (int dots = name_matches(path, "*.*.gz|*.*.zst|*.*.xz|*.*.bz2") ? 2 : 1; dots > 0; dots--) {
-        const char *dot = memrchr(path + name, '.', (size_t)(length - name));
-        if (dot) length = dot - path;
-    }
-    return length;
-}
-
-/* The same data in another format. The files are sorted, so it is among the neighbours. */
-static const Candidate *twin_of(const Candidate *file, const Candidate *files, int64_t count,
-                                FileRole role) {
-    enum { NEIGHBOURS = 8 };
-    int64_t stem = stem_length(file->path), at = file - files;
-    for (int64_t i = size_max(at - NEIGHBOURS, 0); i < size_min(at + NEIGHBOURS, count); i++)
-        if (i != at && files[i].role == role && stem_length(files[i].path) == stem &&
-            strncmp(files[i].path, file->path, (size_t)stem) == 0)
-            return &files[i];
-    return NULL;
-}
-
-typedef struct {
-    int64_t count, bytes;
-    const Candidate *largest;
-    double newest;
-} Group;
-
-static void group_by_role(Group groups[ROLE_COUNT], const Candidate *files, int64_t count) {
-    memset(groups, 0, ROLE_COUNT * sizeof *groups);
-    for (const Candidate *file = files; file < files + count; file++) {
-        Group *group = &groups[file->role];
-        if (file->left_out) continue;
-        group->count++, group->bytes += file->bytes;
-        if (!group->largest || file->bytes > group->largest->bytes) group->largest = file;
-        if (file->modified > group->newest) group->newest = file->modified;
-    }
-}
-
-static bool refuse_format(const Candidate *file, bool has_text, Error *err) {
-    error_set(err, ERROR_FAILURE, "%s is %s, which is not read as text; %s", file->path,
-              file->format->what, file->format->remedy);
-    if (!file->folder) return false;
-    if (!has_text)
-        return fail(err, "the folder %s holds no text or token files: %s is %s; %s", file->folder,
-                    file->path, file->format->what, file->format->remedy);
-    return fail(err, "%s. If it is no data, name the files of %s that are", err->message,
-                file->folder);
-}
-
-/* Token files stand for the text that they were made from, which is older. A copy of nanoGPT's
- * folder may give its input.txt a slightly later time. */
-static bool keep_only_tokens(Candidate *files, int64_t count, double newest, Error *err) {
-    for (Candidate *file = files; file < files + count; file++) {
-        if (file->role == ROLE_TOKENS || file->left_out) continue;
-        const Candidate *tokens = twin_of(file, files, count, ROLE_TOKENS);
-        double made = tokens ? tokens->modified : newest;
-        if (name_matches(file->path, "input.txt")) made += SECONDS_OF_A_COPY;
-        if ((file->role == ROLE_TEXT || file->role == ROLE_UNREAD) && file->modified > made)
-            return fail(
-                err,
-                "%s is newer than the token files beside it, which may lack it; remove those "
-                "and tokenize again, or give --data either the text or the .bin files",
-                file->path);
-        file->left_out = "beside token files";
-    }
-    return true;
-}
-
-/* A file that is named is data, unless it may have come in by a pattern together with the data. */
-static bool choose_among_named(Candidate *files, int64_t count, const Group *groups, Error *err) {
-    int64_t data_bytes = groups[ROLE_TOKENS].bytes + groups[ROLE_TEXT].bytes;
-    for (Candidate *file = files; file < files + count; file++) {
-        Path held_out;
-        int folder = (int)(path_base_name(file->path) - file->path);
-        if (!path_format(&held_out, err, "%.*sval.bin", folder, file->path)) return false;
-        if (file->role != ROLE_TOKENS && groups[ROLE_TOKENS].count > 1 &&
-            path_exists(held_out.text))
-            return keep_only_tokens(files, count, groups[ROLE_TOKENS].newest, err);
-    }
-    for (Candidate *file = files; file < files + count; file++) {
-        if (file->role == ROLE_ABOUT && data_bytes == 0) file->left_out = NULL;
-        if (!file->left_out && file->format) return refuse_format(file, true, err);
-    }
-    return true;
-}
-
-bool choose_data(Candidate *files, int64_t count, Error *err) {
-    Group groups[ROLE_COUNT];
-    for (int64_t i = 0; i < count; i++)
-        if (!find_role(&files[i], err)) return false;
-    group_by_role(groups, files, count);
-    bool are_helpers = groups[ROLE_SCRIPT].count <= MOST_SCRIPTS_BESIDE_DATA &&
-                       groups[ROLE_SCRIPT].bytes < groups[ROLE_TEXT].bytes +
-                                                       groups[ROLE_TOKENS].bytes +
-                                                       groups[ROLE_UNREAD].bytes;
-    for (Candidate *file = files; file < files + count; file++) {
-        const Candidate *twin = twin_of(file, files, count, ROLE_TEXT);
-        if (file->role == ROLE_ABOUT) file->left_out = "not data";
-        if (file->folder && file->bytes == 0) file->left_out = "empty";
-        if (file->role == ROLE_SCRIPT && are_helpers) file->left_out = "a script or settings";
-        if (twin && (file->format || (file->folder && starts_with(file->path, twin->path))))
-            file->left_out = "the same in another format";
-    }
-    group_by_role(groups, files, count);
-    if (count > 0 && !files[0].folder) return choose_among_named(files, count, groups, err);
-    if (groups[ROLE_TOKENS].count > 0)
-        return keep_only_tokens(files, count, groups[ROLE_TOKENS].newest, err);
-    int64_t text_bytes = groups[ROLE_TEXT].bytes + groups[ROLE_SCRIPT].bytes;
-    if (groups[ROLE_UNREAD].bytes > text_bytes / NEGLIGIBLE_SHARE)
-        return refuse_format(groups[ROLE_UNREAD].largest, text_bytes > 0, err);
-    if (groups[ROLE_CONTAINER].bytes > text_bytes)
-        return refuse_format(groups[ROLE_CONTAINER].largest, text_bytes > 0, err);
-    if (groups[ROLE_OTHER].count > 0 && text_bytes == 0)
-        return refuse_format(groups[ROLE_OTHER].largest, false, err);
-    for (Candidate *file = files; file < files + count; file++)
-        if (file->format && !file->left_out) file->left_out = file->format->what;
-    return true;
-}
-
-bool choose_data_by_first_rules(Candidate *files, int64_t count, Error *err) {
-    bool has_tokens = false;
-    for (int64_t i = 0; i < count; i++) has_tokens |= is_token_file(files[i].path);
-    for (Candidate *file = files; file < files + count && file->folder; file++) {
-        char probe[TEXT_PROBE_BYTES];
-        Bytes start = {probe};
-        if (has_tokens && !is_token_file(file->path)) file->left_out = "beside token files";
-        if (has_tokens || name_kind(file->path) == NAMED_JSONL) continue;
-        if (!read_start(&start, file->path, err)) return false;
-        if (other_format(start) || (early_nuls(start) > 0 && !is_utf16(start)))
-            file->left_out = "binary";
-    }
+bool is_text_by_first_rules(bool *is_text, const char *path, Error *err) {
+    char probe[TEXT_PROBE_BYTES];
+    Bytes start = {probe};
+    if (!read_start(&start, path, err)) return false;
+    *is_text = name_kind(path) == NAMED_JSONL ||
+               (!other_format(start) && (early_nuls(start) == 0 || is_utf16(start)));
     return true;
 }

@@ -1,5 +1,4 @@
-/* data/text/roles.h: tells data from what lies beside it, such as a README, the script that made
- * it, or the text that its token files came from. */
+/* data/text/roles.h: what a file among the data is, by its name and its first bytes. */
 #pragma once
 
 #include <sys/stat.h>
@@ -30,9 +29,10 @@ typedef struct {
 
 Candidate candidate_of(const char *path, const char *folder, const struct stat *status);
 
-/* Sets `left_out` in the files of one folder, or in all the files that were named themselves.
- * Fails where it is not clear what was meant, or where the data cannot be read. */
-bool choose_data(Candidate *files, int64_t count, Error *err);
+/* Sets `role` and `format`. */
+bool find_role(Candidate *file, Error *err);
 
-/* The same under the first data rules, which take a folder's token files, or else all its text. */
-bool choose_data_by_first_rules(Candidate *files, int64_t count, Error *err);
+bool is_text_by_first_rules(bool *is_text, const char *path, Error *err);
+
+/* Whether a file's name fits one of some patterns, in any case, with | between them. */
+bool name_matches(const char *path, const char *patterns);

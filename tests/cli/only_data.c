@@ -39,9 +39,20 @@ static void what_describes_or_makes_data_is_left_out(void **state) {
     expect_only_text("d");
     expect_only_text("d/book.txt d/README.md d/license.txt d/prepare.py");
     expect_phrases(succeeds("inspect d").err, "left out   d/LICENCE-MIT and 5 more (not data)");
+    put_text("clone/README.md", "# A data set\n");
+    put_text("clone/data/book.txt", contents("text.txt").data);
+    expect_only_text("clone/*");
     Dataset alone = dataset_from("--model gpt2-tiny --data d/README.md");
     expect_tokens(&alone, contents("d/README.md"));
     expect_error(nibble("inspect d/docs"), 1, "d/docs holds no text");
+}
+
+static void data_with_a_like_name_is_kept(void **state) {
+    put_text("d/dataset_1.json", "[{\"text\": \"one\"}]");
+    put_prose("d/Licence-to-Kill.txt", 70000, 0);
+    put_text("d/corpus", "two");
+    put_text("d/corpus.2", "three");
+    assert_int_equal(integer_at(json_from("inspect d"), "files"), 4);
 }
 
 static void a_run_reads_neither_logs_nor_other_runs(void **state) {
@@ -49,6 +60,8 @@ static void a_run_reads_neither_logs_nor_other_runs(void **state) {
     succeeds("PROGRAM=/bin/sh -c '(echo started; \"$0\" " TRAIN
              "--data . --steps 1 --out second) >own.txt 2>&1' " NIBBLE_BINARY);
     assert_true(step_metric("first", 1, "loss") == step_metric("second", 1, "loss"));
+    succeeds("report first --out report.html");
+    succeeds("report first --plot loss --out loss.svg");
     expect_only_text(".");
 }
 
@@ -61,6 +74,8 @@ static void a_folder_whose_data_cannot_be_read_is_refused(void **state) {
         {"data.jsonlines", "{\"text\": \"a\"}\n", "name it .jsonl"},
         {"data", "{\"body\": \"a\"}\n{\"body\": \"b\"}\n", "name it .jsonl"},
         {"data.json", "[\n {\"body\": \"a\"}, ", "JSON without records"},
+        {"notes.csv", "text,label\n", "a table"},
+        {"train.jsonl", "version https://git-lfs.example/spec/v1\n", "git lfs pull"},
         {"book.pdf", "%PDF-", "a PDF"},
     };
     put_text("d/notes.txt", "where it came from");
@@ -95,6 +110,10 @@ static void token_files_hide_only_older_text(void **state) {
     put_text("d/more.txt", "what has been added since");
     expect_error(nibble(TRAIN "--data d --out run"), 1, "d/more.txt is newer");
     expect_only_text("d/*.bin");
+    put_text("e/a.txt", "tokenised");
+    put_text("e/b.txt", "forgotten");
+    put_tokens("e/a.bin", LLMC_16, bytes_of("tokenised"));
+    expect_error(nibble("inspect e"), 1, "e/b.txt is named unlike");
 }
 
 static void tokens_of_another_tokenizer_are_refused(void **state) {
@@ -187,6 +206,7 @@ static void data_that_changes_in_mid_run_stops_the_run_with_a_save(void **state)
 int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(what_describes_or_makes_data_is_left_out),
+        cli_test(data_with_a_like_name_is_kept),
         cli_test(a_run_reads_neither_logs_nor_other_runs),
         cli_test(a_folder_whose_data_cannot_be_read_is_refused),
         cli_test(a_class_of_unreadable_images_is_refused),

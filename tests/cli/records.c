@@ -131,13 +131,14 @@ static void every_way_of_saving_gives_the_same_samples(void **state) {
     }
 }
 
-/* Small settings are text only in a collection of such files, as in source code. */
 static void json_that_is_no_data_set_is_not_trained_on_as_prose(void **state) {
     put_text("code/package.json", "{\"name\": \"left-pad\", \"version\": 1}\n");
     expect_error(nibble("eval " SMALL "--data code/package.json"), 1,
                  "package.json|JSON without records|.txt");
+    expect_error(nibble("eval " SMALL "--data code"), 1, "package.json|JSON without records|.txt");
+    put_text("code/index.js", contents("text.txt").data);
     Dataset data = dataset_from(TINY "--data code");
-    expect_tokens(&data, contents("code/package.json"));
+    expect_tokens(&data, contents("text.txt"));
 }
 
 static void pythons_nan_and_infinity_are_null(void **state) {

@@ -53,8 +53,20 @@ static void a_validation_file_is_not_trained_on_under_any_name(void **state) {
     for (int64_t i = 0; i < COUNT(spellings); i++)
         expect_like(TEXT, formatted("--data d --val %s", spellings[i]),
                     "--data d/book.txt --val copy.txt");
+    append_gzip("d/other.txt.gz", contents("copy.txt"));
+    expect_like(TEXT, "--data d --val d/other.txt.gz", "--data d/book.txt --val copy.txt");
+    expect_like(TEXT, "--data d/* --val copy.txt", "--data d/book.txt --val copy.txt");
     expect_error(nibble(TEXT "--data d --val d --out run"), 1,
                  "nothing to train on|--val-fraction");
+}
+
+static void copies_are_found_among_many_files_of_one_size(void **state) {
+    for (int i = 0; i < 200; i++) {
+        put_prose(formatted("all/%d.txt", i), 100, i);
+        if (i >= 130) put_prose(formatted("held/%d.txt", i), 100, i);
+    }
+    Dataset held, training = split_from(&held, "--model gpt2-tiny --data all --val held");
+    assert_true(training.tokens == 130 * 101 - 1 && held.tokens == 70 * 101 - 1);
 }
 
 static void a_file_named_twice_is_read_once(void **state) {
@@ -80,6 +92,8 @@ static void splits_are_found_in_the_names_of_files_and_folders(void **state) {
         expect_like(TEXT,
                     formatted("--data d/%s d/%s d/%s", layouts[i][0], layouts[i][1], layouts[i][2]),
                     "--data 0.txt --val 1.txt");
+        expect_like(TEXT, formatted("--data d/%s d/../d/./%s", layouts[i][0], layouts[i][1]),
+                    "--data 0.txt --val 1.txt");
         expect_like(TEXT, "--data d --val text.txt", "--data 0.txt --val text.txt");
         expect_like(TEXT, "--data d --val d", "--data 0.txt --val 1.txt");
         expect_error(nibble(TEXT "--data d --val-fraction 0.1 --out run"), 2,
@@ -103,6 +117,10 @@ static void a_validation_shard_is_held_out_however_it_is_named(void **state) {
     put_tokens("d/val.bin", LLMC_16, repeated("held out ", 20));
     expect_like(TEXT, "--data d/shard_0.bin d/val.bin", "--data d/shard_0.bin --val d/val.bin");
     expect_like(TEXT, "--data d/*.bin", "--data d");
+    put_text("llm.c/plays.txt", contents("text.txt").data);
+    put_tokens("llm.c/plays_train.bin", LLMC_16, contents("text.txt"));
+    put_tokens("llm.c/plays_val.bin", LLMC_16, repeated("held out ", 20));
+    expect_like(TEXT, "--data llm.c/*", "--data d");
     succeeds("tokenize --model gpt2-tiny --data d --out joined.bin");
     assert_int_equal(integer_at(json_from("inspect joined.bin"), "tokens"), TEXT_BYTES);
 }
@@ -256,6 +274,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(a_splits_name_is_a_whole_word_in_any_case),
         cli_test(a_validation_file_is_not_trained_on_under_any_name),
+        cli_test(copies_are_found_among_many_files_of_one_size),
         cli_test(a_file_named_twice_is_read_once),
         cli_test(splits_are_found_in_the_names_of_files_and_folders),
         cli_test(without_a_training_split_names_mean_nothing),
