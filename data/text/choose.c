@@ -134,9 +134,9 @@ bool choose_data(Candidate *files, int64_t count, int64_t bytes_elsewhere, Error
     if (are_named ? names_tokens_and_source(files, count) : groups[ROLE_TOKENS].count > 0)
         return keep_only_tokens(files, count, groups[ROLE_TOKENS].newest, err);
     int64_t text_bytes = groups[ROLE_TEXT].bytes + groups[ROLE_SCRIPT].bytes;
-    if (groups[ROLE_UNREAD].bytes > text_bytes / NEGLIGIBLE_SHARE)
+    if (groups[ROLE_UNREAD].largest && groups[ROLE_UNREAD].bytes > text_bytes / NEGLIGIBLE_SHARE)
         return refuse_format(groups[ROLE_UNREAD].largest, text_bytes > 0, err);
-    if (groups[ROLE_CONTAINER].bytes > text_bytes)
+    if (groups[ROLE_CONTAINER].largest && groups[ROLE_CONTAINER].bytes > text_bytes)
         return refuse_format(groups[ROLE_CONTAINER].largest, text_bytes > 0, err);
     for (Candidate *file = files; file < files + count; file++) {
         if (!file->format || file->left_out) continue;

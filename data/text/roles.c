@@ -77,7 +77,8 @@ static bool is_own_output(const char *path, Bytes start) {
                                            "left out   ", "train on   ", "nibble: "};
     for (int64_t i = 0; i < COUNT(OPENINGS); i++)
         if (bytes_start_with(start, OPENINGS[i])) return true;
-    return mentions(start, "\nmodel      ") || mentions(start, "<title>nibble report</title>");
+    return mentions(start, "\nmodel      ") || (bytes_start_with(start, "<!DOCTYPE") &&
+                                                mentions(start, "<title>nibble report</title>"));
 }
 
 /* A short file of `name = value` lines and comments, such as one for --config. */

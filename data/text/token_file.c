@@ -1,5 +1,6 @@
 #include "data/text/token_file.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/sizes.h"
@@ -94,7 +95,7 @@ static bool read_header(Segment *s, const uint32_t words[HEADER_WORDS], Error *e
 /* Read in 16 bits, ids of 32 or 64 have their high bits, next to nothing, in every other place.
  * Text has no control codes, of which the high bytes of common tokens are full. */
 static const char *seems_to_hold(Bytes start) {
-    enum { FEWEST_BYTES = 64, MOST_HIGH_BITS = 3 };
+    enum { FEWEST_BYTES = 64, FEWEST_OF_TEXT = 512, MOST_HIGH_BITS = 3 };
     if (start.size < FEWEST_BYTES) return NULL;
     int largest[2] = {0}, control_codes = 0;
     for (int64_t at = 0; at + 1 < start.size; at += 2) {
@@ -102,9 +103,9 @@ static const char *seems_to_hold(Bytes start) {
         if (id > largest[at / 2 % 2]) largest[at / 2 % 2] = id;
     }
     for (int64_t at = 0; at < start.size; at++)
-        control_codes += is_control_code(start.data[at]) && !memchr("\t\r\n", start.data[at], 3);
+        control_codes += is_control_code(start.data[at]) && !isspace(start.data[at]);
     if ((largest[0] > MOST_HIGH_BITS) != (largest[1] > MOST_HIGH_BITS)) return "wider ones";
-    return control_codes == 0 && start.size >= 8 * FEWEST_BYTES ? "text, or ids of 8 bits" : NULL;
+    return control_codes == 0 && start.size >= FEWEST_OF_TEXT ? "text, or ids of 8 bits" : NULL;
 }
 
 static bool check_vocabulary(const char *path, uint32_t found, uint32_t *wanted, Error *err) {
