@@ -178,9 +178,9 @@ static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_
     Strings paths = {0};
     Split scored = SPLIT_TEST;
     bool is_split = false;
-    for (const ClassFile *file = files->items; file < files->items + files->count; file++) {
-        is_split |= is_held_out(file->split);
-        if (file->split == SPLIT_VALIDATION) scored = SPLIT_VALIDATION;
+    for (int64_t i = 0; i < files->count; i++) {
+        is_split |= is_held_out(files->items[i].split);
+        if (files->items[i].split == SPLIT_VALIDATION) scored = SPLIT_VALIDATION;
     }
     int64_t kept = 0, excluded = search->excluded ? search->excluded->count : 0;
     for (int64_t i = 0; i < files->count; i++)
@@ -225,7 +225,7 @@ bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Pool
                 return false;
             files.items[files.count++] = (ClassFile){path};
         } else if (!class_files_add(&files, path, search.by_first_rules, pool, err) ||
-                   (!search.by_first_rules &&
+                   (!search.by_first_rules && files.count > first &&
                     !find_inner_splits(files.items + first, files.count - first, err))) {
             return false;
         }

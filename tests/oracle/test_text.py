@@ -62,8 +62,9 @@ def test_files_give_the_ids_of_their_text(tmp_path: Path, like_llama: bool) -> N
     nibble.run("tokenize", *nibble.flags(model=tmp_path / "model", data=data, out=out, threads=3))
     documents = tokenizer.encode_batch([long, long, *lines])
     wanted = [token for document in documents for token in [END, *document.ids]][1:]
-    header = struct.pack("<256i", 20240520, 1, len(wanted), *[0] * 253)
-    assert out.read_bytes() == header + struct.pack(f"<{len(wanted)}H", *wanted)
+    written = out.read_bytes()
+    assert written[:16] == struct.pack("<3i", 20240520, 1, len(wanted)) + b"nibl"
+    assert written[20:] == bytes(1004) + struct.pack(f"<{len(wanted)}H", *wanted)  # past a checksum
 
 
 @pytest.mark.parametrize("as_ids", [False, True])
