@@ -45,14 +45,15 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT NIBBLE_SANITIZE)
 endif()
 
 # Everything but main, the fast kernels and the GPU. The tests link it too.
-file(GLOB sources CONFIGURE_DEPENDS base/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c
-     kernels/selftest/*.c kernels/cuda/plan.c params/*.c optim/*.c data/*.c data/*/*.c model/*.c
-     train/*.c train/*/*.c kernels/mpi/launcher.c kernels/mpi/post.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c kernels/*.c kernels/math/*.c kernels/reference/*.c
+     kernels/cpu/*.c kernels/selftest/*.c kernels/cuda/plan.c kernels/comm/*.c
+     kernels/comm/mpi/launcher.c kernels/comm/mpi/point_to_point.c params/*.c optim/*.c data/*.c
+     data/*/*.c model/*.c model/*/*.c train/*.c train/*/*.c train/cli/*/*.c)
 list(FILTER sources EXCLUDE REGEX "/(train/main|kernels/cpu/kernels|kernels/cpu/bf16_matmul)\\.c$")
 add_library(nibble-core STATIC ${sources})
 target_link_libraries(nibble-core PUBLIC OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB m)
 include(data/build.cmake)
-include(kernels/mpi/build.cmake)
+include(kernels/comm/mpi/build.cmake)
 
 # The fast kernels, once for each instruction set. Nothing else is built for more than the baseline.
 function(add_kernels name source)

@@ -6,7 +6,7 @@
 
 #include <limits.h>
 
-#include "base/pool.h"
+#include "base/arena.h"
 #include "base/text.h"
 
 #define PARTIAL_SUFFIX ".partial" /* of whatever is still being written */

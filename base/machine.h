@@ -1,7 +1,7 @@
 /* base/machine.h: what the operating system tells us about this machine and this process. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/arena.h"
 
 /* Seconds since some fixed moment; never goes back. */
 double machine_seconds(void);

@@ -1,7 +1,7 @@
 /* base/vector.h: bytes that are gathered piece by piece. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/arena.h"
 #include "base/text.h"
 
 /* Starts as zeros. Sizes are in bytes, whatever it holds. */

@@ -5,7 +5,7 @@
  *     testing is held out, if one beside it has the word train or training. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/arena.h"
 #include "base/text.h"
 
 typedef enum { SPLIT_UNNAMED, SPLIT_TRAIN, SPLIT_VALIDATION, SPLIT_TEST } Split;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "kernels/reference/reference.h"
-#include "train/config.h"
+#include "train/config/config.h"
 
 enum { SIDE = 64, ELEMENTS = SIDE * SIDE, UNKNOWNS = 16 };
 

@@ -8,8 +8,8 @@
  *  - Queueing never fails. What went wrong is reported when the host next waits. */
 #pragma once
 
-#include "base/pool.h"
-#include "kernels/collectives.h"
+#include "base/arena.h"
+#include "kernels/comm/collectives.h"
 #include "kernels/kernels.h"
 
 typedef enum { PLACE_DEVICE, PLACE_PINNED, PLACE_HOST, PLACE_COUNT } Place;

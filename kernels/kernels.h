@@ -10,9 +10,9 @@
  * kernels/reference/ gives the mathematics of each operation in plain loops. */
 #pragma once
 
-#include "kernels/adam.h"
-#include "kernels/float8.h"
-#include "kernels/wide_scales.h"
+#include "kernels/math/adam.h"
+#include "kernels/math/float8.h"
+#include "kernels/math/tensor_scales.h"
 
 typedef struct Stream Stream;
 

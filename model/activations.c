@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "model/angles.h"
+#include "model/rope.h"
 
 enum {
     /* Chunks of logits are few, since a bf16 gradient of the classifier is rounded once for each.

@@ -4,7 +4,7 @@
  * pass read, contributes to the weights' gradients, and gives dx. */
 #pragma once
 
-#include "model/family.h"
+#include "model/arch/family.h"
 #include "params/params.h"
 
 typedef struct {

@@ -7,8 +7,8 @@
  * Nothing in them waits for the device, except an offloaded update in backward. */
 #pragma once
 
+#include "model/arch/shape.h"
 #include "model/linears.h"
-#include "model/shape.h"
 
 /* The places in a block where linear layers read an activation. */
 typedef enum { AT_QKV, AT_ATTENTION_OUT, AT_UP, AT_DOWN, LINEAR_SITES } LinearSite;

@@ -1,13 +1,14 @@
 /* optim/optimizer.h: Adam, AdamW and Muon, with state in 32, 8 or 4 bits, or factored.
  *
- * state.c decides what each tensor keeps, and optimizer.c when it is updated. kernels/adam.h and
- * kernels/muon.h are the mathematics of the updates, and kernels/formats.h that of the state. */
+ * state.c decides what each tensor keeps, and optimizer.c when it is updated. kernels/math/adam.h
+ * and kernels/math/muon.h are the mathematics of the updates, and kernels/math/state_formats.h that
+ * of the state. */
 #pragma once
 
-#include "optim/factored.h"
+#include "optim/adafactor.h"
 #include "optim/groups.h"
 #include "optim/muon_rounds.h"
-#include "optim/wide_scales.h"
+#include "optim/tensor_scales.h"
 
 /* A format by its width alone: m and v use different codes of the same width. */
 typedef enum { WIDTH_FP32, WIDTH_8BIT, WIDTH_4BIT, WIDTH_FP8, WIDTH_COUNT } StateWidth;

@@ -9,7 +9,7 @@
  * back as the sum so far, and the card adds to it. So at every level the card does the arithmetic
  * that it would do without offload, and gets the same bits. Among several ranks, each moves only
  * its own shards. */
-#include "params/slots.h"
+#include "params/internal.h"
 
 void offload_fetch_values(Params *params, const Unit *unit) {
     Device *d = params->stream->device;

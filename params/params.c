@@ -1,5 +1,5 @@
 /* What stands behind acquire, release and a ready gradient. */
-#include "params/slots.h"
+#include "params/internal.h"
 
 void params_fetch_own(Params *params, const Unit *unit) {
     Stream *s = params->stream;

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/machine.h"
-#include "kernels/ranks.h"
+#include "kernels/comm/ranks.h"
 
 /* Ranks on one host share its memory. A plan puts them all on this one, unless --device-memory
  * describes other machines. */

@@ -1,6 +1,6 @@
 #include "train/float8.h"
 
-#include "kernels/ranks.h"
+#include "kernels/comm/ranks.h"
 
 #include <inttypes.h>
 

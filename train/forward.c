@@ -1,7 +1,7 @@
 /* The passes that only go forward: predicting, and scoring a batch. */
 #include "train/trainer.h"
 
-#include "kernels/ranks.h"
+#include "kernels/comm/ranks.h"
 
 bool trainer_predict(Trainer *t, const Batch *batch, Error *err) {
     Stream *s = &t->device->compute;

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "data/bpe/unicode.h"
-#include "kernels/ranks.h"
-#include "train/stop.h"
+#include "kernels/comm/ranks.h"
+#include "train/signals.h"
 
 typedef struct Candidate Candidate;
 

@@ -5,16 +5,16 @@
 #include <signal.h>
 
 #include "base/machine.h"
-#include "train/best.h"
-#include "train/checkpoint.h"
-#include "train/checkpoints.h"
+#include "train/checkpoint/best.h"
+#include "train/checkpoint/checkpoint.h"
+#include "train/checkpoint/retention.h"
+#include "train/evaluate.h"
 #include "train/generate.h"
-#include "train/inputs.h"
-#include "train/leader.h"
+#include "train/load/load.h"
+#include "train/load/rank0.h"
 #include "train/metrics.h"
 #include "train/progress.h"
-#include "train/score.h"
-#include "train/stop.h"
+#include "train/signals.h"
 
 enum { MOST_SKIPPED_IN_A_ROW = 5, MOST_UNREADABLE_IN_A_ROW = 16 };
 

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "data/json.h"
-#include "kernels/ranks.h"
-#include "model/shared_file.h"
-#include "train/agree.h"
-#include "train/commands.h"
-#include "train/overlap.h"
-#include "train/stop.h"
+#include "kernels/comm/ranks.h"
+#include "model/hf/parallel_file.h"
+#include "train/checkpoint/overlap.h"
+#include "train/cli/commands.h"
+#include "train/config/agree.h"
+#include "train/signals.h"
 
 static bool asks_for_help(const char *word) {
     return text_is(word, "--help") || text_is(word, "-h");

@@ -5,7 +5,7 @@
 
 #include "base/machine.h"
 #include "data/own_files.h"
-#include "kernels/ranks.h"
+#include "kernels/comm/ranks.h"
 #include "train/float8.h"
 
 static bool map_metrics(Bytes *text, Path *path, const char *run, Pool *pool, Error *err) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "data/json.h"
-#include "train/score.h"
+#include "train/evaluate.h"
 
 #define METRICS_FILE "metrics.jsonl"
 #define REASON_FINISHED "finished"

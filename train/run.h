@@ -2,8 +2,8 @@
 #pragma once
 
 #include "optim/schedule.h"
+#include "train/checkpoint/run_folder.h"
 #include "train/metrics.h"
-#include "train/run_folder.h"
 
 typedef struct {
     Config config;

@@ -3,21 +3,21 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "train/agree.h"
-#include "train/best.h"
-#include "train/checkpoint.h"
-#include "train/checkpoints.h"
-#include "train/devices.h"
+#include "train/checkpoint/best.h"
+#include "train/checkpoint/checkpoint.h"
+#include "train/checkpoint/overlap.h"
+#include "train/checkpoint/resume.h"
+#include "train/checkpoint/retention.h"
+#include "train/checkpoint/run_folder.h"
+#include "train/config/agree.h"
+#include "train/config/devices.h"
+#include "train/config/sharding.h"
 #include "train/float8.h"
-#include "train/input_images.h"
-#include "train/inputs.h"
-#include "train/leader.h"
+#include "train/load/images.h"
+#include "train/load/load.h"
+#include "train/load/rank0.h"
 #include "train/metrics.h"
-#include "train/overlap.h"
-#include "train/resume.h"
-#include "train/run_folder.h"
-#include "train/sharding.h"
-#include "train/stop.h"
+#include "train/signals.h"
 
 /* Saved settings must mean the same from any working directory. */
 static bool anchor_paths(Config *config, Pool *pool, Error *err) {

@@ -1,10 +1,10 @@
 /* Putting a Trainer together. train/step.c is what it then does. */
 #include "train/trainer.h"
 
-#include "train/devices.h"
+#include "train/config/devices.h"
+#include "train/config/sharding.h"
 #include "train/float8.h"
-#include "train/leader.h"
-#include "train/sharding.h"
+#include "train/load/rank0.h"
 
 /* What may be planned in all, with buffers that only save time. The last tenth is left for NCCL's
  * own buffers, and for other programs. */

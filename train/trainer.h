@@ -3,9 +3,9 @@
  * an optimizer. */
 #pragma once
 
-#include "model/weights_file.h"
-#include "train/config.h"
-#include "train/feed.h"
+#include "model/hf/weights.h"
+#include "train/config/config.h"
+#include "train/dataloader.h"
 
 /* Its parts point to one another: it must not be moved once planned. */
 typedef struct {

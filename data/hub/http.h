@@ -4,7 +4,7 @@
  * libcurl brings some thirty libraries with it, so it is loaded only when there is a request. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/arena.h"
 
 typedef struct Http Http;
 

@@ -4,7 +4,7 @@
  * fetched. The network is used only for what the cache lacks. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/arena.h"
 
 /* Whether `name` has the form owner/name. Such a name cannot lead out of the cache. */
 bool hub_is_name(const char *name);

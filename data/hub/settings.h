@@ -2,7 +2,7 @@
  * them. One that is empty counts as not set. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/arena.h"
 
 /* The folder that holds every model. */
 const char *hub_cache_folder(Pool *pool, Error *err);

@@ -5,7 +5,7 @@
  * A level v (0 to 255) of channel c then becomes (v * rescale - mean[c]) / deviation[c]. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/arena.h"
 
 #define IMAGE_RECIPE_FILE "preprocessor_config.json"
 

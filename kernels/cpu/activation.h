@@ -2,7 +2,7 @@
  * kernels/reference/layers.c has the mathematics. */
 #pragma once
 
-#include "kernels/cpu/largest.h"
+#include "kernels/cpu/amax.h"
 
 typedef struct {
     Vec value, slope;

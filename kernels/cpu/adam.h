@@ -11,7 +11,7 @@
 
 #include <omp.h>
 
-#include "kernels/cpu/margins.h"
+#include "kernels/cpu/adafactor.h"
 
 enum { SHORTEST_RUN = 1024 };
 

@@ -16,7 +16,7 @@
 #include <omp.h>
 
 #include "kernels/cpu/elementwise.h"
-#include "kernels/cpu/shares.h"
+#include "kernels/cpu/partition.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 

@@ -5,10 +5,11 @@
  * new values, and once to write their codes.
  *
  * Functions that take a format expect a constant, and then compile to that format's few
- * instructions, from the scalar code of kernels/formats.h. ANY_FORMAT looks it up at each call. */
+ * instructions, from the scalar code of kernels/math/state_formats.h. ANY_FORMAT looks it up at
+ * each call. */
 #pragma once
 
-#include "kernels/cpu/book_codes.h"
+#include "kernels/cpu/codebook_search.h"
 
 #define ANY_FORMAT STATE_FORMAT_COUNT
 enum { PREFETCH_AHEAD = 1024 }; /* in elements */

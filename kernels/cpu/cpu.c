@@ -6,9 +6,9 @@
 
 #include "base/machine.h"
 #include "base/text.h"
-#include "kernels/cpu/exchange.h"
-#include "kernels/mpi/post.h"
-#include "kernels/ranks.h"
+#include "kernels/comm/mpi/point_to_point.h"
+#include "kernels/comm/ranks.h"
+#include "kernels/cpu/collectives.h"
 #include "kernels/reference/reference.h"
 
 extern const Kernels BASELINE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;

@@ -2,7 +2,7 @@
  * through memory, a vector at a time, and widens and rounds bf16 on the way. */
 #pragma once
 
-#include "kernels/cpu/shares.h"
+#include "kernels/cpu/partition.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 

@@ -1,7 +1,7 @@
 /* kernels/cpu/embedding.h: looking up rows of a table, and the table's gradient. */
 #pragma once
 
-#include "kernels/cpu/shares.h"
+#include "kernels/cpu/partition.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/device.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/simd.h"
-#include "kernels/float8.h"
+#include "kernels/math/float8.h"
 
 /* Some lines of a matrix, from one place in the sum to another. */
 static Float8Matrix matrix_block(Float8Matrix m, int64_t line, int64_t lines, int64_t k,

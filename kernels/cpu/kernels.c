@@ -4,7 +4,7 @@
 #include "kernels/cpu/activation.h"
 #include "kernels/cpu/adam.h"
 #include "kernels/cpu/attention.h"
-#include "kernels/cpu/classifier.h"
+#include "kernels/cpu/cross_entropy.h"
 #include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/embedding.h"
 #include "kernels/cpu/float8_cast.h"
@@ -13,7 +13,7 @@
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/probes.h"
 #include "kernels/cpu/sums.h"
-#include "kernels/cpu/wide_scales.h"
+#include "kernels/cpu/tensor_scales.h"
 
 /* One operation runs at a time, so all share the same scratch memory. */
 static int64_t workspace_bytes(const Stream *s, KernelLimits limits) {

@@ -11,9 +11,9 @@
 
 #include <omp.h>
 
+#include "kernels/cpu/bf16_pairs.h"
 #include "kernels/cpu/float8_pack.h"
-#include "kernels/cpu/pairs.h"
-#include "kernels/cpu/shares.h"
+#include "kernels/cpu/partition.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 

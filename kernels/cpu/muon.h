@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/adam.h"
-#include "kernels/muon.h"
+#include "kernels/math/muon.h"
 
 static void look_ahead_run(const Update *u, Run run) {
     const AdamTensor *t = u->tensor;

@@ -1,7 +1,7 @@
 /* kernels/cpu/norm.h: LayerNorm and RMSNorm. kernels/reference/layers.c has the mathematics. */
 #pragma once
 
-#include "kernels/cpu/largest.h"
+#include "kernels/cpu/amax.h"
 #include "kernels/cpu/sums.h"
 
 INLINE void norm_row_forward(NormKind kind, Row to, float *stats, Row in, Row w, Row b, float eps) {

@@ -5,7 +5,7 @@
  * another, so they can be dealt out too. */
 #pragma once
 
-#include "kernels/cpu/shares.h"
+#include "kernels/cpu/partition.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 

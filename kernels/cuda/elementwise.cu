@@ -1,6 +1,6 @@
 /* The operations in which each element stands alone. A thread takes one pack of one row; but in the
  * `gauged` kernels, which also find the largest magnitudes of what they store, it takes a patch. */
-#include "kernels/cuda/largest.cuh"
+#include "kernels/cuda/amax.cuh"
 #include "kernels/cuda/lists.cuh"
 
 enum { THREADS = 256 };

@@ -1,5 +1,5 @@
 /* The largest magnitudes of a matrix, and its cast to float8 both ways from one reading. */
-#include "kernels/cuda/largest.cuh"
+#include "kernels/cuda/amax.cuh"
 
 /* A thread has this many loads under way, and a word holds the codes of one column of them. */
 enum { ROWS_AT_ONCE = 4 };

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 extern "C" {
-#include "kernels/float8.h"
+#include "kernels/math/float8.h"
 }
 
 template <typename... Parameters, typename... Arguments>

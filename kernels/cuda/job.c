@@ -1,7 +1,7 @@
 /* One card for each rank of a job: which it takes, and what it needs to reach the others. */
 #include "kernels/cuda/nccl.h"
 
-#include "kernels/ranks.h"
+#include "kernels/comm/ranks.h"
 
 /* A card's number depends on what a process is shown, but its UUID does not. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* Muon's two halves, each one pass over one tensor. */
 #include "kernels/cuda/state.cuh"
 
-#include "kernels/muon.h"
+#include "kernels/math/muon.h"
 
 static __global__ void __launch_bounds__(MOST_THREADS)
     look_ahead(const __grid_constant__ Job job, const __grid_constant__ AdamStep step) {

@@ -11,8 +11,8 @@
 #include <time.h>
 
 #include "base/machine.h"
+#include "kernels/comm/ranks.h"
 #include "kernels/cuda/stopwatch.h"
-#include "kernels/ranks.h"
 
 #define LIBRARY "libnccl.so.2"
 #define QUOTED(text) #text

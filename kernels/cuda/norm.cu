@@ -2,7 +2,7 @@
  *
  * The residual stream costs no pass of its own. Forward, the product before a norm adds it as it
  * stores. Backward, the norm adds its part to the stream's gradient as it stores. */
-#include "kernels/cuda/largest.cuh"
+#include "kernels/cuda/amax.cuh"
 #include "kernels/cuda/sums.cuh"
 
 enum { ROWS_IN_BLOCK = 4, MOST_BACKWARD_THREADS = 512 };

@@ -1,8 +1,8 @@
 /* kernels/cuda/state.cuh: how a thread reads and writes a pack of weights and of optimizer state.
  *
  * It holds the pack from decoding to encoding, and the threads that share a block of state agree on
- * its scale. Every rounding is done by the functions of kernels/adam.h and kernels/formats.h, so
- * the bits are the CPU's. */
+ * its scale. Every rounding is done by the functions of kernels/math/adam.h and
+ * kernels/math/state_formats.h, so the bits are the CPU's. */
 #pragma once
 
 #include "kernels/cuda/rows.cuh"

@@ -1,4 +1,4 @@
-/* The reference for float8 matrices. kernels/float8.h has the rule for one element. */
+/* The reference for float8 matrices. kernels/math/float8.h has the rule for one element. */
 #include "kernels/reference/reference.h"
 
 static uint8_t *code_at(Tensor codes, int64_t row, int64_t col) {

@@ -1,5 +1,5 @@
 /* The reference for Muon's two halves. optim/muon.c has what lies between them. */
-#include "kernels/muon.h"
+#include "kernels/math/muon.h"
 
 #include "kernels/reference/reference.h"
 

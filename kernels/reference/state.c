@@ -1,5 +1,5 @@
-/* The reference for optimizer state: from codes and scales to floats, and back. kernels/formats.h
- * has the rule for one element. */
+/* The reference for optimizer state: from codes and scales to floats, and back.
+ * kernels/math/state_formats.h has the rule for one element. */
 #include "kernels/reference/reference.h"
 
 static uint32_t code_at(const Moment *moment, int64_t i) {

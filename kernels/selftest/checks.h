@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "kernels/selftest/twins.h"
+#include "kernels/selftest/pairs.h"
 
 void check_convert(Bench *b);
 void check_convert_all(Bench *b);

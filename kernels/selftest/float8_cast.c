@@ -1,6 +1,6 @@
 /* The largest magnitudes of a matrix, and its casts to float8. */
 #include "kernels/selftest/checks.h"
-#include "kernels/selftest/float8_twins.h"
+#include "kernels/selftest/float8_pairs.h"
 
 /* Both sides of the padding, and of every vector, tile and block of threads. */
 static const struct {

@@ -1,6 +1,6 @@
 /* Products of float8 matrices. */
 #include "kernels/selftest/checks.h"
-#include "kernels/selftest/float8_twins.h"
+#include "kernels/selftest/float8_pairs.h"
 
 static uint8_t *code_at(const MatrixTwin *m, int64_t line, int64_t k) {
     return tensor_at(m->codes.on[0], line, k);

@@ -3,7 +3,7 @@
  * The host touches the reference's memory alone. All else crosses through pinned mirrors. */
 #pragma once
 
-#include "kernels/selftest/twins.h"
+#include "kernels/selftest/pairs.h"
 
 enum { GUARD_BYTE = 0xff /* NaN in both dtypes */, ALIGNMENT = 256 };
 

@@ -1,7 +1,7 @@
 /* `eval`, `sample`, `inspect`, and the pages that `help` makes. */
 #include "tests/support/cli_files.h"
 
-#include "train/config.h"
+#include "train/config/config.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyz"
 

@@ -1,7 +1,7 @@
 /* Help, the version, flags and config files. */
 #include "tests/support/cli_files.h"
 
-#include "train/commands.h"
+#include "train/cli/commands.h"
 
 static void help_lists_each_commands_options_and_defaults(void **state) {
     const char *overview = succeeds("--help").out;

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "data/bpe/unicode.h"
-#include "train/manifest.h"
-#include "train/report/divisors.h"
+#include "train/checkpoint/manifest.h"
+#include "train/cli/report/divisors.h"
 
 #define END "{\"event\": \"end\", \"reason\": \"finished\"}\n"
 

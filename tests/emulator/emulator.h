@@ -71,7 +71,7 @@ void handle_add(const void *handle, const char *kind);
 void handle_check(const void *handle, const char *kind);
 void handle_remove(const void *handle, const char *kind);
 
-/* card.cpp */
+/* gpu.cpp */
 
 int current_card();
 cudaUUID_t card_identity(int card);

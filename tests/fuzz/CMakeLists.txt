@@ -19,9 +19,9 @@ endif()
 
 # Only these count their branches for it. AddressSanitizer's library has idle stand-ins for the
 # calls that this adds, so the other programs still link.
-set(patterns data/*.c data/bpe/*.c data/images/*.c data/text/*.c model/card.c model/hf_config.c
-    model/weights_file.c train/config.c train/config_rules.c train/manifest.c train/option.c
-    train/report/*.c)
+set(patterns data/*.c data/bpe/*.c data/images/*.c data/text/*.c model/hf/metadata.c model/hf/config.c
+    model/hf/weights.c train/config/parse.c train/config/resolve.c train/checkpoint/manifest.c train/config/option.c
+    train/cli/report/*.c)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB parsers ${patterns})
 list(FILTER parsers EXCLUDE REGEX "/(picture|learn|word_counts|callouts|curve)\\.c$") # mere loops

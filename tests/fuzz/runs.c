@@ -1,9 +1,9 @@
 /* Settings, and what a run leaves in its folder. */
 #include "tests/fuzz/fuzz.h"
 
-#include "train/checkpoints.h"
+#include "train/checkpoint/retention.h"
+#include "train/cli/report/page.h"
 #include "train/metrics.h"
-#include "train/report/page.h"
 
 enum { MOST_WORDS = 64 };
 

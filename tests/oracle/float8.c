@@ -11,8 +11,8 @@
 #include "base/text.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
+#include "model/hf/tensor_file.h"
 #include "model/linears.h"
-#include "model/tensor_file.h"
 
 typedef struct {
     const char *folder, *operation, *kind;

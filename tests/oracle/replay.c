@@ -10,8 +10,8 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/cpu.h"
-#include "model/tensor_file.h"
-#include "train/config.h"
+#include "model/hf/tensor_file.h"
+#include "train/config/config.h"
 
 typedef struct {
     const char *folder;

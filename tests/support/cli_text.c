@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#include "train/inputs.h"
+#include "train/load/load.h"
 
 static void *zeros(int64_t count, size_t size) {
     void *data = pool_array(&cli_pool, count, size, &test_error);

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
-#include "train/devices.h"
+#include "train/config/devices.h"
 #include "train/trainer.h"
 
 /* No size is a multiple of any vector or tile. */

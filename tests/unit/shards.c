@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "kernels/ranks.h"
+#include "kernels/comm/ranks.h"
 
 /* Draws the size of the groups too, so every strategy is met. */
 static Setup among_ranks(Setup setup, RandomKey key) {

@@ -1,0 +1,265 @@
+#include "kernels/comm/mpi/point_to_point.h"
+
+#include <assert.h>
+#include <math.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "kernels/comm/mpi/library.h"
+#include "kernels/comm/ranks.h"
+
+enum { TAG_DATA, TAG_VOTE, TAG_ALARM };
+
+/* In seconds: for the others to answer an alarm, and for a message that is known to be sent. */
+static const double GRACE = 2;
+
+/* A wait is deaf to the alarm for this long. If it ends, this rank may well meet the same error,
+ * and that is then not put down to whichever rank was quickest. */
+static const double LINGER = 0.1;
+
+/* Why a rank gives up. A later reason is likelier to be the root of the trouble. */
+typedef enum { SILENT, HEARD_ALARM, WAITED_IN_VAIN, FAILED } Reason;
+
+typedef struct {
+    Reason reason;
+    Error error;
+} Alarm;
+
+typedef struct {
+    int64_t ok, messages;
+} Vote;
+
+typedef struct {
+    int64_t messages; /* of data, either way */
+    Vote our_vote, vote;
+    Alarm alarm;
+    Message alarm_out, alarm_in;
+} Peer;
+
+static struct {
+    Peer *peers; /* this rank too */
+    Message *posted;
+    int64_t count;
+    bool alarmed, heard_all;
+    int culprit;
+    Error cause;
+} post;
+
+bool post_open(Pool *pool, Error *err) {
+    int64_t count = ranks()->count;
+    post.peers = pool_array(pool, count, sizeof *post.peers, err);
+    post.posted = pool_array(pool, count * 2 * MOST_POSTS, sizeof *post.posted, err);
+    return post.peers && post.posted;
+}
+
+typedef struct {
+    double last, seconds;
+} Wait;
+
+static Wait start_waiting(void) {
+    return (Wait){machine_seconds()};
+}
+
+/* Yields the core at first, and then sleeps for a small part of the time lost so far. A leap of the
+ * clock means that the job was suspended, which is no rank's fault. */
+static void idle(Wait *wait) {
+    if (wait->seconds < 2e-3)
+        sched_yield();
+    else
+        usleep((useconds_t)(1e6 * fmin(wait->seconds / 64, 0.01)));
+    double now = machine_seconds();
+    wait->seconds += fmin(now - wait->last, 0.25);
+    wait->last = now;
+}
+
+static void name_rank(Error *err, int rank) {
+    ErrorKind kind = err->kind == ERROR_USAGE ? ERROR_USAGE : ERROR_FAILURE; /* errno is told */
+    if (rank > 0) error_set(err, kind, "%s: %s", ranks_name(rank).text, err->message);
+}
+
+/* Tells every rank why this one gives up, and collects their reasons. */
+static void confer(void) {
+    const Ranks *job = ranks();
+    Alarm *own = &post.peers[job->rank].alarm;
+    Error ignored; /* a rank that cannot be reached stays silent */
+    for (int r = 0; r < job->count; r++) {
+        if (r == job->rank) continue;
+        Peer *p = &post.peers[r];
+        p->alarm_out = (Message){own, sizeof *own, r, TAG_ALARM, .sends = true};
+        p->alarm_in = (Message){&p->alarm, sizeof p->alarm, r, TAG_ALARM};
+        mpi_post(&p->alarm_out, &ignored);
+        mpi_post(&p->alarm_in, &ignored);
+    }
+    for (Wait wait = start_waiting(); !post.heard_all && wait.seconds < GRACE; idle(&wait)) {
+        post.heard_all = true;
+        for (int r = 0; r < job->count; r++) {
+            if (r == job->rank) continue;
+            Peer *p = &post.peers[r];
+            mpi_test(&p->alarm_out, &ignored);
+            mpi_test(&p->alarm_in, &ignored);
+            post.heard_all &= p->alarm_out.done && p->alarm_in.done && p->alarm.reason != SILENT;
+        }
+    }
+}
+
+static void settle_cause(void) {
+    int silent = 0, first_silent = 0;
+    for (int r = 0; r < ranks()->count; r++) {
+        Reason reason = post.peers[r].alarm.reason;
+        if (reason > post.peers[post.culprit].alarm.reason) post.culprit = r;
+        if (reason == SILENT && silent++ == 0) first_silent = r;
+    }
+    const Alarm *alarm = &post.peers[post.culprit].alarm;
+    Error *cause = &post.cause;
+    *cause = alarm->error;
+    name_rank(cause, post.culprit);
+    if (alarm->reason != WAITED_IN_VAIN || silent == 0) return;
+    error_set(cause, ERROR_FAILURE, "%s. %d of %d ranks gave no sign of life, first %s",
+              cause->message, silent, ranks()->count, ranks_name(first_silent).text);
+}
+
+/* MPI may still hold the buffers of unfinished messages, so it must never get to work after this
+ * has returned. */
+static bool give_up(Reason reason, Error *err) {
+    if (!post.alarmed) {
+        post.alarmed = true;
+        post.peers[ranks()->rank].alarm = (Alarm){reason, *err};
+        confer();
+        settle_cause();
+    }
+    *err = post.cause;
+    return false;
+}
+
+bool post_fail(Error *err) {
+    return give_up(FAILED, err);
+}
+
+bool post_give_up(Error *err) {
+    return give_up(WAITED_IN_VAIN, err);
+}
+
+bool post_is_sound(Error *err) {
+    if (post.alarmed) *err = post.cause;
+    return !post.alarmed;
+}
+
+static bool hears_alarm(Error *err) {
+    if (!mpi_is_waiting(ANY_PEER, TAG_ALARM)) return false;
+    error_set(err, ERROR_FAILURE, "another rank has failed");
+    return true;
+}
+
+bool post_listen(Error *err) {
+    return post_is_sound(err) && (!hears_alarm(err) || give_up(HEARD_ALARM, err));
+}
+
+bool post_is_culprit(void) {
+    return post.culprit == ranks()->rank;
+}
+
+bool post_heard_all(void) {
+    return post.heard_all;
+}
+
+static void add(const void *data, int64_t bytes, int peer, int tag, bool sends) {
+    if (post.alarmed || bytes == 0) return;
+    assert(bytes <= MOST_BYTES_POSTED && peer != ranks()->rank);
+    assert(post.count < (int64_t)ranks()->count * 2 * MOST_POSTS);
+    Message *message = &post.posted[post.count++];
+    *message = (Message){(void *)data, (int)bytes, peer, tag, sends};
+    post.peers[peer].messages += tag == TAG_DATA;
+    Error err;
+    if (!mpi_post(message, &err)) post_fail(&err);
+}
+
+void post_send(const void *data, int64_t bytes, int to) {
+    add(data, bytes, to, TAG_DATA, true);
+}
+
+void post_receive(void *data, int64_t bytes, int from) {
+    add(data, bytes, from, TAG_DATA, false);
+}
+
+static Reason out_of_step(int peer, const char *what, Error *err) {
+    error_set(err, ERROR_FAILURE,
+              "%s is out of step in %s; start all ranks with the same nibble and options",
+              ranks_name(peer).text, what);
+    return WAITED_IN_VAIN;
+}
+
+/* Returns SILENT if the message gets through, and otherwise the reason to give up. */
+static Reason await_message(Message *m, Wait *wait, const char *what, double deadline, Error *err) {
+    for (double voted_at = INFINITY;; idle(wait)) {
+        bool alarm = wait->seconds > LINGER && hears_alarm(err);
+        if (!mpi_test(m, err)) {
+            error_set(err, ERROR_FAILURE, "%s with %s: %s", what, ranks_name(m->peer).text,
+                      err->message);
+            return WAITED_IN_VAIN;
+        }
+        if (m->done) return SILENT;
+        if (alarm) return HEARD_ALARM;
+        /* A rank that votes has finished with its earlier messages, or has skipped them. */
+        if (m->tag == TAG_DATA && wait->seconds > LINGER && mpi_is_waiting(m->peer, TAG_VOTE))
+            voted_at = fmin(voted_at, wait->seconds);
+        if (wait->seconds > voted_at + GRACE) return out_of_step(m->peer, what, err);
+        if (wait->seconds <= deadline) continue;
+        error_set(err, ERROR_FAILURE, "waited %g s (--rank-timeout) for %s in %s", deadline,
+                  ranks_name(m->peer).text, what);
+        return WAITED_IN_VAIN;
+    }
+}
+
+/* A rank that has an error of its `own` gives that as its reason. */
+static bool await_all(const char *what, double deadline, const Error *own, Error *err) {
+    Wait wait = start_waiting();
+    for (int64_t i = 0; i < post.count && !post.alarmed; i++) {
+        Reason reason = await_message(&post.posted[i], &wait, what, deadline, err);
+        if (reason != SILENT && own) *err = *own;
+        if (reason != SILENT) give_up(own ? FAILED : reason, err);
+    }
+    post.count = 0;
+    return post_is_sound(err);
+}
+
+bool post_wait(const char *what, Error *err) {
+    return await_all(what, ranks()->deadline, NULL, err);
+}
+
+/* Votes have a tag of their own, so they pair up whatever a rank has skipped. */
+static bool vote(const Error *own, const char *what, double deadline, Error *err) {
+    const Ranks *job = ranks();
+    for (int r = 0; r < job->count; r++) {
+        Peer *p = &post.peers[r];
+        p->vote = p->our_vote = (Vote){!own, p->messages};
+        if (r == job->rank) continue;
+        add(&p->vote, sizeof p->vote, r, TAG_VOTE, false);
+        add(&p->our_vote, sizeof p->our_vote, r, TAG_VOTE, true);
+    }
+    if (!await_all(what, deadline, own, err)) return false;
+    for (int r = 0; r < job->count; r++) {
+        if (post.peers[r].vote.messages == post.peers[r].messages) continue;
+        if (own) *err = *own;
+        return give_up(own ? FAILED : out_of_step(r, what, err), err);
+    }
+    return true;
+}
+
+bool post_agree(bool ok, const char *what, double deadline, Error *err) {
+    const Ranks *job = ranks();
+    Error failure = ok ? (Error){0} : *err;
+    const Error *own = ok ? NULL : &failure;
+    if (!vote(own, what, deadline, err)) return false;
+    int first = 0;
+    while (first < job->count && post.peers[first].vote.ok) first++;
+    if (first == job->count) return true;
+    Error shared = failure;
+    if (first != job->rank) add(&shared, sizeof shared, first, TAG_VOTE, false);
+    for (int r = 0; r < job->count && first == job->rank; r++)
+        if (r != first) add(&shared, sizeof shared, r, TAG_VOTE, true);
+    if (!await_all(what, deadline, own, err)) return false;
+    *err = shared;
+    name_rank(err, first);
+    return false;
+}

@@ -1,0 +1,31 @@
+/* kernels/cpu/codebook_lines.h: finds a value's code in a book by arithmetic in place of a search.
+ *
+ * Our books are made of a few runs of evenly spaced entries, mirrored if the book is signed. Within
+ * a run, the number of entries between zero and a magnitude is a straight line, rounded:
+ *
+ *     steps = round(clamp(slope * magnitude + offset, first, last))
+ *
+ * The run is found from the magnitude's exponent and one comparison. Each table has 16 entries, so
+ * that vectors look it up in registers. The line is only accurate to 1e-4 of a step: a value that
+ * close to a tie goes to book_nearest, and so the two agree on every float. */
+#pragma once
+
+#include "kernels/math/state_formats.h"
+
+enum { BOOK_TABLE = 16 };
+
+#define BOOK_FLOOR 0x1p-29f /* every smaller magnitude has the same code */
+
+typedef struct {
+    /* By bucket: two octaves of magnitude, numbered by bits 24 to 27 of the float. */
+    int32_t run[BOOK_TABLE];
+    float split[BOOK_TABLE]; /* below this, the run before applies */
+
+    /* By run. */
+    float slope[BOOK_TABLE], offset[BOOK_TABLE], first[BOOK_TABLE], last[BOOK_TABLE];
+
+    int32_t origin; /* the code that steps are counted from: the least entry that is not negative */
+} BookLines;
+
+/* NULL if the format has no book. */
+const BookLines *book_lines(StateFormat format);

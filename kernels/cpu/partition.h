@@ -1,0 +1,115 @@
+/* kernels/cpu/partition.h: which thread computes what.
+ *
+ * Sums are cut at places that depend on shapes alone. The thread count only decides who takes which
+ * of the outputs, so it cannot change a result. tests/unit/thread_partition.c counts how evenly. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+typedef struct {
+    int64_t first, count;
+} Span;
+
+/* Part `index` of `parts` nearly equal parts of [0, length), cut at multiples of `grain`. Empty
+ * past the last. */
+static inline Span span_part(int64_t length, int64_t grain, int64_t parts, int64_t index) {
+    int64_t grains = ceil_div(length, grain);
+    int64_t first = size_min(grains * index / parts * grain, length);
+    return (Span){first, size_min(grains * (index + 1) / parts * grain, length) - first};
+}
+
+static inline Tensor rows_in(Tensor t, Span rows) {
+    return tensor_rows(t, rows.first, rows.count);
+}
+
+static inline Tensor block_in(Tensor t, Span rows, Span cols) {
+    return tensor_block(t, rows.first, rows.count, cols.first, cols.count);
+}
+
+enum { PIECE = 1 << 14 }; /* what a thread takes of one long row, such as a shard */
+
+typedef struct {
+    Span rows, cols;
+} Rectangle;
+
+/* A thread's part of an (M, N) product. Of the grids with at most one rectangle for each thread,
+ * this takes the one whose largest is cheapest: 61 threads do better as 6 x 10 than as 1 x 61.
+ * Besides its area, a rectangle pays to pack its columns of b and to fetch its rows of a. */
+static inline Rectangle matmul_share(int64_t M, int64_t N, int64_t tile_cols, int threads,
+                                     int thread) {
+    int64_t best_down = 1, best_cost = INT64_MAX;
+    for (int64_t down = 1; down <= threads; down++) {
+        int64_t rows = size_min(round_up(ceil_div(M, down), 16), M);
+        int64_t cols = size_min(round_up(ceil_div(N, threads / down), tile_cols), N);
+        int64_t cost = rows * cols + 24 * cols + 16 * rows;
+        if (cost < best_cost) best_cost = cost, best_down = down;
+    }
+    return (Rectangle){span_part(M, 16, best_down, thread % best_down),
+                       span_part(N, tile_cols, threads / best_down, thread / best_down)};
+}
+
+/* A sum down a matrix is cut into groups of at least SUM_ROWS rows, and a task is SUM_COLS columns
+ * of one group. */
+enum { MAX_GROUPS = 64, SUM_ROWS = 32, SUM_COLS = 64 };
+
+static inline int64_t group_count(int64_t rows) {
+    return size_min(ceil_div(rows, SUM_ROWS), MAX_GROUPS);
+}
+
+/* Attention's tiles are SPAN keys by SPAN queries. Keys can be dealt out more finely. */
+enum { SPAN = 64, KEY_GRAIN = 32 };
+
+/* Some queries of some heads, against some of the keys that those heads share. */
+typedef struct {
+    Span heads, queries, keys;
+    bool for_queries; /* makes their rows of out or dq, for which it has all the keys */
+    bool for_keys;    /* makes their rows of dk and dv, for which it has all the group's queries */
+} AttentionTask;
+
+/* A unit is a head, or in the backward pass a group of heads. Units go whole to the threads for as
+ * long as there is one for each, and those left over are cut up: by queries for out and dq, and by
+ * keys for dk and dv. Each output still comes from one thread, by the same sums as in a whole unit.
+ * The price is that both kinds of piece need the scores and dp, so 5 products become 7. */
+typedef struct {
+    int64_t queries, keys, unit_heads;
+    bool backward;
+    int64_t whole, cut;           /* units */
+    int64_t key_cuts, query_cuts; /* pieces of a cut unit, and of each of its heads */
+    int64_t tasks;                /* the whole units come first, and then the longest pieces */
+} AttentionPlan;
+
+static inline AttentionPlan attention_plan(const Attention *op, bool backward, int threads) {
+    AttentionPlan p = {op->q.rows / op->batch, op->k.rows / op->batch,
+                       backward ? attention_group(op) : 1, backward};
+    int64_t units = op->batch * op->heads / p.unit_heads, left = units % threads;
+    double price = backward ? 1.5 : 1.1; /* with the packing that pieces repeat */
+    p.cut = (double)left * price < threads ? left : 0;
+    p.whole = units - p.cut;
+    int64_t wanted =
+        p.cut ? ceil_div(INT64_C(4) * threads, p.cut) : 0; /* pieces differ in length */
+    p.key_cuts = backward ? size_min(wanted, ceil_div(p.keys, KEY_GRAIN)) : 0;
+    p.query_cuts = size_min(ceil_div(wanted, p.unit_heads), ceil_div(p.queries, SPAN));
+    p.tasks = p.whole + p.cut * (p.key_cuts + p.unit_heads * p.query_cuts);
+    return p;
+}
+
+/* Under a causal mask, the first keys and the last queries take longest. */
+static inline AttentionTask attention_task(const AttentionPlan *p, int64_t n) {
+    AttentionTask task = {
+        {n * p->unit_heads, p->unit_heads}, {0, p->queries}, {0, p->keys}, true, p->backward};
+    if (n < p->whole) return task;
+    n -= p->whole;
+    assert(p->cut > 0 && p->unit_heads > 0);
+    if (n < p->cut * p->key_cuts) {
+        task.heads.first = (p->whole + n % p->cut) * p->unit_heads;
+        task.keys = span_part(p->keys, KEY_GRAIN, p->key_cuts, n / p->cut);
+        task.for_queries = false;
+    } else {
+        n -= p->cut * p->key_cuts;
+        int64_t heads = p->cut * p->unit_heads;
+        task.heads = (Span){p->whole * p->unit_heads + n % heads, 1};
+        task.queries = span_part(p->queries, SPAN, p->query_cuts, p->query_cuts - 1 - n / heads);
+        task.for_keys = false;
+    }
+    return task;
+}

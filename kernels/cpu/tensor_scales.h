@@ -1,0 +1,65 @@
+/* kernels/cpu/tensor_scales.h: decodes and encodes a moment that has no blocks, with a codec whose
+ * own scale is 1. */
+#pragma once
+
+#include "kernels/cpu/adam.h"
+
+/* wide_scale, a row at a time, and ones to the end of the last vector. */
+static void spread_scales(float *out, const WideMoment *w, Run run) {
+    const float *scales = w->moment.scales.data;
+    for (int64_t i = 0; i < round_up(run.count, LANES); i++) out[i] = i < run.count ? scales[0] : 1;
+    for (int64_t i = 0, count; w->cols > 0 && i < run.count; i += count) {
+        int64_t at = w->first + run.first + i, col = at % w->cols;
+        float of_row = scales[w->cols + at / w->cols];
+        count = size_min(run.count - i, w->cols - col);
+        for (int64_t k = 0; k < count; k++)
+            out[i + k] = of_row < scales[col + k] ? of_row : scales[col + k];
+    }
+}
+
+static void recode_run(const WideMoment *w, Run run, bool encodes, AdamScratch *scratch) {
+    const Moment *moment = &w->moment;
+    Codec c = {moment,
+               state_book(moment->format),
+               book_lines(moment->format),
+               floats_open(w->x, run, scratch->moments),
+               codes_open(moment, run, scratch->moments),
+               .scale = 1};
+    spread_scales(scratch->m, w, run);
+    for (int64_t i = 0; i < run.count; i += LANES) {
+        Vec scales = vec_load(scratch->m + i);
+        if (!encodes) {
+            vec_store(c.values + i, values_of_any(&c, vec_widen_bytes(c.codes + i)) * scales);
+            continue;
+        }
+        Vec x = vec_load(c.values + i);
+        VecBits codes = codes_of_any(&c, x / scales);
+        if (moment->keep_positive) EACH_LANE codes[lane] = code_kept_positive(codes[lane], x[lane]);
+        vec_narrow_bytes(c.codes + i, codes);
+    }
+    if (encodes)
+        codes_close(moment, run, c.codes);
+    else
+        floats_close(w->x, run, c.values);
+}
+
+static void recode(Stream *s, const WideMoment *w, bool encodes) {
+#pragma omp parallel for num_threads(s->device->threads)
+    for (int64_t first = 0; first < w->x.cols; first += SHORTEST_RUN)
+        recode_run(w, (Run){first, size_min(SHORTEST_RUN, w->x.cols - first)}, encodes,
+                   (AdamScratch *)s->device->workspace + omp_get_thread_num());
+}
+
+static void wide_decode(Stream *s, const WideMoment *w) {
+    recode(s, w, false);
+}
+
+static void wide_encode(Stream *s, const WideMoment *w, const float *largest,
+                        const double *grad_squares) {
+    if (!gradient_is_usable(*grad_squares)) return;
+    StateFormat format = w->moment.format;
+    float *scales = w->moment.scales.data;
+    for (int64_t i = 0; i < w->moment.scales.cols; i++)
+        scales[i] = block_scale(format, largest[i], STATE_FORMATS[format].largest);
+    recode(s, w, true);
+}

@@ -1,0 +1,109 @@
+/* The sums of a gradient's squares along its rows and columns, in one pass.
+ *
+ * A block takes a patch of the matrix, one pack wide for each lane, and its warps share out the
+ * rows. It adds its sums to the whole's atomically. They are exact (kernels/math/adafactor.h), so
+ * it does not matter which block comes first. */
+#include "kernels/cuda/rows.cuh"
+
+/* A matrix of 4,096 by 4,096 has 512 patches, about four for each of an H100's multiprocessors. */
+enum { WARPS = 8, THREADS = WARPS * WARP, ROWS_IN_WARP = 16 };
+enum { PATCH_COLS = WARP * PACK, PATCH_ROWS = WARPS * ROWS_IN_WARP };
+
+/* Four leave a thread 64 registers, which from sm_100 on are too few. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+enum { RESIDENT_BLOCKS = 2 };
+#else
+enum { RESIDENT_BLOCKS = 4 };
+#endif
+
+static_assert(PATCH_COLS == +THREADS, "each thread finishes one column");
+
+/* The matrix's elements from number `first` on. They may start and end inside a row. */
+struct Shard {
+    Tensor grad;
+    int64_t first, first_row, end_row, patches_in_row;
+};
+
+/* A pack of one row. It starts at element `at` of the shard, which has its elements [from, to). */
+struct Piece {
+    int64_t at, from, to;
+};
+
+DEVICE Piece find_piece(const Shard &shard, int64_t cols, int64_t row, int64_t col) {
+    int64_t at = row * cols + col - shard.first;
+    return {at, -at, min(cols - col, shard.grad.cols - at)};
+}
+
+/* With NEAT, a pack is all there or all missing. */
+template <bool NEAT> DEVICE bool has(const Piece &piece, int k) {
+    return piece.from <= (NEAT ? 0 : k) && (NEAT ? 0 : k) < piece.to;
+}
+
+template <bool NEAT> DEVICE Loaded<NEAT> load_piece(const Tensor &grad, const Piece &piece) {
+    if constexpr (!NEAT) {
+        if (piece.at < 0) {
+            Pack g;
+            EACH_OF_PACK
+                g.at[k] = has<NEAT>(piece, k) ? load(grad, 0, piece.at + k) : 0;
+            return g;
+        }
+    }
+    return start_load<NEAT>(grad, 0, piece.at, has<NEAT>(piece, 0));
+}
+
+/* Every term is positive, so a sum of zero is of nothing, and may have no place. */
+DEVICE void add_to_margin(double *sums, int64_t i, double sum) {
+    if (sum > 0) atomicAdd(sums + i, sum);
+}
+
+template <bool NEAT>
+static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+    sum_margins(Margins margins, Shard shard, const double *grad_squares) {
+    constexpr int AT_ONCE = NEAT ? 4 : 1;
+    if (!gradient_is_usable(*grad_squares)) return;
+    int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    int64_t left = blockIdx.x % shard.patches_in_row * PATCH_COLS, col = left + lane * PACK;
+    int64_t top =
+        shard.first_row + blockIdx.x / shard.patches_in_row * PATCH_ROWS + warp * ROWS_IN_WARP;
+    double ceiling = margin_ceiling(*grad_squares), columns[PACK] = {};
+#pragma unroll 1
+    for (int64_t row = top; row < min(top + ROWS_IN_WARP, shard.end_row); row += AT_ONCE) {
+        Loaded<NEAT> packs[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            packs[i] = load_piece<NEAT>(shard.grad, find_piece(shard, margins.cols, row + i, col));
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            Piece piece = find_piece(shard, margins.cols, row + i, col);
+            Pack g = widen(packs[i]);
+            double sum = 0;
+            EACH_OF_PACK {
+                double term = has<NEAT>(piece, k) ? margin_term(g.at[k], ceiling) : 0;
+                sum += term, columns[k] += term;
+            }
+            sum = across_warp(sum, Sum());
+            if (lane == 0) add_to_margin(margins.sums, row + i, sum);
+        }
+    }
+
+    double *table = (double *)shared_memory(), sum = 0; /* (WARPS, PATCH_COLS), and WARPS slots */
+    EACH_OF_PACK
+        table[threadIdx.x * PACK + k] = columns[k];
+    __syncthreads();
+    for (int other = 0; other < WARPS; other++) sum += table[other * PATCH_COLS + threadIdx.x];
+    add_to_margin(margins.sums, margins.rows + left + threadIdx.x, sum);
+    sum = across_block(sum, Sum(), table + WARPS * PATCH_COLS);
+    if (threadIdx.x == 0) add_to_margin(margins.sums, margins.rows + margins.cols, sum);
+}
+
+void cuda_sum_margins(Stream *s, Margins margins, Tensor grad, int64_t first,
+                      const double *grad_squares) {
+    if (grad.cols == 0) return;
+    Shard shard = {tensor_flat(grad), first, first / margins.cols,
+                   ceil_div(first + grad.cols, margins.cols), ceil_div(margins.cols, PATCH_COLS)};
+    int64_t patches = ceil_div(shard.end_row - shard.first_row, PATCH_ROWS) * shard.patches_in_row;
+    bool neat = is_neat(shard.grad) && (first | margins.cols) % PACK == 0;
+    launch(s, "sum_margins", neat ? sum_margins<true> : sum_margins<false>,
+           {patches, THREADS, WARPS * (PATCH_COLS + 1) * sizeof(double)}, margins, shard,
+           grad_squares);
+}

@@ -1,0 +1,141 @@
+#include "model/hf/parallel_file.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/sizes.h"
+#include "kernels/comm/ranks.h"
+
+enum { PIECE_BYTES = 1 << 18 };
+
+static bool trusts_disk = true;
+
+void shared_files_trust_disk(bool trust) {
+    trusts_disk = trust;
+}
+
+/* What all hosts that mount a file see alike, and a copy of it does not have. */
+typedef struct {
+    int64_t inode, size, seconds, nanoseconds;
+} Identity;
+
+typedef struct {
+    Path path;
+    Identity identity;
+} Invitation;
+
+static bool identify(Identity *identity, int descriptor, const char *path, Error *err) {
+    struct stat s;
+    if (fstat(descriptor, &s) != 0) return fail_system(err, "cannot examine %s", path);
+    *identity = (Identity){(int64_t)s.st_ino, s.st_size, s.st_mtim.tv_sec, s.st_mtim.tv_nsec};
+    return true;
+}
+
+static bool invite(Invitation *to, int descriptor, const char *path, Error *err) {
+    return path_format(&to->path, err, "%s", path) &&
+           identify(&to->identity, descriptor, path, err);
+}
+
+/* Whatever goes wrong here, rank 0 can stand in. */
+static void try_to_open(SharedFile *file, const Invitation *to, bool writes, Pool *pool) {
+    Error ignored;
+    Identity found;
+    const char *path = to->path.text;
+    const Reader *reader = writes ? NULL : reader_open(path, pool, &ignored);
+    Writer *writer = writes ? writer_join(path, pool, &ignored) : NULL;
+    if ((reader || writer) &&
+        identify(&found, reader ? reader->descriptor : writer->descriptor, path, &ignored) &&
+        memcmp(&found, &to->identity, sizeof found) == 0)
+        *file = (SharedFile){reader, writer};
+}
+
+static bool meet(SharedFile *file, Invitation *to, bool writes, Pool *pool, Error *err) {
+    if (!ranks_broadcast(to, sizeof *to, 0, err)) return false;
+    if (ranks()->rank > 0 && trusts_disk) try_to_open(file, to, writes, pool);
+    bool is_direct = file->reader || file->writer;
+    file->size = to->identity.size;
+    return (file->is_direct = pool_array(pool, ranks()->count, sizeof is_direct, err)) &&
+           (file->piece = pool_array(pool, ranks()->count > 1 ? PIECE_BYTES : 0, 1, err)) &&
+           ranks_gather(file->is_direct, &is_direct, sizeof is_direct, err);
+}
+
+bool shared_file_for_reading(SharedFile *file, const Reader *reader, Pool *pool, Error *err) {
+    Invitation to = {0};
+    *file = (SharedFile){.reader = reader};
+    return (!reader || invite(&to, reader->descriptor, reader->path, err)) &&
+           meet(file, &to, false, pool, err);
+}
+
+bool shared_file_for_writing(SharedFile *file, Writer *writer, Pool *pool, Error *err) {
+    Invitation to = {0};
+    *file = (SharedFile){.writer = writer};
+    Path real; /* rank 0 may write by a path that only its own process can follow */
+    const char *path = !writer                             ? NULL
+                       : realpath(writer->path, real.text) ? real.text
+                                                           : writer->path;
+    return (!writer || invite(&to, writer->descriptor, path, err)) &&
+           meet(file, &to, true, pool, err);
+}
+
+/* What a rank asks of rank 0. One for no bytes ends its round. */
+typedef struct {
+    int64_t offset, bytes;
+} Request;
+
+bool shared_file_read(const SharedFile *file, int64_t offset, void *data, int64_t bytes,
+                      Error *err) {
+    if (file->reader) return reader_read(file->reader, offset, data, bytes, err);
+    for (int64_t at = 0; at < bytes; at += PIECE_BYTES) {
+        Request request = {offset + at, size_min(PIECE_BYTES, bytes - at)};
+        if (!ranks_send(&request, sizeof request, 0, err) ||
+            !ranks_receive((char *)data + at, request.bytes, 0, err))
+            return false;
+    }
+    return true;
+}
+
+bool shared_file_write(const SharedFile *file, int64_t offset, const void *data, int64_t bytes,
+                       Error *err) {
+    if (file->writer) return writer_write_at(file->writer, offset, data, bytes, err);
+    for (int64_t at = 0; at < bytes; at += PIECE_BYTES) {
+        Request request = {offset + at, size_min(PIECE_BYTES, bytes - at)};
+        if (!ranks_send(&request, sizeof request, 0, err) ||
+            !ranks_send((const char *)data + at, request.bytes, 0, err))
+            return false;
+    }
+    return true;
+}
+
+static bool serve(const SharedFile *file, int rank, Error *err) {
+    for (Request r; ranks_receive(&r, sizeof r, rank, err);) {
+        if (r.bytes == 0) return true;
+        if (file->reader ? !reader_read(file->reader, r.offset, file->piece, r.bytes, err) ||
+                               !ranks_send(file->piece, r.bytes, rank, err)
+                         : !ranks_receive(file->piece, r.bytes, rank, err) ||
+                               !writer_write_at(file->writer, r.offset, file->piece, r.bytes, err))
+            break;
+    }
+    return false;
+}
+
+bool shared_file_end_round(const SharedFile *file, bool ok, Error *err) {
+    const Ranks *job = ranks();
+    if (!file->is_direct[job->rank] && !ranks_send(&(Request){0}, sizeof(Request), 0, err))
+        return false;
+    for (int rank = 1; job->rank == 0 && rank < job->count; rank++)
+        if (!file->is_direct[rank] && !(ok && serve(file, rank, err))) return false;
+    return ranks_agree(ok, err);
+}
+
+bool shared_file_finish(const SharedFile *file, Error *err) {
+    return ranks_agree(!file->writer || writer_finish(file->writer, err), err);
+}
+
+bool checksum_add_ranks(Checksum *sum, Checksum own, Error *err) {
+    Pool pool = {0};
+    Checksum *all = pool_array(&pool, ranks()->count, sizeof own, err);
+    bool ok = all && ranks_gather(all, &own, sizeof own, err);
+    for (int rank = 0; ok && rank < ranks()->count; rank++) checksum_join(sum, all[rank]);
+    pool_free(&pool);
+    return ok;
+}

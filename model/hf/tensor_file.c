@@ -1,0 +1,191 @@
+#include "model/hf/tensor_file.h"
+
+#include <assert.h>
+
+#include "kernels/comm/ranks.h"
+
+enum { STAGED_ELEMENTS = 1 << 16, HEADER_BYTES_BESIDE_NAME = 112 };
+
+void staging_reserve(Staging *staging, Stream *stream, Memory *memory) {
+    int64_t bytes = STAGED_ELEMENTS * sizeof(float);
+    staging->stream = stream;
+    memory_reserve(memory, &staging->device_side, "staging", PLACE_PINNED, USE_OTHER, bytes);
+    memory_reserve(memory, &staging->file_side, "staging", PLACE_HOST, USE_OTHER, bytes);
+}
+
+NamedTensor named_tensor(const char *name, Tensor tensor, Axes axes, DType file_dtype) {
+    StoredTensor stored = {.name = name, .dtype = file_dtype, .rank = axes.count, .count = 1};
+    for (int i = 0; i < axes.count; i++) stored.count = size_mul(stored.count, axes.sizes[i]);
+    stored.bytes = size_mul(stored.count, DTYPES[file_dtype].size);
+    memcpy(stored.shape, axes.sizes, sizeof axes.sizes);
+    return (NamedTensor){stored, tensor};
+}
+
+int64_t named_tensor_bytes(const NamedTensor *named) {
+    return named->stored.bytes + (int64_t)strlen(named->stored.name) + HEADER_BYTES_BESIDE_NAME;
+}
+
+/* Of our dtypes, only fp16 lacks fp32's range. */
+static bool overflows(const void *values, DType dtype, int64_t count) {
+    for (int64_t i = 0; dtype == DTYPE_F16 && i < count; i++)
+        if ((((const uint16_t *)values)[i] & ~F16_SIGN) == F16_INFINITY) return true;
+    return false;
+}
+
+static Tensor staged_part(Tensor whole, int64_t first) {
+    return tensor_cols(tensor_flat(whole), first,
+                       size_min(STAGED_ELEMENTS, tensor_count(whole) - first));
+}
+
+/* The whole tensor starts at `offset`. */
+static bool write_own(Checksum *own, const SharedFile *file, int64_t offset,
+                      const NamedTensor *named, const Staging *staging, Error *err) {
+    Stream *s = staging->stream;
+    DType dtype = named->stored.dtype;
+    int64_t size = DTYPES[dtype].size;
+    for (int64_t at = 0; at < tensor_count(named->tensor); at += STAGED_ELEMENTS) {
+        Tensor part = staged_part(named->tensor, at);
+        s->device->copy(s, staging->device_side, part.data, tensor_bytes(part));
+        if (!s->device->synchronize(s, err)) return false;
+        dtype_convert(staging->file_side, dtype, staging->device_side, part.dtype, part.cols);
+        if (overflows(staging->file_side, dtype, part.cols))
+            return fail(err, "%s has values too large for fp16; resume with --export-dtype bf16",
+                        named->stored.name);
+        if (!shared_file_write(file, offset + (named->first + at) * size, staging->file_side,
+                               part.cols * size, err))
+            return false;
+        checksum_add(own, staging->file_side, part.cols * size);
+    }
+    return true;
+}
+
+/* It goes after the bytes that are `written` already. */
+static bool write_tensor(Checksum *written, const SharedFile *file, const NamedTensor *named,
+                         const Staging *staging, Error *err) {
+    Checksum own = {0};
+    bool ok = named->is_copy || write_own(&own, file, written->bytes, named, staging, err);
+    return shared_file_end_round(file, ok, err) && checksum_add_ranks(written, own, err);
+}
+
+/* A file of its full size, of which only the header is written. */
+static Writer *start_file(const char *path, const StoredTensor *entries, int64_t count, Pool *pool,
+                          Error *err) {
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < count; i++) bytes += entries[i].bytes;
+    Writer *writer = writer_open(path, false, pool, err);
+    bool ok = writer && safetensors_write_header(writer, entries, count, pool, err) &&
+              writer_make_room(writer, bytes, err);
+    return ok ? writer : NULL;
+}
+
+bool tensor_file_write(Checksum *written, const char *path, const NamedTensor *tensors,
+                       int64_t count, const Staging *staging, Pool *pool, Error *err) {
+    StoredTensor *entries = pool_array(pool, count, sizeof *entries, err);
+    const NamedTensor **order = pool_array(pool, count, sizeof(NamedTensor *), err);
+    if (!entries || !order) return false;
+    /* The widest dtypes go first, so that every tensor is aligned for readers that map the file. */
+    for (int64_t size = 4, next = 0; size >= 1; size /= 2) {
+        for (int64_t i = 0; i < count; i++) {
+            if (DTYPES[tensors[i].stored.dtype].size != size) continue;
+            entries[next] = tensors[i].stored;
+            order[next++] = &tensors[i];
+        }
+    }
+    Writer *writer = NULL;
+    SharedFile file;
+    if (ranks()->rank == 0 && !(writer = start_file(path, entries, count, pool, err))) return false;
+    *written = (Checksum){0};
+    if (!shared_file_for_writing(&file, writer, pool, err) ||
+        !checksum_add_ranks(written, writer ? writer->written : *written, err))
+        return false;
+    for (int64_t i = 0; i < count; i++)
+        if (!write_tensor(written, &file, order[i], staging, err)) return false;
+    assert(written->bytes == file.size);
+    return shared_file_finish(&file, err);
+}
+
+static bool is_floating(DType dtype) {
+    return dtype < DTYPE_COUNT && DTYPES[dtype].roundoff > 0;
+}
+
+bool tensor_file_check(const char *path, const StoredTensor *found, const NamedTensor *wanted,
+                       Error *err) {
+    const StoredTensor *expected = &wanted->stored;
+    if (!found)
+        return fail(err, "%s has no tensor %s, which the configuration beside it calls for", path,
+                    expected->name);
+    if (found->rank != expected->rank ||
+        memcmp(found->shape, expected->shape, (size_t)found->rank * sizeof(int64_t)) != 0)
+        return fail(err, "%s: %s has shape %s, but the configuration beside it calls for %s", path,
+                    found->name, show_shape(found).text, show_shape(expected).text);
+    if (found->dtype == expected->dtype ||
+        (is_floating(found->dtype) && is_floating(expected->dtype)))
+        return true;
+    return fail(err, "%s: %s has a dtype that cannot be read as %s; convert it", path, found->name,
+                DTYPES[expected->dtype].name);
+}
+
+static bool send_part(Tensor part, const void *values, DType dtype, const Staging *staging,
+                      Error *err) {
+    Stream *s = staging->stream;
+    dtype_convert(staging->device_side, part.dtype, values, dtype, part.cols);
+    s->device->copy(s, part.data, staging->device_side, tensor_bytes(part));
+    return s->device->synchronize(s, err);
+}
+
+bool tensor_upload(Tensor to, const float *values, const Staging *staging, Error *err) {
+    for (int64_t first = 0; first < tensor_count(to); first += STAGED_ELEMENTS)
+        if (!send_part(staged_part(to, first), values + first, DTYPE_F32, staging, err))
+            return false;
+    return true;
+}
+
+static bool read_part(Tensor part, const Reader *reader, int64_t offset, DType dtype, Error *err) {
+    if (dtype == part.dtype) return reader_read(reader, offset, part.data, tensor_bytes(part), err);
+    float values[1 << 13];
+    for (int64_t at = 0, size = DTYPES[dtype].size; at < part.cols; at += COUNT(values)) {
+        int64_t count = size_min(COUNT(values), part.cols - at);
+        if (!reader_read(reader, offset + at * size, values, count * size, err)) return false;
+        dtype_convert(tensor_at(part, 0, at), part.dtype, values, dtype, count);
+    }
+    return true;
+}
+
+/* Main memory needs no staging. Most of the time goes to the system, which clears each new page and
+ * copies into it from its cache, and does so on as many threads as ask. */
+static bool read_in_place(Tensor to, const Reader *reader, int64_t offset, DType dtype, int threads,
+                          Error *err) {
+    bool ok = true;
+#pragma omp parallel for num_threads(threads) if (tensor_count(to) > STAGED_ELEMENTS)
+    for (int64_t at = 0; at < tensor_count(to); at += STAGED_ELEMENTS) {
+        Error problem;
+        if (read_part(staged_part(to, at), reader, offset + at * DTYPES[dtype].size, dtype,
+                      &problem))
+            continue;
+#pragma omp critical(tensor_problems)
+        ok = false, *err = problem;
+    }
+    return ok;
+}
+
+static bool read_staged(Tensor to, const SharedFile *file, int64_t offset, DType dtype,
+                        const Staging *staging, Error *err) {
+    for (int64_t at = 0, size = DTYPES[dtype].size; at < tensor_count(to); at += STAGED_ELEMENTS) {
+        Tensor part = staged_part(to, at);
+        if (!shared_file_read(file, offset + at * size, staging->file_side, part.cols * size,
+                              err) ||
+            !send_part(part, staging->file_side, dtype, staging, err))
+            return false;
+    }
+    return true;
+}
+
+bool tensor_file_read(Tensor to, int64_t first, const SharedFile *file, const StoredTensor *from,
+                      const Staging *staging, Error *err) {
+    const Device *device = staging->stream->device;
+    int64_t offset = from->offset + first * DTYPES[from->dtype].size;
+    bool ok = device->is_host && file->reader
+                  ? read_in_place(to, file->reader, offset, from->dtype, device->threads, err)
+                  : read_staged(to, file, offset, from->dtype, staging, err);
+    return shared_file_end_round(file, ok, err);
+}

@@ -1,0 +1,185 @@
+#include "train/checkpoint/checkpoint.h"
+
+#include "model/hf/export.h"
+#include "train/checkpoint/retention.h"
+#include "train/checkpoint/saved_folder.h"
+#include "train/load/rank0.h"
+
+/* The optimizer's tensors, by their names in the file. */
+typedef struct {
+    NamedTensor *tensors;
+    int64_t count;
+    Pool *pool;
+    Error *err;
+} StateList;
+
+enum { MOST_PER_PARAM = 7 }; /* three moments with their scales, and Kahan's remainder */
+
+/* `tensor` is this rank's part of `count` elements, and may be empty. One that was never planned
+ * has no rows. */
+static bool list_tensor(StateList *list, const Param *owner, const char *part, const char *format,
+                        Tensor tensor, int64_t first, int64_t count) {
+    if (tensor.rows == 0) return true;
+    const char *name = pool_format(list->pool, list->err, "%s.%s.%s", owner->name, part, format);
+    NamedTensor *named = &list->tensors[list->count++];
+    *named = named_tensor(name, tensor, (Axes){1, {count}}, tensor.dtype);
+    named->first = first;
+    named->is_copy = owner->is_copy;
+    return name != NULL;
+}
+
+/* For one that every rank has all of. */
+static bool list_whole(StateList *list, const Param *p, const char *part, const char *format,
+                       Tensor tensor) {
+    if (!list_tensor(list, p, part, format, tensor, 0, tensor.cols)) return false;
+    list->tensors[list->count - 1].is_copy = !is_leader();
+    return true;
+}
+
+/* The format is part of the name, so codes can never be read with another format's book. */
+static bool list_moment(StateList *list, const Param *p, const char *part, const Moment *m) {
+    const char *format = STATE_FORMATS[m->format].name;
+    if (m->format == STATE_FACTORED) return list_whole(list, p, part, format, m->values);
+    if (!list_tensor(list, p, part, format, m->values, moment_values(m, p->first),
+                     moment_values(m, p->count)))
+        return false;
+    if (is_wide(m))
+        return list_whole(list, p, part, m->scales.cols > 1 ? "rank1_scales" : "tensor_scale",
+                          m->scales);
+    return list_tensor(list, p, part, "scales", m->scales, moment_scales(m, p->first),
+                       moment_scales(m, p->count));
+}
+
+static bool list_state(StateList *list, const Optimizer *opt, Pool *pool, Error *err) {
+    *list = (StateList){pool_array(pool, MOST_PER_PARAM * opt->count, sizeof(NamedTensor), err), 0,
+                        pool, err};
+    for (int64_t i = 0; list->tensors && i < opt->count; i++) {
+        const AdamTensor *t = &opt->tensors[i];
+        const Param *owner = opt->owners[i];
+        if (!list_moment(list, owner, "m", &t->m) || !list_moment(list, owner, "v", &t->v) ||
+            !list_moment(list, owner, "v_max", &t->v_max) ||
+            !list_tensor(list, owner, "remainder", DTYPES[DTYPE_BF16].name, t->remainder,
+                         owner->first, owner->count))
+            return false;
+    }
+    return list->tensors != NULL;
+}
+
+typedef struct {
+    const Run *run;
+    DType dtype;
+    Checksum weights;
+} Saving;
+
+static bool write_model(void *context, const char *folder, Pool *pool, Error *err) {
+    Saving *s = context;
+    const Trainer *t = &s->run->trainer;
+    ModelCard card = s->run->card;
+    card.step = s->run->step;
+    return weights_file_write(&s->weights, &t->model, s->dtype, folder, &t->staging, pool, err) &&
+           (!is_leader() || card_write(&card, s->dtype, folder, pool, err));
+}
+
+static bool write_checkpoint(void *context, const char *folder, Pool *pool, Error *err) {
+    Saving *s = context;
+    const Run *run = s->run;
+    const Trainer *t = &run->trainer;
+    Manifest manifest = {.step = run->step,
+                         .first_model = run->first_model,
+                         .updates = t->optimizer.updates,
+                         .data = dataset_fingerprint(&run->data, pool, err),
+                         .validation = dataset_fingerprint(&run->validation, pool, err)};
+    StateList state;
+    Path path;
+    Checksum state_sum;
+    if (!manifest.data || !manifest.validation || !write_model(s, folder, pool, err) ||
+        !list_state(&state, &t->optimizer, pool, err) ||
+        !path_join(&path, folder, OPTIMIZER_FILE, err) ||
+        !tensor_file_write(&state_sum, path.text, state.tensors, state.count, &t->staging, pool,
+                           err))
+        return false;
+    if (!is_leader()) return true;
+    if (!path_join(&path, folder, SETTINGS_FILE, err) ||
+        !config_write_file(t->config, path.text, err))
+        return false;
+    manifest.files = json_object();
+    manifest_add(&manifest, WEIGHTS_FILE, s->weights);
+    manifest_add(&manifest, OPTIMIZER_FILE, state_sum);
+    return manifest_write(&manifest, folder, pool, err);
+}
+
+/* The folder is the leader's. The others add their shards to its files, and then wait until it has
+ * been published or cleared away. */
+static bool write_together(const char *path, const char *aside, FolderFiller *fill, Saving saving,
+                           Error *err) {
+    Pool pool = {0};
+    bool ok = is_leader() ? run_folder_check_exists(&saving.run->folder, err) &&
+                                saved_folder_write(path, aside, fill, &saving, err)
+                          : fill(&saving, path, &pool, err);
+    pool_free(&pool);
+    return ranks_agree(ok, err);
+}
+
+bool checkpoint_save(const Run *run, Error *err) {
+    Checkpoints place;
+    Path path;
+    return path_join(&place.folder, run->folder.path, CHECKPOINTS_FOLDER, err) &&
+           checkpoints_path(&path, &place, run->step, err) &&
+           write_together(path.text, NULL, write_checkpoint,
+                          (Saving){run, run->trainer.params.precision.stored}, err);
+}
+
+static bool find_state(StoredTensor *found, const Safetensors *file, const NamedTensor *wanted,
+                       Error *err) {
+    const StoredTensor *entry = safetensors_find(file, wanted->stored.name);
+    if (!tensor_file_check(file->reader->path, entry, wanted, err)) return false;
+    *found = *entry;
+    found->name = NULL; /* it would mean nothing to the other ranks */
+    return true;
+}
+
+bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool, Error *err) {
+    StateList state;
+    Safetensors header = {0};
+    SharedFile file;
+    Path path;
+    if (!list_state(&state, &t->optimizer, pool, err) ||
+        !path_join(&path, manifest->folder, OPTIMIZER_FILE, err) ||
+        (is_leader() && !safetensors_open(&header, path.text, pool, err)) ||
+        !shared_file_for_reading(&file, header.reader, pool, err))
+        return false;
+    for (const NamedTensor *wanted = state.tensors; wanted < state.tensors + state.count;
+         wanted++) {
+        StoredTensor found;
+        if ((header.reader && !find_state(&found, &header, wanted, err)) ||
+            !ranks_broadcast(&found, sizeof found, 0, err) ||
+            !tensor_file_read(wanted->tensor, wanted->first, &file, &found, &t->staging, err))
+            return false;
+    }
+    t->optimizer.updates = manifest->updates;
+    return true;
+}
+
+bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Pool *pool, Error *err) {
+    StateList state;
+    if (!list_state(&state, &t->optimizer, pool, err)) return false;
+    *bytes = weights_file_bytes(&t->model);
+    for (int64_t i = 0; i < state.count; i++)
+        *bytes = size_add(*bytes, named_tensor_bytes(&state.tensors[i]));
+    return true;
+}
+
+static bool write_export(void *context, const char *folder, Pool *pool, Error *err) {
+    const Saving *s = context;
+    const Trainer *t = &s->run->trainer;
+    ModelCard card = s->run->card;
+    card.step = s->run->step;
+    return export_write(&t->model, &card, s->dtype, folder, &t->staging, pool, err);
+}
+
+bool model_export(const Run *run, const char *name, const char *aside, Error *err) {
+    Path path;
+    return path_join(&path, run->folder.path, name, err) &&
+           write_together(path.text, aside, write_export,
+                          (Saving){run, config_export_dtype(&run->config)}, err);
+}

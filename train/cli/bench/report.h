@@ -1,0 +1,18 @@
+/* train/cli/bench/report.h: what `nibble bench` has measured, for people or as JSON. */
+#pragma once
+
+#include "train/cli/bench/ceilings.h"
+#include "train/cli/bench/profile.h"
+#include "train/trainer.h"
+
+typedef struct {
+    double step, update; /* median seconds */
+
+    /* With --profile. */
+    Ceilings of_device, of_home; /* the second only under offload */
+    Profile profile;
+    int64_t profiled_steps;
+    double profiled_seconds; /* of them all */
+} Timings;
+
+bool report_timings(const Timings *timings, const Trainer *t, Pool *pool, Error *err);

@@ -1,0 +1,82 @@
+/* nibble plan, whose first half the other commands share. */
+#include "train/cli/commands.h"
+
+#include "train/checkpoint/checkpoint.h"
+#include "train/config/devices.h"
+#include "train/config/sharding.h"
+#include "train/float8.h"
+#include "train/load/images.h"
+#include "train/load/load.h"
+#include "train/metrics.h"
+
+/* The classes decide an image model's head. But the data of a plan may be on another machine. */
+static void plan_classes(ModelCard *card, Config *config, Pool *pool) {
+    Dataset data, validation;
+    Strings classes;
+    Error why;
+    if (open_split_images(&data, &validation, &classes, config, pool, &why))
+        card_set_labels(card, classes);
+    else
+        notice("warning: planning for the model's own %s classes, since %s",
+               show_count(card->shape.vocab).text, why.message);
+}
+
+bool plan_model(Trainer *t, ModelCard *card, Invocation *call, Error *err) {
+    Config *config = &call->config;
+    Device *device =
+        open_model(card, config, call->pool, err) ? open_device(config, call->pool, err) : NULL;
+    if (!device || !config_settle(config, card, device, err)) return false;
+    if (config->command == PLAN && sees_images(&card->shape) && config->data.count > 0)
+        plan_classes(card, config, call->pool);
+    return trainer_plan(t, config, device, card, call->pool, err);
+}
+
+static void print_place(const Memory *memory, Place place, int64_t parameters) {
+    for (Use use = 0; use <= USE_COUNT; use++) {
+        int64_t bytes = use < USE_COUNT ? memory->bytes[place][use] : memory_total(memory, place);
+        if (bytes == 0 && place != PLACE_DEVICE) continue;
+        printf("  %-12s %10s %18s bytes %9.3f per parameter\n",
+               use < USE_COUNT ? USE_NAMES[use] : "total", show_bytes(bytes).text,
+               show_count(bytes).text, (double)bytes / (double)parameters);
+    }
+}
+
+static void print_plan(Trainer *t, int64_t checkpoint) {
+    int64_t parameters = params_elements(&t->params);
+    printf("%s parameters on %s\n", show_count(parameters).text, t->device->description);
+    if (t->config->ranks > 1) printf("%s; one rank takes\n", describe_mesh(&t->params.mesh).text);
+    print_place(&t->memory, PLACE_DEVICE, parameters);
+    if (t->params.offload) {
+        puts("and in pinned main memory");
+        print_place(&t->memory, PLACE_PINNED, parameters);
+    }
+    printf("optimizer state: %s\n", describe_state(&t->optimizer).text);
+    if (t->config->ranks > 1)
+        printf("a rank sends %s in each step\n", show_bytes(trainer_step_traffic(t)).text);
+    printf("a checkpoint takes %s\n", show_bytes(checkpoint).text);
+    Error why;
+    if (trainer_check_fit(t, &why))
+        printf("it fits in %s\n", show_bytes(trainer_capacity(t)).text);
+    else
+        printf("it does not fit: %s\n", why.message);
+}
+
+bool command_plan(Invocation *call, Error *err) {
+    ModelCard card;
+    Trainer t;
+    int64_t checkpoint = 0;
+    if (!plan_model(&t, &card, call, err) || !checkpoint_bytes(&checkpoint, &t, call->pool, err))
+        return false;
+    for (int i = 0; i < TOKENIZER_FILES; i++) checkpoint += card.tokenizer.files[i].size;
+    if (call->config.offload && t.device->is_host) announce_device(&call->config, &t.memory);
+    float8_announce(&t);
+    if (!call->config.json) {
+        print_plan(&t, checkpoint);
+        return true;
+    }
+    json_t *plan = metrics_plan(&t);
+    json_set_or_drop(&plan, "fits", json_boolean(trainer_fits(&t)));
+    json_set_or_drop(&plan, "checkpoint_bytes", json_integer(checkpoint));
+    json_set_or_drop(&plan, "bytes_sent", json_integer(trainer_step_traffic(&t)));
+    return print_json(plan, call->pool, err);
+}

@@ -1,0 +1,6 @@
+/* train/cli/report/page.h: the HTML page, which needs no script and no other file. */
+#pragma once
+
+#include "train/cli/report/plots.h"
+
+bool page_write(FILE *out, Plot plot, const Study *study, Pool *pool, Error *err);

@@ -1,0 +1,67 @@
+/* `nibble selftest`: this device against the reference kernels, a line for each check. */
+#include "train/cli/commands.h"
+
+#include <stdlib.h>
+
+#include "base/machine.h"
+#include "kernels/comm/ranks.h"
+#include "kernels/cuda/cuda.h"
+#include "kernels/selftest/selftest.h"
+#include "train/config/devices.h"
+
+/* Flushed, so that the last line is there to see if the next check crashes. */
+static void print_check(void *listener, const char *check, const char *problem) {
+    if (problem)
+        printf("FAIL  %s: %s\n", check, problem);
+    else
+        printf("ok    %s\n", check);
+    fflush(stdout);
+}
+
+static Device *reopen(void *listener, Pool *pool, Error *err) {
+    Config config = *(const Config *)listener;
+    if (text_is(config.device, "auto")) config.device = "cuda"; /* never the CPU in its place */
+    return open_device(&config, pool, err);
+}
+
+/* A lone card has a team of one, which shows that NCCL loads, starts and accepts each call. */
+static void check_nccl(Selftest *test) {
+    Pool pool = {0};
+    Error err;
+    Device *card = test->runs[0] = reopen(test->listener, &pool, &err);
+    if (card && !cuda_connect(card, &pool, &err))
+        printf("skip  exchanges: %s\n", err.message);
+    else if (!card || !selftest_exchanges(test, &pool, &err))
+        selftest_record(test, "exchanges", err.message);
+    test->runs[0] = NULL;
+    pool_free(&pool);
+}
+
+/* A fault such as a bad address ends a process's use of the card, and every later check with it.
+ * NIBBLE_CHECKS, a glob, runs some of the kernels' checks in a process of their own. Several ranks
+ * check their exchanges, and nothing else. */
+bool command_selftest(Invocation *call, Error *err) {
+    Device *device = open_device(&call->config, call->pool, err);
+    if (!device) return false;
+    const char *only = machine_setting("NIBBLE_CHECKS");
+    bool is_fast = !device->is_host && !strstr(device->description, "Emulated");
+    Selftest test = {.runs = {device, device},
+                     .only = only,
+                     .full_size = is_fast || only,
+                     .report = print_check,
+                     .listener = &call->config,
+                     .reopen = reopen};
+
+    printf("%s\n", device->description);
+    bool together = ranks()->count > 1, checks_card = !device->is_host && !only && !together;
+    if (checks_card) cuda_check_wrappers(device, selftest_record, &test);
+    if (together ? !selftest_exchanges(&test, call->pool, err) : !selftest_kernels(&test, err))
+        return false;
+    if (checks_card) check_nccl(&test);
+    if (test.checked == 0)
+        return fail_usage(err, "NIBBLE_CHECKS=%s names no check; unset it", only);
+    printf("%d of %d checks passed\n", test.checked - test.failed, test.checked);
+    return test.failed == 0 ||
+           fail(err, "%d of the checks failed on %s; do not train there, and report the FAIL lines",
+                test.failed, device->description);
+}

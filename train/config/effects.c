@@ -1,0 +1,64 @@
+/* Options that the others leave without effect. Whoever gives one expects something of it, as of
+ * `train --tokens 1000000`, and would not get it.
+ *
+ * Options that only fit a run to its machine, such as --offload and --shard, are not here: they
+ * change no result, and one command should serve with any device and any number of ranks. */
+#include "train/config/config.h"
+
+#include "optim/schedule.h"
+
+typedef struct {
+    const char *name;
+    bool is_idle;
+    const char *owner; /* the option whose value makes it so, or NULL if the model does */
+    const char *why;
+} Effect;
+
+/* A later layer that changes the owner overrides the options that went with its earlier value. */
+static bool check_effect(const Config *c, Effect e, Error *err) {
+    bool is_overridden = e.owner && config_overrides(c, e.owner, e.name);
+    return !e.is_idle || !config_asks_for(c, e.name) || is_overridden ||
+           fail_usage(err, "--%s has no effect here: %s, or leave it out", e.name, e.why);
+}
+
+bool config_check_effects(const Config *c, const ModelCard *card, Error *err) {
+    OptimizerSettings s = config_optimizer(c);
+    bool never_samples = c->command != SAMPLE && c->sample_every == 0;
+    bool all_fp32 = s.m_width == WIDTH_FP32 && (s.v_width == WIDTH_FP32 || s.factors_v);
+    bool draws_nothing = c->command & (EVAL | PREDICT) && card->folder;
+    const char *of_samples = "it is for printed samples; add --sample-every N";
+    const char *of_low_bits = "it is for low-bit state; choose an --optim such as adamw8bit";
+    const char *of_saving = "--no-save writes no weights; give --save";
+    const char *of_drawing = "--temperature 0 always takes the likeliest token; raise that";
+    const Effect effects[] = {
+        {"tokens", never_samples, "sample-every",
+         "it is the length of a printed sample, and a run's is set by --steps or --epochs; add "
+         "--sample-every N"},
+        {"prompt", never_samples, "sample-every", of_samples},
+        {"temperature", never_samples, "sample-every", of_samples},
+        {"top-k", never_samples, "sample-every", of_samples},
+        {"top-p", never_samples, "sample-every", of_samples},
+        {"top-k", c->temperature == 0 && c->top_k > 1, "temperature", of_drawing},
+        {"top-p", c->temperature == 0 && c->top_p < 1, "temperature", of_drawing},
+        {"seed", draws_nothing, NULL, "trained weights are scored without chance; give a preset"},
+        {"augment", !sees_images(&card->shape), NULL, "it is for images; give a --model of those"},
+        {"val-fraction", c->val.count > 0 && c->val_fraction > 0, "val",
+         "--val is the validation set; drop --val"},
+        {"muon-momentum", !s.uses_muon, "optim", "it is for Muon; choose --optim muon"},
+        {"block-size", all_fp32, "optim", of_low_bits},
+        {"block-size", c->scales == SCALES_TENSOR, "scales",
+         "--scales tensor has no blocks; choose --scales blocks"},
+        {"scales", all_fp32, "optim", of_low_bits},
+        {"codes", all_fp32, "optim", of_low_bits},
+        {"fp32-state", all_fp32 && !s.factors_v && !s.like_torchao, "optim", of_low_bits},
+        {"min-lr", c->schedule == CURVE_CONSTANT && c->min_lr > 0, "schedule",
+         "--schedule constant never falls; choose another"},
+        {"save-every", !c->save && c->save_every > 0, "save", of_saving},
+        {"keep", !c->save, "save", of_saving},
+        {"keep-best", !c->save && c->keep_best, "save", of_saving},
+        {"export-dtype", !c->save, "save", of_saving},
+    };
+    for (int64_t i = 0; i < COUNT(effects); i++)
+        if (!check_effect(c, effects[i], err)) return false;
+    return true;
+}

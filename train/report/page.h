@@ -1,6 +1,0 @@
-/* train/report/page.h: the HTML page, which needs no script and no other file. */
-#pragma once
-
-#include "train/report/plots.h"
-
-bool page_write(FILE *out, Plot plot, const Study *study, Pool *pool, Error *err);
