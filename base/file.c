@@ -27,21 +27,21 @@ static void close_descriptor(void *descriptor) {
 }
 
 /* Opens into *descriptor, which must itself live in the pool. */
-static bool open_in_pool(int *descriptor, const char *path, int flags, Pool *pool, Error *err) {
+static bool open_in_arena(int *descriptor, const char *path, int flags, Arena *arena, Error *err) {
     *descriptor = open(path, flags | O_CLOEXEC, 0666);
-    if (*descriptor >= 0) return pool_adopt(pool, close_descriptor, descriptor, err);
+    if (*descriptor >= 0) return arena_adopt(arena, close_descriptor, descriptor, err);
     return fail_system(err, "cannot %s %s", flags & O_WRONLY ? "write" : "open", path);
 }
 
-const int *file_open(const char *path, int flags, Pool *pool, Error *err) {
-    int *descriptor = pool_array(pool, 1, sizeof *descriptor, err);
-    return descriptor && open_in_pool(descriptor, path, flags, pool, err) ? descriptor : NULL;
+const int *file_open(const char *path, int flags, Arena *arena, Error *err) {
+    int *descriptor = arena_array(arena, 1, sizeof *descriptor, err);
+    return descriptor && open_in_arena(descriptor, path, flags, arena, err) ? descriptor : NULL;
 }
 
-static bool reader_start(Reader *reader, Pool *pool, Error *err) {
+static bool reader_start(Reader *reader, Arena *arena, Error *err) {
     struct stat status;
     /* O_NONBLOCK: a named pipe with no writer must be refused, not waited for. */
-    if (!open_in_pool(&reader->descriptor, reader->path, O_RDONLY | O_NONBLOCK, pool, err))
+    if (!open_in_arena(&reader->descriptor, reader->path, O_RDONLY | O_NONBLOCK, arena, err))
         return false;
     if (fstat(reader->descriptor, &status) != 0)
         return fail_system(err, "cannot examine %s", reader->path);
@@ -51,10 +51,10 @@ static bool reader_start(Reader *reader, Pool *pool, Error *err) {
     return true;
 }
 
-Reader *reader_open(const char *path, Pool *pool, Error *err) {
-    Reader *reader = pool_array(pool, 1, sizeof *reader, err);
-    if (!reader || !(reader->path = pool_format(pool, err, "%s", path))) return NULL;
-    return reader_start(reader, pool, err) ? reader : NULL;
+Reader *reader_open(const char *path, Arena *arena, Error *err) {
+    Reader *reader = arena_array(arena, 1, sizeof *reader, err);
+    if (!reader || !(reader->path = arena_format(arena, err, "%s", path))) return NULL;
+    return reader_start(reader, arena, err) ? reader : NULL;
 }
 
 bool reader_read(const Reader *reader, int64_t offset, void *data, int64_t bytes, Error *err) {
@@ -68,14 +68,14 @@ bool reader_read(const Reader *reader, int64_t offset, void *data, int64_t bytes
     return true;
 }
 
-bool file_read(Bytes *out, const char *path, int64_t limit, Pool *pool, Error *err) {
-    const int *descriptor = file_open(path, O_RDONLY, pool, err);
+bool file_read(Bytes *out, const char *path, int64_t limit, Arena *arena, Error *err) {
+    const int *descriptor = file_open(path, O_RDONLY, arena, err);
     if (!descriptor) return false;
     *out = (Bytes){0};
     for (int64_t capacity = 0; out->size <= limit;) {
         if (out->size == capacity) {
             capacity = size_max(4 * capacity, 4096);
-            char *larger = pool_array(pool, capacity + 1, 1, err);
+            char *larger = arena_array(arena, capacity + 1, 1, err);
             if (!larger) return false;
             if (out->size > 0) memcpy(larger, out->data, (size_t)out->size);
             out->data = larger;
@@ -93,22 +93,22 @@ static void unmap(void *mapping) {
     munmap(((Bytes *)mapping)->data, (size_t)((Bytes *)mapping)->size);
 }
 
-bool reader_map(Bytes *out, const Reader *reader, Pool *pool, Error *err) {
+bool reader_map(Bytes *out, const Reader *reader, Arena *arena, Error *err) {
     *out = (Bytes){0};
     if (reader->size == 0) return true;
-    Bytes *mapping = pool_array(pool, 1, sizeof *mapping, err);
+    Bytes *mapping = arena_array(arena, 1, sizeof *mapping, err);
     if (!mapping) return false;
     void *data = mmap(NULL, (size_t)reader->size, PROT_READ, MAP_SHARED, reader->descriptor, 0);
     if (data == MAP_FAILED) return fail_system(err, "cannot map %s", reader->path);
     *out = *mapping = (Bytes){data, reader->size};
-    return pool_adopt(pool, unmap, mapping, err);
+    return arena_adopt(arena, unmap, mapping, err);
 }
 
-bool file_map(Bytes *out, const char *path, Pool *pool, Error *err) {
-    Pool scratch = {0};
+bool file_map(Bytes *out, const char *path, Arena *arena, Error *err) {
+    Arena scratch = {0};
     const Reader *reader = reader_open(path, &scratch, err);
-    bool ok = reader && reader_map(out, reader, pool, err);
-    pool_free(&scratch);
+    bool ok = reader && reader_map(out, reader, arena, err);
+    arena_free(&scratch);
     return ok;
 }
 
@@ -129,17 +129,17 @@ bool reader_checksum(Checksum *out, const Reader *reader, int64_t offset, int64_
 }
 
 bool file_checksum(Checksum *out, const char *path, Error *err) {
-    Pool pool = {0};
-    const Reader *reader = reader_open(path, &pool, err);
+    Arena arena = {0};
+    const Reader *reader = reader_open(path, &arena, err);
     bool ok = reader && reader_checksum(out, reader, 0, reader->size, err);
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 
 bool file_sampled_checksum(Checksum *out, const char *path, Error *err) {
     enum { PIECES = 256, PIECE_BYTES = 1 << 16 };
-    Pool pool = {0};
-    const Reader *reader = reader_open(path, &pool, err);
+    Arena arena = {0};
+    const Reader *reader = reader_open(path, &arena, err);
     bool ok = reader != NULL;
     int64_t size = ok ? reader->size : 0, stride = size_max(size / PIECES, PIECE_BYTES);
     *out = (Checksum){0};
@@ -149,22 +149,22 @@ bool file_sampled_checksum(Checksum *out, const char *path, Error *err) {
         checksum_join(out, piece);
     }
     out->bytes = size;
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 
-static Writer *writer_start(const char *path, int flags, Pool *pool, Error *err) {
-    Writer *writer = pool_array(pool, 1, sizeof *writer, err);
-    if (!writer || !(writer->path = pool_format(pool, err, "%s", path))) return NULL;
-    return open_in_pool(&writer->descriptor, path, O_WRONLY | flags, pool, err) ? writer : NULL;
+static Writer *writer_start(const char *path, int flags, Arena *arena, Error *err) {
+    Writer *writer = arena_array(arena, 1, sizeof *writer, err);
+    if (!writer || !(writer->path = arena_format(arena, err, "%s", path))) return NULL;
+    return open_in_arena(&writer->descriptor, path, O_WRONLY | flags, arena, err) ? writer : NULL;
 }
 
-Writer *writer_open(const char *path, bool append, Pool *pool, Error *err) {
-    return writer_start(path, O_CREAT | (append ? O_APPEND : O_TRUNC), pool, err);
+Writer *writer_open(const char *path, bool append, Arena *arena, Error *err) {
+    return writer_start(path, O_CREAT | (append ? O_APPEND : O_TRUNC), arena, err);
 }
 
-Writer *writer_join(const char *path, Pool *pool, Error *err) {
-    return writer_start(path, 0, pool, err);
+Writer *writer_join(const char *path, Arena *arena, Error *err) {
+    return writer_start(path, 0, arena, err);
 }
 
 /* A network file system may write back a whole page that it has cached, or that it takes to be the
@@ -212,11 +212,11 @@ bool file_write(const char *path, const void *data, int64_t bytes, Error *err) {
     Path partial;
     if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path)) return false;
     unlink(partial.text); /* a link of that name would be followed */
-    Pool pool = {0};
-    Writer *writer = writer_open(partial.text, false, &pool, err);
+    Arena arena = {0};
+    Writer *writer = writer_open(partial.text, false, &arena, err);
     bool ok = writer && writer_write(writer, data, bytes, err) && writer_finish(writer, err) &&
               path_publish(partial.text, path, err);
-    pool_free(&pool);
+    arena_free(&arena);
     if (!ok) unlink(partial.text);
     return ok;
 }

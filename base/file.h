@@ -25,10 +25,10 @@ bool path_is_folder(const char *path);
 bool path_is_same(const char *a, const char *b);
 
 /* Replaces a leading ~ or ~USER, as a shell does. Any other path is returned as it is. */
-const char *path_expand_home(const char *path, Pool *pool, Error *err);
+const char *path_expand_home(const char *path, Arena *arena, Error *err);
 
 /* Prefixes the working directory to a relative path, which need not exist. */
-const char *path_absolute(const char *path, Pool *pool, Error *err);
+const char *path_absolute(const char *path, Arena *arena, Error *err);
 
 /* Enough to tell that some bytes have changed by accident. */
 typedef struct {
@@ -40,7 +40,7 @@ void checksum_add(Checksum *sum, const void *data, int64_t bytes);
 void checksum_join(Checksum *sum, Checksum next); /* as if its bytes had been added */
 
 /* open(2), for a descriptor that the pool closes. */
-const int *file_open(const char *path, int flags, Pool *pool, Error *err);
+const int *file_open(const char *path, int flags, Arena *arena, Error *err);
 
 /* A regular file, open until its pool is freed. */
 typedef struct {
@@ -49,17 +49,17 @@ typedef struct {
     int64_t size;
 } Reader;
 
-Reader *reader_open(const char *path, Pool *pool, Error *err);
+Reader *reader_open(const char *path, Arena *arena, Error *err);
 bool reader_read(const Reader *reader, int64_t offset, void *data, int64_t bytes, Error *err);
 bool reader_checksum(Checksum *out, const Reader *reader, int64_t offset, int64_t bytes,
                      Error *err);
 
 /* Reads a small file, or a pipe, and puts a NUL after it. */
-bool file_read(Bytes *out, const char *path, int64_t limit, Pool *pool, Error *err);
+bool file_read(Bytes *out, const char *path, int64_t limit, Arena *arena, Error *err);
 
 /* Maps a file of any size, read-only. The mapping needs no open file. */
-bool reader_map(Bytes *out, const Reader *reader, Pool *pool, Error *err);
-bool file_map(Bytes *out, const char *path, Pool *pool, Error *err);
+bool reader_map(Bytes *out, const Reader *reader, Arena *arena, Error *err);
+bool file_map(Bytes *out, const char *path, Arena *arena, Error *err);
 
 /* Says that part of a mapped file has been read, and need no longer occupy this
  * process's memory. */
@@ -78,13 +78,13 @@ typedef struct {
     Checksum written;
 } Writer;
 
-Writer *writer_open(const char *path, bool append, Pool *pool, Error *err);
+Writer *writer_open(const char *path, bool append, Arena *arena, Error *err);
 bool writer_write(Writer *writer, const void *data, int64_t bytes, Error *err);
 
 /* For a file that several processes write. One makes room for so many more bytes, and the others
  * then join it. Writing at an offset leaves `written` alone. */
 bool writer_make_room(Writer *writer, int64_t bytes, Error *err);
-Writer *writer_join(const char *path, Pool *pool, Error *err);
+Writer *writer_join(const char *path, Arena *arena, Error *err);
 bool writer_write_at(Writer *writer, int64_t offset, const void *data, int64_t bytes, Error *err);
 
 /* Returns once everything written so far is on the disk. */
@@ -102,11 +102,11 @@ bool folder_create(const char *path, Error *err);
 bool folder_has(const char *folder, const char *name);
 
 /* Every entry but . and .., in no order. `type` is readdir's, such as DT_REG or DT_UNKNOWN. */
-typedef bool EntryVisitor(void *context, const char *name, int type, Pool *pool, Error *err);
-bool folder_visit(const char *path, EntryVisitor *visit, void *context, Pool *pool, Error *err);
+typedef bool EntryVisitor(void *context, const char *name, int type, Arena *arena, Error *err);
+bool folder_visit(const char *path, EntryVisitor *visit, void *context, Arena *arena, Error *err);
 
 /* The names in a folder, sorted, without those that start with a dot. */
-bool folder_list(Strings *names, const char *path, Pool *pool, Error *err);
+bool folder_list(Strings *names, const char *path, Arena *arena, Error *err);
 
 /* Removes a file or a whole tree without following links. A missing path is no error. */
 bool path_remove(const char *path, Error *err);

@@ -121,8 +121,8 @@ static void unmap(void *object) {
     munmap(mapping->data, mapping->bytes);
 }
 
-void *machine_pages(int64_t bytes, Pool *pool, Error *err) {
-    Mapping *mapping = pool_array(pool, 1, sizeof *mapping, err);
+void *machine_pages(int64_t bytes, Arena *arena, Error *err) {
+    Mapping *mapping = arena_array(arena, 1, sizeof *mapping, err);
     if (!mapping) return NULL;
     mapping->bytes = (size_t)bytes;
     mapping->data =
@@ -136,7 +136,7 @@ void *machine_pages(int64_t bytes, Pool *pool, Error *err) {
     /* A walk down a matrix's column meets a new small page at every row. Only advice: may fail. */
     madvise(mapping->data, mapping->bytes, MADV_HUGEPAGE);
 #endif
-    return pool_adopt(pool, unmap, mapping, err) ? mapping->data : NULL;
+    return arena_adopt(arena, unmap, mapping, err) ? mapping->data : NULL;
 }
 
 void machine_touch_pages(void *data, int64_t bytes) {

@@ -20,7 +20,7 @@ int machine_threads(const char *root, int processes);
 int64_t machine_peak_memory(void);
 
 /* Zeroed pages of main memory, owned by the pool. */
-void *machine_pages(int64_t bytes, Pool *pool, Error *err);
+void *machine_pages(int64_t bytes, Arena *arena, Error *err);
 
 /* Makes such pages resident, from several threads if they are many. A page comes from the memory
  * nearest to the core that first touches it, so they spread over a machine's sockets. */

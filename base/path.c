@@ -47,23 +47,23 @@ bool path_is_same(const char *a, const char *b) {
     return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
-const char *path_expand_home(const char *path, Pool *pool, Error *err) {
+const char *path_expand_home(const char *path, Arena *arena, Error *err) {
     int length = (int)strcspn(path, "/");
     const char *home = NULL;
     if (path[0] == '~' && (length > 1 || !(home = machine_setting("HOME")))) {
-        const char *name = pool_format(pool, err, "%.*s", length - 1, path + 1);
+        const char *name = arena_format(arena, err, "%.*s", length - 1, path + 1);
         if (!name) return NULL;
         const struct passwd *user = *name ? getpwnam(name) : getpwuid(getuid());
         home = user ? user->pw_dir : NULL;
     }
-    return home ? pool_format(pool, err, "%s%s", home, path + length) : path;
+    return home ? arena_format(arena, err, "%s%s", home, path + length) : path;
 }
 
-const char *path_absolute(const char *path, Pool *pool, Error *err) {
+const char *path_absolute(const char *path, Arena *arena, Error *err) {
     if (path[0] == '/') return path;
     Path here;
     if (getcwd(here.text, sizeof here.text))
-        return pool_format(pool, err, "%s/%s", here.text, path);
+        return arena_format(arena, err, "%s/%s", here.text, path);
     error_set(err, ERROR_SYSTEM, "cannot find the working directory");
     return NULL;
 }
@@ -106,7 +106,7 @@ bool folder_has(const char *folder, const char *name) {
     return path_join(&path, folder, name, &too_long) && path_exists(path.text);
 }
 
-bool folder_visit(const char *path, EntryVisitor *visit, void *context, Pool *pool, Error *err) {
+bool folder_visit(const char *path, EntryVisitor *visit, void *context, Arena *arena, Error *err) {
     DIR *folder = opendir(path);
     if (!folder) return fail_system(err, "cannot open the folder %s", path);
     bool ok = true;
@@ -116,19 +116,19 @@ bool folder_visit(const char *path, EntryVisitor *visit, void *context, Pool *po
         if (!entry && errno != 0) ok = fail_system(err, "cannot read the folder %s", path);
         if (!entry) break;
         if (!text_is(entry->d_name, ".") && !text_is(entry->d_name, ".."))
-            ok = visit(context, entry->d_name, entry->d_type, pool, err);
+            ok = visit(context, entry->d_name, entry->d_type, arena, err);
     }
     closedir(folder);
     return ok;
 }
 
-static bool add_name(void *names, const char *name, int type, Pool *pool, Error *err) {
-    return name[0] == '.' || strings_add(names, name, pool, err);
+static bool add_name(void *names, const char *name, int type, Arena *arena, Error *err) {
+    return name[0] == '.' || strings_add(names, name, arena, err);
 }
 
-bool folder_list(Strings *names, const char *path, Pool *pool, Error *err) {
+bool folder_list(Strings *names, const char *path, Arena *arena, Error *err) {
     *names = (Strings){0};
-    if (!folder_visit(path, add_name, names, pool, err)) return false;
+    if (!folder_visit(path, add_name, names, arena, err)) return false;
     strings_sort(names);
     return true;
 }

@@ -8,8 +8,8 @@ static void release_vector(void *vector) {
     free(((Vector *)vector)->data);
 }
 
-bool vector_in_pool(Vector *vector, Pool *pool, Error *err) {
-    return pool_adopt(pool, release_vector, vector, err);
+bool vector_in_arena(Vector *vector, Arena *arena, Error *err) {
+    return arena_adopt(arena, release_vector, vector, err);
 }
 
 bool vector_grow(Vector *vector, int64_t more, Error *err) {

@@ -11,7 +11,7 @@ typedef struct {
 } Vector;
 
 /* Has the pool free it. The Vector itself must stay where it is until then. */
-bool vector_in_pool(Vector *vector, Pool *pool, Error *err);
+bool vector_in_arena(Vector *vector, Arena *arena, Error *err);
 
 bool vector_grow(Vector *vector, int64_t more, Error *err);
 

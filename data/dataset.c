@@ -70,11 +70,11 @@ int64_t dataset_shuffled(const Dataset *data, int64_t seed, int64_t position) {
     return (int64_t)sample;
 }
 
-const char *dataset_fingerprint(const Dataset *data, Pool *pool, Error *err) {
+const char *dataset_fingerprint(const Dataset *data, Arena *arena, Error *err) {
     bool is_sequence = data->samples == 0;
     if (is_sequence && data->tokens == 0) return "none";
     const char *unit = is_sequence ? "tokens" : data->images ? "images" : "records";
-    return pool_format(pool, err, "%s %" PRId64 "+%" PRId64 " of crc32 %08" PRIx32, unit,
-                       is_sequence ? data->first : data->first_sample,
-                       is_sequence ? data->tokens : data->samples, data->checksum.crc32);
+    return arena_format(arena, err, "%s %" PRId64 "+%" PRId64 " of crc32 %08" PRIx32, unit,
+                        is_sequence ? data->first : data->first_sample,
+                        is_sequence ? data->tokens : data->samples, data->checksum.crc32);
 }

@@ -36,4 +36,4 @@ bool dataset_survey(SampleSurvey *survey, const Dataset *data, Error *err);
 int64_t dataset_shuffled(const Dataset *data, int64_t seed, int64_t position);
 
 /* Changes with the samples, but not with where they are stored. Checkpoints hold this text. */
-const char *dataset_fingerprint(const Dataset *data, Pool *pool, Error *err);
+const char *dataset_fingerprint(const Dataset *data, Arena *arena, Error *err);

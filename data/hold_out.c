@@ -13,7 +13,7 @@ typedef struct {
     int64_t dealt;         /* tokens that have gone to one side or the other */
     bool is_in_stretch;
     Checksum cuts;
-    Pool *pool;
+    Arena *arena;
 } Deal;
 
 /* `owed` is what the documents so far have yet to give. */
@@ -28,8 +28,8 @@ static bool deal_document(void *deal, int64_t end, Error *err) {
         return d->is_in_stretch = false, true;
     bool takes_whole = length <= owed || (length <= 2 * owed && length < d->wanted / 2);
     int64_t first = end - (takes_whole ? length : owed);
-    if (!corpus_append(d->kept, d->whole, d->dealt, first - d->dealt, d->pool, err) ||
-        !corpus_append(d->held, d->whole, first, end - first, d->pool, err))
+    if (!corpus_append(d->kept, d->whole, d->dealt, first - d->dealt, d->arena, err) ||
+        !corpus_append(d->held, d->whole, first, end - first, d->arena, err))
         return false;
     checksum_add(&d->cuts, (int64_t[]){first, end}, 2 * sizeof(int64_t));
     d->dealt = end;
@@ -37,7 +37,7 @@ static bool deal_document(void *deal, int64_t end, Error *err) {
     return true;
 }
 
-bool hold_out_tokens(Dataset *data, Dataset *held, int64_t count, Pool *pool, Error *err) {
+bool hold_out_tokens(Dataset *data, Dataset *held, int64_t count, Arena *arena, Error *err) {
     Corpus whole = data->corpus;
     *held = *data;
     data->corpus = held->corpus = (Corpus){0};
@@ -46,9 +46,9 @@ bool hold_out_tokens(Dataset *data, Dataset *held, int64_t count, Pool *pool, Er
                  &held->corpus,
                  count,
                  size_max(count / MOST_STRETCHES, SHORTEST_STRETCH),
-                 .pool = pool};
+                 .arena = arena};
     if (!corpus_visit_documents(&whole, deal_document, &deal, err) ||
-        !corpus_append(&data->corpus, &whole, deal.dealt, whole.tokens - deal.dealt, pool, err))
+        !corpus_append(&data->corpus, &whole, deal.dealt, whole.tokens - deal.dealt, arena, err))
         return false;
     data->tokens = data->corpus.tokens, held->tokens = held->corpus.tokens;
     /* The same tokens in other files would be cut elsewhere, and a resume must notice. */

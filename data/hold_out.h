@@ -8,7 +8,7 @@
 
 /* Moves about `count` tokens of a sequence to `held`: the end of each long document, and whole
  * short ones at even steps. The end of a lone document is exactly that many. */
-bool hold_out_tokens(Dataset *data, Dataset *held, int64_t count, Pool *pool, Error *err);
+bool hold_out_tokens(Dataset *data, Dataset *held, int64_t count, Arena *arena, Error *err);
 
 /* Moves `count` records to `held`, at even steps. */
 void hold_out_samples(Dataset *data, Dataset *held, int64_t count);

@@ -11,9 +11,9 @@ static void release_json(void *value) {
     json_decref(value);
 }
 
-json_t *json_in_pool(json_t *value, Pool *pool, Error *err) {
+json_t *json_in_arena(json_t *value, Arena *arena, Error *err) {
     if (!value) error_set(err, ERROR_FAILURE, "out of memory while building JSON");
-    return value && pool_adopt(pool, release_json, value, err) ? value : NULL;
+    return value && arena_adopt(arena, release_json, value, err) ? value : NULL;
 }
 
 /* Every value but the outermost follows a bracket or a comma. */
@@ -44,7 +44,7 @@ static bool check_text(Bytes text, const char *origin, Error *err) {
            fail(err, "%s %s; is it the right file?", origin, err->message);
 }
 
-json_t *json_parse_object(Bytes text, const char *origin, Pool *pool, Error *err) {
+json_t *json_parse_object(Bytes text, const char *origin, Arena *arena, Error *err) {
     text = without_mark(text);
     if (!check_text(text, origin, err)) return NULL;
     json_error_t problem;
@@ -54,24 +54,24 @@ json_t *json_parse_object(Bytes text, const char *origin, Pool *pool, Error *err
                   origin, problem.line, problem.text);
         return NULL;
     }
-    if (!json_in_pool(value, pool, err)) return NULL;
+    if (!json_in_arena(value, arena, err)) return NULL;
     if (json_is_object(value)) return value;
     error_set(err, ERROR_FAILURE, "%s must hold a JSON object, not a list", origin);
     return NULL;
 }
 
-json_t *json_read_object(const char *path, Pool *pool, Error *err) {
+json_t *json_read_object(const char *path, Arena *arena, Error *err) {
     Bytes text;
-    if (!own_file_read(&text, path, LARGEST_JSON_FILE, pool, err)) return NULL;
-    return json_parse_object(text, path, pool, err);
+    if (!own_file_read(&text, path, LARGEST_JSON_FILE, arena, err)) return NULL;
+    return json_parse_object(text, path, arena, err);
 }
 
 /* Jansson escapes those below the space, but not DEL and C1. */
-static const char *escape_other_codes(const char *text, Pool *pool, Error *err) {
+static const char *escape_other_codes(const char *text, Arena *arena, Error *err) {
     int64_t codes = 0;
     for (const char *c = text; *c; c++) codes += *c == 0x7f || starts_with_c1_code(c);
     if (codes == 0) return text;
-    char *escaped = pool_array(pool, (int64_t)strlen(text) + 5 * codes + 1, 1, err);
+    char *escaped = arena_array(arena, (int64_t)strlen(text) + 5 * codes + 1, 1, err);
     for (char *to = escaped; to && *text; text++) {
         bool is_c1 = starts_with_c1_code(text);
         text += is_c1;
@@ -83,24 +83,24 @@ static const char *escape_other_codes(const char *text, Pool *pool, Error *err) 
     return escaped;
 }
 
-const char *json_to_text(const json_t *value, size_t flags, Pool *pool, Error *err) {
+const char *json_to_text(const json_t *value, size_t flags, Arena *arena, Error *err) {
     size_t size = json_dumpb(value, NULL, 0, flags);
-    char *text = pool_array(pool, (int64_t)size + 1, 1, err);
+    char *text = arena_array(arena, (int64_t)size + 1, 1, err);
     if (!text) return NULL;
     if (size > 0 && json_dumpb(value, text, size, flags) == size)
-        return escape_other_codes(text, pool, err);
+        return escape_other_codes(text, arena, err);
     error_set(err, ERROR_FAILURE, "out of memory while writing JSON");
     return NULL;
 }
 
 bool json_write_file(const char *folder, const char *name, const json_t *value, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     Path path;
-    const char *text = json_to_text(value, JSON_INDENT(2) | JSON_REAL_PRECISION(15), &pool, err);
-    const char *line = text ? pool_format(&pool, err, "%s\n", text) : NULL;
+    const char *text = json_to_text(value, JSON_INDENT(2) | JSON_REAL_PRECISION(15), &arena, err);
+    const char *line = text ? arena_format(&arena, err, "%s\n", text) : NULL;
     bool ok = line && path_join(&path, folder, name, err) &&
               file_write(path.text, line, (int64_t)strlen(line), err);
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 

@@ -7,23 +7,23 @@
 
 /* Gives a new value to the pool. Jansson passes a NULL up through its constructors when memory runs
  * out, so this is also the one place to check a value that was built in several calls. */
-json_t *json_in_pool(json_t *value, Pool *pool, Error *err);
+json_t *json_in_arena(json_t *value, Arena *arena, Error *err);
 
 /* Jansson takes up to a hundred times the memory of its text, so this is asked first. The message
  * of a failure is a phrase, for the caller to put in a sentence. */
 bool json_check_size(Bytes text, int64_t deepest, Error *err);
 
 /* `text` must hold an object. `origin` names it in messages. */
-json_t *json_parse_object(Bytes text, const char *origin, Pool *pool, Error *err);
+json_t *json_parse_object(Bytes text, const char *origin, Arena *arena, Error *err);
 
 /* From a file of a model's or a run's folder, under the rules of data/own_files.h. */
-json_t *json_read_object(const char *path, Pool *pool, Error *err);
+json_t *json_read_object(const char *path, Arena *arena, Error *err);
 
 /* Floats get 9 significant digits, which is enough to tell any two fp32 numbers apart. */
 enum { JSON_SHORT_FLOATS = JSON_REAL_PRECISION(9) };
 
 /* Every control code in a string is escaped, so the text may go to a terminal. */
-const char *json_to_text(const json_t *value, size_t flags, Pool *pool, Error *err);
+const char *json_to_text(const json_t *value, size_t flags, Arena *arena, Error *err);
 bool json_write_file(const char *folder, const char *name, const json_t *value, Error *err);
 
 /* JSON has no infinity or NaN: those become null. */

@@ -61,25 +61,25 @@ bool check_stays_in(const char *folder, const char *path, Error *err) {
         path, real.text);
 }
 
-Reader *own_file_open(const char *path, Pool *pool, Error *err) {
+Reader *own_file_open(const char *path, Arena *arena, Error *err) {
     Path folder;
     bool stays = path_format(&folder, err, "%.*s.", (int)(path_base_name(path) - path), path) &&
                  check_stays_in(folder.text, path, err);
-    return stays ? reader_open(path, pool, err) : NULL;
+    return stays ? reader_open(path, arena, err) : NULL;
 }
 
-static bool read_all(Bytes *out, const Reader *file, int64_t limit, Pool *pool, Error *err) {
+static bool read_all(Bytes *out, const Reader *file, int64_t limit, Arena *arena, Error *err) {
     if (file->size > limit)
         return fail(err, "%s is larger than the limit of %s; is it the right file?", file->path,
                     show_bytes(limit).text);
-    *out = (Bytes){pool_array(pool, file->size + 1, 1, err), file->size};
+    *out = (Bytes){arena_array(arena, file->size + 1, 1, err), file->size};
     return out->data && reader_read(file, 0, out->data, out->size, err);
 }
 
-bool own_file_read(Bytes *out, const char *path, int64_t limit, Pool *pool, Error *err) {
-    Pool scratch = {0};
+bool own_file_read(Bytes *out, const char *path, int64_t limit, Arena *arena, Error *err) {
+    Arena scratch = {0};
     const Reader *file = own_file_open(path, &scratch, err);
-    bool ok = file && read_all(out, file, limit, pool, err);
-    pool_free(&scratch);
+    bool ok = file && read_all(out, file, limit, arena, err);
+    arena_free(&scratch);
     return ok;
 }

@@ -14,7 +14,7 @@ bool folder_names(const char *folder, const char *name);
 bool check_stays_in(const char *folder, const char *path, Error *err);
 
 /* Opens a regular file, if it stays in the folder that its path names. */
-Reader *own_file_open(const char *path, Pool *pool, Error *err);
+Reader *own_file_open(const char *path, Arena *arena, Error *err);
 
 /* Reads all of such a file, and puts a NUL after it. */
-bool own_file_read(Bytes *out, const char *path, int64_t limit, Pool *pool, Error *err);
+bool own_file_read(Bytes *out, const char *path, int64_t limit, Arena *arena, Error *err);

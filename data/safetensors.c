@@ -67,7 +67,7 @@ static bool check_layout(Safetensors *file, Error *err) {
                 path, show_count(file->reader->size).text, show_count(end).text);
 }
 
-static json_t *read_header(const Reader *reader, int64_t *data_start, Pool *pool, Error *err) {
+static json_t *read_header(const Reader *reader, int64_t *data_start, Arena *arena, Error *err) {
     uint64_t length = 0;
     if (!reader_read(reader, 0, &length, LENGTH_BYTES, err)) return NULL;
     if (length > LARGEST_HEADER || (int64_t)length > reader->size - LENGTH_BYTES) {
@@ -77,26 +77,27 @@ static json_t *read_header(const Reader *reader, int64_t *data_start, Pool *pool
                              : "is cut short or is no safetensors file; copy or download it again");
         return NULL;
     }
-    Bytes text = {pool_array(pool, (int64_t)length, 1, err), (int64_t)length};
-    const char *origin = pool_format(pool, err, "the header of %s", reader->path);
+    Bytes text = {arena_array(arena, (int64_t)length, 1, err), (int64_t)length};
+    const char *origin = arena_format(arena, err, "the header of %s", reader->path);
     if (!text.data || !origin || !reader_read(reader, LENGTH_BYTES, text.data, text.size, err))
         return NULL;
     *data_start = LENGTH_BYTES + text.size;
-    return json_parse_object(text, origin, pool, err);
+    return json_parse_object(text, origin, arena, err);
 }
 
-static bool list_tensors(Safetensors *file, json_t *header, Pool *pool, Error *err) {
+static bool list_tensors(Safetensors *file, json_t *header, Arena *arena, Error *err) {
     const char *path = file->reader->path, *name;
     const json_t *entry;
     if (json_object_size(header) > MOST_TENSORS)
         return fail(err, "%s has over %s tensors; is it the right file?", path,
                     show_count(MOST_TENSORS).text);
-    file->tensors = pool_array(pool, (int64_t)json_object_size(header), sizeof(StoredTensor), err);
+    file->tensors =
+        arena_array(arena, (int64_t)json_object_size(header), sizeof(StoredTensor), err);
     if (!file->tensors) return false;
     json_object_foreach(header, name, entry) {
         if (text_is(name, "__metadata__")) continue;
         StoredTensor *t = &file->tensors[file->count++];
-        if (!(t->name = pool_format(pool, err, "%s", name))) return false;
+        if (!(t->name = arena_format(arena, err, "%s", name))) return false;
         if (!parse_entry(t, entry, file->data_start))
             return fail(err, "%s is damaged: the dtype, shape and size of %s disagree; restore it",
                         path, name);
@@ -104,13 +105,13 @@ static bool list_tensors(Safetensors *file, json_t *header, Pool *pool, Error *e
     return true;
 }
 
-bool safetensors_open(Safetensors *file, const char *path, Pool *pool, Error *err) {
-    *file = (Safetensors){.reader = own_file_open(path, pool, err)};
+bool safetensors_open(Safetensors *file, const char *path, Arena *arena, Error *err) {
+    *file = (Safetensors){.reader = own_file_open(path, arena, err)};
     if (!file->reader) return false;
-    Pool scratch = {0};
+    Arena scratch = {0};
     json_t *header = read_header(file->reader, &file->data_start, &scratch, err);
-    bool ok = header && list_tensors(file, header, pool, err) && check_layout(file, err);
-    pool_free(&scratch);
+    bool ok = header && list_tensors(file, header, arena, err) && check_layout(file, err);
+    arena_free(&scratch);
     return ok;
 }
 
@@ -132,12 +133,12 @@ static json_t *describe_entry(const StoredTensor *t, int64_t offset) {
 }
 
 bool safetensors_write_header(Writer *writer, const StoredTensor *tensors, int64_t count,
-                              Pool *pool, Error *err) {
+                              Arena *arena, Error *err) {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     for (int64_t i = 0, offset = 0; i < count; offset += tensors[i++].bytes)
         json_set_or_drop(&header, tensors[i].name, describe_entry(&tensors[i], offset));
-    if (!json_in_pool(header, pool, err)) return false;
-    const char *text = json_to_text(header, JSON_COMPACT, pool, err);
+    if (!json_in_arena(header, arena, err)) return false;
+    const char *text = json_to_text(header, JSON_COMPACT, arena, err);
     if (!text) return false;
     int64_t length = (int64_t)strlen(text), padded = round_up(length, 8); /* aligns the data */
     return writer_write(writer, &padded, LENGTH_BYTES, err) &&

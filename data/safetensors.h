@@ -30,13 +30,13 @@ typedef struct {
 } Safetensors;
 
 /* Reads the header, and checks that its tensors tile the rest of the file exactly. */
-bool safetensors_open(Safetensors *file, const char *path, Pool *pool, Error *err);
+bool safetensors_open(Safetensors *file, const char *path, Arena *arena, Error *err);
 
 const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
 
 /* The caller then writes the tensors' bytes in the same order. Offsets are not consulted. */
 bool safetensors_write_header(Writer *writer, const StoredTensor *tensors, int64_t count,
-                              Pool *pool, Error *err);
+                              Arena *arena, Error *err);
 
 json_t *shape_to_json(const StoredTensor *tensor);
 Shown show_shape(const StoredTensor *tensor); /* 768 x 2304 */

@@ -7,9 +7,9 @@
 enum { MOST_SHARDS = 1000 }; /* each stays open, and a process may have only 1,024 files */
 
 /* The files that the index names, each once. Only their own headers say what they hold. */
-static bool list_shards(Strings *names, const char *path, Pool *pool, Error *err) {
-    json_t *index = json_read_object(path, pool, err), *value;
-    json_t *seen = index ? json_in_pool(json_object(), pool, err) : NULL;
+static bool list_shards(Strings *names, const char *path, Arena *arena, Error *err) {
+    json_t *index = json_read_object(path, arena, err), *value;
+    json_t *seen = index ? json_in_arena(json_object(), arena, err) : NULL;
     const char *key;
     if (!seen) return false;
     json_object_foreach(json_object_get(index, "weight_map"), key, value) {
@@ -22,7 +22,7 @@ static bool list_shards(Strings *names, const char *path, Pool *pool, Error *err
             return fail(err, "%s names over %s files; save the weights in larger shards", path,
                         show_count(MOST_SHARDS).text);
         if (json_object_set(seen, name, value) != 0) return fail(err, "out of memory in %s", path);
-        if (!strings_add(names, name, pool, err)) return false;
+        if (!strings_add(names, name, arena, err)) return false;
     }
     return names->count > 0 || fail(err, "%s has no weight_map; restore it", path);
 }
@@ -40,22 +40,22 @@ static bool explain_missing(const char *folder, Error *err) {
                 folder);
 }
 
-bool shards_open(Shards *shards, const char *folder, Pool *pool, Error *err) {
+bool shards_open(Shards *shards, const char *folder, Arena *arena, Error *err) {
     bool is_whole = folder_names(folder, WEIGHTS_FILE);
     if (!is_whole && !folder_names(folder, INDEX_FILE)) return explain_missing(folder, err);
     Strings names = {0};
     Path path;
     *shards = (Shards){0};
     if (!path_join(&path, folder, is_whole ? WEIGHTS_FILE : INDEX_FILE, err) ||
-        !(shards->path = pool_format(pool, err, "%s", path.text)) ||
-        !(is_whole ? strings_add(&names, WEIGHTS_FILE, pool, err)
-                   : list_shards(&names, path.text, pool, err)) ||
-        !(shards->files = pool_array(pool, names.count, sizeof(Safetensors), err)))
+        !(shards->path = arena_format(arena, err, "%s", path.text)) ||
+        !(is_whole ? strings_add(&names, WEIGHTS_FILE, arena, err)
+                   : list_shards(&names, path.text, arena, err)) ||
+        !(shards->files = arena_array(arena, names.count, sizeof(Safetensors), err)))
         return false;
     for (int64_t tensors = 0, header_bytes = 0; shards->count < names.count; shards->count++) {
         Safetensors *file = &shards->files[shards->count];
         if (!path_join(&path, folder, names.items[shards->count], err) ||
-            !safetensors_open(file, path.text, pool, err))
+            !safetensors_open(file, path.text, arena, err))
             return false;
         tensors += file->count, header_bytes += file->data_start;
         if (!is_whole && (tensors > MOST_TENSORS || header_bytes > LARGEST_HEADER))

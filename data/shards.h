@@ -12,7 +12,7 @@ typedef struct {
     int64_t count;
 } Shards;
 
-bool shards_open(Shards *shards, const char *folder, Pool *pool, Error *err);
+bool shards_open(Shards *shards, const char *folder, Arena *arena, Error *err);
 
 /* A tensor and the file that holds it. Where no file does, `tensor` is NULL. */
 typedef struct {

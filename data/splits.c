@@ -69,9 +69,9 @@ static void assign_in_folder(Entry *entries, int64_t count) {
 }
 
 /* From the root, without . and .., and with the names that the user gave to any links. */
-static const char *plain_path(const char *path, Pool *pool, Error *err) {
-    const char *absolute = path_absolute(path, pool, err);
-    char *plain = absolute ? pool_format(pool, err, "%s", absolute) : NULL, *to = plain;
+static const char *plain_path(const char *path, Arena *arena, Error *err) {
+    const char *absolute = path_absolute(path, arena, err);
+    char *plain = absolute ? arena_format(arena, err, "%s", absolute) : NULL, *to = plain;
     if (!plain) return NULL;
     for (const char *name = absolute + 1; *name; name += *name == '/') {
         size_t length = strcspn(name, "/");
@@ -87,10 +87,10 @@ static const char *plain_path(const char *path, Pool *pool, Error *err) {
     return plain;
 }
 
-Split *splits_of_paths(const Strings *paths, Pool *pool, Error *err) {
-    Pool scratch = {0};
-    Split *splits = pool_array(pool, paths->count, sizeof *splits, err);
-    Entry *entries = splits ? pool_array(&scratch, paths->count, sizeof *entries, err) : NULL;
+Split *splits_of_paths(const Strings *paths, Arena *arena, Error *err) {
+    Arena scratch = {0};
+    Split *splits = arena_array(arena, paths->count, sizeof *splits, err);
+    Entry *entries = splits ? arena_array(&scratch, paths->count, sizeof *entries, err) : NULL;
     bool ok = entries != NULL;
     for (int64_t i = 0; ok && i < paths->count; i++) {
         entries[i] = (Entry){plain_path(paths->items[i], &scratch, err), &splits[i]};
@@ -98,7 +98,7 @@ Split *splits_of_paths(const Strings *paths, Pool *pool, Error *err) {
     }
     if (ok) qsort(entries, (size_t)paths->count, sizeof *entries, compare_entries);
     if (ok) assign_in_folder(entries, paths->count);
-    pool_free(&scratch);
+    arena_free(&scratch);
     return ok ? splits : NULL;
 }
 
@@ -120,9 +120,9 @@ static int compare_identities(const void *left, const void *right) {
 }
 
 /* A path that cannot be examined repeats nothing, and is reported when it is opened. */
-bool *find_repeats(const Strings *paths, Pool *pool, Error *err) {
-    bool *repeats = pool_array(pool, paths->count, sizeof *repeats, err);
-    Identity *files = repeats ? pool_array(pool, paths->count, sizeof *files, err) : NULL;
+bool *find_repeats(const Strings *paths, Arena *arena, Error *err) {
+    bool *repeats = arena_array(arena, paths->count, sizeof *repeats, err);
+    Identity *files = repeats ? arena_array(arena, paths->count, sizeof *files, err) : NULL;
     if (!files) return NULL;
     int64_t count = 0;
     for (int64_t i = 0; i < paths->count; i++) {

@@ -20,10 +20,10 @@ Split split_of_name(Bytes name);
 
 /* The split of each path, which may follow from the name of any folder on the way to it. Only the
  * paths of the list count as lying beside one another. */
-Split *splits_of_paths(const Strings *paths, Pool *pool, Error *err);
+Split *splits_of_paths(const Strings *paths, Arena *arena, Error *err);
 
 /* The split that is validated on: the test split serves only if there is no other. */
 Split scored_split(const Split *splits, int64_t count);
 
 /* For each path, whether an earlier one is the same file, under any name. */
-bool *find_repeats(const Strings *paths, Pool *pool, Error *err);
+bool *find_repeats(const Strings *paths, Arena *arena, Error *err);

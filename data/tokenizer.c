@@ -23,41 +23,41 @@ enum { LARGEST_TOKENIZER_FILE = 256 << 20 };
 static const char RULES_VERSION[] = "2";
 
 static void release_parsed(void *parsed) {
-    pool_free(&((Parsed *)parsed)->pool);
+    arena_free(&((Parsed *)parsed)->arena);
 }
 
-bool tokenizer_start_foreign(Tokenizer *tokenizer, const char *path, Pool *pool, Error *err) {
-    Parsed *parsed = pool_array(pool, 1, sizeof *parsed, err);
+bool tokenizer_start_foreign(Tokenizer *tokenizer, const char *path, Arena *arena, Error *err) {
+    Parsed *parsed = arena_array(arena, 1, sizeof *parsed, err);
     *tokenizer = (Tokenizer){TOKENIZER_FOREIGN, .parsed = parsed};
-    return parsed && (parsed->path = pool_format(pool, err, "%s", path)) &&
-           pool_adopt(pool, release_parsed, parsed, err);
+    return parsed && (parsed->path = arena_format(arena, err, "%s", path)) &&
+           arena_adopt(arena, release_parsed, parsed, err);
 }
 
-bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err) {
+bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Arena *arena, Error *err) {
     Path path;
     if (!path_join(&path, folder, TOKENIZER_FILE_NAMES[RULES], err) ||
-        !tokenizer_start_foreign(tokenizer, path.text, pool, err))
+        !tokenizer_start_foreign(tokenizer, path.text, arena, err))
         return false;
     tokenizer->kind = TOKENIZER_NONE;
     for (int i = 0; i < TOKENIZER_FILES; i++) {
         if (!path_join(&path, folder, TOKENIZER_FILE_NAMES[i], err)) return false;
         if (!folder_names(folder, TOKENIZER_FILE_NAMES[i])) continue;
-        if (!own_file_read(&tokenizer->files[i], path.text, LARGEST_TOKENIZER_FILE, pool, err))
+        if (!own_file_read(&tokenizer->files[i], path.text, LARGEST_TOKENIZER_FILE, arena, err))
             return false;
         tokenizer->kind = TOKENIZER_FOREIGN;
     }
     return true;
 }
 
-bool tokenizer_read_file(Tokenizer *tokenizer, const char *path, Pool *pool, Error *err) {
-    return tokenizer_start_foreign(tokenizer, path, pool, err) &&
-           file_read(&tokenizer->files[RULES], path, LARGEST_TOKENIZER_FILE, pool, err);
+bool tokenizer_read_file(Tokenizer *tokenizer, const char *path, Arena *arena, Error *err) {
+    return tokenizer_start_foreign(tokenizer, path, arena, err) &&
+           file_read(&tokenizer->files[RULES], path, LARGEST_TOKENIZER_FILE, arena, err);
 }
 
-bool tokenizer_adopt(Tokenizer *tokenizer, Pool *pool, Error *err) {
+bool tokenizer_adopt(Tokenizer *tokenizer, Arena *arena, Error *err) {
     Tokenizer fresh = {0};
     bool ok = tokenizer->kind != TOKENIZER_FOREIGN ||
-              tokenizer_start_foreign(&fresh, TOKENIZER_FILE_NAMES[RULES], pool, err);
+              tokenizer_start_foreign(&fresh, TOKENIZER_FILE_NAMES[RULES], arena, err);
     tokenizer->parsed = fresh.parsed;
     return ok;
 }
@@ -104,14 +104,14 @@ static bool add_with_reals(Vector *out, Bytes json, Error *err) {
     return vector_add_text(out, slice(json, done, json.size), err);
 }
 
-json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Pool *pool, Error *err) {
+json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Arena *arena, Error *err) {
     const char *rules = tokenizer->parsed->path;
-    const char *path = pool_format(pool, err, "%.*s%s", (int)(path_base_name(rules) - rules), rules,
-                                   TOKENIZER_FILE_NAMES[file]);
+    const char *path = arena_format(arena, err, "%.*s%s", (int)(path_base_name(rules) - rules),
+                                    rules, TOKENIZER_FILE_NAMES[file]);
     Bytes text = tokenizer->files[file];
     Vector mended = {0};
     json_t *object = path && add_with_reals(&mended, text.data ? text : literal("{}"), err)
-                         ? json_parse_object(vector_text(&mended), path, pool, err)
+                         ? json_parse_object(vector_text(&mended), path, arena, err)
                          : NULL;
     free(mended.data);
     return object;
@@ -124,7 +124,7 @@ static void read_first_settings(const Tokenizer *tokenizer) {
     json_t *config = NULL;
     for (int i = SETTINGS; i <= SPECIAL_TOKENS && !json_get(config, ROLE_KEYS[EOS_TOKEN]); i++)
         config = json_parse_object(tokenizer->files[i].data ? tokenizer->files[i] : literal("{}"),
-                                   "", &parsed->pool, &ignored);
+                                   "", &parsed->arena, &ignored);
     parsed->settings = (Settings){config, .type = class_find(GENERAL_CLASS)};
 }
 
@@ -138,7 +138,7 @@ static bool read_settings(const Tokenizer *tokenizer, Error *err) {
     Settings *s = &parsed->settings;
     json_t *files[FILES_READ];
     for (int i = SETTINGS; i < FILES_READ; i++)
-        if (!(files[i] = tokenizer_parse_file(tokenizer, i, &parsed->pool, err))) return false;
+        if (!(files[i] = tokenizer_parse_file(tokenizer, i, &parsed->arena, err))) return false;
     if (!settings_merge(s, files[SETTINGS], files[SPECIAL_TOKENS], files[ADDED_TOKENS], err))
         return false;
     if (json_is_true(json_get(s->values, "fix_mistral_regex")) ||
@@ -162,7 +162,7 @@ static bool parse(const Tokenizer *tokenizer, Error *err) {
     if (settings && !read_settings(tokenizer, err)) return false;
     const TokenizerClass *named = parsed->settings.type;
     const Pipeline *pipeline =
-        pipeline_read(tokenizer->files[RULES], settings, parsed->path, &parsed->pool, err);
+        pipeline_read(tokenizer->files[RULES], settings, parsed->path, &parsed->arena, err);
     parsed->is_misnamed = parsed->settings.type != named;
     if (pipeline && parsed->is_misnamed && tokenizer->is_class_forced)
         return fail(err,
@@ -247,9 +247,9 @@ uint32_t tokenizer_vocabulary_checksum(const Tokenizer *tokenizer) {
     return sum.crc32 ? sum.crc32 : 1;
 }
 
-Encoder *encoder_create(const Tokenizer *tokenizer, Pool *pool, Error *err) {
+Encoder *encoder_create(const Tokenizer *tokenizer, Arena *arena, Error *err) {
     return tokenizer_load(tokenizer, err)
-               ? encoder_for_pipeline(tokenizer_pipeline(tokenizer), pool, err)
+               ? encoder_for_pipeline(tokenizer_pipeline(tokenizer), arena, err)
                : NULL;
 }
 

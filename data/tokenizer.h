@@ -28,17 +28,17 @@ typedef struct {
 } Tokenizer;
 
 /* Foreign if the folder has any tokenizer's files, and otherwise none. */
-bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err);
+bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Arena *arena, Error *err);
 
 /* From a tokenizer.json alone, under any name. */
-bool tokenizer_read_file(Tokenizer *tokenizer, const char *path, Pool *pool, Error *err);
+bool tokenizer_read_file(Tokenizer *tokenizer, const char *path, Arena *arena, Error *err);
 
 /* For a copy whose kind and files have come from another process. */
-bool tokenizer_adopt(Tokenizer *tokenizer, Pool *pool, Error *err);
+bool tokenizer_adopt(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* Learns a byte-level tokenizer from the text in these files: the bytes, an end token, and merges
  * up to `size` tokens, or fewer if the text runs out of pairs. */
-bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Pool *pool,
+bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Arena *arena,
                      Error *err);
 
 /* Has the tokenizer give the ids that AutoTokenizer does beside a model of this type, whose
@@ -49,14 +49,14 @@ void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *
 /* transformers opens a tokenizer that names no class as the kind that the model's type suggests.
  * This names its present class, so that it keeps its ids beside another model. A class that we do
  * not know gives way to the general one. */
-bool tokenizer_make_portable(Tokenizer *tokenizer, Pool *pool, Error *err);
+bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* Where the model forces a class, this writes that class and its stages into the files, so that
  * every reader gives the same ids. The byte tokenizer then becomes a foreign one. */
-bool tokenizer_take_forced_class(Tokenizer *tokenizer, Pool *pool, Error *err);
+bool tokenizer_take_forced_class(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* The byte tokenizer is written in Hugging Face's format too. */
-bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Pool *pool, Error *err);
+bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Arena *arena, Error *err);
 
 const char *tokenizer_name(const Tokenizer *tokenizer);
 
@@ -77,7 +77,7 @@ int32_t tokenizer_end_token(const Tokenizer *tokenizer);
 int32_t tokenizer_opening_token(const Tokenizer *tokenizer);
 
 /* Has the files say what was used: this end token, and the class that gave the ids. */
-bool tokenizer_record_use(Tokenizer *tokenizer, int32_t end_token, Pool *pool, Error *err);
+bool tokenizer_record_use(Tokenizer *tokenizer, int32_t end_token, Arena *arena, Error *err);
 
 /* Of everything that decides the ids, the version of our own rules included. */
 Checksum tokenizer_checksum(const Tokenizer *tokenizer);
@@ -89,7 +89,7 @@ uint32_t tokenizer_vocabulary_checksum(const Tokenizer *tokenizer);
 /* Encodes on one thread at a time, and remembers a bounded number of words. */
 typedef struct Encoder Encoder;
 
-Encoder *encoder_create(const Tokenizer *tokenizer, Pool *pool, Error *err);
+Encoder *encoder_create(const Tokenizer *tokenizer, Arena *arena, Error *err);
 
 typedef struct {
     const int32_t *ids;

@@ -14,14 +14,14 @@ typedef struct Parsed {
     const Pipeline *pipeline;
     Settings settings;
     bool is_misnamed; /* its class does not suit it, and was passed over */
-    Pool pool;
+    Arena arena;
 } Parsed;
 
 /* A foreign tokenizer with no files yet. */
-bool tokenizer_start_foreign(Tokenizer *tokenizer, const char *path, Pool *pool, Error *err);
+bool tokenizer_start_foreign(Tokenizer *tokenizer, const char *path, Arena *arena, Error *err);
 
 /* A file that the tokenizer lacks is an empty object. */
-json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Pool *pool, Error *err);
+json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Arena *arena, Error *err);
 
 /* NULL for the byte tokenizer. */
 const Pipeline *tokenizer_pipeline(const Tokenizer *tokenizer);

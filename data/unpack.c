@@ -21,20 +21,20 @@ static void end_inflating(void *stream) {
     inflateEnd(stream);
 }
 
-static bool start_inflating(Unpacker *u, Pool *pool, Error *err) {
-    if (!(u->gzip = pool_array(pool, 1, sizeof *u->gzip, err))) return false;
+static bool start_inflating(Unpacker *u, Arena *arena, Error *err) {
+    if (!(u->gzip = arena_array(arena, 1, sizeof *u->gzip, err))) return false;
     if (inflateInit2(&u->gzip->stream, MAX_WBITS + GZIP_WRAPPER) != Z_OK)
         return fail(err, "out of memory while unpacking %s", u->reader->path);
-    return pool_adopt(pool, end_inflating, &u->gzip->stream, err);
+    return arena_adopt(arena, end_inflating, &u->gzip->stream, err);
 }
 
-Unpacker *unpack_open(const char *path, Pool *pool, Error *err) {
-    Unpacker *u = pool_array(pool, 1, sizeof *u, err);
-    if (!u || !(u->reader = reader_open(path, pool, err))) return NULL;
+Unpacker *unpack_open(const char *path, Arena *arena, Error *err) {
+    Unpacker *u = arena_array(arena, 1, sizeof *u, err);
+    if (!u || !(u->reader = reader_open(path, arena, err))) return NULL;
     char magic[2];
     Bytes start = {magic, size_min(sizeof magic, u->reader->size)};
     if (!reader_read(u->reader, 0, start.data, start.size, err)) return NULL;
-    return !is_gzip(start) || start_inflating(u, pool, err) ? u : NULL;
+    return !is_gzip(start) || start_inflating(u, arena, err) ? u : NULL;
 }
 
 static bool read_stored(int64_t *got, Unpacker *u, void *data, int64_t wanted, Error *err) {

@@ -13,7 +13,7 @@ typedef struct {
 
 bool is_gzip(Bytes start);
 
-Unpacker *unpack_open(const char *path, Pool *pool, Error *err);
+Unpacker *unpack_open(const char *path, Arena *arena, Error *err);
 
 /* Gets fewer than `wanted` bytes only at the end. All of a gzip file's members are read, and
  * one that is cut short or fails its checksum is an error. */

@@ -14,7 +14,7 @@ static Config config;
 static Rig rig;
 
 static double weight(int64_t i) {
-    return element(tensor_flat(rig.params.all[0]->stored), 0, i);
+    return element(tensor_flat(rig.params.all[0]->master), 0, i);
 }
 
 /* In the first three tasks a random half of a matrix is watched, and the other half has gradients
@@ -112,18 +112,18 @@ void fail_test(const char *file, int line, const char *format, ...) {
 }
 
 int main(int argc, char **argv) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error err;
-    ModelCard unused = card_for_shape(preset_shape(&PRESETS[0], 1, 1, 1));
+    ModelMetadata unused = metadata_for_shape(preset_shape(&PRESETS[0], 1, 1, 1));
     double result = 0;
     bool ok = (argc > 1 || fail(&err, "usage: synthetic TASK --steps N [train's options]")) &&
-              config_start(&config, TRAIN, &pool, &err) &&
-              config_read_arguments(&config, &(Arguments){argc - 2, argv + 2}, &pool, &err) &&
+              config_start(&config, TRAIN, &arena, &err) &&
+              config_read_arguments(&config, &(Arguments){argc - 2, argv + 2}, &arena, &err) &&
               config_settle(&config, &unused, &(Device){.is_host = true}, &err) &&
               ((config.steps != AUTO && config.lr > 0) || fail(&err, "give --steps and a rate")) &&
               run(&result, argv[1], &err);
-    pool_free(&rig.pool);
-    pool_free(&pool);
+    arena_free(&rig.arena);
+    arena_free(&arena);
     if (!ok) notice("synthetic: %s", err.message);
     /* awk would read `nan` as 0. */
     return ok && printf("%.9g\n", isfinite(result) ? result : 1e9) > 0 ? EXIT_SUCCESS

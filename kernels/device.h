@@ -37,11 +37,11 @@ struct Device {
     int64_t workspace_size; /* at least workspace_bytes for the shapes that will come */
 
     /* Zeroed, aligned to 256 bytes, and owned by the pool. */
-    void *(*allocate)(Device *device, Place place, int64_t bytes, Pool *pool, Error *err);
+    void *(*allocate)(Device *device, Place place, int64_t bytes, Arena *arena, Error *err);
     void (*copy)(Stream *s, void *to, const void *from, int64_t bytes);
     void (*zero)(Stream *s, void *data, int64_t bytes);
 
-    Event *(*create_event)(Device *device, Pool *pool, Error *err);
+    Event *(*create_event)(Device *device, Arena *arena, Error *err);
     void (*record)(Stream *s, Event *event); /* marks the work queued so far */
     void (*wait)(Stream *s, Event *event);   /* holds later work until the marked work is done */
     bool (*await)(Device *device, Event *event, Error *err); /* holds the host until then */

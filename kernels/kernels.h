@@ -117,7 +117,7 @@ typedef enum { LAYER_NORM, RMS_NORM } NormKind;
 #define GELU_CUBIC 0.044715
 
 enum { NO_ID = -1 };
-enum { UNSCORED = -100 }; /* a target that adds nothing to the loss or its gradient */
+enum { IGNORE_INDEX = -100 }; /* a target that adds nothing to the loss or its gradient */
 
 typedef enum { SUM_VALUES, SUM_SQUARES } SumOf;
 
@@ -137,7 +137,7 @@ typedef struct {
     int64_t float8_width, float8_outputs;
 } KernelLimits;
 
-enum { ALWAYS_WATCHED = 4096 }; /* the columns that find_largest takes under any limits */
+enum { MIN_AMAX_COLS = 4096 }; /* the columns that find_amax takes under any limits */
 
 typedef struct {
     const char *name;
@@ -145,7 +145,7 @@ typedef struct {
 
     void (*convert)(Stream *s, Tensor out, Tensor x);
 
-    /* The same for a list of single rows, none empty. On a card it is one launch. */
+    /* The same for a list of single rows, none empty. On a GPU it is one launch. */
     void (*convert_all)(Stream *s, const Tensor *outs, const Tensor *xs, int64_t count);
 
     /* out = x * factor, which may be in place. Given `squares`, in the device's memory, it is also
@@ -153,8 +153,7 @@ typedef struct {
     void (*scale)(Stream *s, Tensor out, Tensor x, float factor, const double *squares);
 
     /* Element i becomes mean + deviation * random_normal(key, first + i). */
-    void (*fill_normal)(Stream *s, Tensor out, float mean, float deviation, RandomKey key,
-                        int64_t first);
+    void (*fill_normal)(Stream *s, Tensor out, float mean, float std, RandomKey key, int64_t first);
 
     /* *total += the sum over xs, none empty or with gaps. `total` is in the device's memory. */
     void (*add_sum)(Stream *s, double *total, const Tensor *xs, int64_t count, SumOf what);
@@ -163,7 +162,7 @@ typedef struct {
 
     /* An operation that takes a Largest raises it just as this would, given the output that was
      * stored. That saves reading the output again, and changes none of its bits. */
-    void (*find_largest)(Stream *s, Largest largest, Tensor x);
+    void (*find_amax)(Stream *s, Amax largest, Tensor x);
     void (*float8_cast)(Stream *s, const Float8Cast *op);
     void (*float8_matmul)(Stream *s, const Float8Matmul *op);
 
@@ -178,21 +177,21 @@ typedef struct {
 
     /* stats: (N, 2) fp32, each row's mean and 1 / deviation. The bias is optional. */
     void (*norm_forward)(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
-                         Tensor weight, Tensor bias, float eps, Largest of_out);
+                         Tensor weight, Tensor bias, float eps, Amax of_out);
     void (*norm_backward)(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
                           Tensor dout, Tensor x, Tensor weight, Tensor stats);
 
     /* out = f(x) * factor, which is optional. Backward overwrites x and factor with their
      * gradients. */
     void (*activation_forward)(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                               Largest of_out);
+                               Amax of_out);
     void (*activation_backward)(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                                Largest of_dx, Largest of_dfactor);
+                                Amax of_dx, Amax of_dfactor);
 
     /* Turns elements d and d + D / 2 of each head of x, in place, by an angle that depends on d and
      * on the row's position. angles: (positions, D) fp32, the cosines and then the sines. A `turn`
      * of -1 in place of 1 turns back, which is the backward pass. */
-    void (*rotate)(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);
+    void (*rope)(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);
 
     /* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may
      * be x. */
@@ -208,8 +207,8 @@ typedef struct {
 
     /* The optimizer's operations change nothing unless the gradient is usable.
      * This adds to margins.sums for `grad`, the matrix's elements from number `first` on. */
-    void (*sum_margins)(Stream *s, Margins margins, Tensor grad, int64_t first,
-                        const double *grad_squares);
+    void (*sum_factored_stats)(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
+                               const double *grad_squares);
 
     /* Clips, decodes, updates, encodes and rounds in one pass over each tensor. A factored v's
      * margins advance first, even for a shard that is empty. */
@@ -222,9 +221,9 @@ typedef struct {
 
     /* The first fills w->x, whatever the gradient. The second sets the scales from `largest`, which
      * has a magnitude for each, and then the codes from w->x. */
-    void (*wide_decode)(Stream *s, const WideMoment *w);
-    void (*wide_encode)(Stream *s, const WideMoment *w, const float *largest,
-                        const double *grad_squares);
+    void (*tensor_scaled_decode)(Stream *s, const TensorScaledMoment *w);
+    void (*tensor_scaled_encode)(Stream *s, const TensorScaledMoment *w, const float *largest,
+                                 const double *grad_squares);
 
     /* Only the CPU's fast kernels have this. It works a resource flat out for a moment, each thread
      * in an fp32 row of `room`, and returns the operations done or the bytes moved. */

@@ -15,8 +15,8 @@ static int64_t padded(int64_t bytes) {
 void memory_reserve(Memory *memory, void *address_slot, const char *name, Place place, Use use,
                     int64_t bytes) {
     if (memory->device->is_host) place = PLACE_DEVICE;
-    Buffer *buffers =
-        pool_grow(memory->pool, memory->buffers, memory->count, sizeof *buffers, &memory->failure);
+    Buffer *buffers = arena_grow(memory->arena, memory->buffers, memory->count, sizeof *buffers,
+                                 &memory->failure);
     if (!buffers) {
         memory->failed = true;
         return;
@@ -71,11 +71,11 @@ bool memory_allocate(Memory *memory, Error *err) {
     for (Place place = 0; place < PLACE_COUNT; place++) {
         int64_t total = memory_total(memory, place);
         if (total == 0) continue;
-        char *arena = device->allocate(device, place, total, memory->pool, err);
-        if (!arena) return false;
+        char *region = device->allocate(device, place, total, memory->arena, err);
+        if (!region) return false;
         for (const Buffer *b = memory->buffers; b < memory->buffers + memory->count; b++) {
             if (b->place != place) continue;
-            char *address = arena + b->offset;
+            char *address = region + b->offset;
             memcpy(b->address_slot, &address, sizeof address);
             ASAN_POISON_MEMORY_REGION(address + b->bytes, padded(b->bytes) - b->bytes);
         }

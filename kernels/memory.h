@@ -30,7 +30,7 @@ typedef struct {
 
 typedef struct {
     Device *device;
-    Pool *pool;
+    Arena *arena;
     Buffer *buffers;
     int64_t count;
     int64_t bytes[PLACE_COUNT][USE_COUNT];

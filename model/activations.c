@@ -56,7 +56,7 @@ static void linear_input(Model *model, Memory *memory, Tensor *x, Float8Input *i
 
 static void reserve_normed(Model *model, Memory *memory, Normed *normed, Float8Input *input) {
     linear_input(model, memory, &normed->y, input, is_fleeting(input), "a norm's output",
-                 model->shape.width);
+                 model->shape.d_model);
     per_token(model, memory, &normed->stats, "a norm's statistics", DTYPE_F32, 2);
 }
 
@@ -68,11 +68,11 @@ static void reserve_block(Model *model, Memory *memory, BlockActivations *a) {
     a->inputs[AT_ATTENTION_OUT].needs_floats = true; /* attention's own backward pass does */
     linear_input(model, memory, &a->attended, &a->inputs[AT_ATTENTION_OUT], false,
                  "attention's output", query_width(shape));
-    activation(model, memory, &a->middle, "the residual stream", shape->width);
+    activation(model, memory, &a->middle, "the residual stream", shape->d_model);
     reserve_normed(model, memory, &a->mlp_in, &a->inputs[AT_UP]);
     activation(model, memory, &a->hidden, "the MLP's hidden layer", up_width(shape));
     linear_input(model, memory, &a->activated, &a->inputs[AT_DOWN], activated_is_fleeting(model, a),
-                 "the MLP's hidden layer", shape->hidden);
+                 "the MLP's hidden layer", shape->d_ff);
 }
 
 /* Where blocks share their activations, an input comes to serve the needs of them all. */
@@ -91,7 +91,7 @@ static void reserve_dqkv(Model *model, Memory *memory) {
     int64_t cols = qkv_width(&model->shape), room = cols;
     for (int64_t i = 0; i < model->shape.layers; i++)
         if (activated_is_fleeting(model, model->blocks[i].saved))
-            room = size_max(cols, model->shape.hidden);
+            room = size_max(cols, model->shape.d_ff);
     activation(model, memory, &model->dqkv, "attention's gradient", room);
     model->dqkv.cols = model->dqkv.stride = cols;
 }
@@ -100,11 +100,11 @@ static void reserve_dqkv(Model *model, Memory *memory) {
  * insides. Without a backward pass, two buffers can take turns at holding the stream. */
 static bool reserve_blocks(Model *model, Memory *memory, Error *err) {
     Workload work = model->workload;
-    int64_t layers = model->shape.layers, C = model->shape.width;
+    int64_t layers = model->shape.layers, C = model->shape.d_model;
     int64_t stream_count = work.trains ? layers + 1 : 2;
     int64_t saved_count = work.trains && !work.recomputes ? layers : 1;
-    Tensor *streams = pool_array(memory->pool, stream_count, sizeof *streams, err);
-    BlockActivations *saved = pool_array(memory->pool, saved_count, sizeof *saved, err);
+    Tensor *streams = arena_array(memory->arena, stream_count, sizeof *streams, err);
+    BlockActivations *saved = arena_array(memory->arena, saved_count, sizeof *saved, err);
     if (!streams || !saved) return false;
     for (int64_t i = 0; i < stream_count; i++)
         activation(model, memory, &streams[i], "the residual stream", C);
@@ -129,7 +129,7 @@ static void reserve_constants(Model *model, Memory *memory) {
     const ModelShape *shape = &model->shape;
     if (sees_images(shape))
         memory_tensor(memory, &model->zeros, "zeros", PLACE_DEVICE, USE_OTHER,
-                      model->params->precision.compute, 1, shape->width);
+                      model->params->precision.compute, 1, shape->d_model);
     if (!family_of(shape)->rotary) return;
     memory_tensor(memory, &model->angles, "rotary angles", PLACE_DEVICE, USE_OTHER, DTYPE_F32,
                   model->workload.length, shape->head_size);
@@ -162,11 +162,11 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     const ModelShape *shape = &model->shape;
     model->workload = work;
     model->per_token =
-        pool_array(memory->pool, PER_TOKEN_IN_BLOCK * shape->layers + PER_TOKEN_ELSEWHERE,
-                   sizeof(Tensor *), err);
+        arena_array(memory->arena, PER_TOKEN_IN_BLOCK * shape->layers + PER_TOKEN_ELSEWHERE,
+                    sizeof(Tensor *), err);
     if (!model->per_token || !reserve_blocks(model, memory, err)) return false;
 
-    int64_t N = most_tokens(model), C = shape->width;
+    int64_t N = most_tokens(model), C = shape->d_model;
     reserve_constants(model, memory);
     if (shape->stable_embedding) {
         activation(model, memory, &model->looked_up, "the tokens' embeddings", C);
@@ -175,7 +175,7 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     reserve_normed(model, memory, &model->final, &(Float8Input){0});
     per_token(model, memory, &model->losses, "losses", DTYPE_F32, 1);
     if (work.trains) {
-        activation(model, memory, &model->dstream, "the stream's gradient", C);
+        activation(model, memory, &model->dresidual, "the stream's gradient", C);
         activation(model, memory, &model->dnormed, "a norm's gradient", C);
         reserve_dqkv(model, memory);
         if (query_width(shape) != C)
@@ -184,12 +184,12 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
         if (work.drops) activation(model, memory, &model->dbranch, "a branch's gradient", C);
     }
 
-    int64_t widest = size_max(size_max(C, qkv_width(shape)), shape->hidden);
+    int64_t widest = size_max(size_max(C, qkv_width(shape)), shape->d_ff);
     KernelLimits limits = {.tokens = N,
                            .width = size_max(widest, model->classifier.bias ? shape->vocab : 0),
                            .table_rows =
                                size_max(model->token_table ? model->token_table->value.rows : 0,
-                                        model->position_table ? shape->context : 0),
+                                        model->position_table ? shape->max_seq_len : 0),
                            .seq_len = work.length,
                            .head_size = shape->head_size,
                            .heads = shape->heads,
@@ -209,5 +209,5 @@ void model_start(Model *model) {
         if (is_fleeting(&a->inputs[AT_UP])) a->mlp_in.y.data = model->dnormed.data;
         if (activated_is_fleeting(model, a)) a->activated.data = model->dqkv.data;
     }
-    angles_fill(model);
+    rope_fill_table(model);
 }

@@ -33,8 +33,8 @@ static void join_forward(Stream *s, const Linears *layer, Tensor out, Tensor x, 
 static void join_backward(Model *model, const Linears *layer, Tensor dx, Tensor x,
                           Dropout dropout) {
     Stream *s = model->params->stream;
-    if (dropout.rate > 0) s->run->dropout(s, model->dbranch, model->dstream, NO_TENSOR, dropout);
-    linears_backward(s, layer, dx, dropout.rate > 0 ? model->dbranch : model->dstream, x);
+    if (dropout.rate > 0) s->run->dropout(s, model->dbranch, model->dresidual, NO_TENSOR, dropout);
+    linears_backward(s, layer, dx, dropout.rate > 0 ? model->dbranch : model->dresidual, x);
 }
 
 static Dropout join_dropout(const Block *block, const Batch *batch, DropoutSite site) {
@@ -72,8 +72,8 @@ static Attention describe_attention(const Model *model, const Block *block, cons
 static void turn_by_position(const Model *model, const Batch *batch, Tensor qkv, float turn) {
     Stream *s = model->params->stream;
     if (!family_of(&model->shape)->rotary) return;
-    s->run->rotate(s, tensor_cols(qkv, 0, qkv.cols - key_width(&model->shape)), batch->positions,
-                   model->angles, turn);
+    s->run->rope(s, tensor_cols(qkv, 0, qkv.cols - key_width(&model->shape)), batch->positions,
+                 model->angles, turn);
 }
 
 static void attention_branch_forward(Model *model, const Block *block, const Batch *batch) {
@@ -103,8 +103,8 @@ static void attention_branch_backward(Model *model, const Block *block, const Ba
     s->run->attention_backward(s, &(AttentionGradients){d.q, d.k, d.v, dattended}, &attention);
     turn_by_position(model, batch, model->dqkv, -1);
     linears_backward(s, &block->qkv, model->dnormed, model->dqkv, a->attention_in.y);
-    norm_layer_backward(s, &block->attention_norm, model->dstream, true, model->dnormed, *block->in,
-                        a->attention_in);
+    norm_layer_backward(s, &block->attention_norm, model->dresidual, true, model->dnormed,
+                        *block->in, a->attention_in);
 }
 
 /* The activation's argument, and what multiplies its result if the MLP is gated. */
@@ -150,7 +150,7 @@ static void mlp_branch_backward(Model *model, const Block *block, const Batch *b
                                 a->activated, linears_watch_gradient(s, &block->up, 0, a->hidden),
                                 linears_watch_gradient(s, &block->up, 1, a->hidden));
     linears_backward(s, &block->up, model->dnormed, a->hidden, a->mlp_in.y);
-    norm_layer_backward(s, &block->mlp_norm, model->dstream, true, model->dnormed, a->middle,
+    norm_layer_backward(s, &block->mlp_norm, model->dresidual, true, model->dnormed, a->middle,
                         a->mlp_in);
 }
 

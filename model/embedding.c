@@ -9,7 +9,7 @@
 #include "model/block.h"
 
 static Dropout embedding_dropout(const Model *model, const Batch *batch) {
-    return batch_dropout(batch, 0, SITE_EMBEDDING, batch->length * model->shape.width);
+    return batch_dropout(batch, 0, SITE_EMBEDDING, batch->length * model->shape.d_model);
 }
 
 /* A stride of 0 reads the one row again for each sample. */
@@ -26,7 +26,7 @@ void embedding_unit_forward(Model *model, const Batch *batch, Tensor x) {
     } else if (model->shape.stable_embedding) {
         lookup_forward(s, model->token_table, model->looked_up, batch->tokens, NO_TENSOR);
         norm_layer_forward(s, &model->token_norm, (Normed){x, model->token_stats}, model->looked_up,
-                           NO_LARGEST);
+                           NO_AMAX);
     } else {
         lookup_forward(s, model->token_table, x, batch->tokens, NO_TENSOR);
     }
@@ -36,7 +36,7 @@ void embedding_unit_forward(Model *model, const Batch *batch, Tensor x) {
 
 void embedding_unit_backward(Model *model, const Batch *batch) {
     Stream *s = model->params->stream;
-    Tensor dx = model->dstream;
+    Tensor dx = model->dresidual;
     if (batch->dropout > 0) s->run->dropout(s, dx, dx, NO_TENSOR, embedding_dropout(model, batch));
     if (model->position_table)
         lookup_backward(s, model->position_table, dx, batch->positions, NO_ID);

@@ -28,10 +28,10 @@ static int64_t largest_count(Casting c, int64_t rows, int64_t cols) {
     return 1 + (c.straight == LINE_SCALES ? rows : 0) + (c.transposed == LINE_SCALES ? cols : 0);
 }
 
-static Largest largest_at(float *floats, Casting c, Tensor x) {
-    return (Largest){c.straight == ONE_SCALE || c.transposed == ONE_SCALE ? floats : NULL,
-                     c.straight == LINE_SCALES ? floats + 1 : NULL,
-                     c.transposed == LINE_SCALES ? floats + largest_count(c, x.rows, 0) : NULL};
+static Amax largest_at(float *floats, Casting c, Tensor x) {
+    return (Amax){c.straight == ONE_SCALE || c.transposed == ONE_SCALE ? floats : NULL,
+                  c.straight == LINE_SCALES ? floats + 1 : NULL,
+                  c.transposed == LINE_SCALES ? floats + largest_count(c, x.rows, 0) : NULL};
 }
 
 static void fit_codes(CodeRoom *room, int64_t lines, int64_t depth) {
@@ -71,7 +71,7 @@ void float8_reserve_layer(Float8 *f8, Linear *layer, int part, int64_t tokens, M
     int64_t out = linear_outputs(layer), in = layer->transposed ? w.cols : w.rows;
     reserve_scales(memory, &layer->largest, USE_OTHER,
                    largest_count(weight_casting(f8, layer), w.rows, w.cols));
-    LargestRoom *of_dy = &f8->of_dy[part];
+    AmaxScratch *of_dy = &f8->of_dy[part];
     of_dy->count = size_max(of_dy->count, largest_count(f8->recipe->dy, tokens, out));
     fit_codes(&f8->weight, size_max(in, out), size_min(in, out));
     fit_codes(&f8->straight, tokens, size_max(in, out));
@@ -97,33 +97,33 @@ void float8_reserve_shared(Float8 *f8, Memory *memory) {
     reserve_codes(memory, &f8->transposed_x, recipe->x, USE_ACTIVATIONS);
     reserve_codes(memory, &f8->transposed_dy, recipe->dy, USE_ACTIVATIONS);
     reserve_codes(memory, &f8->weight, recipe->weight, USE_WEIGHTS);
-    for (LargestRoom *room = f8->of_dy; room < f8->of_dy + MOST_PARTS; room++)
+    for (AmaxScratch *room = f8->of_dy; room < f8->of_dy + MOST_PARTS; room++)
         reserve_scales(memory, &room->floats, USE_ACTIVATIONS, room->count);
     memory_reserve(memory, &f8->tally, "float8 counts", PLACE_DEVICE, USE_OTHER, sizeof *f8->tally);
 }
 
-static Largest cleared_largest(Stream *s, float *floats, Casting c, Tensor x) {
+static Amax cleared_largest(Stream *s, float *floats, Casting c, Tensor x) {
     s->device->zero(s, floats, largest_count(c, x.rows, x.cols) * (int64_t)sizeof(float));
     return largest_at(floats, c, x);
 }
 
-static Largest watch(Stream *s, LargestRoom *room, Casting c, Tensor x) {
+static Amax watch(Stream *s, AmaxScratch *room, Casting c, Tensor x) {
     assert(!room->is_watched && largest_count(c, x.rows, x.cols) <= room->count);
     room->is_watched = true;
     return cleared_largest(s, room->floats, c, x);
 }
 
-static Largest found_largest(Stream *s, LargestRoom *room, Casting c, Tensor x) {
-    if (!room->is_watched) s->run->find_largest(s, watch(s, room, c, x), x);
+static Amax found_largest(Stream *s, AmaxScratch *room, Casting c, Tensor x) {
+    if (!room->is_watched) s->run->find_amax(s, watch(s, room, c, x), x);
     room->is_watched = false;
     return largest_at(room->floats, c, x);
 }
 
-Largest float8_watch_input(Stream *s, Float8Input *input, Tensor x) {
+Amax float8_watch_input(Stream *s, Float8Input *input, Tensor x) {
     return watch(s, &input->of_x, input->float8->recipe->x, x);
 }
 
-Largest float8_watch_gradient(Stream *s, Float8 *f8, int part, Tensor dy) {
+Amax float8_watch_gradient(Stream *s, Float8 *f8, int part, Tensor dy) {
     return watch(s, &f8->of_dy[part], f8->recipe->dy, dy);
 }
 
@@ -137,7 +137,7 @@ static Float8Matrix matrix_in(const CodeRoom *room, Float8Format format, Scaling
 
 /* The cast of x into these rooms, of which either may be NULL. */
 static Float8Cast cast_into(const Float8 *f8, const CodeRoom *straight, const CodeRoom *transposed,
-                            Casting c, Tensor x, Largest largest) {
+                            Casting c, Tensor x, Amax largest) {
     Float8Cast op = {.x = x, .largest = largest, .scale_rule = f8->recipe->scale_rule};
     if (straight) op.straight = matrix_in(straight, c.format, c.straight, x.rows, x.cols);
     if (transposed) op.transposed = matrix_in(transposed, c.format, c.transposed, x.cols, x.rows);
@@ -149,11 +149,11 @@ static Float8Cast cast_into(const Float8 *f8, const CodeRoom *straight, const Co
 static Float8Matrix weight_codes(Stream *s, const Float8 *f8, const Linear *layer, Pass pass) {
     Tensor w = layer->weight->value;
     Casting c = weight_casting(f8, layer);
-    Largest largest = largest_at(layer->largest, c, w);
+    Amax largest = largest_at(layer->largest, c, w);
     if (param_comes_as_codes(layer->weight))
-        largest = (Largest){layer->weight->largest};
+        largest = (Amax){layer->weight->largest};
     else if (pass == FORWARD)
-        s->run->find_largest(s, cleared_largest(s, layer->largest, c, w), w);
+        s->run->find_amax(s, cleared_largest(s, layer->largest, c, w), w);
     bool as_stored = layer->transposed == (pass == FORWARD);
     Float8Cast op = cast_into(f8, as_stored ? &f8->weight : NULL, as_stored ? NULL : &f8->weight, c,
                               w, largest);

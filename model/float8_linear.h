@@ -41,7 +41,7 @@ typedef struct {
     float *floats;
     int64_t count;
     bool is_watched; /* the kernel that makes the matrix finds them */
-} LargestRoom;
+} AmaxScratch;
 
 /* What all of a model's float8 layers share. */
 typedef struct {
@@ -52,7 +52,7 @@ typedef struct {
 
     CodeRoom straight; /* of x, or of dy */
     CodeRoom transposed_x, transposed_dy, weight;
-    LargestRoom of_dy[MOST_PARTS];
+    AmaxScratch of_dy[MOST_PARTS];
     KernelLimits limits;
 } Float8;
 
@@ -61,7 +61,7 @@ typedef struct {
     Float8 *float8;    /* NULL if none of them is in float8 */
     bool needs_floats; /* some dW is a plain product, so x itself is kept, and is cast again */
     bool needs_codes;  /* some dW is in float8 */
-    LargestRoom of_x;
+    AmaxScratch of_x;
     CodeRoom kept;
 } Float8Input;
 
@@ -75,8 +75,8 @@ void float8_reserve_shared(Float8 *f8, Memory *memory);
 
 /* Optional. The kernel that is about to write x or dy must then be given the result, and the layer
  * need not read the matrix to find its scales. */
-Largest float8_watch_input(Stream *s, Float8Input *input, Tensor x);
-Largest float8_watch_gradient(Stream *s, Float8 *f8, int part, Tensor dy);
+Amax float8_watch_input(Stream *s, Float8Input *input, Tensor x);
+Amax float8_watch_gradient(Stream *s, Float8 *f8, int part, Tensor dy);
 
 /* Keeps what the backward pass will need of x, and with `for_forward` gives its straight codes. */
 Float8Matrix float8_cast_input(Stream *s, Float8Input *input, Tensor x, bool for_forward);

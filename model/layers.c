@@ -31,7 +31,7 @@ void linear_backward(Stream *s, const Linear *layer, Gradient dx, Tensor dy, Ten
                                     .addend = dx.accumulate ? dx.tensor : NO_TENSOR});
 }
 
-void norm_layer_forward(Stream *s, const Norm *layer, Normed out, Tensor x, Largest of_out) {
+void norm_layer_forward(Stream *s, const Norm *layer, Normed out, Tensor x, Amax of_out) {
     s->run->norm_forward(s, layer->kind, out.y, out.stats, x, layer->weight->value,
                          optional_value(layer->bias), layer->eps, of_out);
 }

@@ -35,7 +35,7 @@ typedef struct {
     Tensor stats; /* (N, 2) */
 } Normed;
 
-void norm_layer_forward(Stream *s, const Norm *layer, Normed out, Tensor x, Largest of_out);
+void norm_layer_forward(Stream *s, const Norm *layer, Normed out, Tensor x, Amax of_out);
 void norm_layer_backward(Stream *s, const Norm *layer, Tensor dx, bool add_to_dx, Tensor dy,
                          Tensor x, Normed out);
 

@@ -38,11 +38,11 @@ void linears_keep_input(Stream *s, const Linears *layers, Tensor x) {
     if (layers->input) float8_cast_input(s, layers->input, x, false);
 }
 
-Largest linears_watch_input(Stream *s, const Linears *layers, Tensor x) {
-    return layers->input ? float8_watch_input(s, layers->input, x) : NO_LARGEST;
+Amax linears_watch_input(Stream *s, const Linears *layers, Tensor x) {
+    return layers->input ? float8_watch_input(s, layers->input, x) : NO_AMAX;
 }
 
-Largest linears_watch_gradient(Stream *s, const Linears *layers, int part, Tensor dy) {
-    if (part >= layers->count || !layers->parts[part].weight->in_float8) return NO_LARGEST;
+Amax linears_watch_gradient(Stream *s, const Linears *layers, int part, Tensor dy) {
+    if (part >= layers->count || !layers->parts[part].weight->in_float8) return NO_AMAX;
     return float8_watch_gradient(s, layers->input->float8, part, part_of(dy, layers, part));
 }

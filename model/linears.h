@@ -19,5 +19,5 @@ void linears_keep_input(Stream *s, const Linears *layers, Tensor x);
 
 /* What the kernel that is about to write x, or one part's columns of dy, should find on the way.
  * That is nothing for a plain layer, or for a part that is not there. */
-Largest linears_watch_input(Stream *s, const Linears *layers, Tensor x);
-Largest linears_watch_gradient(Stream *s, const Linears *layers, int part, Tensor dy);
+Amax linears_watch_input(Stream *s, const Linears *layers, Tensor x);
+Amax linears_watch_gradient(Stream *s, const Linears *layers, int part, Tensor dy);

@@ -14,7 +14,7 @@ static Tensor scored_rows(const Model *model, const Batch *batch, Tensor stream)
 static Normed final_norm_forward(Model *model, Tensor x) {
     Normed final = {tensor_rows(model->final.y, 0, x.rows),
                     tensor_rows(model->final.stats, 0, x.rows)};
-    norm_layer_forward(model->params->stream, &model->final_norm, final, x, NO_LARGEST);
+    norm_layer_forward(model->params->stream, &model->final_norm, final, x, NO_AMAX);
     return final;
 }
 
@@ -52,9 +52,9 @@ static void head_loss(Model *model, const Batch *batch, double *loss, float scal
     Tensor losses = tensor_rows(model->losses, 0, x.rows);
     s->run->add_sum(s, loss, &losses, 1, SUM_VALUES);
     if (scale == 0) return;
-    if (x.rows < model->dstream.rows)
-        s->device->zero(s, model->dstream.data, tensor_bytes(model->dstream));
-    norm_layer_backward(s, &model->final_norm, scored_rows(model, batch, model->dstream), false,
+    if (x.rows < model->dresidual.rows)
+        s->device->zero(s, model->dresidual.data, tensor_bytes(model->dresidual));
+    norm_layer_backward(s, &model->final_norm, scored_rows(model, batch, model->dresidual), false,
                         tensor_rows(model->dnormed, 0, x.rows), x, final);
 }
 

@@ -75,9 +75,9 @@ typedef struct {
     Tensor zeros;                  /* (1, C) */
     Tensor looked_up, token_stats; /* (N, C) and (N, 2): what token_norm reads and leaves */
     Normed final;
-    Tensor logits;                          /* (a chunk of N, V) */
-    Tensor losses;                          /* (N, 1) */
-    Tensor dstream, dbranch, dnormed, dqkv; /* gradients in flight */
+    Tensor logits;                            /* (a chunk of N, V) */
+    Tensor losses;                            /* (N, 1) */
+    Tensor dresidual, dbranch, dnormed, dqkv; /* gradients in flight */
     Tensor dattended;   /* if it is not as wide as dnormed, which otherwise serves */
     Tensor **per_token; /* the tensors whose rows follow the batch's size */
     int64_t per_token_count;

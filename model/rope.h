@@ -4,4 +4,4 @@
 #include "model/model.h"
 
 /* Fills model->angles, if the model has them. */
-void angles_fill(Model *model);
+void rope_fill_table(Model *model);

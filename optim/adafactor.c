@@ -1,23 +1,23 @@
 #include "optim/adafactor.h"
 
-/* The next tensor's then start where a card can read four at once. */
+/* The next tensor's then start where a GPU can read four at once. */
 static int64_t room_for(const AdamTensor *t) {
-    return t->v.format == STATE_FACTORED ? round_up(margin_count(t->margins), 4) : 0;
+    return t->v.format == STATE_FACTORED ? round_up(factored_count(t->factored), 4) : 0;
 }
 
-static Parcel all_sums(Trained unit, double *sums) {
-    Parcel all = {sums, .elements = OF_F64};
+static CommBuffer all_sums(Trained unit, double *sums) {
+    CommBuffer all = {sums, .elements = OF_F64};
     for (int64_t i = 0; i < unit.count; i++) all.count += room_for(&unit.tensors[i]);
     return all;
 }
 
-void margins_make_room(MarginRoom *room, Trained unit) {
+void adafactor_plan_scratch(AdafactorScratch *room, Trained unit) {
     room->count = size_max(room->count, all_sums(unit, NULL).count);
 }
 
-void margins_reserve(MarginRoom *room, const Params *params, Memory *memory) {
+void adafactor_reserve(AdafactorScratch *room, const Params *params, Memory *memory) {
     const char *name = "a unit's margins";
-    Place home = params_home_place(params);
+    Place home = params_master_place(params);
     int64_t bytes = room->count * (int64_t)sizeof(double);
     if (bytes == 0) return;
     memory_reserve(memory, &room->sums, name, home, USE_OTHER, bytes);
@@ -28,25 +28,25 @@ void margins_reserve(MarginRoom *room, const Params *params, Memory *memory) {
 }
 
 /* Each rank sums over its shards, and then they add up. One speaks for a tensor that is not cut. */
-bool margins_find(const MarginRoom *room, Params *params, Trained unit, const AdamStep *step,
-                  Error *err) {
+bool adafactor_find(const AdafactorScratch *room, Params *params, Trained unit,
+                    const AdamStep *step, Error *err) {
     Stream *home = params->home;
-    Parcel all = all_sums(unit, room->sums);
+    CommBuffer all = all_sums(unit, room->sums);
     if (all.count == 0) return true;
     home->device->zero(home, room->sums, all.count * (int64_t)sizeof(double));
     for (int64_t i = 0, at = 0; i < unit.count; i++) {
         AdamTensor *t = &unit.tensors[i];
         if (t->v.format != STATE_FACTORED) continue;
-        t->margins.sums = room->sums + at;
-        t->margins.previous = room->previous + at;
+        t->factored.sums = room->sums + at;
+        t->factored.previous = room->previous + at;
         at += room_for(t);
         if (t->grad.cols > 0 && !(unit.owners[i]->replicated && params->mesh.shards.rank > 0))
-            home->run->sum_margins(home, t->margins, t->grad, t->first, step->grad_squares);
+            home->run->sum_factored_stats(home, t->factored, t->grad, t->first, step->grad_squares);
     }
-    return params_combine(params, ALL_SUM, all, room->sums_on_device, err);
+    return params_combine(params, ALL_REDUCE_SUM, all, room->sums_on_device, err);
 }
 
-int64_t margins_traffic(const Params *params, Trained unit) {
-    Parcel all = all_sums(unit, NULL);
-    return exchange_bytes(&params->mesh.shards, ALL_SUM, &all, 1);
+int64_t adafactor_traffic(const Params *params, Trained unit) {
+    CommBuffer all = all_sums(unit, NULL);
+    return collective_bytes(&params->mesh.shards, ALL_REDUCE_SUM, &all, 1);
 }

@@ -16,13 +16,13 @@ typedef struct {
     int64_t count;
     double *sums, *sums_on_device; /* the second, if they must leave the host to be exchanged */
     float *previous;
-} MarginRoom;
+} AdafactorScratch;
 
-void margins_make_room(MarginRoom *room, Trained unit); /* for each, and then: */
-void margins_reserve(MarginRoom *room, const Params *params, Memory *memory);
+void adafactor_plan_scratch(AdafactorScratch *room, Trained unit); /* for each, and then: */
+void adafactor_reserve(AdafactorScratch *room, const Params *params, Memory *memory);
 
 /* Gives each factored tensor its place in the room, and fills in its sums. */
-bool margins_find(const MarginRoom *room, Params *params, Trained unit, const AdamStep *step,
-                  Error *err);
+bool adafactor_find(const AdafactorScratch *room, Params *params, Trained unit,
+                    const AdamStep *step, Error *err);
 
-int64_t margins_traffic(const Params *params, Trained unit);
+int64_t adafactor_traffic(const Params *params, Trained unit);

@@ -8,7 +8,7 @@ static bool apply_lr_scale(Group *groups, const char *rule, const Params *params
     double factor = equals ? strtod(equals + 1, &end) : NAN;
     if (!equals || end == equals + 1 || *end || !isfinite(factor) || factor < 0)
         return fail_usage(err, "--lr-scale '%s' must be GLOB=FACTOR, such as '*.wte.*=0.5'", rule);
-    const char *glob = pool_format(params->pool, err, "%.*s", (int)(equals - rule), rule);
+    const char *glob = arena_format(params->arena, err, "%.*s", (int)(equals - rule), rule);
     if (!glob || !params_check_globs(params, "lr-scale", &(Strings){&glob, 1}, err)) return false;
     for (int64_t i = 0; i < params->count; i++)
         if (param_matches(params->all[i], &(Strings){&glob, 1})) groups[i].lr_scale = factor;

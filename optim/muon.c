@@ -9,7 +9,7 @@ enum { ITERATIONS = 5 };
  * of about 0.2. Scaling to that lets both share a rate and a decay (arXiv 2502.16982). */
 static const float LIKE_ADAM = 0.2f;
 
-void muon_make_room(Muon *muon, const Params *params, const Param *p) {
+void muon_plan_scratch(Muon *muon, const Params *params, const Param *p) {
     int64_t side = size_min(param_rows(p), param_cols(p));
     int64_t whole = size_mul(p->share, p->replicated ? 1 : params->mesh.shards.size);
     muon->x.cols = size_max(muon->x.cols, whole);

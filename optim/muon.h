@@ -14,7 +14,7 @@ typedef struct {
     double *squares;
 } Muon;
 
-void muon_make_room(Muon *muon, const Params *params, const Param *p); /* for each, and then: */
+void muon_plan_scratch(Muon *muon, const Params *params, const Param *p); /* for each, and then: */
 void muon_reserve(Muon *muon, const Params *params, Memory *memory);
 
 /* Queues the orthogonalisation of p's direction, from muon->x to muon->next_x. The step is the

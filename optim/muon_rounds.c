@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 bool muon_rounds_add(MuonRounds *rounds, const Params *params, MuonMatrix matrix, Error *err) {
-    rounds->matrices = pool_grow(params->pool, rounds->matrices, rounds->count, sizeof matrix, err);
+    rounds->matrices =
+        arena_grow(params->arena, rounds->matrices, rounds->count, sizeof matrix, err);
     if (!rounds->matrices) return false;
     rounds->matrices[rounds->count++] = matrix;
-    muon_make_room(&rounds->scratch, params, matrix.param);
+    muon_plan_scratch(&rounds->scratch, params, matrix.param);
     if (params->offload) rounds->landing.cols = size_max(rounds->landing.cols, matrix.param->share);
     return true;
 }
@@ -33,7 +34,7 @@ bool muon_rounds_reserve(MuonRounds *rounds, const Params *params, Memory *memor
     muon_reserve(&rounds->scratch, params, memory);
     memory_tensor(memory, &rounds->landing, "Muon's products", PLACE_DEVICE, USE_OTHER,
                   params->precision.gradient, 1, rounds->landing.cols);
-    return (rounds->parcels = pool_array(params->pool, rounds->count, sizeof(Parcel), err));
+    return (rounds->buffers = arena_array(params->arena, rounds->count, sizeof(CommBuffer), err));
 }
 
 MuonRound muon_next_round(const MuonRounds *rounds, const Params *params, MuonRound previous) {
@@ -50,11 +51,11 @@ MuonRound muon_next_round(const MuonRounds *rounds, const Params *params, MuonRo
 
 /* The ranks that have a matrix's other shards, and those that have the same one. */
 typedef struct {
-    const Team *shards, *replicas;
+    const ProcessGroup *shards, *replicas;
 } Holders;
 
 static Holders holders_of(const Mesh *mesh, MuonRound round) {
-    static const Team ALONE = {.size = 1};
+    static const ProcessGroup ALONE = {.size = 1};
     return round.matrices[0].param->replicated ? (Holders){&ALONE, &mesh->all}
                                                : (Holders){&mesh->shards, &mesh->replicas};
 }
@@ -67,43 +68,45 @@ static MuonRound hand_of(MuonRound round, Holders holders, int group) {
 
 /* Lists a hand's matrices as parcels. This rank's shards of them lie one after another in `shards`,
  * which has room since a hand has at most as many matrices as a matrix has shards. */
-static Parcel *list_hand(const MuonRounds *rounds, MuonRound hand, Tensor shards, Tensor whole) {
+static CommBuffer *list_hand(const MuonRounds *rounds, MuonRound hand, Tensor shards,
+                             Tensor whole) {
     for (int64_t i = 0, at = 0; i < hand.count; at += hand.matrices[i++].param->share)
-        rounds->parcels[i] =
-            (Parcel){shards.data ? tensor_at(shards, 0, at) : NULL, whole.data,
-                     hand.matrices[i].param->share, elements_of(shards.dtype), .root = (int)i};
-    return rounds->parcels;
+        rounds->buffers[i] =
+            (CommBuffer){shards.data ? tensor_at(shards, 0, at) : NULL, whole.data,
+                         hand.matrices[i].param->share, elements_of(shards.dtype), .root = (int)i};
+    return rounds->buffers;
 }
 
 /* The same for a broadcast from `group`. */
-static Parcel *list_results(const MuonRounds *rounds, MuonRound hand, Tensor shards, int group) {
-    Parcel *parcels = list_hand(rounds, hand, shards, (Tensor){0});
-    for (int64_t i = 0; i < hand.count; i++) parcels[i].root = group;
-    return parcels;
+static CommBuffer *list_results(const MuonRounds *rounds, MuonRound hand, Tensor shards,
+                                int group) {
+    CommBuffer *buffers = list_hand(rounds, hand, shards, (Tensor){0});
+    for (int64_t i = 0; i < hand.count; i++) buffers[i].root = group;
+    return buffers;
 }
 
 static Tensor on_device(const MuonRounds *rounds, const Params *params, const Param *p) {
-    return params->offload ? tensor_cols(rounds->landing, 0, p->stored.cols) : p->home_grad;
+    return params->offload ? tensor_cols(rounds->landing, 0, p->master.cols) : p->master_grad;
 }
 
 static void load_direction(const MuonRounds *rounds, const Params *params, const Param *p,
                            void *to) {
     Stream *s = params->stream;
     Tensor direction = on_device(rounds, params, p);
-    if (p->stored.cols == 0) return;
+    if (p->master.cols == 0) return;
     if (params->offload)
-        s->device->copy(s, direction.data, p->home_grad.data, tensor_bytes(p->home_grad));
-    s->run->convert(s, tensor_make(to, params->precision.compute, 1, p->stored.cols), direction);
+        s->device->copy(s, direction.data, p->master_grad.data, tensor_bytes(p->master_grad));
+    s->run->convert(s, tensor_make(to, params->precision.compute, 1, p->master.cols), direction);
 }
 
 static void store_step(const MuonRounds *rounds, const Params *params, const Param *p, void *from) {
     Stream *s = params->stream;
     Tensor step = on_device(rounds, params, p);
-    if (p->stored.cols == 0) return;
-    s->run->scale(s, step, tensor_make(from, params->precision.compute, 1, p->stored.cols),
+    if (p->master.cols == 0) return;
+    s->run->scale(s, step, tensor_make(from, params->precision.compute, 1, p->master.cols),
                   muon_step_scale(p), NULL);
     if (params->offload)
-        s->device->copy(s, p->home_grad.data, step.data, tensor_bytes(p->home_grad));
+        s->device->copy(s, p->master_grad.data, step.data, tensor_bytes(p->master_grad));
 }
 
 /* The iteration goes from x to next_x. Whichever of the two it is not using holds the shards. */
@@ -115,23 +118,23 @@ void muon_play_round(const MuonRounds *rounds, Params *params, MuonRound round) 
     Tensor x = rounds->scratch.x, next_x = rounds->scratch.next_x;
     bool is_cut = holders.shards->size > 1;
 
-    Parcel *parcels = list_hand(rounds, hand, is_cut ? next_x : x, x);
+    CommBuffer *buffers = list_hand(rounds, hand, is_cut ? next_x : x, x);
     for (int64_t i = 0; i < hand.count; i++)
-        load_direction(rounds, params, hand.matrices[i].param, parcels[i].own);
-    mesh_exchange_now(mesh, s, holders.shards, GATHER, parcels, hand.count);
+        load_direction(rounds, params, hand.matrices[i].param, buffers[i].own);
+    mesh_collective_now(mesh, s, holders.shards, GATHER, buffers, hand.count);
     if (holders.shards->rank < hand.count)
         muon_orthogonalise(&rounds->scratch, s, hand.matrices[holders.shards->rank].param);
     Tensor results = is_cut ? x : next_x, spare = is_cut ? next_x : x;
-    parcels = list_hand(rounds, hand, results, next_x);
-    mesh_exchange_now(mesh, s, holders.shards, SCATTER, parcels, hand.count);
+    buffers = list_hand(rounds, hand, results, next_x);
+    mesh_collective_now(mesh, s, holders.shards, SCATTER, buffers, hand.count);
 
     for (int group = 0; group < holders.replicas->size; group++) {
         hand = hand_of(round, holders, group);
-        parcels =
+        buffers =
             list_results(rounds, hand, group == holders.replicas->rank ? results : spare, group);
-        mesh_exchange_now(mesh, s, holders.replicas, BROADCAST, parcels, hand.count);
+        mesh_collective_now(mesh, s, holders.replicas, BROADCAST, buffers, hand.count);
         for (int64_t i = 0; i < hand.count; i++)
-            store_step(rounds, params, hand.matrices[i].param, parcels[i].own);
+            store_step(rounds, params, hand.matrices[i].param, buffers[i].own);
     }
 }
 
@@ -141,11 +144,11 @@ int64_t muon_traffic(const MuonRounds *rounds, const Params *params) {
     for (MuonRound round = {0}; (round = muon_next_round(rounds, params, round)).count > 0;) {
         Holders holders = holders_of(&params->mesh, round);
         MuonRound hand = hand_of(round, holders, holders.replicas->rank);
-        Parcel *parcels = list_hand(rounds, hand, x, x);
-        bytes += exchange_bytes(holders.shards, GATHER, parcels, hand.count) +
-                 exchange_bytes(holders.shards, SCATTER, parcels, hand.count);
-        parcels = list_results(rounds, hand, x, holders.replicas->rank);
-        bytes += exchange_bytes(holders.replicas, BROADCAST, parcels, hand.count);
+        CommBuffer *buffers = list_hand(rounds, hand, x, x);
+        bytes += collective_bytes(holders.shards, GATHER, buffers, hand.count) +
+                 collective_bytes(holders.shards, SCATTER, buffers, hand.count);
+        buffers = list_results(rounds, hand, x, holders.replicas->rank);
+        bytes += collective_bytes(holders.replicas, BROADCAST, buffers, hand.count);
     }
     return bytes;
 }

@@ -29,7 +29,7 @@ typedef struct {
     MuonMatrix *matrices; /* in the order of the rounds */
     int64_t count;
     Tensor landing; /* under offload: a shard on the device, in the gradient's dtype */
-    Parcel *parcels;
+    CommBuffer *buffers;
 } MuonRounds;
 
 /* A unit has too few matrices to keep many ranks busy, so rounds mix the units where they can. */
@@ -44,7 +44,7 @@ bool muon_rounds_reserve(MuonRounds *rounds, const Params *params, Memory *memor
 /* The round that follows `previous`, or the first if that is empty. An empty round ends them. */
 MuonRound muon_next_round(const MuonRounds *rounds, const Params *params, MuonRound previous);
 
-/* Queues the work that replaces the direction in each matrix's home_grad by its step. */
+/* Queues the work that replaces the direction in each matrix's master_grad by its step. */
 void muon_play_round(const MuonRounds *rounds, Params *params, MuonRound round);
 
 /* What this rank sends in all the rounds of an update. */

@@ -18,12 +18,12 @@ static void add_to_norm(void *listener, const Unit *unit) {
     Stream *s = params->stream;
     int64_t count = 0, norm = norm_of(opt, unit);
     EACH_PARAM(p, params, unit)
-        if (!p->frozen && !p->is_copy && p->stored.cols > 0)
-            params->tensors[count++] = param_owned(p, p->own_grad);
+        if (!p->frozen && !p->is_copy && p->master.cols > 0)
+            params->tensors[count++] = param_owned(p, p->local_grad);
     s->run->add_sum(s, opt->grad_squares + norm, params->tensors, count, SUM_SQUARES);
     if (!params->update_in_backward) return;
-    Parcel squares = {opt->grad_squares + norm, NULL, 1, OF_F64};
-    mesh_exchange_now(&params->mesh, s, &params->mesh.all, ALL_SUM, &squares, 1);
+    CommBuffer squares = {opt->grad_squares + norm, NULL, 1, OF_F64};
+    mesh_collective_now(&params->mesh, s, &params->mesh.all, ALL_REDUCE_SUM, &squares, 1);
     s->device->copy(s, opt->seen_squares + norm, opt->grad_squares + norm, sizeof(double));
 }
 
@@ -52,18 +52,18 @@ static bool update_by_adam(Optimizer *opt, Trained unit, AdamStep step, Error *e
     Params *params = opt->params;
     Stream *home = params->home;
     int64_t count = 0;
-    if (!margins_find(&opt->margins, params, unit, &step, err)) return false;
+    if (!adafactor_find(&opt->factored, params, unit, &step, err)) return false;
     for (int64_t i = 0; i < unit.count; i++) {
         const AdamTensor *t = &unit.tensors[i];
         const Param *p = unit.owners[i];
         if (follows_muon(&opt->settings, p)) continue;
-        if (!has_wide_moment(t)) {
+        if (!has_tensor_scales(t)) {
             opt->listed[count++] = *t;
             continue;
         }
-        AdamTensor opened = wide_open(&opt->wide, params, t, p);
+        AdamTensor opened = tensor_scales_decode(&opt->wide, params, t, p);
         home->run->adam_update(home, &opened, 1, &step);
-        if (!wide_close(&opt->wide, params, t, p, &step, err)) return false;
+        if (!tensor_scales_encode(&opt->wide, params, t, p, &step, err)) return false;
     }
     home->run->adam_update(home, opt->listed, count, &step);
     return true;
@@ -85,9 +85,10 @@ static bool find_muon_steps(Optimizer *opt, const Unit *first, const Unit *last,
         if (unit->number < first->number || unit->number > last->number) continue;
         AdamStep step = describe_muon_step(opt, unit);
         for (const MuonMatrix *m = round.matrices; m < round.matrices + round.count; m++) {
-            AdamTensor opened = wide_open(&opt->wide, params, m->state, m->param);
+            AdamTensor opened = tensor_scales_decode(&opt->wide, params, m->state, m->param);
             params->home->run->muon_look_ahead(params->home, &opened, &step);
-            if (!wide_close(&opt->wide, params, m->state, m->param, &step, err)) return false;
+            if (!tensor_scales_encode(&opt->wide, params, m->state, m->param, &step, err))
+                return false;
         }
         muon_play_round(&opt->muon, params, round);
         any = true;
@@ -109,8 +110,8 @@ static bool update_units(Optimizer *opt, const Unit *first, const Unit *last, Er
     for (const Unit *unit = last; unit != first->before; unit = unit->before) {
         Trained trained = opt->units[unit->number];
         for (int64_t i = 0; i < trained.count; i++) {
-            trained.tensors[i].weight = trained.owners[i]->stored;
-            trained.tensors[i].grad = trained.owners[i]->home_grad;
+            trained.tensors[i].weight = trained.owners[i]->master;
+            trained.tensors[i].grad = trained.owners[i]->master_grad;
         }
         if (trained.count > 0 && !(params_await_gradient(opt->params, unit, err) &&
                                    update_by_adam(opt, trained, describe_step(opt, unit), err)))
@@ -175,10 +176,10 @@ static void plan_unit(Optimizer *opt, const Unit *unit, const Group *groups, Mem
         if (p->frozen) continue;
         AdamTensor *t = &trained->tensors[trained->count];
         trained->owners[trained->count++] = p;
-        state_plan(t, &opt->settings, p, groups[i], memory, params_home_place(params));
-        wide_make_room(&opt->wide, t, p);
+        state_plan(t, &opt->settings, p, groups[i], memory, params_master_place(params));
+        tensor_scales_plan_scratch(&opt->wide, t, p);
     }
-    margins_make_room(&opt->margins, *trained);
+    adafactor_plan_scratch(&opt->factored, *trained);
     opt->count += trained->count;
 }
 
@@ -187,12 +188,12 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
     *opt = (Optimizer){
         .settings = *settings,
         .params = params,
-        .tensors = pool_array(params->pool, params->count, sizeof(AdamTensor), err),
-        .owners = pool_array(params->pool, params->count, sizeof(Param *), err),
-        .listed = pool_array(params->pool, params->count, sizeof(AdamTensor), err),
-        .units = pool_array(params->pool, params->last_unit->number + 1, sizeof(Trained), err),
+        .tensors = arena_array(params->arena, params->count, sizeof(AdamTensor), err),
+        .owners = arena_array(params->arena, params->count, sizeof(Param *), err),
+        .listed = arena_array(params->arena, params->count, sizeof(AdamTensor), err),
+        .units = arena_array(params->arena, params->last_unit->number + 1, sizeof(Trained), err),
     };
-    Group *groups = pool_array(params->pool, params->count, sizeof *groups, err);
+    Group *groups = arena_array(params->arena, params->count, sizeof *groups, err);
     if (!opt->tensors || !opt->owners || !opt->listed || !opt->units || !groups) return false;
     if (!groups_assign(groups, &settings->groups, params, err)) return false;
     for (const Unit *unit = params->first_unit; unit; unit = unit->after)
@@ -203,8 +204,8 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
                              err))
             return false;
     if (!muon_rounds_reserve(&opt->muon, params, memory, err)) return false;
-    wide_reserve(&opt->wide, params, memory);
-    margins_reserve(&opt->margins, params, memory);
+    tensor_scales_reserve(&opt->wide, params, memory);
+    adafactor_reserve(&opt->factored, params, memory);
     memory_reserve(memory, &opt->grad_squares, "norm", PLACE_DEVICE, USE_OTHER,
                    bytes_of_norms(opt));
     memory_reserve(memory, &opt->seen_squares, "norm", PLACE_PINNED, USE_OTHER,
@@ -219,12 +220,12 @@ int64_t optimizer_traffic(const Optimizer *opt) {
     const Params *params = opt->params;
     int64_t bytes = 0;
     for (const Unit *unit = params->first_unit; unit; unit = unit->after) {
-        Parcel squares = {.count = params->update_in_backward && unit_trains(params, unit),
-                          .elements = OF_F64};
-        bytes += margins_traffic(params, opt->units[unit->number]) +
-                 exchange_bytes(&params->mesh.all, ALL_SUM, &squares, 1);
+        CommBuffer squares = {.count = params->update_in_backward && unit_trains(params, unit),
+                              .elements = OF_F64};
+        bytes += adafactor_traffic(params, opt->units[unit->number]) +
+                 collective_bytes(&params->mesh.all, ALL_REDUCE_SUM, &squares, 1);
     }
     for (int64_t i = 0; i < opt->count; i++)
-        bytes += wide_traffic(params, &opt->tensors[i], opt->owners[i]);
+        bytes += tensor_scales_traffic(params, &opt->tensors[i], opt->owners[i]);
     return bytes + muon_traffic(&opt->muon, params);
 }

@@ -14,7 +14,13 @@
 typedef enum { WIDTH_FP32, WIDTH_8BIT, WIDTH_4BIT, WIDTH_FP8, WIDTH_COUNT } StateWidth;
 
 /* Which codes of that width. All but the first round to nearest, and the second are torchao's. */
-typedef enum { CODING_DITHERED, CODING_BOOKS, CODING_DYNAMIC, CODING_LINEAR, CODING_COUNT } Coding;
+typedef enum {
+    CODING_DITHERED,
+    CODING_CODEBOOKS,
+    CODING_DYNAMIC,
+    CODING_LINEAR,
+    CODING_COUNT
+} Coding;
 
 /* What shares a scale. Dithered codes have only blocks. */
 typedef enum { SCALES_BLOCKS, SCALES_RANK_1, SCALES_TENSOR } StateScales;
@@ -48,8 +54,8 @@ typedef struct {
     int64_t count;
     Trained *units;     /* each unit's part of those */
     AdamTensor *listed; /* room to list a unit's */
-    MarginRoom margins;
-    WideRoom wide;
+    AdafactorScratch factored;
+    TensorScalesScratch wide;
     MuonRounds muon;
 
     double lr;       /* of this step */

@@ -13,7 +13,7 @@ static double height(Curve curve, double x) {
     return 1;
 }
 
-double schedule_rate(const Schedule *s, int64_t step) {
+double schedule_lr(const Schedule *s, int64_t step) {
     if (step <= s->warmup) return s->peak * (double)step / (double)s->warmup;
     double x = (double)(step - s->warmup - 1) / (double)(s->steps - s->warmup);
     return s->floor + (s->peak - s->floor) * height(s->curve, x);

@@ -12,4 +12,4 @@ typedef struct {
 } Schedule;
 
 /* Steps count from 1. The rate climbs to its peak over the warm-up, and the curve starts there. */
-double schedule_rate(const Schedule *schedule, int64_t step);
+double schedule_lr(const Schedule *schedule, int64_t step);

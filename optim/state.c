@@ -9,14 +9,14 @@
 static const StateFormat FORMATS[CODING_COUNT][WIDTH_COUNT][2] = {
     /*                    fp32                    8bit                    4bit                    fp8 */
     [CODING_DITHERED] = {{STATE_F32, STATE_F32}, {STATE_R8, STATE_L8},   {STATE_R4, STATE_L4},   {STATE_F8, STATE_P8}},
-    [CODING_BOOKS] =    {{STATE_F32, STATE_F32}, {STATE_S8, STATE_U8},   {STATE_S4, STATE_U4},   {STATE_E4M3, STATE_E4M3}},
+    [CODING_CODEBOOKS] =    {{STATE_F32, STATE_F32}, {STATE_S8, STATE_U8},   {STATE_S4, STATE_U4},   {STATE_E4M3, STATE_E4M3}},
     [CODING_DYNAMIC] =  {{STATE_F32, STATE_F32}, {STATE_S8, STATE_U8},   {STATE_S4, STATE_UD4},  {STATE_E4M3, STATE_E4M3}},
     [CODING_LINEAR] =   {{STATE_F32, STATE_F32}, {STATE_SL8, STATE_UL8}, {STATE_SL4, STATE_UL4}, {STATE_E4M3, STATE_E4M3}},
 };
 // clang-format on
 
 StateFormat optimizer_format(const OptimizerSettings *s, bool second) {
-    Coding coding = s->like_torchao ? CODING_BOOKS : s->coding;
+    Coding coding = s->like_torchao ? CODING_CODEBOOKS : s->coding;
     return FORMATS[coding][second ? s->v_width : s->m_width][second];
 }
 
@@ -38,15 +38,15 @@ static Moment choose_moment(const OptimizerSettings *s, const Param *p, Group gr
                         .block_size = has_blocks ? block_size : 0,
                         .keep_positive = second && traits->starts_at_zero && !s->like_torchao &&
                                          !s->v_may_vanish};
-    bool in_bf16 = s->like_torchao && p->stored.dtype == DTYPE_BF16;
+    bool in_bf16 = s->like_torchao && p->master.dtype == DTYPE_BF16;
     return (Moment){.format = in_bf16 ? STATE_BF16 : STATE_F32};
 }
 
 static void reserve_moment(Moment *moment, const OptimizerSettings *s, const Param *p,
                            Memory *memory, Place place) {
     memory_tensor(memory, &moment->values, p->name, place, USE_OPTIMIZER,
-                  STATE_FORMATS[moment->format].storage, 1, moment_values(moment, p->stored.cols));
-    int64_t scales = !is_wide(moment)             ? moment_scales(moment, p->stored.cols)
+                  STATE_FORMATS[moment->format].storage, 1, moment_values(moment, p->master.cols));
+    int64_t scales = !is_tensor_scaled(moment)    ? moment_scales(moment, p->master.cols)
                      : s->scales == SCALES_RANK_1 ? param_cols(p) + param_rows(p)
                                                   : 1;
     if (STATE_FORMATS[moment->format].block_size > 0)
@@ -59,9 +59,9 @@ static void plan_second_moment(AdamTensor *t, const OptimizerSettings *s, const 
     bool is_matrix = p->count >= SMALLEST_QUANTISED && param_rows(p) > 1;
     if (s->factors_v && is_matrix && !group.fp32_state) {
         t->v.format = STATE_FACTORED;
-        t->margins = (Margins){param_rows(p), param_cols(p)};
+        t->factored = (FactoredStats){param_rows(p), param_cols(p)};
         memory_tensor(memory, &t->v.values, p->name, place, USE_OPTIMIZER, DTYPE_F32, 1,
-                      margin_count(t->margins));
+                      factored_count(t->factored));
     } else {
         t->v = of_elements;
         reserve_moment(&t->v, s, p, memory, place);
@@ -81,9 +81,9 @@ void state_plan(AdamTensor *t, const OptimizerSettings *s, const Param *p, Group
     };
     reserve_moment(&t->m, s, p, memory, place);
     if (!follows_muon(s, p)) plan_second_moment(t, s, p, group, memory, place);
-    if (s->rounding == ROUND_KAHAN && p->stored.dtype == DTYPE_BF16)
+    if (s->rounding == ROUND_KAHAN && p->master.dtype == DTYPE_BF16)
         memory_tensor(memory, &t->remainder, p->name, place, USE_OPTIMIZER, DTYPE_BF16, 1,
-                      tensor_count(p->stored));
+                      tensor_count(p->master));
 }
 
 static int64_t bytes_labelled(const Optimizer *opt, const char *label) {

@@ -1,25 +1,25 @@
 #include "optim/tensor_scales.h"
 
 /* Runs the next statement for each wide `moment` of t, which is number `k`. */
-#define EACH_WIDE(t)                                                                               \
+#define EACH_TENSOR_SCALED(t)                                                                      \
     for (int k = 0; k < MOMENTS; k++)                                                              \
         for (const Moment *moment = (const Moment *[]){&(t)->m, &(t)->v, &(t)->v_max}[k];          \
-             moment && is_wide(moment); moment = NULL)
+             moment && is_tensor_scaled(moment); moment = NULL)
 
-bool has_wide_moment(const AdamTensor *t) {
-    return is_wide(&t->m) || is_wide(&t->v) || is_wide(&t->v_max);
+bool has_tensor_scales(const AdamTensor *t) {
+    return is_tensor_scaled(&t->m) || is_tensor_scaled(&t->v) || is_tensor_scaled(&t->v_max);
 }
 
-void wide_make_room(WideRoom *room, const AdamTensor *t, const Param *p) {
-    EACH_WIDE(t) {
+void tensor_scales_plan_scratch(TensorScalesScratch *room, const AdamTensor *t, const Param *p) {
+    EACH_TENSOR_SCALED(t) {
         room->floats[k].cols = size_max(room->floats[k].cols, p->share);
         room->largest.cols = size_max(room->largest.cols, moment->scales.cols);
     }
 }
 
-void wide_reserve(WideRoom *room, const Params *params, Memory *memory) {
+void tensor_scales_reserve(TensorScalesScratch *room, const Params *params, Memory *memory) {
     const char *name = "decoded state";
-    Place home = params_home_place(params);
+    Place home = params_master_place(params);
     if (room->largest.cols == 0) return;
     for (Tensor *x = room->floats; x < room->floats + MOMENTS; x++)
         memory_tensor(memory, x, name, home, USE_OTHER, DTYPE_F32, 1, x->cols);
@@ -29,35 +29,35 @@ void wide_reserve(WideRoom *room, const Params *params, Memory *memory) {
                        tensor_bytes(room->largest));
 }
 
-static WideMoment shard_of(const Moment *moment, Tensor floats, const Param *p) {
-    return (WideMoment){*moment, tensor_cols(floats, 0, p->stored.cols), p->first,
-                        moment->scales.cols > 1 ? param_cols(p) : 0};
+static TensorScaledMoment shard_of(const Moment *moment, Tensor floats, const Param *p) {
+    return (TensorScaledMoment){*moment, tensor_cols(floats, 0, p->master.cols), p->first,
+                                moment->scales.cols > 1 ? param_cols(p) : 0};
 }
 
-AdamTensor wide_open(const WideRoom *room, Params *params, const AdamTensor *t, const Param *p) {
+AdamTensor tensor_scales_decode(const TensorScalesScratch *room, Params *params,
+                                const AdamTensor *t, const Param *p) {
     AdamTensor opened = *t;
     Moment *moments[MOMENTS] = {&opened.m, &opened.v, &opened.v_max};
-    EACH_WIDE(t) {
-        WideMoment shard = shard_of(moment, room->floats[k], p);
-        params->home->run->wide_decode(params->home, &shard);
+    EACH_TENSOR_SCALED(t) {
+        TensorScaledMoment shard = shard_of(moment, room->floats[k], p);
+        params->home->run->tensor_scaled_decode(params->home, &shard);
         *moments[k] = (Moment){STATE_F32, .values = shard.x};
     }
     return opened;
 }
 
 /* Of a piece of the matrix that starts at (row, col), in the order of the scales. */
-static void find_in_piece(Stream *s, float *largest, const WideMoment *w, Tensor piece, int64_t row,
-                          int64_t col) {
-    for (int64_t c = 0; c < piece.cols; c += ALWAYS_WATCHED)
-        s->run->find_largest(s,
-                             w->cols == 0
-                                 ? (Largest){largest}
-                                 : (Largest){NULL, largest + w->cols + row, largest + col + c},
-                             tensor_cols(piece, c, size_min(ALWAYS_WATCHED, piece.cols - c)));
+static void find_in_piece(Stream *s, float *largest, const TensorScaledMoment *w, Tensor piece,
+                          int64_t row, int64_t col) {
+    for (int64_t c = 0; c < piece.cols; c += MIN_AMAX_COLS)
+        s->run->find_amax(s,
+                          w->cols == 0 ? (Amax){largest}
+                                       : (Amax){NULL, largest + w->cols + row, largest + col + c},
+                          tensor_cols(piece, c, size_min(MIN_AMAX_COLS, piece.cols - c)));
 }
 
 /* A shard is the end of a row, some whole rows, and the start of another. */
-static void find_in_shard(Stream *s, float *largest, const WideMoment *w, int64_t cols) {
+static void find_in_shard(Stream *s, float *largest, const TensorScaledMoment *w, int64_t cols) {
     s->device->zero(s, largest, tensor_bytes(w->moment.scales));
     for (int64_t done = 0; done < w->x.cols;) {
         int64_t at = w->first + done, col = at % cols, left = w->x.cols - done;
@@ -69,25 +69,25 @@ static void find_in_shard(Stream *s, float *largest, const WideMoment *w, int64_
     }
 }
 
-bool wide_close(const WideRoom *room, Params *params, const AdamTensor *t, const Param *p,
-                const AdamStep *step, Error *err) {
+bool tensor_scales_encode(const TensorScalesScratch *room, Params *params, const AdamTensor *t,
+                          const Param *p, const AdamStep *step, Error *err) {
     Stream *home = params->home;
-    EACH_WIDE(t) {
-        WideMoment shard = shard_of(moment, room->floats[k], p);
-        Parcel largest = {room->largest.data, NULL, moment->scales.cols, OF_F32};
+    EACH_TENSOR_SCALED(t) {
+        TensorScaledMoment shard = shard_of(moment, room->floats[k], p);
+        CommBuffer largest = {room->largest.data, NULL, moment->scales.cols, OF_F32};
         find_in_shard(home, largest.own, &shard, param_cols(p));
         if (!p->replicated &&
-            !params_combine(params, ALL_MAX, largest, room->largest_on_device, err))
+            !params_combine(params, ALL_REDUCE_MAX, largest, room->largest_on_device, err))
             return false;
-        home->run->wide_encode(home, &shard, largest.own, step->grad_squares);
+        home->run->tensor_scaled_encode(home, &shard, largest.own, step->grad_squares);
     }
     return true;
 }
 
-int64_t wide_traffic(const Params *params, const AdamTensor *t, const Param *p) {
+int64_t tensor_scales_traffic(const Params *params, const AdamTensor *t, const Param *p) {
     int64_t bytes = 0;
-    EACH_WIDE(t)
-        bytes += exchange_bytes(&params->mesh.shards, ALL_MAX,
-                                &(Parcel){.count = moment->scales.cols, .elements = OF_F32}, 1);
+    EACH_TENSOR_SCALED(t)
+    bytes += collective_bytes(&params->mesh.shards, ALL_REDUCE_MAX,
+                              &(CommBuffer){.count = moment->scales.cols, .elements = OF_F32}, 1);
     return p->replicated ? 0 : bytes;
 }

@@ -14,17 +14,19 @@ typedef struct {
     Tensor floats[MOMENTS];
     Tensor largest;
     float *largest_on_device; /* if they must leave the host to be exchanged */
-} WideRoom;
+} TensorScalesScratch;
 
-bool has_wide_moment(const AdamTensor *t);
+bool has_tensor_scales(const AdamTensor *t);
 
-void wide_make_room(WideRoom *room, const AdamTensor *t, const Param *p); /* for each, and then: */
-void wide_reserve(WideRoom *room, const Params *params, Memory *memory);
+void tensor_scales_plan_scratch(TensorScalesScratch *room, const AdamTensor *t,
+                                const Param *p); /* for each, and then: */
+void tensor_scales_reserve(TensorScalesScratch *room, const Params *params, Memory *memory);
 
 /* The first gives t with plain moments in place of any wide ones. The second stores what has become
  * of those, unless the step is skipped. Every rank must call it. */
-AdamTensor wide_open(const WideRoom *room, Params *params, const AdamTensor *t, const Param *p);
-bool wide_close(const WideRoom *room, Params *params, const AdamTensor *t, const Param *p,
-                const AdamStep *step, Error *err);
+AdamTensor tensor_scales_decode(const TensorScalesScratch *room, Params *params,
+                                const AdamTensor *t, const Param *p);
+bool tensor_scales_encode(const TensorScalesScratch *room, Params *params, const AdamTensor *t,
+                          const Param *p, const AdamStep *step, Error *err);
 
-int64_t wide_traffic(const Params *params, const AdamTensor *t, const Param *p);
+int64_t tensor_scales_traffic(const Params *params, const AdamTensor *t, const Param *p);

@@ -36,7 +36,7 @@ bool params_cut(Params *params, Error *err) {
         if (p->replicated) continue;
         p->share = round_up(ceil_div(p->count, mesh->shards.size), grain);
         p->first = size_min(mesh->shards.rank * p->share, p->count);
-        p->stored.cols = p->stored.stride = size_min(p->share, p->count - p->first);
+        p->master.cols = p->master.stride = size_min(p->share, p->count - p->first);
     }
     return true;
 }
@@ -50,7 +50,7 @@ static bool owns_part_of_whole(const Params *params) {
 typedef enum { OWN_VALUES, OWN_GRADS, HOME_GRADS, GATHERED, UNREDUCED, SLOT_KINDS } SlotKind;
 
 static Slot **slot_of(Unit *unit, SlotKind kind) {
-    Slot **slots[] = {&unit->own_values, &unit->own_grads, &unit->home_grads, &unit->gathered,
+    Slot **slots[] = {&unit->local_values, &unit->local_grads, &unit->master_grads, &unit->gathered,
                       &unit->unreduced};
     return slots[kind];
 }
@@ -78,8 +78,8 @@ static int count_turns(const Params *params, SlotKind kind) {
 /* A unit's tensors lie in a slot one after another, and each takes up this much. A whole has room
  * for every rank's share. */
 static int64_t bytes_in_slot(const Params *params, const Param *p, SlotKind kind) {
-    Tensor at_home = params->offload ? p->home_grad : p->own_grad;
-    Tensor t = (Tensor[]){p->own_value, p->own_grad, at_home, p->value, p->grad}[kind];
+    Tensor at_home = params->offload ? p->master_grad : p->local_grad;
+    Tensor t = (Tensor[]){p->local_value, p->local_grad, at_home, p->value, p->grad}[kind];
     int64_t count = tensor_count(t);
     if (kind >= GATHERED && count > 0 && !p->replicated)
         count = size_max(count, size_mul(p->share, params->mesh.shards.size));
@@ -111,7 +111,7 @@ static bool reserve_slots(Params *params, Memory *memory, SlotKind kind, Error *
         if (!of_values && !unit_trains(params, unit)) continue;
         Slot *slot = slot_to_share(params, unit, kind, turns);
         if (slot) slot->is_shared = true;
-        if (!slot && !(slot = pool_array(params->pool, 1, sizeof *slot, err))) return false;
+        if (!slot && !(slot = arena_array(params->arena, 1, sizeof *slot, err))) return false;
         int64_t bytes = 0;
         EACH_PARAM(p, params, unit) bytes = size_add(bytes, bytes_in_slot(params, p, kind));
         slot->bytes = size_max(slot->bytes, bytes);
@@ -121,7 +121,7 @@ static bool reserve_slots(Params *params, Memory *memory, SlotKind kind, Error *
         Slot *slot = *slot_of(unit, kind);
         if (slot && !slot_to_share(params, unit, kind, turns))
             memory_reserve(memory, &slot->data, names[kind],
-                           kind == HOME_GRADS ? params_home_place(params) : PLACE_DEVICE,
+                           kind == HOME_GRADS ? params_master_place(params) : PLACE_DEVICE,
                            of_values ? USE_WEIGHTS : USE_GRADIENTS, slot->bytes);
     }
     return true;
@@ -130,40 +130,40 @@ static bool reserve_slots(Params *params, Memory *memory, SlotKind kind, Error *
 /* A buffer at home that also serves on the device needs the room that it has there. */
 static void reserve_param(const Params *params, Memory *memory, Param *p) {
     Precision precision = params->precision;
-    Place home = params_home_place(params);
+    Place home = params_master_place(params);
     if (p->may_be_padded) p->value.rows = round_up(p->value.rows, memory->device->row_multiple);
-    int64_t own = p->stored.cols, padded = tensor_count(p->value);
+    int64_t own = p->master.cols, padded = tensor_count(p->value);
 
-    p->own_value =
+    p->local_value =
         tensor_make(NULL, precision.compute, 1, params_gather(params) ? p->share : padded);
-    p->home_value = tensor_make(NULL, precision.compute, 1, own);
+    p->host_value = tensor_make(NULL, precision.compute, 1, own);
     bool stored_serves = !params->offload && !params_need_cast(params);
     memory_reserve(
-        memory, &p->stored.data, p->name, home, USE_WEIGHTS,
-        size_mul(stored_serves ? p->own_value.cols : p->share, DTYPES[precision.stored].size));
+        memory, &p->master.data, p->name, home, USE_WEIGHTS,
+        size_mul(stored_serves ? p->local_value.cols : p->share, DTYPES[precision.master].size));
     if (params->offload && params_need_cast(params))
-        memory_reserve(memory, &p->home_value.data, p->name, home, USE_WEIGHTS,
-                       tensor_bytes(p->home_value));
+        memory_reserve(memory, &p->host_value.data, p->name, home, USE_WEIGHTS,
+                       tensor_bytes(p->host_value));
     if (p->frozen) return;
 
     bool reduces = params_reduce(params);
     p->grad = tensor_make(NULL, reduces ? precision.reduce : precision.gradient, p->value.rows,
                           p->value.cols);
-    p->own_grad = tensor_make(NULL, precision.gradient, 1, reduces ? own : padded);
-    p->home_grad = tensor_make(NULL, precision.gradient, 1, own);
+    p->local_grad = tensor_make(NULL, precision.gradient, 1, reduces ? own : padded);
+    p->master_grad = tensor_make(NULL, precision.gradient, 1, own);
     if (!params->update_in_backward && (params->offload || !owns_part_of_whole(params)))
-        memory_reserve(memory, &p->home_grad.data, p->name, home, USE_GRADIENTS,
-                       tensor_bytes(params->offload ? p->home_grad : p->own_grad));
+        memory_reserve(memory, &p->master_grad.data, p->name, home, USE_GRADIENTS,
+                       tensor_bytes(params->offload ? p->master_grad : p->local_grad));
 }
 
 bool params_reserve(Params *params, Memory *memory, Error *err) {
     for (int64_t i = 0; i < params->count; i++) reserve_param(params, memory, params->all[i]);
-    codes_reserve(params, memory);
+    float8_gather_reserve(params, memory);
     for (SlotKind kind = 0; kind < SLOT_KINDS; kind++)
         if (!reserve_slots(params, memory, kind, err)) return false;
-    params->parcels = pool_array(params->pool, params->count, sizeof(Parcel), err);
-    params->tensors = pool_array(params->pool, 2 * params->count, sizeof(Tensor), err);
-    return params->parcels && params->tensors;
+    params->buffers = arena_array(params->arena, params->count, sizeof(CommBuffer), err);
+    params->tensors = arena_array(params->arena, 2 * params->count, sizeof(Tensor), err);
+    return params->buffers && params->tensors;
 }
 
 /* Blocks leave the shared slots from the first on. The last ones stay, since each of them ends up
@@ -175,14 +175,14 @@ bool params_keep_casts(Params *params, Memory *memory, int64_t limit, Error *err
         if (unit->role != ROLE_BLOCK) continue;
         const Unit *sharer = unit;
         for (int i = 0; i < turns && sharer; i++) sharer = sharer->after;
-        int64_t bytes = unit->own_values->bytes;
+        int64_t bytes = unit->local_values->bytes;
         if (!sharer || sharer->role != ROLE_BLOCK ||
             size_add(bytes, MEMORY_ALIGNMENT) > limit - memory_total(memory, PLACE_DEVICE))
             break;
-        if (!(unit->own_values = pool_array(params->pool, 1, sizeof(Slot), err))) return false;
-        unit->own_values->bytes = bytes;
-        memory_reserve(memory, &unit->own_values->data, "a unit in the compute dtype", PLACE_DEVICE,
-                       USE_WEIGHTS, bytes);
+        if (!(unit->local_values = arena_array(params->arena, 1, sizeof(Slot), err))) return false;
+        unit->local_values->bytes = bytes;
+        memory_reserve(memory, &unit->local_values->data, "a unit in the compute dtype",
+                       PLACE_DEVICE, USE_WEIGHTS, bytes);
     }
     return true;
 }
@@ -198,21 +198,21 @@ static void *address(const Params *params, Unit *unit, const Param *param, SlotK
 }
 
 static void place_param(const Params *params, Unit *unit, Param *p) {
-    if (!params_need_cast(params)) p->home_value.data = p->stored.data;
-    p->own_value.data = address(params, unit, p, OWN_VALUES, p->stored.data);
-    p->lent = address(params, unit, p, GATHERED, p->own_value.data);
+    if (!params_need_cast(params)) p->host_value.data = p->master.data;
+    p->local_value.data = address(params, unit, p, OWN_VALUES, p->master.data);
+    p->lent = address(params, unit, p, GATHERED, p->local_value.data);
     if (p->frozen) return;
-    p->home_grad.data = address(params, unit, p, HOME_GRADS, p->home_grad.data);
-    p->own_grad.data = address(params, unit, p, OWN_GRADS, p->home_grad.data);
-    p->grad.data = address(params, unit, p, UNREDUCED, p->own_grad.data);
+    p->master_grad.data = address(params, unit, p, HOME_GRADS, p->master_grad.data);
+    p->local_grad.data = address(params, unit, p, OWN_GRADS, p->master_grad.data);
+    p->grad.data = address(params, unit, p, UNREDUCED, p->local_grad.data);
     if (owns_part_of_whole(params))
-        p->own_grad.data = param_share_of(params, p, p->grad.data, p->grad.dtype).data;
-    if (!params->offload) p->home_grad.data = p->own_grad.data;
+        p->local_grad.data = param_share_of(params, p, p->grad.data, p->grad.dtype).data;
+    if (!params->offload) p->master_grad.data = p->local_grad.data;
 }
 
 static bool make_event(Event **event, const Params *params, Error *err) {
     Device *device = params->stream->device;
-    return *event || (*event = device->create_event(device, params->pool, err));
+    return *event || (*event = device->create_event(device, params->arena, err));
 }
 
 static bool make_events(Params *params, Unit *unit, Error *err) {
@@ -235,5 +235,5 @@ bool params_start(Params *params, Error *err) {
         EACH_PARAM(p, params, unit) place_param(params, unit, p);
         if (crosses_streams && !make_events(params, unit, err)) return false;
     }
-    return mesh_start(&params->mesh, params->stream->device, params->pool, err);
+    return mesh_start(&params->mesh, params->stream->device, params->arena, err);
 }

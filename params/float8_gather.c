@@ -5,7 +5,7 @@
  * its shards, and the next gather begins with one exchange that finds the largest of them all. */
 #include "params/internal.h"
 
-void codes_reserve(Params *params, Memory *memory) {
+void float8_gather_reserve(Params *params, Memory *memory) {
     Scales *scales = &params->scales;
     bool any = false;
     for (int64_t i = 0; i < params->count && params->sharding.gathers_codes; i++) {
@@ -14,7 +14,7 @@ void codes_reserve(Params *params, Memory *memory) {
     }
     if (!any) return;
     const char *name = "float8 scales";
-    memory_tensor(memory, &scales->at_home, name, params_home_place(params), USE_OTHER, DTYPE_F32,
+    memory_tensor(memory, &scales->at_home, name, params_master_place(params), USE_OTHER, DTYPE_F32,
                   1, params->count);
     memory_tensor(memory, &scales->largest, name, PLACE_DEVICE, USE_OTHER, DTYPE_F32, 1,
                   params->count);
@@ -30,7 +30,7 @@ static Tensor as_matrix(const Param *p, Tensor share) {
     return tensor_make(share.data, share.dtype, p->share / cols, cols);
 }
 
-void codes_unit_changed(Params *params, const Unit *unit) {
+void float8_gather_unit_changed(Params *params, const Unit *unit) {
     Stream *home = params->home;
     float *largest = params->scales.at_home.data;
     if (!largest) return;
@@ -38,13 +38,13 @@ void codes_unit_changed(Params *params, const Unit *unit) {
     for (int64_t i = unit->first; i < unit->first + unit->count; i++) {
         const Param *p = params->all[i];
         if (param_comes_as_codes(p))
-            home->run->find_largest(home, (Largest){largest + i}, as_matrix(p, p->stored));
+            home->run->find_amax(home, (Amax){largest + i}, as_matrix(p, p->master));
     }
     params->scales.are_stale = true;
 }
 
-Parcel codes_scales_parcel(const Params *params) {
-    return (Parcel){params->scales.largest.data, NULL, params->scales.largest.cols, OF_F32};
+CommBuffer float8_gather_amax_buffer(const Params *params) {
+    return (CommBuffer){params->scales.largest.data, NULL, params->scales.largest.cols, OF_F32};
 }
 
 /* Codes come from weights in the compute dtype. Rounding keeps their order, so the largest of the
@@ -52,28 +52,28 @@ Parcel codes_scales_parcel(const Params *params) {
 static void refresh_scales(Params *params) {
     Stream *s = params->stream;
     Scales *scales = &params->scales;
-    Parcel parcel = codes_scales_parcel(params);
+    CommBuffer buffer = float8_gather_amax_buffer(params);
     s->device->copy(s, scales->largest.data, scales->at_home.data, tensor_bytes(scales->largest));
-    mesh_exchange_now(&params->mesh, s, &params->mesh.shards, ALL_MAX, &parcel, 1);
+    mesh_collective_now(&params->mesh, s, &params->mesh.shards, ALL_REDUCE_MAX, &buffer, 1);
     s->run->convert(s, scales->rounded, scales->largest);
     s->run->convert(s, scales->largest, scales->rounded);
     scales->are_stale = false;
 }
 
 /* The codes go straight to their place among the others', once nothing else writes there. */
-void codes_cast(Params *params, const Unit *unit) {
+void float8_gather_cast(Params *params, const Unit *unit) {
     Stream *s = params->stream;
     if (!params->scales.largest.data) return;
     /* The units that a backward pass has yet to reach have not been updated. */
     if (params->scales.are_stale && !params->has_updated) refresh_scales(params);
     s->device->wait(s, unit->gathered->filled);
-    if (params->offload) s->device->wait(s, unit->own_values->filled);
+    if (params->offload) s->device->wait(s, unit->local_values->filled);
     EACH_PARAM(p, params, unit) {
         if (!param_comes_as_codes(p)) continue;
         Float8Matrix codes = {as_matrix(p, param_share_of(params, p, p->lent, DTYPE_U8)), E4M3,
                               .inverse_scales = params->scales.unread};
         s->run->float8_cast(s, &(Float8Cast){.straight = codes,
-                                             .x = as_matrix(p, p->own_value),
+                                             .x = as_matrix(p, p->local_value),
                                              .largest = {p->largest}});
     }
 }

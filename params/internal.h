@@ -6,7 +6,7 @@
 #include "params/params.h"
 
 static inline bool params_need_cast(const Params *params) {
-    return params->precision.stored != params->precision.compute;
+    return params->precision.master != params->precision.compute;
 }
 
 /* Whether weights are cut, and whether gradients have to be summed with others. */
@@ -28,7 +28,7 @@ static inline Tensor param_share_of(const Params *params, const Param *p, void *
 
 /* Each of the rest only queues work, but for what the listener does with a gradient. */
 
-/* Sees to it that own_value will be current, and that own_grad is used once it is final. */
+/* Sees to it that local_value will be current, and that local_grad is used once it is final. */
 void params_fetch_own(Params *params, const Unit *unit);
 void params_keep_gradient(Params *params, Unit *unit);
 
@@ -37,11 +37,11 @@ void offload_fetch_sums(Params *params, const Unit *unit);
 void offload_send_gradient(Params *params, const Unit *unit);
 void offload_unit_changed(Params *params, const Unit *unit);
 
-void codes_reserve(Params *params, Memory *memory);
-void codes_unit_changed(Params *params, const Unit *unit);
-void codes_cast(Params *params, const Unit *unit);
-Parcel codes_scales_parcel(const Params *params);
+void float8_gather_reserve(Params *params, Memory *memory);
+void float8_gather_unit_changed(Params *params, const Unit *unit);
+void float8_gather_cast(Params *params, const Unit *unit);
+CommBuffer float8_gather_amax_buffer(const Params *params);
 
-void shards_gather(Params *params, const Unit *unit);
-void shards_reduce(Params *params, Unit *unit);
-void shards_settle(Params *params);
+void fsdp_all_gather(Params *params, const Unit *unit);
+void fsdp_reduce_scatter(Params *params, Unit *unit);
+void fsdp_await_reduction(Params *params);

@@ -15,7 +15,7 @@
 #include "kernels/device.h"
 
 typedef struct {
-    Team all, shards, replicas;
+    ProcessGroup all, shards, replicas;
     int64_t bytes_sent; /* by this rank so far */
     Event *handed_over;
 } Mesh;
@@ -28,18 +28,19 @@ static inline Elements elements_of(DType dtype) {
 Mesh mesh_plan(int ranks, int rank, int group_size, int group, int place);
 
 /* Connects the teams. Every rank calls it. */
-bool mesh_start(Mesh *mesh, Device *device, Pool *pool, Error *err);
+bool mesh_start(Mesh *mesh, Device *device, Arena *arena, Error *err);
 
 /* Holds later work on `s` until the work queued on `before` is done. */
 void mesh_hand_over(Mesh *mesh, Stream *before, Stream *s);
 
 /* Queues an exchange on the device's `communicate` stream. A team of one has nothing to send. */
-void mesh_exchange(Mesh *mesh, Device *device, const Team *team, Exchange what,
-                   const Parcel *parcels, int64_t count);
+void mesh_collective(Mesh *mesh, Device *device, const ProcessGroup *group, Collective what,
+                     const CommBuffer *buffers, int64_t count);
 
 /* The same for a result that is needed at once: it follows the work on `s`, and precedes more. */
-void mesh_exchange_now(Mesh *mesh, Stream *s, const Team *team, Exchange what,
-                       const Parcel *parcels, int64_t count);
+void mesh_collective_now(Mesh *mesh, Stream *s, const ProcessGroup *group, Collective what,
+                         const CommBuffer *buffers, int64_t count);
 
 /* What this rank sends in an exchange. No algorithm can do with less. */
-int64_t exchange_bytes(const Team *team, Exchange what, const Parcel *parcels, int64_t count);
+int64_t collective_bytes(const ProcessGroup *group, Collective what, const CommBuffer *buffers,
+                         int64_t count);

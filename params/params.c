@@ -3,23 +3,23 @@
 
 void params_fetch_own(Params *params, const Unit *unit) {
     Stream *s = params->stream;
-    Slot *slot = unit->own_values;
+    Slot *slot = unit->local_values;
     if (params->offload) offload_fetch_values(params, unit);
     if (!slot || slot->holds == unit) return;
     if (unit->gathered) s->device->wait(s, slot->freed);
     Tensor *casts = params->tensors, *stored = casts + unit->count;
     int64_t count = 0;
     EACH_PARAM(p, params, unit) {
-        casts[count] = param_owned(p, p->own_value);
-        stored[count] = p->stored;
-        count += p->stored.cols > 0;
+        casts[count] = param_owned(p, p->local_value);
+        stored[count] = p->master;
+        count += p->master.cols > 0;
     }
     s->run->convert_all(s, casts, stored, count);
     slot->holds = unit;
 }
 
 static void fetch(Params *params, const Unit *unit, Pass pass) {
-    (unit->gathered ? shards_gather : params_fetch_own)(params, unit);
+    (unit->gathered ? fsdp_all_gather : params_fetch_own)(params, unit);
     if (params->offload && pass == BACKWARD && !unit->unreduced) offload_fetch_sums(params, unit);
 }
 
@@ -39,9 +39,9 @@ void params_acquire(Params *params, const Unit *unit, Pass pass) {
     if (unit->gathered)
         s->device->collectives->wait(s, unit->gathered->filled);
     else if (params->offload)
-        s->device->wait(s, unit->own_values->filled);
-    if (pass == BACKWARD && unit->own_grads && !unit->unreduced)
-        s->device->wait(s, unit->own_grads->filled);
+        s->device->wait(s, unit->local_values->filled);
+    if (pass == BACKWARD && unit->local_grads && !unit->unreduced)
+        s->device->wait(s, unit->local_grads->filled);
     if (unit->gathered || params->offload) prefetch(params, unit, pass);
     EACH_PARAM(p, params, unit) {
         assert(!p->value.data);
@@ -51,9 +51,9 @@ void params_acquire(Params *params, const Unit *unit, Pass pass) {
 
 void params_release(Params *params, const Unit *unit) {
     Stream *s = params->stream;
-    const Slot *slot = unit->gathered ? unit->gathered : unit->own_values;
+    const Slot *slot = unit->gathered ? unit->gathered : unit->local_values;
     assert(!slot || slot->holds == unit);
-    if (params->offload && !unit->gathered) s->device->record(s, unit->own_values->freed);
+    if (params->offload && !unit->gathered) s->device->record(s, unit->local_values->freed);
     EACH_PARAM(p, params, unit) p->value.data = NULL;
 }
 
@@ -67,7 +67,7 @@ static void update(Params *params, const Unit *unit) {
  * sends this one's gradient. But across a frozen unit, the two may want the same slot. */
 static void send_and_update(Params *params, const Unit *unit) {
     const Unit *before = params->homing;
-    bool is_in_the_way = before && before->home_grads == unit->home_grads;
+    bool is_in_the_way = before && before->master_grads == unit->master_grads;
     if (is_in_the_way) update(params, before);
     offload_send_gradient(params, unit);
     if (!is_in_the_way) update(params, before);
@@ -87,7 +87,7 @@ void params_keep_gradient(Params *params, Unit *unit) {
 void params_gradient_ready(Params *params, Unit *unit) {
     EACH_PARAM(p, params, unit) assert(p->frozen || p->has_gradient);
     if (params_reduce(params))
-        shards_reduce(params, unit);
+        fsdp_reduce_scatter(params, unit);
     else if (unit_trains(params, unit))
         params_keep_gradient(params, unit);
 }
@@ -108,7 +108,7 @@ void params_begin_micro_batch(Params *params, bool first, bool last) {
 }
 
 void params_end_micro_batch(Params *params) {
-    shards_settle(params);
+    fsdp_await_reduction(params);
     update(params, params->homing);
     params->homing = NULL;
     params->has_updated = false;
@@ -120,10 +120,10 @@ bool params_await_gradient(Params *params, const Unit *unit, Error *err) {
 }
 
 void params_unit_changed(Params *params, const Unit *unit) {
-    Slot *slots[] = {unit->own_values, unit->gathered};
+    Slot *slots[] = {unit->local_values, unit->gathered};
     for (int64_t i = 0; i < COUNT(slots); i++)
         if (slots[i] && slots[i]->holds == unit) slots[i]->holds = NULL;
-    codes_unit_changed(params, unit);
+    float8_gather_unit_changed(params, unit);
     if (params->offload) offload_unit_changed(params, unit);
 }
 

@@ -11,8 +11,8 @@
  * three places:
  *
  *     at home                        on the device                    for the model
- *     stored    -- cast, upload -->  own_value  -- all-gather ------>  value
- *     home_grad <-- download ------  own_grad   <-- reduce-scatter --  grad
+ *     stored    -- cast, upload -->  local_value  -- all-gather ------>  value
+ *     master_grad <-- download ------  local_grad   <-- reduce-scatter --  grad
  *
  * Where a step has nothing to do, its two ends are the same memory. Every rank must make the same
  * calls in the same order, since any of them may be an exchange. */
@@ -22,7 +22,7 @@
 #include "params/mesh.h"
 
 typedef struct {
-    float mean, deviation;
+    float mean, std;
 } Init;
 
 /* A tensor's shape in files. In memory every tensor is a matrix, and a vector is one row. */
@@ -55,15 +55,15 @@ typedef struct {
 
     /* For the optimizer and for files: this rank's elements, from number `first` on, as one row at
      * home. There may be none. */
-    Tensor stored, home_grad;
+    Tensor master, master_grad;
     int64_t first;
     bool is_copy; /* another rank has the same elements, and speaks for them */
 
     /* On the way between the two. */
     bool replicated;   /* every rank has all of it */
     int64_t share;     /* the elements that each rank has room for */
-    Tensor home_value; /* under offload, what is uploaded: `stored`, or its cast */
-    Tensor own_value, own_grad;
+    Tensor host_value; /* under offload, what is uploaded: `stored`, or its cast */
+    Tensor local_value, local_grad;
     void *lent; /* value.data, while the unit is acquired */
 } Param;
 
@@ -86,18 +86,18 @@ struct Unit {
     int64_t first, count; /* its part of Params.all */
     Unit *before, *after; /* in the order of the forward pass */
     /* Each is NULL where the tensors have memory of their own, or need none. */
-    Slot *own_values, *own_grads, *home_grads;
+    Slot *local_values, *local_grads, *master_grads;
     Slot *gathered, *unreduced; /* whole values and whole gradients, if there are other ranks */
-    bool has_sum;               /* own_grad has had a micro-batch of this step */
+    bool has_sum;               /* local_grad has had a micro-batch of this step */
     Event *downloaded;          /* under offload: its gradient is home */
 };
 
 typedef struct {
-    DType stored, compute, gradient;
+    DType master, compute, gradient;
     DType reduce; /* of gradients between ranks */
 } Precision;
 
-/* What leaves the card for the host. Each level includes those before it; offload.c has
+/* What leaves the GPU for the host. Each level includes those before it; offload.c has
  * the rest. */
 typedef enum { OFFLOAD_NONE, OFFLOAD_OPTIMIZER, OFFLOAD_GRADIENTS, OFFLOAD_WEIGHTS } Offload;
 
@@ -122,12 +122,14 @@ typedef struct {
 /* Who is told of each unit's finished gradient. */
 typedef struct {
     void *context;
-    void (*measure)(void *context, const Unit *unit); /* own_grad, while it is still in the cache */
-    void (*update)(void *context, const Unit *unit);  /* from home_grad, under update_in_backward */
+    void (*measure)(void *context,
+                    const Unit *unit); /* local_grad, while it is still in the cache */
+    void (*update)(void *context,
+                   const Unit *unit); /* from master_grad, under update_in_backward */
 } GradientListener;
 
 typedef struct {
-    Pool *pool;
+    Arena *arena;
     Stream *stream; /* where the model runs */
     Stream *home;   /* where the stored weights live and are updated: the same, or the host */
     Offload offload;
@@ -149,7 +151,7 @@ typedef struct {
     bool more_to_come;   /* another micro-batch will add to the gradients */
     Event *grad_written; /* under offload */
     Unit *reducing;      /* its gradient is on its way between the ranks */
-    Parcel *parcels;     /* room to list a unit's */
+    CommBuffer *buffers; /* room to list a unit's */
     Tensor *tensors;     /* likewise, twice over */
 } Params;
 
@@ -185,13 +187,13 @@ static inline int64_t param_rows(const Param *p) {
     return p->count / p->value.cols;
 }
 
-/* This rank's elements in own_value or own_grad, without the padding. */
+/* This rank's elements in local_value or local_grad, without the padding. */
 static inline Tensor param_owned(const Param *p, Tensor own) {
-    return tensor_cols(own, 0, p->stored.cols);
+    return tensor_cols(own, 0, p->master.cols);
 }
 
 /* The kind of memory that the home has. */
-static inline Place params_home_place(const Params *params) {
+static inline Place params_master_place(const Params *params) {
     return params->offload ? PLACE_PINNED : PLACE_DEVICE;
 }
 
@@ -226,7 +228,8 @@ bool params_await_gradient(Params *params, const Unit *unit, Error *err);
 
 /* For the optimizer: combines an array at home with those of the ranks that have the other shards.
  * Under offload it goes by way of `on_device`, and the host waits for it. */
-bool params_combine(Params *params, Exchange what, Parcel at_home, void *on_device, Error *err);
+bool params_combine(Params *params, Collective what, CommBuffer at_home, void *on_device,
+                    Error *err);
 
 /* For whoever has written to `stored`, in one unit or in all. */
 void params_unit_changed(Params *params, const Unit *unit);

@@ -4,7 +4,7 @@
 #include <fnmatch.h>
 
 Unit *params_add_unit(Params *params, Role role, Error *err) {
-    Unit *unit = pool_array(params->pool, 1, sizeof *unit, err);
+    Unit *unit = arena_array(params->arena, 1, sizeof *unit, err);
     if (!unit) return NULL;
     *unit = (Unit){.role = role, .first = params->count, .before = params->last_unit};
     unit->number = unit->before ? unit->before->number + 1 : 0;
@@ -15,8 +15,8 @@ Unit *params_add_unit(Params *params, Role role, Error *err) {
 Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, int64_t cols,
                   Init init, Error *err) {
     assert(unit->first + unit->count == params->count);
-    Param *param = pool_array(params->pool, 1, sizeof *param, err);
-    Param **all = pool_grow(params->pool, params->all, params->count, sizeof(Param *), err);
+    Param *param = arena_array(params->arena, 1, sizeof *param, err);
+    Param **all = arena_grow(params->arena, params->all, params->count, sizeof(Param *), err);
     if (!param || !all) return NULL;
     int64_t count = size_mul(size_max(rows, 1), cols);
     *param = (Param){
@@ -25,7 +25,7 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
         .count = count,
         .init = init,
         .unit = unit,
-        .stored = tensor_make(NULL, params->precision.stored, 1, count),
+        .master = tensor_make(NULL, params->precision.master, 1, count),
         .share = count,
         .value = tensor_make(NULL, params->precision.compute, size_max(rows, 1), cols),
     };
@@ -37,9 +37,9 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
 
 void param_initialise(Params *params, const Param *p, int64_t seed) {
     RandomKey key = random_fold_name(random_key(seed, RANDOM_WEIGHTS), p->name);
-    if (p->stored.cols > 0)
-        params->home->run->fill_normal(params->home, p->stored, p->init.mean, p->init.deviation,
-                                       key, p->first);
+    if (p->master.cols > 0)
+        params->home->run->fill_normal(params->home, p->master, p->init.mean, p->init.std, key,
+                                       p->first);
 }
 
 void params_initialise(Params *params, int64_t seed) {

@@ -7,9 +7,9 @@
 
 enum { LENGTH_MULTIPLE = 16 }; /* few shapes, each of which suits the kernels */
 
-void feed_reserve(Feed *feed, Memory *memory, const Config *config, const ModelCard *card,
-                  int64_t tokens, DType dtype, int threads) {
-    *feed = (Feed){.card = card, .recipe = card->recipe, .threads = threads};
+void dataloader_reserve(DataLoader *feed, Memory *memory, const Config *config,
+                        const ModelMetadata *meta, int64_t tokens, DType dtype, int threads) {
+    *feed = (DataLoader){.meta = meta, .recipe = meta->recipe, .threads = threads};
     feed->recipe.has_first_rules = config_has_first_data_rules(config);
     Ids *parts[] = {&feed->tokens, &feed->positions, &feed->targets};
     for (int64_t i = 0; i < COUNT(parts); i++) {
@@ -19,39 +19,39 @@ void feed_reserve(Feed *feed, Memory *memory, const Config *config, const ModelC
         memory_reserve(memory, &ids->host, "a step's tokens", PLACE_PINNED, USE_OTHER,
                        tensor_bytes(ids->device));
     }
-    if (!sees_images(&card->shape)) return;
-    int64_t width = patch_width(&card->shape);
+    if (!sees_images(&meta->shape)) return;
+    int64_t width = patch_width(&meta->shape);
     memory_tensor(memory, &feed->patches, "a step's images", PLACE_DEVICE, USE_OTHER, dtype, tokens,
                   width);
     memory_tensor(memory, &feed->host_patches, "a step's images", PLACE_PINNED, USE_OTHER, dtype,
                   tokens, width);
     memory_reserve(memory, &feed->pixels, "decoded images", PLACE_HOST, USE_OTHER,
-                   threads * pixel_count(&card->shape) * (int64_t)sizeof(float));
+                   threads * pixel_count(&meta->shape) * (int64_t)sizeof(float));
 }
 
 /* A patch's numbers are in the order of the projection's: channel, row, column. */
-void feed_pixels(Feed *feed, int64_t row, const float *pixels) {
-    const ModelShape *shape = &feed->card->shape;
+void dataloader_put_image(DataLoader *feed, int64_t row, const float *pixels) {
+    const ModelShape *shape = &feed->meta->shape;
     int64_t side = shape->image_size, P = shape->patch_size, across = side / P;
     for (int64_t patch = 0; patch < across * across; patch++) {
         const float *corner = pixels + patch / across * P * side + patch % across * P;
         for (int64_t channel = 0; channel < shape->channels; channel++)
             for (int64_t y = 0; y < P; y++)
-                dtype_convert(tensor_at(feed->host_patches, row * shape->context + 1 + patch,
+                dtype_convert(tensor_at(feed->host_patches, row * shape->max_seq_len + 1 + patch,
                                         (channel * P + y) * P),
                               feed->host_patches.dtype, corner + (channel * side + y) * side,
                               DTYPE_F32, P);
     }
 }
 
-static int64_t sample_at(const Dataset *data, Draw draw, int64_t row) {
+static int64_t sample_at(const Dataset *data, BatchRequest draw, int64_t row) {
     int64_t place = draw.first + row;
     return draw.shuffles ? dataset_shuffled(data, draw.seed, place) : place % dataset_samples(data);
 }
 
 /* A file that has gone bad since the start costs one sample, and not the run. */
-static void draw_images(Feed *feed, const Dataset *data, Draw draw) {
-    int64_t count = pixel_count(&feed->card->shape);
+static void draw_images(DataLoader *feed, const Dataset *data, BatchRequest draw) {
+    int64_t count = pixel_count(&feed->meta->shape);
 #pragma omp parallel for num_threads(feed->threads) schedule(dynamic)
     for (int64_t row = 0; row < draw.count; row++) {
         float *pixels = feed->pixels + omp_get_thread_num() * count;
@@ -64,20 +64,21 @@ static void draw_images(Feed *feed, const Dataset *data, Draw draw) {
                          &feed->targets.host[row], &problem)) {
             notice_own("warning: left out: %s", problem.message);
             memset(pixels, 0, (size_t)count * sizeof *pixels);
-            feed->targets.host[row] = UNSCORED;
+            feed->targets.host[row] = IGNORE_INDEX;
         }
-        feed_pixels(feed, row, pixels);
+        dataloader_put_image(feed, row, pixels);
     }
 }
 
 /* No token sees a later one, so what follows the last scored target can go. */
-static bool draw_text(int64_t *length, Feed *feed, const Dataset *data, Draw draw, Error *err) {
+static bool draw_text(int64_t *length, DataLoader *feed, const Dataset *data, BatchRequest draw,
+                      Error *err) {
     int32_t *tokens = feed->tokens.host, *targets = feed->targets.host;
     int64_t T = data->length;
     int64_t needed = 1;
     bool is_read = true;
     for (int64_t i = 0; i < draw.count && is_read; i++) {
-        Row row = {tokens + i * T, targets + i * T, UNSCORED};
+        Row row = {tokens + i * T, targets + i * T, IGNORE_INDEX};
         is_read = dataset_read(&row, data, sample_at(data, draw, i), err);
         needed = size_max(needed, row.needed);
     }
@@ -93,13 +94,14 @@ static bool draw_text(int64_t *length, Feed *feed, const Dataset *data, Draw dra
     return true;
 }
 
-bool feed_draw(Feed *feed, Device *device, const Dataset *data, Draw draw, Error *err) {
-    int64_t length = feed->card->shape.context;
+bool dataloader_next_batch(DataLoader *feed, Device *device, const Dataset *data, BatchRequest draw,
+                           Error *err) {
+    int64_t length = feed->meta->shape.max_seq_len;
     if (data->images)
         draw_images(feed, data, draw);
     else if (!draw_text(&length, feed, data, draw, err))
         return false;
-    feed_upload(feed, device, draw.count, length, 0);
+    dataloader_upload(feed, device, draw.count, length, 0);
     feed->own_scored = feed->scored;
     double scored = (double)feed->scored;
     if (draw.is_part && !ranks_sum(&scored, 1, err)) return false;
@@ -107,17 +109,18 @@ bool feed_draw(Feed *feed, Device *device, const Dataset *data, Draw draw, Error
     return true;
 }
 
-static int64_t targets_in_sample(const Feed *feed) {
+static int64_t targets_in_sample(const DataLoader *feed) {
     return feed->patches.data ? 1 : feed->length;
 }
 
-void feed_upload(Feed *feed, Device *d, int64_t rows, int64_t length, int64_t first_position) {
+void dataloader_upload(DataLoader *feed, Device *d, int64_t rows, int64_t length,
+                       int64_t first_position) {
     feed->length = length;
     feed->scored = 0;
     for (int64_t n = 0; n < rows * length; n++)
         feed->positions.host[n] = (int32_t)(first_position + n % length);
     for (int64_t n = 0; n < rows * targets_in_sample(feed); n++)
-        feed->scored += feed->targets.host[n] != UNSCORED;
+        feed->scored += feed->targets.host[n] != IGNORE_INDEX;
     if (feed->patches.data)
         d->copy(&d->upload, feed->patches.data, feed->host_patches.data,
                 tensor_bytes(tensor_rows(feed->patches, 0, rows * length)));
@@ -129,7 +132,7 @@ void feed_upload(Feed *feed, Device *d, int64_t rows, int64_t length, int64_t fi
     d->record(&d->upload, feed->uploaded);
 }
 
-Batch feed_batch(const Feed *feed, Stream *s, int64_t first, int64_t rows) {
+Batch dataloader_micro_batch(const DataLoader *feed, Stream *s, int64_t first, int64_t rows) {
     int64_t at = first * feed->length, count = rows * feed->length, each = targets_in_sample(feed);
     s->device->wait(s, feed->uploaded);
     return (Batch){.size = rows,

@@ -16,8 +16,8 @@ typedef struct {
 } Ids;
 
 typedef struct {
-    const ModelCard *card;
-    ImageRecipe recipe; /* the card's, under the run's data rules */
+    const ModelMetadata *meta;
+    ImageRecipe recipe; /* the model's, under the run's data rules */
     Ids tokens, positions;
     Ids targets;                  /* of images, one for each */
     Tensor patches, host_patches; /* of images, in the compute dtype */
@@ -28,15 +28,15 @@ typedef struct {
     int64_t scored;     /* how many of their targets count */
     int64_t own_scored; /* of those, this rank's: see Draw.is_part */
     bool has_lost_data; /* the last draw failed, on all ranks alike, since a file has changed */
-} Feed;
+} DataLoader;
 
 /* The numbers in one image. */
 static inline int64_t pixel_count(const ModelShape *shape) {
     return shape->channels * shape->image_size * shape->image_size;
 }
 
-void feed_reserve(Feed *feed, Memory *memory, const Config *config, const ModelCard *card,
-                  int64_t tokens, DType dtype, int threads);
+void dataloader_reserve(DataLoader *feed, Memory *memory, const Config *config,
+                        const ModelMetadata *meta, int64_t tokens, DType dtype, int threads);
 
 /* Places `first` and on in the data's endless sequence of epochs. */
 typedef struct {
@@ -45,17 +45,19 @@ typedef struct {
     bool crops, mirrors; /* images, at random; none is mirrored unless it is cropped */
     int64_t seed;
     bool is_part; /* of a step that all ranks draw: the length and `scored` are the step's */
-} Draw;
+} BatchRequest;
 
 /* Fills the feed with those samples and uploads it. Padding that all of them end in is left off. */
-bool feed_draw(Feed *feed, Device *device, const Dataset *data, Draw draw, Error *err);
+bool dataloader_next_batch(DataLoader *feed, Device *device, const Dataset *data, BatchRequest draw,
+                           Error *err);
 
-/* Puts an image of the card's recipe into row `row`. */
-void feed_pixels(Feed *feed, int64_t row, const float *pixels);
+/* Puts an image of the model's recipe into row `row`. */
+void dataloader_put_image(DataLoader *feed, int64_t row, const float *pixels);
 
 /* Sends off the first `rows` samples of `length` tokens, which start at
  * position `first_position`. */
-void feed_upload(Feed *feed, Device *device, int64_t rows, int64_t length, int64_t first_position);
+void dataloader_upload(DataLoader *feed, Device *device, int64_t rows, int64_t length,
+                       int64_t first_position);
 
 /* `rows` of those samples from number `first` on, for work that is queued on `s` from now on. */
-Batch feed_batch(const Feed *feed, Stream *s, int64_t first, int64_t rows);
+Batch dataloader_micro_batch(const DataLoader *feed, Stream *s, int64_t first, int64_t rows);

@@ -5,9 +5,9 @@
 #include "train/progress.h"
 #include "train/signals.h"
 
-const Tokenizer *score_tokenizer(const ModelCard *card) {
+const Tokenizer *score_tokenizer(const ModelMetadata *meta) {
     Error unusable; /* token files can be scored without one */
-    return tokenizer_load(&card->tokenizer, &unusable) ? &card->tokenizer : NULL;
+    return tokenizer_load(&meta->tokenizer, &unusable) ? &meta->tokenizer : NULL;
 }
 
 /* Of the scored targets in the feed's first rows. NaN if one is no token of the tokenizer's. */
@@ -15,9 +15,9 @@ static double scored_bytes(const Trainer *t, int64_t rows, const Tokenizer *toke
     double bytes = 0;
     for (int64_t i = 0; i < rows * t->feed.length; i++) {
         int32_t id = t->feed.targets.host[i];
-        if (id == UNSCORED || tokenizer_is_special(tokenizer, id)) continue;
+        if (id == IGNORE_INDEX || tokenizer_is_special(tokenizer, id)) continue;
         /* The byte tokenizer has no special tokens, and so ends documents with a byte. */
-        if (tokenizer->kind == TOKENIZER_BYTES && card_is_end_token(t->card, id)) continue;
+        if (tokenizer->kind == TOKENIZER_BYTES && metadata_is_end_token(t->meta, id)) continue;
         Bytes text = tokenizer_decode(tokenizer, id, false);
         bytes += text.data ? (double)text.size : NAN;
     }

@@ -5,7 +5,7 @@
 
 /* The tokenizer that says how many bytes of text a token stands for, or NULL if there is none that
  * nibble can run. */
-const Tokenizer *score_tokenizer(const ModelCard *card);
+const Tokenizer *score_tokenizer(const ModelMetadata *meta);
 
 /* Shows its progress. Stops early, with fewer samples scored, once a signal has been noted. */
 bool score_dataset(Score *score, Trainer *t, const Dataset *data, const Tokenizer *tokenizer,

@@ -47,12 +47,12 @@ bool trainer_fits(const Trainer *t) {
 }
 
 static bool would_fit(const Trainer *t, const Config *config) {
-    Pool pool = {0};
+    Arena arena = {0};
     Trainer other;
     Error ignored;
     bool fits =
-        trainer_plan(&other, config, t->device, t->card, &pool, &ignored) && trainer_fits(&other);
-    pool_free(&pool);
+        trainer_plan(&other, config, t->device, t->meta, &arena, &ignored) && trainer_fits(&other);
+    arena_free(&arena);
     return fits;
 }
 
@@ -82,7 +82,7 @@ static const char *other_remedies(const Trainer *t) {
         return "a smaller --batch-size or --seq-len, or --precision bf16-true";
     bool for_weights =
         fits_device(t) || bytes[USE_ACTIVATIONS] <= memory_total(&t->memory, PLACE_DEVICE) / 2;
-    if (t->params.update_in_backward && t->params.precision.stored == DTYPE_BF16)
+    if (t->params.update_in_backward && t->params.precision.master == DTYPE_BF16)
         return for_weights ? "more ranks, or --freeze" : "a smaller --batch-size or --seq-len";
     return for_weights
                ? "--optim adamw8bit or adamw4bit, --precision bf16-true, --lean, or --freeze"

@@ -73,11 +73,11 @@ static void list_layers(const Model *model, bool (*chosen)(const Param *weight),
 static void warn_if_narrow(const Model *model) {
     const Float8Recipe *recipe = model->float8.recipe;
     int narrow = recipe->x.straight == ONE_SCALE ? NARROW_FOR_ONE_SCALE : NARROW_FOR_LINE_SCALES;
-    if (model->shape.width > narrow) return;
+    if (model->shape.d_model > narrow) return;
     notice(
         "warning: by published figures, --float8 %s gains little or loses speed up to a width of "
         "%d, and this model's is %" PRId64 "; compare the tokens/s of --float8 off",
-        recipe->name, narrow, model->shape.width);
+        recipe->name, narrow, model->shape.d_model);
 }
 
 void float8_announce(const Trainer *t) {

@@ -12,9 +12,9 @@ bool trainer_predict(Trainer *t, const Batch *batch, Error *err) {
 }
 
 bool trainer_classify(Trainer *t, const float *pixels, Error *err) {
-    feed_pixels(&t->feed, 0, pixels);
-    feed_upload(&t->feed, t->device, 1, t->model.shape.context, 0);
-    Batch batch = feed_batch(&t->feed, &t->device->compute, 0, 1);
+    dataloader_put_image(&t->feed, 0, pixels);
+    dataloader_upload(&t->feed, t->device, 1, t->model.shape.max_seq_len, 0);
+    Batch batch = dataloader_micro_batch(&t->feed, &t->device->compute, 0, 1);
     return trainer_predict(t, &batch, err);
 }
 
@@ -33,7 +33,7 @@ static bool score_images(Trainer *t, const Batch *batch, double *loss, int64_t *
         const float *logits = t->seen_logits + row * t->next_logits.cols;
         int64_t target = t->feed.targets.host[row], best = 0;
         double sum = 0;
-        if (target == UNSCORED) continue;
+        if (target == IGNORE_INDEX) continue;
         for (int64_t v = 0; v < t->model.shape.vocab; v++)
             best = logits[v] > logits[best] ? v : best;
         for (int64_t v = 0; v < t->model.shape.vocab; v++)
@@ -49,10 +49,10 @@ static bool score_images(Trainer *t, const Batch *batch, double *loss, int64_t *
 bool trainer_score_batch(Trainer *t, const Dataset *data, Score *score, Error *err) {
     int64_t size = t->config->batch_size, first = score->samples + ranks()->rank * size;
     int64_t rows = size_min(size, dataset_samples(data) - first), right = 0;
-    Draw draw = rows > 0 ? (Draw){first, rows} : (Draw){0, 1};
+    BatchRequest draw = rows > 0 ? (BatchRequest){first, rows} : (BatchRequest){0, 1};
     double loss = 0;
-    if (!feed_draw(&t->feed, t->device, data, draw, err)) return false;
-    Batch batch = feed_batch(&t->feed, &t->device->compute, 0, draw.count);
+    if (!dataloader_next_batch(&t->feed, t->device, data, draw, err)) return false;
+    Batch batch = dataloader_micro_batch(&t->feed, &t->device->compute, 0, draw.count);
     if (!(data->images ? score_images(t, &batch, &loss, &right, err)
                        : score_tokens(t, &batch, &loss, err)))
         return false;

@@ -29,8 +29,8 @@ static void window_push(Window *w, int32_t token) {
 static bool predict(Trainer *t, Window *w, Error *err) {
     int64_t fresh = w->count - w->cached;
     memcpy(t->feed.tokens.host, w->tokens + w->cached, (size_t)fresh * sizeof *w->tokens);
-    feed_upload(&t->feed, t->device, 1, fresh, w->cached);
-    Batch batch = feed_batch(&t->feed, &t->device->compute, 0, 1);
+    dataloader_upload(&t->feed, t->device, 1, fresh, w->cached);
+    Batch batch = dataloader_micro_batch(&t->feed, &t->device->compute, 0, 1);
     batch.uses_cache = true;
     batch.cached = w->cached;
     w->cached = w->count;
@@ -102,12 +102,13 @@ static int32_t draw(Ranking *r, const Config *config, double uniform) {
 }
 
 /* A model may have more rows than its tokenizer has tokens. */
-static bool choose(int32_t *token, Trainer *t, const ModelCard *card, double uniform, Error *err) {
+static bool choose(int32_t *token, Trainer *t, const ModelMetadata *meta, double uniform,
+                   Error *err) {
     int64_t count = 0;
-    for (int32_t v = 0; v < card->shape.vocab; v++) {
+    for (int32_t v = 0; v < meta->shape.vocab; v++) {
         if (!isfinite(t->seen_logits[v]))
             return fail(err, "the model's logits are not finite; it has diverged or is damaged");
-        if (tokenizer_decode(&card->tokenizer, v, false).data || card_is_end_token(card, v))
+        if (tokenizer_decode(&meta->tokenizer, v, false).data || metadata_is_end_token(meta, v))
             t->candidates[count++] = (Candidate){t->seen_logits[v], v};
     }
     if (count == 0) return fail(err, "the model and its tokenizer have no token in common");
@@ -161,27 +162,28 @@ static void print_text(Printer *p, Bytes text) {
 
 /* The model needs something to continue. Failing all else, that is the end of a document or, for
  * bytes, of a line. */
-static int32_t empty_prompt_token(const ModelCard *card) {
-    int32_t end = card->end_tokens[0];
-    if (card->tokenizer.kind == TOKENIZER_BYTES) return '\n';
-    if (end != NO_ID && end < card->shape.vocab) return end;
-    return card->begin_token != NO_ID ? card->begin_token : 0;
+static int32_t empty_prompt_token(const ModelMetadata *meta) {
+    int32_t end = meta->end_tokens[0];
+    if (meta->tokenizer.kind == TOKENIZER_BYTES) return '\n';
+    if (end != NO_ID && end < meta->shape.vocab) return end;
+    return meta->begin_token != NO_ID ? meta->begin_token : 0;
 }
 
-static bool read_prompt(Window *w, const ModelCard *card, Bytes prompt, Pool *pool, Error *err) {
-    if (card->tokenizer.kind != TOKENIZER_BYTES && !is_utf8(prompt))
+static bool read_prompt(Window *w, const ModelMetadata *meta, Bytes prompt, Arena *arena,
+                        Error *err) {
+    if (meta->tokenizer.kind != TOKENIZER_BYTES && !is_utf8(prompt))
         return fail_usage(err, "--prompt is not valid UTF-8; check the terminal's encoding");
     TokenIds tokens;
-    Encoder *encoder = encoder_create(&card->tokenizer, pool, err);
-    if (!encoder || !encode(&tokens, encoder, prompt, tokenizer_start_flags(&card->tokenizer), err))
+    Encoder *encoder = encoder_create(&meta->tokenizer, arena, err);
+    if (!encoder || !encode(&tokens, encoder, prompt, tokenizer_start_flags(&meta->tokenizer), err))
         return false;
-    if (tokens.count == 0) window_push(w, empty_prompt_token(card));
+    if (tokens.count == 0) window_push(w, empty_prompt_token(meta));
     for (int64_t i = size_max(0, tokens.count - w->capacity); i < tokens.count; i++) {
-        if (tokens.ids[i] >= card->shape.vocab)
+        if (tokens.ids[i] >= meta->shape.vocab)
             return fail(err,
                         "--prompt holds the token %d, but the model has only %s tokens; it needs "
                         "another tokenizer",
-                        tokens.ids[i], show_count(card->shape.vocab).text);
+                        tokens.ids[i], show_count(meta->shape.vocab).text);
         window_push(w, tokens.ids[i]);
     }
     return true;
@@ -195,20 +197,20 @@ static bool next_token(int32_t *token, Trainer *t, Window *window, double unifor
     *token = -1;
     if (!ranks_max(&stops, 1, err)) return false;
     return stops > 0 ||
-           (predict(t, window, err) && ranks_agree(choose(token, t, t->card, uniform, err), err) &&
+           (predict(t, window, err) && ranks_agree(choose(token, t, t->meta, uniform, err), err) &&
             ranks_broadcast(token, sizeof *token, 0, err));
 }
 
-bool generate(Trainer *t, const ModelCard *card, FILE *out, Error *err) {
+bool generate(Trainer *t, const ModelMetadata *meta, FILE *out, Error *err) {
     const Config *config = t->config;
     const char *prompt = config->prompt ? config->prompt : "";
     Window window = {t->history, .capacity = config->seq_len};
-    Pool pool = {0};
-    bool ok = read_prompt(&window, card, literal(prompt), &pool, err);
-    pool_free(&pool);
+    Arena arena = {0};
+    bool ok = read_prompt(&window, meta, literal(prompt), &arena, err);
+    arena_free(&arena);
     if (!ok) return false;
     bool is_shown = out == stderr || isatty(fileno(out));
-    Printer printer = {out, is_shown, !is_shown && card->tokenizer.kind == TOKENIZER_BYTES};
+    Printer printer = {out, is_shown, !is_shown && meta->tokenizer.kind == TOKENIZER_BYTES};
     print_text(&printer, literal(prompt));
 
     RandomKey key = random_key(config->seed, RANDOM_SAMPLING);
@@ -217,9 +219,10 @@ bool generate(Trainer *t, const ModelCard *card, FILE *out, Error *err) {
         if (!next_token(&token, t, &window, random_uniform(key, (uint64_t)i), out, err))
             return false;
         if (token < 0) break;
-        if (card_is_end_token(card, token) && i == 0) notice("the model ended the text at once");
-        if (card_is_end_token(card, token)) break;
-        print_text(&printer, tokenizer_decode(&card->tokenizer, token, i == 0 && !*prompt));
+        if (metadata_is_end_token(meta, token) && i == 0)
+            notice("the model ended the text at once");
+        if (metadata_is_end_token(meta, token)) break;
+        print_text(&printer, tokenizer_decode(&meta->tokenizer, token, i == 0 && !*prompt));
         window_push(&window, token);
     }
     print_broken(&printer);

@@ -5,4 +5,4 @@
 
 /* Prints the configured prompt and its continuation, up to an end token. The model must have
  * passed check_reads_text. */
-bool generate(Trainer *t, const ModelCard *card, FILE *out, Error *err);
+bool generate(Trainer *t, const ModelMetadata *meta, FILE *out, Error *err);

@@ -52,22 +52,22 @@ static bool feed_next_step(Run *run, Error *err) {
     const Config *c = &run->config;
     int64_t count = config_rank_batch(c),
             first = run->step * config_global_batch(c) + ranks()->rank * count;
-    Draw draw = {.first = first,
-                 .count = count,
-                 .shuffles = c->shuffle,
-                 .crops = c->augment != AUGMENT_NONE,
-                 .mirrors = c->augment == AUGMENT_CROP_FLIP,
-                 .seed = c->seed,
-                 .is_part = true};
+    BatchRequest draw = {.first = first,
+                         .count = count,
+                         .shuffles = c->shuffle,
+                         .crops = c->augment != AUGMENT_NONE,
+                         .mirrors = c->augment == AUGMENT_CROP_FLIP,
+                         .seed = c->seed,
+                         .is_part = true};
     return run->step == run->schedule.steps ||
-           feed_draw(&run->trainer.ahead, run->trainer.device, &run->data, draw, err);
+           dataloader_next_batch(&run->trainer.ahead, run->trainer.device, &run->data, draw, err);
 }
 
 /* While the device works on this step, the host reads and uploads the next one's samples. */
 static bool take_step(Run *run, StepResult *result, Error *err) {
     Trainer *t = &run->trainer;
-    double began = machine_seconds(), lr = schedule_rate(&run->schedule, ++run->step);
-    Feed used = t->feed;
+    double began = machine_seconds(), lr = schedule_lr(&run->schedule, ++run->step);
+    DataLoader used = t->feed;
     t->feed = t->ahead;
     t->ahead = used;
     trainer_begin_step(t, run->step, lr);
@@ -104,7 +104,7 @@ static void show_sample(Run *run) {
     Error problem;
     notice("step %" PRId64 ": a sample", run->step);
     /* Other ranks' standard output goes nowhere. */
-    if (!generate(&run->trainer, &run->card, is_leader() ? stderr : stdout, &problem))
+    if (!generate(&run->trainer, &run->meta, is_rank0() ? stderr : stdout, &problem))
         notice("warning: %s", problem.message);
 }
 
@@ -112,7 +112,7 @@ static void show_sample(Run *run) {
 static bool prune(const Run *run, Error *err) {
     const Config *c = &run->config;
     bool is_in_doubt = run->skipped_in_a_row > 0 || run->has_huge_loss;
-    if (!is_leader() || !c->save || c->keep == 0 || is_in_doubt) return true;
+    if (!is_rank0() || !c->save || c->keep == 0 || is_in_doubt) return true;
     return checkpoints_prune(run->folder.path, c->keep, err) && best_prune(run, err);
 }
 
@@ -129,10 +129,10 @@ static bool check_for_ruin(bool *is_ruined, Run *run, Error *err) {
 /* Saves nothing, and sets aside any checkpoint that has ruined weights, so that a resume starts
  * from sound ones. */
 static bool give_up(Run *run, bool is_ruined, const char *cause, Error *err) {
-    Pool pool = {0};
-    bool ok = !is_ruined || !is_leader() || !run->config.save ||
-              checkpoints_tidy(run->folder.path, run->sound_step, &pool, err);
-    pool_free(&pool);
+    Arena arena = {0};
+    bool ok = !is_ruined || !is_rank0() || !run->config.save ||
+              checkpoints_tidy(run->folder.path, run->sound_step, &arena, err);
+    arena_free(&arena);
     best_announce(run);
     return ok && metrics_end(run->metrics, &run->trainer, run->step, REASON_NON_FINITE, err) &&
            fail(err, "%s at step %" PRId64 "; %s", cause, run->step,
@@ -149,7 +149,7 @@ static bool save(Run *run, Error *err) {
     if (!has_lost_data(run) && !check_for_ruin(&is_ruined, run, err)) return false;
     if (is_ruined)
         return give_up(run, true, "the weights have diverged: the loss is not finite", err);
-    if (is_leader() && !run_folder_check_exists(&run->folder, err)) return false;
+    if (is_rank0() && !run_folder_check_exists(&run->folder, err)) return false;
     /* A resume keeps the metrics up to its checkpoint, so they must reach the disk first. */
     if ((run->metrics && !writer_sync(run->metrics, err)) || !checkpoint_save(run, err))
         return fail(err, "%s; the earlier checkpoints are untouched, so mend that and --resume",

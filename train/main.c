@@ -33,14 +33,14 @@ static bool dispatch(Invocation *call, int argc, char **argv, Error *err) {
     for (int i = 2; i < argc; i++) help |= asks_for_help(argv[i]);
     if (help) return print_command_help(row), true;
     call->arguments = (Arguments){argc - 2, argv + 2};
-    if (!config_start(&call->config, row->command, call->pool, err) ||
-        !config_read_arguments(&call->config, &call->arguments, call->pool, err))
+    if (!config_start(&call->config, row->command, call->arena, err) ||
+        !config_read_arguments(&call->config, &call->arguments, call->arena, err))
         return false;
     if (row->command & (TOKENIZE | REPORT) && !check_file_spares_inputs(&call->config, err))
         return false;
     ranks_set_deadline(call->config.rank_timeout);
     shared_files_trust_disk(call->config.shared_disk);
-    return agree_on_settings(row->name, &call->config, call->pool, err) && row->run(call, err);
+    return agree_on_settings(row->name, &call->config, call->arena, err) && row->run(call, err);
 }
 
 /* A misspelt command counts as one that does, since ranks can end a job more quietly. */
@@ -85,13 +85,13 @@ int main(int argc, char **argv) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    Pool pool = {0};
+    Arena arena = {0};
     Error err;
-    Invocation call = {.pool = &pool};
+    Invocation call = {.arena = &arena};
     bool ok = (!together || ranks_start(&err)) && dispatch(&call, argc, argv, &err);
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
         ok = fail_system(&err, "cannot write the output");
     int status = ok && ranks_agree(true, &err) ? call.exit_status : report(&err);
-    pool_free(&pool);
+    arena_free(&arena);
     return ranks_finish(status);
 }

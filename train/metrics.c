@@ -8,17 +8,17 @@
 #include "kernels/comm/ranks.h"
 #include "train/float8.h"
 
-static bool map_metrics(Bytes *text, Path *path, const char *run, Pool *pool, Error *err) {
+static bool map_metrics(Bytes *text, Path *path, const char *run, Arena *arena, Error *err) {
     *text = (Bytes){0};
     return path_join(path, run, METRICS_FILE, err) && check_stays_in(run, path->text, err) &&
-           (!path_exists(path->text) || file_map(text, path->text, pool, err));
+           (!path_exists(path->text) || file_map(text, path->text, arena, err));
 }
 
-bool metrics_finished_at(int64_t *step, const char *run, Pool *pool, Error *err) {
+bool metrics_finished_at(int64_t *step, const char *run, Arena *arena, Error *err) {
     Bytes text;
     Path path;
     *step = 0;
-    if (!map_metrics(&text, &path, run, pool, err)) return false;
+    if (!map_metrics(&text, &path, run, arena, err)) return false;
     if (text.size == 0) return true;
     int64_t start = text.size - 1;
     while (start > 0 && text.data[start - 1] != '\n') start--;
@@ -45,14 +45,14 @@ static int64_t bytes_to_keep(Bytes text, int64_t step, int64_t steps) {
     return kept;
 }
 
-Writer *metrics_open(const char *run, int64_t step, int64_t steps, Pool *pool, Error *err) {
-    Pool scratch = {0};
+Writer *metrics_open(const char *run, int64_t step, int64_t steps, Arena *arena, Error *err) {
+    Arena scratch = {0};
     Bytes text;
     Path path;
     bool mapped = map_metrics(&text, &path, run, &scratch, err);
     int64_t kept = mapped && step > 0 ? bytes_to_keep(text, step, steps) : 0;
-    pool_free(&scratch);
-    Writer *file = mapped ? writer_open(path.text, true, pool, err) : NULL;
+    arena_free(&scratch);
+    Writer *file = mapped ? writer_open(path.text, true, arena, err) : NULL;
     if (!file || ftruncate(file->descriptor, kept) == 0) return file;
     error_set(err, ERROR_SYSTEM, "cannot write %s", path.text);
     return NULL;
@@ -73,10 +73,10 @@ bool validations_add(Validations *v, int64_t step, double loss) {
 bool metrics_validations(Validations *v, const char *run, Error *err) {
     static const char START[] = "{\"event\": \"eval\"";
     *v = (Validations){-1, -1, .lowest_loss = INFINITY, .kept_step = -1};
-    Pool pool = {0};
+    Arena arena = {0};
     Bytes text;
     Path path;
-    bool mapped = map_metrics(&text, &path, run, &pool, err);
+    bool mapped = map_metrics(&text, &path, run, &arena, err);
     for (const char *at; mapped && text.size > 0 &&
                          (at = memmem(text.data, (size_t)text.size, START, strlen(START)));) {
         text = slice(text, at - text.data, text.size);
@@ -88,7 +88,7 @@ bool metrics_validations(Validations *v, const char *run, Error *err) {
         json_decref(line);
         text = slice(text, 1, text.size);
     }
-    pool_free(&pool);
+    arena_free(&arena);
     return mapped;
 }
 
@@ -150,7 +150,7 @@ bool metrics_eval(Writer *file, int64_t step, const Score *score, const Dataset 
     return write_line(file, event, err);
 }
 
-/* A card's memory is all allocated at the start, so its peak is its plan. The peaks are those of
+/* A GPU's memory is all allocated at the start, so its peak is its plan. The peaks are those of
  * the rank that had the highest. */
 bool metrics_end(Writer *file, const Trainer *t, int64_t step, const char *reason, Error *err) {
     double peak = (double)machine_peak_memory();

@@ -10,11 +10,11 @@
 #define REASON_NON_FINITE "non-finite"
 
 /* The step at which the run in this folder finished, or 0 if its last line says nothing so. */
-bool metrics_finished_at(int64_t *step, const char *run, Pool *pool, Error *err);
+bool metrics_finished_at(int64_t *step, const char *run, Arena *arena, Error *err);
 
 /* Opens the file to go on after `step` of `steps`, dropping the lines that will be
  * written again. */
-Writer *metrics_open(const char *run, int64_t step, int64_t steps, Pool *pool, Error *err);
+Writer *metrics_open(const char *run, int64_t step, int64_t steps, Arena *arena, Error *err);
 
 /* What a run's validations have come to. A step is -1 where there is none. */
 typedef struct {

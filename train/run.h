@@ -7,7 +7,7 @@
 
 typedef struct {
     Config config;
-    ModelCard card;
+    ModelMetadata meta;
     Dataset data, validation;
     Trainer trainer;
     Schedule schedule;
@@ -28,7 +28,7 @@ typedef struct {
 } Run;
 
 /* `run->config` holds the arguments. Everything is checked before anything on the disk changes. */
-bool run_set_up(Run *run, Arguments arguments, Pool *pool, Error *err);
+bool run_set_up(Run *run, Arguments arguments, Arena *arena, Error *err);
 
 /* Trains until the run ends or must stop, and gives the process's exit status. */
 bool run_loop(Run *run, int *exit_status, Error *err);

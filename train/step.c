@@ -22,7 +22,7 @@ void trainer_begin_step(Trainer *t, int64_t step, double lr) {
     float8_clear_tally(t);
     optimizer_begin(&t->optimizer, lr);
     for (int64_t first = 0; first < samples; first += size) {
-        Batch batch = feed_batch(&t->feed, s, first, size);
+        Batch batch = dataloader_micro_batch(&t->feed, s, first, size);
         batch.dropout = (float)config->dropout;
         batch.dropout_key = random_fold(random_key(config->seed, RANDOM_DROPOUT), (uint64_t)step);
         batch.first_sample = mesh->all.rank * samples + first;
@@ -34,8 +34,9 @@ void trainer_begin_step(Trainer *t, int64_t step, double lr) {
     }
     float8_fetch_tally(t);
     /* With one norm, all ranks clip alike, and skip together if any gradient is not finite. */
-    Parcel totals[] = {{t->loss, NULL, 1, OF_F64}, {t->optimizer.grad_squares, NULL, 1, OF_F64}};
-    mesh_exchange_now(mesh, s, &mesh->all, ALL_SUM, totals, COUNT(totals));
+    CommBuffer totals[] = {{t->loss, NULL, 1, OF_F64},
+                           {t->optimizer.grad_squares, NULL, 1, OF_F64}};
+    mesh_collective_now(mesh, s, &mesh->all, ALL_REDUCE_SUM, totals, COUNT(totals));
 }
 
 bool trainer_finish_step(Trainer *t, StepResult *result, Error *err) {
@@ -65,8 +66,8 @@ bool trainer_fetch_loss(Trainer *t, Error *err) {
 }
 
 int64_t trainer_step_traffic(Trainer *t) {
-    Parcel totals = {.count = 2, .elements = OF_F64};
+    CommBuffer totals = {.count = 2, .elements = OF_F64};
     return size_add(params_step_traffic(&t->params, config_micro_batches(t->config)),
                     optimizer_traffic(&t->optimizer) +
-                        exchange_bytes(&t->params.mesh.all, ALL_SUM, &totals, 1));
+                        collective_bytes(&t->params.mesh.all, ALL_REDUCE_SUM, &totals, 1));
 }

@@ -49,24 +49,24 @@ static void reserve_generation(Trainer *t) {
                    t->config->seq_len * (int64_t)sizeof *t->history);
 }
 
-bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelCard *card,
-                  Pool *pool, Error *err) {
+bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelMetadata *meta,
+                  Arena *arena, Error *err) {
     Offload offload = device->is_host ? OFFLOAD_NONE : (Offload)config->offload;
-    Device *host = device->is_host ? device : open_host(config, pool, err);
+    Device *host = device->is_host ? device : open_host(config, arena, err);
     if (!host) return false;
     Device *home = offload ? host : device;
     *t = (Trainer){
         .config = config,
-        .card = card,
+        .meta = meta,
         .device = device,
-        .memory = {.device = device, .pool = pool},
-        .params = {pool, &device->compute, &home->compute, offload, config_precision(config)}};
+        .memory = {.device = device, .arena = arena},
+        .params = {arena, &device->compute, &home->compute, offload, config_precision(config)}};
     t->params.update_in_backward = config->update_in_backward;
     Memory *memory = &t->memory;
 
     Workload work = workload_of(t);
     OptimizerSettings settings = config_optimizer(config);
-    if (!model_declare(&t->model, &card->shape, &t->params, err) || !float8_choose_layers(t, err) ||
+    if (!model_declare(&t->model, &meta->shape, &t->params, err) || !float8_choose_layers(t, err) ||
         !sharding_plan(&t->params, config, err))
         return false;
     if (work.trains && !optimizer_plan(&t->optimizer, &settings, &t->params, memory, err))
@@ -76,12 +76,13 @@ bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelC
 
     int64_t tokens = (work.trains ? config_rank_batch(config) : work.batch) * work.length;
     DType dtype = t->params.precision.compute;
-    feed_reserve(&t->feed, memory, config, card, tokens, dtype, host->threads);
-    if (work.trains) feed_reserve(&t->ahead, memory, config, card, tokens, dtype, host->threads);
+    dataloader_reserve(&t->feed, memory, config, meta, tokens, dtype, host->threads);
+    if (work.trains)
+        dataloader_reserve(&t->ahead, memory, config, meta, tokens, dtype, host->threads);
     memory_reserve(memory, &t->loss, "loss", PLACE_DEVICE, USE_OTHER, sizeof *t->loss);
     memory_reserve(memory, &t->seen_loss, "loss", PLACE_PINNED, USE_OTHER, sizeof *t->loss);
     staging_reserve(&t->staging, t->params.home, memory);
-    if (sees_images(&card->shape))
+    if (sees_images(&meta->shape))
         reserve_logits(t, work.batch);
     else if (work.generates)
         reserve_generation(t);
@@ -94,20 +95,20 @@ bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelC
 }
 
 bool trainer_start(Trainer *t, Error *err) {
-    const char *folder = t->card->folder;
-    Pool *pool = t->memory.pool;
+    const char *folder = t->meta->folder;
+    Arena *arena = t->memory.arena;
     WeightsFile weights;
     if (!trainer_check_fit(t, err) ||
-        !await_leader(!folder || !is_leader() ||
-                          weights_file_open(&weights, &t->model, t->card, pool, err),
-                      err) ||
+        !await_rank0(!folder || !is_rank0() ||
+                         weights_file_open(&weights, &t->model, t->meta, arena, err),
+                     err) ||
         !memory_allocate(&t->memory, err) || !params_start(&t->params, err) ||
-        !(t->feed.uploaded = t->device->create_event(t->device, pool, err)) ||
-        !(t->ahead.uploaded = t->device->create_event(t->device, pool, err)))
+        !(t->feed.uploaded = t->device->create_event(t->device, arena, err)) ||
+        !(t->ahead.uploaded = t->device->create_event(t->device, arena, err)))
         return false;
     model_start(&t->model);
     if (folder)
-        return weights_file_load(is_leader() ? &weights : NULL, &t->model, t->config->seed,
+        return weights_file_load(is_rank0() ? &weights : NULL, &t->model, t->config->seed,
                                  &t->staging, err);
     params_initialise(&t->params, t->config->seed);
     return true;
@@ -117,6 +118,6 @@ double trainer_least_seconds(const Trainer *t) {
     double peak = t->device->peak_flops[t->params.precision.compute];
     const ModelShape *shape = &t->model.shape;
     double flops = model_flops_per_token(shape, t->config->seq_len) *
-                   (double)(sees_images(shape) ? shape->context : 1);
+                   (double)(sees_images(shape) ? shape->max_seq_len : 1);
     return peak > 0 ? flops / peak / t->params.mesh.all.size : 0;
 }

@@ -10,7 +10,7 @@
 /* Its parts point to one another: it must not be moved once planned. */
 typedef struct {
     const Config *config;
-    const ModelCard *card;
+    const ModelMetadata *meta;
     Device *device;
     Memory memory;
     Params params;
@@ -18,8 +18,8 @@ typedef struct {
     Optimizer optimizer;
     Staging staging;
 
-    Feed feed;                /* what the next step, score or prediction reads */
-    Feed ahead;               /* the loop fills this meanwhile, and then swaps the two */
+    DataLoader feed;          /* what the next step, score or prediction reads */
+    DataLoader ahead;         /* the loop fills this meanwhile, and then swaps the two */
     double *loss, *seen_loss; /* on the device, and its copy on the host */
     Float8Tally *seen_tally;  /* the last step's, on the host; NULL without --float8 */
     struct Traffic {
@@ -40,8 +40,8 @@ typedef struct {
 } Trainer;
 
 /* Decides every buffer's size, and allocates none. */
-bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelCard *card,
-                  Pool *pool, Error *err);
+bool trainer_plan(Trainer *t, const Config *config, Device *device, const ModelMetadata *meta,
+                  Arena *arena, Error *err);
 
 /* The device memory that this rank may use. */
 int64_t trainer_capacity(const Trainer *t);
@@ -51,7 +51,7 @@ bool trainer_fits(const Trainer *t);
 /* Refuses a plan that does not fit, naming the options that would make it fit. */
 bool trainer_check_fit(const Trainer *t, Error *err);
 
-/* Allocates, and gives the model the card's weights, or random ones if it has no folder. */
+/* Allocates, and gives the model the model's weights, or random ones if it has no folder. */
 bool trainer_start(Trainer *t, Error *err);
 
 /* The seconds that a training step would take for each token or image at the device's peak; 0 if
@@ -93,5 +93,5 @@ bool trainer_score_batch(Trainer *t, const Dataset *data, Score *score, Error *e
 /* Leaves in t->seen_logits a row for each sample of the batch: for its next token, or its class. */
 bool trainer_predict(Trainer *t, const Batch *batch, Error *err);
 
-/* The same for one image of the card's recipe. */
+/* The same for one image of the model's recipe. */
 bool trainer_classify(Trainer *t, const float *pixels, Error *err);

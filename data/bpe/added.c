@@ -23,8 +23,8 @@ static int32_t *branch(const AddedTokens *set, int32_t from, char byte) {
     return link;
 }
 
-bool added_insert(AddedTokens *set, Bytes text, AddedToken token, Pool *pool, Error *err) {
-    if (!set->nodes.data && !vector_in_pool(&set->nodes, pool, err)) return false;
+bool added_insert(AddedTokens *set, Bytes text, AddedToken token, Arena *arena, Error *err) {
+    if (!set->nodes.data && !vector_in_arena(&set->nodes, arena, err)) return false;
     int32_t at = 0;
     for (int64_t i = 0; i < text.size; i++) {
         if (!*branch(set, at, text.data[i])) {

@@ -22,7 +22,7 @@ typedef struct {
 } AddedTokens;
 
 /* `text` must not be empty. */
-bool added_insert(AddedTokens *set, Bytes text, AddedToken token, Pool *pool, Error *err);
+bool added_insert(AddedTokens *set, Bytes text, AddedToken token, Arena *arena, Error *err);
 
 /* The token spelled just so, or NULL. */
 const AddedToken *added_lookup(const AddedTokens *set, Bytes text);

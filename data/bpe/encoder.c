@@ -19,18 +19,18 @@ static Start start_at(int64_t offset, Start whole) {
     return offset == 0 ? whole : FURTHER_ON;
 }
 
-Encoder *encoder_for_pipeline(const Pipeline *pipeline, Pool *pool, Error *err) {
-    Encoder *e = pool_array(pool, 1, sizeof *e, err);
+Encoder *encoder_for_pipeline(const Pipeline *pipeline, Arena *arena, Error *err) {
+    Encoder *e = arena_array(arena, 1, sizeof *e, err);
     if (!e) return NULL;
     Vector *vectors[] = {&e->ids, &e->normalized[0], &e->normalized[1], &e->spaced};
     for (int64_t i = 0; i < COUNT(vectors); i++)
-        if (!vector_in_pool(vectors[i], pool, err)) return NULL;
+        if (!vector_in_arena(vectors[i], arena, err)) return NULL;
     e->pipeline = pipeline;
     if (!pipeline) return e;
     for (int i = 0; i < pipeline->splitter_count; i++)
         e->steps_a_byte += pattern_steps_a_byte(pipeline->splitters[i].pattern);
-    e->matcher = matcher_create(pool, err);
-    e->merger = merger_create(&pipeline->vocabulary, pool, err);
+    e->matcher = matcher_create(arena, err);
+    e->merger = merger_create(&pipeline->vocabulary, arena, err);
     return e->matcher && e->merger ? e : NULL;
 }
 

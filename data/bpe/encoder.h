@@ -5,4 +5,4 @@
 #include "data/tokenizer.h"
 
 /* With no pipeline, token n is byte n. */
-Encoder *encoder_for_pipeline(const Pipeline *pipeline, Pool *pool, Error *err);
+Encoder *encoder_for_pipeline(const Pipeline *pipeline, Arena *arena, Error *err);

@@ -133,10 +133,10 @@ static bool built(int status, Error *err) {
     return status == 0 || fail(err, "out of memory while building JSON");
 }
 
-static bool add_token(Rules *r, const char *spelling, Pool *pool, Error *err) {
+static bool add_token(Rules *r, const char *spelling, Arena *arena, Error *err) {
     return spelling &&
            built(json_object_set_new(r->vocab, spelling, json_integer(r->spellings.count)), err) &&
-           strings_add(&r->spellings, spelling, pool, err);
+           strings_add(&r->spellings, spelling, arena, err);
 }
 
 static json_t *byte_level_stage(bool splits) {
@@ -144,11 +144,11 @@ static json_t *byte_level_stage(bool splits) {
                      "trim_offsets", false, "use_regex", splits);
 }
 
-static bool start_rules(Rules *r, bool splits, Pool *pool, Error *err) {
+static bool start_rules(Rules *r, bool splits, Arena *arena, Error *err) {
     *r = (Rules){json_pack("{s:s, s:[], s:o, s:o, s:{s:s, s:{}, s:[]}}", "version", "1.0",
                            "added_tokens", "pre_tokenizer", byte_level_stage(splits), "decoder",
                            byte_level_stage(splits), "model", "type", "BPE", "vocab", "merges")};
-    if (!json_in_pool(r->root, pool, err)) return false;
+    if (!json_in_arena(r->root, arena, err)) return false;
     r->vocab = json_object_get(json_object_get(r->root, "model"), "vocab");
     r->merges = json_object_get(json_object_get(r->root, "model"), "merges");
     for (int byte = 0; byte < BYTES; byte++) {
@@ -156,25 +156,25 @@ static bool start_rules(Rules *r, bool splits, Pool *pool, Error *err) {
         char utf8[3] = {(char)point};
         if (point >= 0x80)
             utf8[0] = (char)(0xc0 | point >> 6), utf8[1] = (char)(0x80 | (point & 0x3f));
-        if (!add_token(r, utf8, pool, err)) return false;
+        if (!add_token(r, utf8, arena, err)) return false;
     }
     return true;
 }
 
-const json_t *byte_rules(Pool *pool, Error *err) {
+const json_t *byte_rules(Arena *arena, Error *err) {
     Rules r;
-    return start_rules(&r, false, pool, err) ? r.root : NULL;
+    return start_rules(&r, false, arena, err) ? r.root : NULL;
 }
 
-static bool add_end_token(Rules *r, Pool *pool, Error *err) {
+static bool add_end_token(Rules *r, Arena *arena, Error *err) {
     json_t *entry = json_pack("{s:i, s:s, s:b, s:b, s:b, s:b, s:b}", "id", BYTES, "content",
                               LEARNT_END_TOKEN, "single_word", false, "lstrip", false, "rstrip",
                               false, "normalized", false, "special", true);
     return built(json_array_append_new(json_object_get(r->root, "added_tokens"), entry), err) &&
-           add_token(r, LEARNT_END_TOKEN, pool, err);
+           add_token(r, LEARNT_END_TOKEN, arena, err);
 }
 
-static bool add_merges(Rules *r, Learner *l, int64_t size, Pool *pool, Error *err) {
+static bool add_merges(Rules *r, Learner *l, int64_t size, Arena *arena, Error *err) {
     while (r->spellings.count < size) {
         int32_t best;
         if (!take_commonest(&best, l, err)) return false;
@@ -183,23 +183,24 @@ static bool add_merges(Rules *r, Learner *l, int64_t size, Pool *pool, Error *er
         const char *right = r->spellings.items[pair_at(l, best)->right];
         if (!merge_everywhere(l, best, (int32_t)r->spellings.count, err) ||
             !built(json_array_append_new(r->merges, json_sprintf("%s %s", left, right)), err) ||
-            !add_token(r, pool_format(pool, err, "%s%s", left, right), pool, err))
+            !add_token(r, arena_format(arena, err, "%s%s", left, right), arena, err))
             return false;
     }
     return true;
 }
 
-const json_t *learn_rules(const Strings *files, int64_t size, Pool *pool, Error *err) {
+const json_t *learn_rules(const Strings *files, int64_t size, Arena *arena, Error *err) {
     WordCounts counts;
     Rules r;
-    Learner *l = pool_array(pool, 1, sizeof *l, err);
-    bool ok = l && count_words(&counts, files, pool, err) &&
-              (l->places = pool_array(pool, counts.text.size, sizeof *l->places, err)) &&
-              (l->before_new = pool_array(pool, size, sizeof *l->before_new, err)) &&
-              (l->after_new = pool_array(pool, size, sizeof *l->after_new, err)) &&
-              vector_in_pool(&l->pairs, pool, err) && vector_in_pool(&l->sightings, pool, err) &&
-              vector_in_pool(&l->queue, pool, err) && lay_out(l, &counts, err) &&
-              start_rules(&r, true, pool, err) && add_end_token(&r, pool, err) &&
-              add_merges(&r, l, size, pool, err);
+    Learner *l = arena_array(arena, 1, sizeof *l, err);
+    bool ok = l && count_words(&counts, files, arena, err) &&
+              (l->places = arena_array(arena, counts.text.size, sizeof *l->places, err)) &&
+              (l->before_new = arena_array(arena, size, sizeof *l->before_new, err)) &&
+              (l->after_new = arena_array(arena, size, sizeof *l->after_new, err)) &&
+              vector_in_arena(&l->pairs, arena, err) &&
+              vector_in_arena(&l->sightings, arena, err) &&
+              vector_in_arena(&l->queue, arena, err) && lay_out(l, &counts, err) &&
+              start_rules(&r, true, arena, err) && add_end_token(&r, arena, err) &&
+              add_merges(&r, l, size, arena, err);
     return ok ? r.root : NULL;
 }

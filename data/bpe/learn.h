@@ -6,8 +6,8 @@
 #define LEARNT_END_TOKEN "<|endoftext|>"
 
 /* Nothing but the bytes. */
-const json_t *byte_rules(Pool *pool, Error *err);
+const json_t *byte_rules(Arena *arena, Error *err);
 
 /* Token 256 is the end token. Each later one joins the pair of neighbours that is then commonest
  * within the text's words, until there are `size` tokens or no pairs. */
-const json_t *learn_rules(const Strings *files, int64_t size, Pool *pool, Error *err);
+const json_t *learn_rules(const Strings *files, int64_t size, Arena *arena, Error *err);

@@ -22,10 +22,10 @@ struct Merger {
     Remembered cache[1 << CACHE_BITS];
 };
 
-Merger *merger_create(const Vocabulary *vocabulary, Pool *pool, Error *err) {
-    Merger *m = pool_array(pool, 1, sizeof *m, err);
-    if (!m || !vector_in_pool(&m->symbols, pool, err) || !vector_in_pool(&m->queue, pool, err) ||
-        !vector_in_pool(&m->spelling, pool, err))
+Merger *merger_create(const Vocabulary *vocabulary, Arena *arena, Error *err) {
+    Merger *m = arena_array(arena, 1, sizeof *m, err);
+    if (!m || !vector_in_arena(&m->symbols, arena, err) ||
+        !vector_in_arena(&m->queue, arena, err) || !vector_in_arena(&m->spelling, arena, err))
         return NULL;
     m->vocabulary = vocabulary;
     return m;

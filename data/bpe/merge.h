@@ -7,7 +7,7 @@
 /* One thread's working memory, with the results for recent words: 2 MiB. */
 typedef struct Merger Merger;
 
-Merger *merger_create(const Vocabulary *vocabulary, Pool *pool, Error *err);
+Merger *merger_create(const Vocabulary *vocabulary, Arena *arena, Error *err);
 
 /* Adds the word's int32_t ids to the vector. A word of n bytes takes time n log n. */
 bool merge_word(Vector *ids, Merger *merger, Bytes word, Error *err);

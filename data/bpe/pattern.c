@@ -132,7 +132,7 @@ static void release_code(void *code) {
     pcre2_code_free(code);
 }
 
-static bool compile(Pattern *pattern, Bytes source, uint32_t options, Pool *pool, Error *err) {
+static bool compile(Pattern *pattern, Bytes source, uint32_t options, Arena *arena, Error *err) {
     int problem;
     size_t offset;
     uint32_t matches_nothing = source.size == 0;
@@ -144,21 +144,21 @@ static bool compile(Pattern *pattern, Bytes source, uint32_t options, Pool *pool
             pcre2_get_error_message(problem, reason, sizeof reason);
             return fail(err, "a pattern that PCRE2 refuses (%s)", reason);
         }
-        if (!pool_adopt(pool, release_code, pattern->code, err)) return false;
+        if (!arena_adopt(arena, release_code, pattern->code, err)) return false;
         pcre2_pattern_info(pattern->code, PCRE2_INFO_MATCHEMPTY, &matches_nothing);
         pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE); /* where it fails, PCRE2 interprets */
     }
     return !matches_nothing || fail(err, "a pattern that can match empty text");
 }
 
-static Pattern *translate_and_compile(Bytes source, uint32_t options, Pool *pool, Error *err) {
-    Pattern *pattern = pool_array(pool, 1, sizeof *pattern, err);
+static Pattern *translate_and_compile(Bytes source, uint32_t options, Arena *arena, Error *err) {
+    Pattern *pattern = arena_array(arena, 1, sizeof *pattern, err);
     Translation t = {source};
     bool ok = pattern &&
               (source.size <= LONGEST_PATTERN ||
                fail(err, "a pattern of over %d bytes", LONGEST_PATTERN)) &&
               translate(&t, err) &&
-              compile(pattern, vector_text(&t.out), PCRE2_UCP | options, pool, err) &&
+              compile(pattern, vector_text(&t.out), PCRE2_UCP | options, arena, err) &&
               (t.longest_repeat <= STEPS_A_BYTE ||
                fail(err, "a pattern that asks for over %d repeats", STEPS_A_BYTE));
     free(t.out.data);
@@ -167,27 +167,27 @@ static Pattern *translate_and_compile(Bytes source, uint32_t options, Pool *pool
 
 /* PCRE2's own limit is for one attempt, and passes over the characters that a repeat takes. So a
  * pattern that is not known to be linear calls count_steps before each of its items. */
-const Pattern *pattern_compile(Bytes source, Pool *pool, Error *err) {
+const Pattern *pattern_compile(Bytes source, Arena *arena, Error *err) {
     static const char *const known[] = {GPT2_PATTERN, LLAMA3_PATTERN("{1,3}", "\\r\\n"),
                                         QWEN2_PATTERN, LLAMA3_PATTERN("{1,3}", "\r\n"),
                                         LLAMA3_PATTERN("", "\r\n")};
     bool is_known = false;
     for (int64_t i = 0; i < COUNT(known); i++) is_known |= same_bytes(source, literal(known[i]));
-    Pattern *pattern = translate_and_compile(source, is_known ? 0 : PCRE2_AUTO_CALLOUT, pool, err);
+    Pattern *pattern = translate_and_compile(source, is_known ? 0 : PCRE2_AUTO_CALLOUT, arena, err);
     if (pattern) pattern->known = is_known, pattern->size = source.size;
     return pattern;
 }
 
-const Pattern *pattern_compile_linear(const char *source, Pool *pool, Error *err) {
-    return translate_and_compile(literal(source), 0, pool, err);
+const Pattern *pattern_compile_linear(const char *source, Arena *arena, Error *err) {
+    return translate_and_compile(literal(source), 0, arena, err);
 }
 
-const Pattern *pattern_for_text(Bytes text, Pool *pool, Error *err) {
-    Pattern *pattern = pool_array(pool, 1, sizeof *pattern, err);
+const Pattern *pattern_for_text(Bytes text, Arena *arena, Error *err) {
+    Pattern *pattern = arena_array(arena, 1, sizeof *pattern, err);
     bool ok = pattern &&
               (text.size <= STEPS_A_BYTE ||
                fail(err, "a Split at a string of over %d bytes", STEPS_A_BYTE)) &&
-              compile(pattern, text, PCRE2_LITERAL, pool, err);
+              compile(pattern, text, PCRE2_LITERAL, arena, err);
     return ok ? pattern : NULL;
 }
 
@@ -209,9 +209,9 @@ static int count_steps(pcre2_callout_block *block, void *object) {
     return matcher->steps_left < 0 ? PCRE2_ERROR_MATCHLIMIT : 0;
 }
 
-Matcher *matcher_create(Pool *pool, Error *err) {
-    Matcher *matcher = pool_array(pool, 1, sizeof *matcher, err);
-    if (!matcher || !pool_adopt(pool, release_matcher, matcher, err)) return NULL;
+Matcher *matcher_create(Arena *arena, Error *err) {
+    Matcher *matcher = arena_array(arena, 1, sizeof *matcher, err);
+    if (!matcher || !arena_adopt(arena, release_matcher, matcher, err)) return NULL;
     *matcher = (Matcher){pcre2_match_data_create(1, NULL), pcre2_match_context_create(NULL)};
     if (!matcher->data || !matcher->context) {
         error_set(err, ERROR_FAILURE, "out of memory while starting the tokenizer");

@@ -19,13 +19,13 @@
 typedef struct Pattern Pattern;
 
 /* The message of a failure is a phrase, for the caller to put in a sentence. */
-const Pattern *pattern_compile(Bytes source, Pool *pool, Error *err);
+const Pattern *pattern_compile(Bytes source, Arena *arena, Error *err);
 
 /* For a pattern of our own that never backtracks, and so needs no bound on its work. */
-const Pattern *pattern_compile_linear(const char *source, Pool *pool, Error *err);
+const Pattern *pattern_compile_linear(const char *source, Arena *arena, Error *err);
 
 /* Matches just this text. */
-const Pattern *pattern_for_text(Bytes text, Pool *pool, Error *err);
+const Pattern *pattern_for_text(Bytes text, Arena *arena, Error *err);
 
 /* Whether it is GPT-2's, Llama 3's or Qwen2's. These never look back, and always end a match, as if
  * the text ended there, where a space follows anything but white space, and where punctuation or
@@ -35,7 +35,7 @@ bool pattern_is_known(const Pattern *pattern);
 /* One thread's working memory. */
 typedef struct Matcher Matcher;
 
-Matcher *matcher_create(Pool *pool, Error *err);
+Matcher *matcher_create(Arena *arena, Error *err);
 
 /* Ample for any pattern whose work grows only in proportion to the text. */
 int64_t pattern_steps_a_byte(const Pattern *pattern);

@@ -12,7 +12,7 @@ enum { LONGEST_ADDED_TOKEN = 1024, MOST_ADDED_TOKENS = 1 << 17, MOST_ADDED_BYTES
 /* A file while it is being read. */
 typedef struct {
     Pipeline *pipeline;
-    Pool *pool;
+    Arena *arena;
     Settings *settings;    /* or NULL */
     json_t *root;          /* all but the two tables */
     Scanner vocab, merges; /* at those; with no text if the file lacks one */
@@ -68,7 +68,7 @@ static bool parse_outline(Reading *r, Bytes file, const char *path, Error *err) 
             if (file.data[done] == '\n' && !vector_add(outline, "\n", 1, err)) return false;
     }
     return vector_add_text(outline, slice(file, done, file.size), err) &&
-           (r->root = json_parse_object(vector_text(outline), path, r->pool, err)) &&
+           (r->root = json_parse_object(vector_text(outline), path, r->arena, err)) &&
            (is_utf8(file) || fail(err, "%s is not valid UTF-8; restore the file", path));
 }
 
@@ -91,7 +91,7 @@ static bool check_model(const Reading *r, const json_t *model, Error *err) {
 
 static bool read_model(Reading *r, const json_t *model, Error *err) {
     Vocabulary *v = &r->pipeline->vocabulary;
-    if (!vocabulary_read(v, r->vocab, r->merges, r->pool, err)) return false;
+    if (!vocabulary_read(v, r->vocab, r->merges, r->arena, err)) return false;
     v->byte_fallback = member_flag(model, "byte_fallback", false);
     v->ignore_merges = member_flag(model, "ignore_merges", false);
     v->fuse_unknown = member_flag(model, "fuse_unk", false);
@@ -145,8 +145,8 @@ static bool read_added_tokens(Reading *r, const json_t *list, int64_t listed, Er
         if ((bytes += size_max(sought.size, content.size)) > MOST_ADDED_BYTES)
             return fail(err, "over %s of added tokens", show_bytes(MOST_ADDED_BYTES).text);
         if (!added_insert(normalized ? &p->normalized_tokens : &p->raw_tokens, sought, token,
-                          r->pool, err) ||
-            !added_insert(&p->all_added, content, token, r->pool, err) ||
+                          r->arena, err) ||
+            !added_insert(&p->all_added, content, token, r->arena, err) ||
             !vector_add(&r->added, &(Token){content, token.id}, sizeof(Token), err))
             return false;
     }
@@ -163,7 +163,7 @@ static bool read_all_added_tokens(Reading *r, Error *err) {
     int64_t listed = (int64_t)json_array_size(list);
     return check_count(list, err) &&
            (!r->settings ||
-            (list = settings_added_tokens(&listed, r->settings, list, r->pool, err))) &&
+            (list = settings_added_tokens(&listed, r->settings, list, r->arena, err))) &&
            check_count(list, err) && read_added_tokens(r, list, listed, err);
 }
 
@@ -212,9 +212,9 @@ static bool decode_spelling(Vector *out, const Decoder *d, Bytes spelling, Error
 static bool decode_tokens(Reading *r, const Vector *list, const Decoder *d, Error *err) {
     const Token *tokens = list->data;
     int64_t count = list->size / (int64_t)sizeof *tokens;
-    Vector *all = pool_array(r->pool, 1, sizeof *all, err);
-    int64_t *ends = pool_array(r->pool, count + 1, sizeof *ends, err);
-    if (!all || !ends || !vector_in_pool(all, r->pool, err) || !vector_reserve(all, 1, err))
+    Vector *all = arena_array(r->arena, 1, sizeof *all, err);
+    int64_t *ends = arena_array(r->arena, count + 1, sizeof *ends, err);
+    if (!all || !ends || !vector_in_arena(all, r->arena, err) || !vector_reserve(all, 1, err))
         return false;
     for (int64_t i = 0; i < count; i++) {
         if (!decode_spelling(all, d, tokens[i].spelling, err)) return false;
@@ -235,7 +235,7 @@ static bool read_texts(Reading *r, Error *err) {
                         p->size);
     Decoder decoder;
     if (!stages_read_decoder(&decoder, p, r->root, err) ||
-        !(p->texts = pool_array(r->pool, p->size, sizeof *p->texts, err)) ||
+        !(p->texts = arena_array(r->arena, p->size, sizeof *p->texts, err)) ||
         !decode_tokens(r, &p->vocabulary.tokens, &decoder, err))
         return false;
     p->drops_first_space = decoder.drops_first_space;
@@ -246,15 +246,15 @@ static bool read_texts(Reading *r, Error *err) {
 static bool read_sections(Reading *r, const char *path, Error *err) {
     const json_t *model = json_object_get(r->root, "model");
     return (apply_class(r, err) && check_model(r, model, err) &&
-            stages_read(r->pipeline, r->root, r->pool, err) && read_model(r, model, err) &&
+            stages_read(r->pipeline, r->root, r->arena, err) && read_model(r, model, err) &&
             read_all_added_tokens(r, err) && read_texts(r, err)) ||
            fail(err, "nibble cannot run %s%s %s", path,
                 err->kind == ERROR_SYSTEM ? ":" : ", which has", err->message);
 }
 
-const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Pool *pool,
+const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Arena *arena,
                               Error *err) {
-    Reading r = {pool_array(pool, 1, sizeof(Pipeline), err), pool, settings};
+    Reading r = {arena_array(arena, 1, sizeof(Pipeline), err), arena, settings};
     bool ok = r.pipeline && parse_outline(&r, without_mark(file), path, err) &&
               read_sections(&r, path, err);
     free(r.added.data);

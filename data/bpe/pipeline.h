@@ -59,7 +59,7 @@ typedef struct {
 
 /* `path` names the file in messages. With no settings, the file alone counts. A class that does not
  * suit the file is changed, in the settings, to the general one. */
-const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Pool *pool,
+const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Arena *arena,
                               Error *err);
 
 /* The id of a token as the file spells it, or NO_TOKEN. */

@@ -125,11 +125,11 @@ static int64_t gather_numbered(Numbered *all, const Settings *s, const json_t *o
 }
 
 /* The ids only give the order. Of several tokens with one id, the last counts. */
-static bool put_numbered(TokenList *list, const Settings *s, const json_t *own, Pool *pool,
+static bool put_numbered(TokenList *list, const Settings *s, const json_t *own, Arena *arena,
                          Error *err) {
     size_t most = json_object_size(json_object_get(s->values, DECODER)) +
                   json_object_size(s->listed) + json_array_size(own);
-    Numbered *all = pool_array(pool, (int64_t)most, sizeof *all, err);
+    Numbered *all = arena_array(arena, (int64_t)most, sizeof *all, err);
     if (!all) return false;
     int64_t count = gather_numbered(all, s, own);
     qsort(all, (size_t)count, sizeof *all, compare_numbered);
@@ -179,9 +179,9 @@ static bool put_specials(TokenList *list, const Settings *s, Error *err) {
 }
 
 const json_t *settings_added_tokens(int64_t *listed, const Settings *s, const json_t *own,
-                                    Pool *pool, Error *err) {
-    TokenList list = {json_in_pool(json_array(), pool, err), json_in_pool(json_object(), pool, err),
-                      s->type};
+                                    Arena *arena, Error *err) {
+    TokenList list = {json_in_arena(json_array(), arena, err),
+                      json_in_arena(json_object(), arena, err), s->type};
     bool ok = list.entries && list.by_content;
     for (size_t i = 0; ok && i < json_array_size(own); i++) {
         json_t *token = json_array_get(own, i);
@@ -191,7 +191,7 @@ const json_t *settings_added_tokens(int64_t *listed, const Settings *s, const js
         if (ok && s->type->stages == STAGES_OF_FILE)
             ok = put_token(&list, content_of(token), token, false, err);
     }
-    ok = ok && put_numbered(&list, s, own, pool, err);
+    ok = ok && put_numbered(&list, s, own, arena, err);
     *listed = (int64_t)json_array_size(list.entries);
     return ok && put_specials(&list, s, err) ? list.entries : NULL;
 }

@@ -25,4 +25,4 @@ Bytes settings_token(const Settings *settings, int role);
  * is that file's list. After the first *listed come those that only have a role. The message of a
  * failure is a phrase, for the caller to put in a sentence. */
 const json_t *settings_added_tokens(int64_t *listed, const Settings *settings, const json_t *own,
-                                    Pool *pool, Error *err);
+                                    Arena *arena, Error *err);

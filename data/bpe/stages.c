@@ -61,30 +61,30 @@ static bool read_normalizer(Pipeline *p, const json_t *stage, Error *err) {
 /* Digits goes by Rust's own tables, which are at Unicode 17. */
 #define DIGIT "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]"
 
-static bool read_digits(Splitter *s, const json_t *stage, Pool *pool, Error *err) {
+static bool read_digits(Splitter *s, const json_t *stage, Arena *arena, Error *err) {
     const char *source = member_flag(stage, "individual_digits", false) ? DIGIT : DIGIT "+";
-    *s = (Splitter){pattern_compile_linear(source, pool, err), .is_local = true};
+    *s = (Splitter){pattern_compile_linear(source, arena, err), .is_local = true};
     return s->pattern != NULL;
 }
 
-static bool read_split(Splitter *s, const json_t *stage, Pool *pool, Error *err) {
+static bool read_split(Splitter *s, const json_t *stage, Arena *arena, Error *err) {
     const char *behavior = json_get_text(stage, "behavior", "(unnamed)");
     bool removes = text_is(behavior, "Removed"), inverted = member_flag(stage, "invert", false);
     if (!removes && !text_is(behavior, "Isolated"))
         return fail(err, "a Split stage with the behavior %s", behavior);
     const json_t *pattern = json_object_get(stage, "pattern");
     Bytes regex = member_text(pattern, "Regex"), text = member_text(pattern, "String");
-    *s = (Splitter){regex.data ? pattern_compile(regex, pool, err)
-                               : pattern_for_text(text, pool, err),
+    *s = (Splitter){regex.data ? pattern_compile(regex, arena, err)
+                               : pattern_for_text(text, arena, err),
                     .drops_matches = removes && !inverted, .drops_gaps = removes && inverted};
     return s->pattern != NULL;
 }
 
-static bool read_byte_level(Spacing *s, const json_t *stage, Pool *pool, Error *err) {
+static bool read_byte_level(Spacing *s, const json_t *stage, Arena *arena, Error *err) {
     s->space = literal(" ");
     s->prefix = member_flag(stage, "add_prefix_space", true) ? PREFIX_ALWAYS : PREFIX_NEVER;
     return !member_flag(stage, "use_regex", true) ||
-           (s->words = pattern_compile(literal(GPT2_PATTERN), pool, err));
+           (s->words = pattern_compile(literal(GPT2_PATTERN), arena, err));
 }
 
 static bool read_metaspace(Spacing *s, const json_t *stage, Error *err) {
@@ -98,24 +98,24 @@ static bool read_metaspace(Spacing *s, const json_t *stage, Error *err) {
            fail(err, "the prepend_scheme %s", scheme);
 }
 
-static bool split_before_spaces(Spacing *s, Pool *pool, Error *err) {
+static bool split_before_spaces(Spacing *s, Arena *arena, Error *err) {
     int32_t space = code_point(s->space.data);
-    const char *source = pool_format(pool, err, "\\x{%x}[^\\x{%x}]*", space, space);
-    return source && (s->words = pattern_compile_linear(source, pool, err));
+    const char *source = arena_format(arena, err, "\\x{%x}[^\\x{%x}]*", space, space);
+    return source && (s->words = pattern_compile_linear(source, arena, err));
 }
 
-static bool read_pre_tokenizer(Pipeline *p, const json_t *stage, Pool *pool, Error *err) {
+static bool read_pre_tokenizer(Pipeline *p, const json_t *stage, Arena *arena, Error *err) {
     if (p->spacing.space.data)
         return fail(err, "the pre-tokenizer %s after ByteLevel or Metaspace", type_of(stage));
     if (is_type(stage, "Digits"))
-        return read_digits(&p->splitters[p->splitter_count++], stage, pool, err);
+        return read_digits(&p->splitters[p->splitter_count++], stage, arena, err);
     if (is_type(stage, "Split"))
-        return read_split(&p->splitters[p->splitter_count++], stage, pool, err);
+        return read_split(&p->splitters[p->splitter_count++], stage, arena, err);
     if (is_type(stage, "Metaspace"))
         return read_metaspace(&p->spacing, stage, err) &&
-               (!member_flag(stage, "split", true) || split_before_spaces(&p->spacing, pool, err));
+               (!member_flag(stage, "split", true) || split_before_spaces(&p->spacing, arena, err));
     p->vocabulary.byte_level = is_type(stage, "ByteLevel");
-    return p->vocabulary.byte_level ? read_byte_level(&p->spacing, stage, pool, err)
+    return p->vocabulary.byte_level ? read_byte_level(&p->spacing, stage, arena, err)
                                     : fail(err, "the pre-tokenizer %s", type_of(stage));
 }
 
@@ -158,14 +158,14 @@ static bool read_post_processor(Pipeline *p, const json_t *stage, Error *err) {
            frame_add(&p->closing, json_array_get(json_object_get(stage, "sep"), 1), err);
 }
 
-bool stages_read(Pipeline *p, const json_t *root, Pool *pool, Error *err) {
+bool stages_read(Pipeline *p, const json_t *root, Arena *arena, Error *err) {
     Stages normalizers = {0}, pre = {0}, post = {0};
     bool ok = flatten(&normalizers, json_object_get(root, "normalizer"), "normalizers", err) &&
               flatten(&pre, json_object_get(root, "pre_tokenizer"), "pretokenizers", err) &&
               flatten(&post, json_object_get(root, "post_processor"), "processors", err);
     for (int i = 0; ok && i < normalizers.count; i++)
         ok = read_normalizer(p, normalizers.items[i], err);
-    for (int i = 0; ok && i < pre.count; i++) ok = read_pre_tokenizer(p, pre.items[i], pool, err);
+    for (int i = 0; ok && i < pre.count; i++) ok = read_pre_tokenizer(p, pre.items[i], arena, err);
     for (int i = 0; ok && i < post.count; i++) ok = read_post_processor(p, post.items[i], err);
     return ok;
 }

@@ -24,7 +24,7 @@ typedef struct {
 } Decoder;
 
 /* The normalizer, the pre-tokenizer and the post-processor. They go on pointing into `root`. */
-bool stages_read(Pipeline *p, const json_t *root, Pool *pool, Error *err);
+bool stages_read(Pipeline *p, const json_t *root, Arena *arena, Error *err);
 
 /* After stages_read: a file with no decoder gets the one that undoes its pre-tokenizer. */
 bool stages_read_decoder(Decoder *decoder, const Pipeline *p, const json_t *root, Error *err);

@@ -67,7 +67,7 @@ static bool malformed(const Scanner *s, const char *table, Error *err) {
     return fail(err, "a malformed entry in model.%s, at line %" PRId64, table, scan_line(s));
 }
 
-static bool read_tokens(Vocabulary *v, Scanner *s, char **store, Pool *pool, Error *err) {
+static bool read_tokens(Vocabulary *v, Scanner *s, char **store, Arena *arena, Error *err) {
     if (!scan_mark(s, '{')) return malformed(s, "vocab", err);
     do {
         Token token;
@@ -80,7 +80,7 @@ static bool read_tokens(Vocabulary *v, Scanner *s, char **store, Pool *pool, Err
 
     v->count = v->tokens.size / (int64_t)sizeof(Token);
     v->token_bits = table_bits(v->count);
-    v->token_slots = pool_array(pool, INT64_C(1) << v->token_bits, sizeof *v->token_slots, err);
+    v->token_slots = arena_array(arena, INT64_C(1) << v->token_bits, sizeof *v->token_slots, err);
     if (!v->token_slots) return false;
     for (int32_t i = 0; i < v->count; i++)
         *token_slot(v, ((const Token *)v->tokens.data)[i].spelling) = i + 1;
@@ -128,11 +128,11 @@ static bool read_merges(Vocabulary *v, Vector *list, Scanner *s, char *scratch, 
     return scan_mark(s, ']') || malformed(s, "merges", err);
 }
 
-static bool index_merges(Vocabulary *v, const Vector *list, Pool *pool, Error *err) {
+static bool index_merges(Vocabulary *v, const Vector *list, Arena *arena, Error *err) {
     const Merge *merges = list->data;
     int64_t count = list->size / (int64_t)sizeof *merges;
     v->merge_bits = table_bits(count);
-    v->merges = pool_array(pool, INT64_C(1) << v->merge_bits, sizeof *v->merges, err);
+    v->merges = arena_array(arena, INT64_C(1) << v->merge_bits, sizeof *v->merges, err);
     if (!v->merges) return false;
     for (int64_t i = 0; i < count; i++) *merge_slot(v, merges[i].left, merges[i].right) = merges[i];
     return true;
@@ -151,17 +151,17 @@ static bool index_bytes(Vocabulary *v, Vector *spelling, Error *err) {
     return true;
 }
 
-bool vocabulary_read(Vocabulary *v, Scanner vocab, Scanner merges, Pool *pool, Error *err) {
+bool vocabulary_read(Vocabulary *v, Scanner vocab, Scanner merges, Arena *arena, Error *err) {
     /* Only the pages that come to hold spellings are ever touched. */
-    char *store = pool_array(pool, vocab.text.size, 1, err);
-    v->joined = pool_array(pool, (1 << JOINED_BITS) / 8, 1, err);
+    char *store = arena_array(arena, vocab.text.size, 1, err);
+    v->joined = arena_array(arena, (1 << JOINED_BITS) / 8, 1, err);
     Vector list = {0}, spelling = {0};
-    Pool scratch = {0};
-    bool ok = store && v->joined && vector_in_pool(&v->tokens, pool, err) &&
-              vector_in_pool(&list, &scratch, err) && vector_in_pool(&spelling, &scratch, err) &&
-              read_tokens(v, &vocab, &store, pool, err) &&
-              read_merges(v, &list, &merges, store, err) && index_merges(v, &list, pool, err) &&
+    Arena scratch = {0};
+    bool ok = store && v->joined && vector_in_arena(&v->tokens, arena, err) &&
+              vector_in_arena(&list, &scratch, err) && vector_in_arena(&spelling, &scratch, err) &&
+              read_tokens(v, &vocab, &store, arena, err) &&
+              read_merges(v, &list, &merges, store, err) && index_merges(v, &list, arena, err) &&
               index_bytes(v, &spelling, err);
-    pool_free(&scratch);
+    arena_free(&scratch);
     return ok;
 }

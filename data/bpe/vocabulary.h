@@ -37,7 +37,7 @@ typedef struct {
 
 /* Reads the tables at the two cursors. `byte_level` must be set, and *v must stay where it is. The
  * message of a failure is a phrase, for the caller to put in a sentence. */
-bool vocabulary_read(Vocabulary *v, Scanner vocab, Scanner merges, Pool *pool, Error *err);
+bool vocabulary_read(Vocabulary *v, Scanner vocab, Scanner merges, Arena *arena, Error *err);
 
 int32_t vocabulary_find(const Vocabulary *v, Bytes spelling);
 

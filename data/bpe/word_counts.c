@@ -102,14 +102,14 @@ static bool visit(void *context, Bytes text, bool last, Error *err) {
     return !last || count_waiting(c, true, err);
 }
 
-bool count_words(WordCounts *counts, const Strings *files, Pool *pool, Error *err) {
-    *counts = (WordCounts){.words = pool_array(pool, MOST_WORDS, sizeof(Word), err),
-                           .text = {pool_array(pool, MOST_TEXT, 1, err)}};
-    Counter *c = pool_array(pool, 1, sizeof *c, err);
+bool count_words(WordCounts *counts, const Strings *files, Arena *arena, Error *err) {
+    *counts = (WordCounts){.words = arena_array(arena, MOST_WORDS, sizeof(Word), err),
+                           .text = {arena_array(arena, MOST_TEXT, 1, err)}};
+    Counter *c = arena_array(arena, 1, sizeof *c, err);
     if (!counts->words || !counts->text.data || !c) return false;
     c->counts = counts;
-    return vector_in_pool(&c->waiting, pool, err) &&
-           (c->pattern = pattern_compile(literal(GPT2_PATTERN), pool, err)) &&
-           (c->matcher = matcher_create(pool, err)) &&
+    return vector_in_arena(&c->waiting, arena, err) &&
+           (c->pattern = pattern_compile(literal(GPT2_PATTERN), arena, err)) &&
+           (c->matcher = matcher_create(arena, err)) &&
            (documents_visit(files, visit, c, err) || c->seen >= COUNTED_BYTES);
 }

@@ -19,4 +19,4 @@ typedef struct {
     Bytes text;
 } WordCounts;
 
-bool count_words(WordCounts *counts, const Strings *files, Pool *pool, Error *err);
+bool count_words(WordCounts *counts, const Strings *files, Arena *arena, Error *err);

@@ -23,31 +23,31 @@ bool is_hexadecimal(const char *text, int64_t digits) {
     return (int64_t)strlen(text) == digits && consists_of(text, "0123456789abcdef");
 }
 
-bool hub_cache_choose(HubCache *cache, const char *commit, Pool *pool, Error *err) {
-    return (cache->commit = pool_format(pool, err, "%s", commit)) &&
-           (cache->snapshot = pool_format(pool, err, "%s/snapshots/%s", cache->folder, commit));
+bool hub_cache_choose(HubCache *cache, const char *commit, Arena *arena, Error *err) {
+    return (cache->commit = arena_format(arena, err, "%s", commit)) &&
+           (cache->snapshot = arena_format(arena, err, "%s/snapshots/%s", cache->folder, commit));
 }
 
-static bool read_ref(HubCache *cache, Pool *pool, Error *err) {
+static bool read_ref(HubCache *cache, Arena *arena, Error *err) {
     Path path;
     Bytes ref;
     if (!path_join(&path, cache->folder, "refs/main", err)) return false;
     if (!path_exists(path.text)) return true;
-    if (!file_read(&ref, path.text, LARGEST_REF, pool, err)) return false;
+    if (!file_read(&ref, path.text, LARGEST_REF, arena, err)) return false;
     ref.data[strcspn(ref.data, "\r\n")] = '\0';
     if (is_hexadecimal(ref.data, COMMIT_DIGITS))
-        return hub_cache_choose(cache, ref.data, pool, err);
+        return hub_cache_choose(cache, ref.data, arena, err);
     return fail(err, "%s does not name a commit; delete it, and it is fetched again", path.text);
 }
 
-bool hub_cache_open(HubCache *cache, const char *name, Pool *pool, Error *err) {
+bool hub_cache_open(HubCache *cache, const char *name, Arena *arena, Error *err) {
     int owner = (int)strcspn(name, "/");
-    const char *entry = pool_format(pool, err, "models--%.*s--%s", owner, name, name + owner + 1);
+    const char *entry = arena_format(arena, err, "models--%.*s--%s", owner, name, name + owner + 1);
     *cache = (HubCache){0};
-    return entry && (cache->root = hub_cache_folder(pool, err)) &&
-           (cache->folder = pool_format(pool, err, "%s/%s", cache->root, entry)) &&
-           (cache->locks = pool_format(pool, err, "%s/.locks/%s", cache->root, entry)) &&
-           read_ref(cache, pool, err);
+    return entry && (cache->root = hub_cache_folder(arena, err)) &&
+           (cache->folder = arena_format(arena, err, "%s/%s", cache->root, entry)) &&
+           (cache->locks = arena_format(arena, err, "%s/.locks/%s", cache->root, entry)) &&
+           read_ref(cache, arena, err);
 }
 
 /* A link whose blob has been deleted does not count. */
@@ -91,21 +91,21 @@ bool hub_cache_prepare(const HubCache *cache, Error *err) {
 
 bool hub_cache_note_absence(const HubCache *cache, const char *file, Error *err) {
     Path absences, mark;
-    Pool pool = {0};
+    Arena arena = {0};
     bool ok = absences_folder(&absences, cache, err) &&
               path_join(&mark, absences.text, file, err) &&
-              file_open(mark.text, O_WRONLY | O_CREAT, &pool, err);
-    pool_free(&pool);
+              file_open(mark.text, O_WRONLY | O_CREAT, &arena, err);
+    arena_free(&arena);
     return ok || cannot_write(err);
 }
 
 /* Held until the pool is freed or the process ends. Some clusters' file systems have no locks;
  * there the checks of size and checksum are what catches a second writer. */
-static bool lock(const HubCache *cache, const char *name, const char *file, Pool *pool,
+static bool lock(const HubCache *cache, const char *name, const char *file, Arena *arena,
                  Error *err) {
     Path path;
     if (!path_format(&path, err, "%s/%s.lock", cache->locks, name)) return false;
-    const int *descriptor = file_open(path.text, O_WRONLY | O_CREAT, pool, err);
+    const int *descriptor = file_open(path.text, O_WRONLY | O_CREAT, arena, err);
     if (!descriptor) return cannot_write(err);
     if (flock(*descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;
     notice("download   waiting for another process that is fetching %s", file);
@@ -116,10 +116,10 @@ bool hub_cache_note_commit(const HubCache *cache, Error *err) {
     Path ref;
     if (!path_join(&ref, cache->folder, "refs/main", err)) return false;
     if (path_exists(ref.text)) return true;
-    Pool pool = {0};
-    bool ok = lock(cache, "refs", "the same model", &pool, err) &&
+    Arena arena = {0};
+    bool ok = lock(cache, "refs", "the same model", &arena, err) &&
               (path_exists(ref.text) || file_write(ref.text, cache->commit, COMMIT_DIGITS, err));
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 
@@ -139,15 +139,15 @@ static bool link_blob(const HubCache *cache, const char *file, const char *blob,
 bool hub_cache_add(const HubCache *cache, const char *file, const char *etag,
                    BlobCompleter *complete, void *context, Error *err) {
     Path blob, partial;
-    Pool pool = {0};
+    Arena arena = {0};
     bool ok = path_format(&blob, err, "%s/blobs/%s", cache->folder, etag) &&
               path_format(&partial, err, "%s.incomplete", blob.text) &&
-              lock(cache, etag, file, &pool, err);
+              lock(cache, etag, file, &arena, err);
     if (ok && !hub_cache_has(cache, file)) {
         ok = path_exists(blob.text) ||
              (complete(context, partial.text, err) && path_publish(partial.text, blob.text, err));
         ok = ok && link_blob(cache, file, blob.text, err);
     }
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }

@@ -25,8 +25,8 @@ typedef struct {
 } HubCache;
 
 /* Chooses the commit in refs/main, if there is one. Writes nothing. */
-bool hub_cache_open(HubCache *cache, const char *name, Pool *pool, Error *err);
-bool hub_cache_choose(HubCache *cache, const char *commit, Pool *pool, Error *err);
+bool hub_cache_open(HubCache *cache, const char *name, Arena *arena, Error *err);
+bool hub_cache_choose(HubCache *cache, const char *commit, Arena *arena, Error *err);
 
 bool hub_cache_has(const HubCache *cache, const char *file);
 

@@ -12,11 +12,11 @@ static void release_state(void *state) {
     EVP_MD_CTX_free(state);
 }
 
-static bool hash_file(unsigned char *hash, const char *path, Pool *pool, Error *err) {
-    const Reader *reader = reader_open(path, pool, err);
+static bool hash_file(unsigned char *hash, const char *path, Arena *arena, Error *err) {
+    const Reader *reader = reader_open(path, arena, err);
     if (!reader) return false;
     EVP_MD_CTX *state = EVP_MD_CTX_new();
-    if (state && !pool_adopt(pool, release_state, state, err)) return false;
+    if (state && !arena_adopt(arena, release_state, state, err)) return false;
     bool ok = state && EVP_DigestInit(state, EVP_sha256());
     char piece[1 << 16];
     for (int64_t done = 0; ok && done < reader->size; done += sizeof piece) {
@@ -30,9 +30,9 @@ static bool hash_file(unsigned char *hash, const char *path, Pool *pool, Error *
 
 bool sha256_matches(bool *matches, const char *path, const char *hash, Error *err) {
     unsigned char found[SHA256_DIGITS / 2] = {0};
-    Pool pool = {0};
-    bool ok = hash_file(found, path, &pool, err);
-    pool_free(&pool);
+    Arena arena = {0};
+    bool ok = hash_file(found, path, &arena, err);
+    arena_free(&arena);
     char digits[SHA256_DIGITS + 1];
     for (int64_t i = 0; i < COUNT(found); i++) snprintf(digits + 2 * i, 3, "%02x", found[i]);
     *matches = text_is(digits, hash);

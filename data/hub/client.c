@@ -15,10 +15,10 @@ static const int PAUSE_MILLISECONDS[] = {200, 600, 1800};
 static const int RATE_LIMIT_SECONDS[] = {1, 2, 4, 8, 8};
 enum { LONGEST_WAIT_SECONDS = 600 }; /* twice the window in which the hub counts requests */
 
-bool hub_client_open(HubClient *client, const char *model, Pool *pool, Error *err) {
+bool hub_client_open(HubClient *client, const char *model, Arena *arena, Error *err) {
     client->model = model;
-    return hub_settings_read(&client->settings, pool, err) &&
-           (client->http = http_open(client->settings.stall_seconds, pool, err));
+    return hub_settings_read(&client->settings, arena, err) &&
+           (client->http = http_open(client->settings.stall_seconds, arena, err));
 }
 
 int64_t hub_parse_size(const char *text, char end) {

@@ -14,7 +14,7 @@ typedef struct {
     Http *http;
 } HubClient;
 
-bool hub_client_open(HubClient *client, const char *model, Pool *pool, Error *err);
+bool hub_client_open(HubClient *client, const char *model, Arena *arena, Error *err);
 
 typedef enum {
     HUB_FILE_FOUND,

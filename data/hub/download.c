@@ -158,10 +158,10 @@ static bool fill(Download *d, Error *err) {
 
 static bool complete_blob(void *context, const char *partial, Error *err) {
     Download *d = context;
-    Pool pool = {0};
-    d->writer = writer_open(partial, true, &pool, err);
+    Arena arena = {0};
+    d->writer = writer_open(partial, true, &arena, err);
     bool ok = d->writer && fill(d, err) && (writer_finish(d->writer, err) || cannot_save(err));
-    pool_free(&pool);
+    arena_free(&arena);
     if (!ok && (d->is_spoilt || d->have == 0)) unlink(partial);
     status_clear();
     return ok;

@@ -36,13 +36,13 @@ typedef struct {
     char cause[CURL_ERROR_SIZE];
     char headers[MOST_HEADER_BYTES]; /* lines, each ended by a NUL */
     size_t header_bytes;
-} Exchange;
+} Collective;
 
 struct Http {
     Curl curl;
     CURL *handle; /* keeps connections open from one request to the next */
     double stall_seconds;
-    Exchange latest;
+    Collective latest;
 };
 
 static bool load_library(Curl *curl, Error *err) {
@@ -68,12 +68,12 @@ static void close_http(void *object) {
     http->curl.easy_cleanup(http->handle);
 }
 
-Http *http_open(double stall_seconds, Pool *pool, Error *err) {
-    Http *http = pool_array(pool, 1, sizeof *http, err);
+Http *http_open(double stall_seconds, Arena *arena, Error *err) {
+    Http *http = arena_array(arena, 1, sizeof *http, err);
     if (!http || !load_library(&http->curl, err)) return NULL;
     http->stall_seconds = stall_seconds;
     http->handle = http->curl.easy_init();
-    if (http->handle) return pool_adopt(pool, close_http, http, err) ? http : NULL;
+    if (http->handle) return arena_adopt(arena, close_http, http, err) ? http : NULL;
     error_set(err, ERROR_FAILURE, "libcurl does not start");
     return NULL;
 }
@@ -105,7 +105,7 @@ int64_t http_header_date(const Http *http, const char *name) {
 /* libcurl's three callbacks. The first two stop a transfer by returning 0. */
 
 static size_t on_header(char *line, size_t one, size_t bytes, void *object) {
-    Exchange *exchange = &((Http *)object)->latest;
+    Collective *exchange = &((Http *)object)->latest;
     size_t length = bytes;
     while (length > 0 && (unsigned char)line[length - 1] <= ' ') length--;
     if (length >= sizeof exchange->headers - exchange->header_bytes) return 0;
@@ -116,7 +116,7 @@ static size_t on_header(char *line, size_t one, size_t bytes, void *object) {
 
 static size_t on_body(char *data, size_t one, size_t bytes, void *object) {
     Http *http = object;
-    Exchange *exchange = &http->latest;
+    Collective *exchange = &http->latest;
     const HttpRequest *request = exchange->request;
     if (http_status(http) / 100 != 2 || !request->receive) {
         exchange->ignored += (int64_t)bytes;
@@ -188,7 +188,7 @@ static HttpOutcome explain(const Http *http, CURLcode code, Error *err) {
 }
 
 HttpOutcome http_send(Http *http, const HttpRequest *request, Error *err) {
-    http->latest = (Exchange){request, err, machine_seconds()};
+    http->latest = (Collective){request, err, machine_seconds()};
     if (strncasecmp(request->url, "http://", 7) != 0 &&
         strncasecmp(request->url, "https://", 8) != 0) {
         error_set(err, ERROR_FAILURE, "it leads to an address that is neither http nor https");
@@ -212,7 +212,7 @@ const char *http_library_version(void) {
     return NULL;
 }
 
-Http *http_open(double stall_seconds, Pool *pool, Error *err) {
+Http *http_open(double stall_seconds, Arena *arena, Error *err) {
     error_set(err, ERROR_FAILURE,
               "this nibble was built without libcurl; install libcurl4-openssl-dev and libssl-dev "
               "and build it "

@@ -12,7 +12,7 @@ typedef struct Http Http;
 const char *http_library_version(void);
 
 /* A request is given up once it has brought nothing for `stall_seconds`. */
-Http *http_open(double stall_seconds, Pool *pool, Error *err);
+Http *http_open(double stall_seconds, Arena *arena, Error *err);
 
 /* Takes the next piece of a body. The status and headers are known by then. */
 typedef bool HttpReceiver(void *context, const char *data, int64_t bytes, Error *err);

@@ -31,7 +31,7 @@ typedef struct {
     HubClient client;
     bool is_connected;
     HubFile config; /* as the hub describes it, once connected */
-    Pool *pool;
+    Arena *arena;
     Error *err;
 } Model;
 
@@ -61,7 +61,7 @@ static bool open_client(Model *m, const char *wanted) {
     if (offline)
         return fail(m->err, "%s forbids fetching %s of %s; unset it to download from the hub",
                     offline, wanted, m->name);
-    return hub_client_open(&m->client, m->name, m->pool, m->err);
+    return hub_client_open(&m->client, m->name, m->arena, m->err);
 }
 
 static bool check_config(const Model *m) {
@@ -90,7 +90,7 @@ static bool connect_for(Model *m, const char *wanted) {
         !hub_describe(&m->config, &m->client, commit ? commit : "main", CONFIG, m->err))
         return commit ? false : fail_as_unknown(m);
     if (!check_config(m) ||
-        (!commit && !hub_cache_choose(&m->cache, m->config.commit, m->pool, m->err)))
+        (!commit && !hub_cache_choose(&m->cache, m->config.commit, m->arena, m->err)))
         return false;
     m->config.revision = m->cache.commit;
     m->is_connected = hub_cache_prepare(&m->cache, m->err);
@@ -154,7 +154,7 @@ static bool check_image_settings(const Model *m) {
     Path path;
     Error later; /* whoever reads the config will hear of it */
     const json_t *config = path_join(&path, m->cache.snapshot, CONFIG, &later)
-                               ? json_read_object(path.text, m->pool, &later)
+                               ? json_read_object(path.text, m->arena, &later)
                                : NULL;
     return !text_is(json_get_text(config, "model_type", ""), "vit") ||
            fail(m->err,
@@ -195,7 +195,7 @@ static bool fail_for_no_weights(Model *m) {
 static bool fetch_shards(Model *m) {
     Path path;
     if (!path_join(&path, m->cache.snapshot, INDEX, m->err)) return false;
-    const json_t *index = json_read_object(path.text, m->pool, m->err);
+    const json_t *index = json_read_object(path.text, m->arena, m->err);
     if (!index) return false;
     json_t *map = json_object_get(index, "weight_map"), *value;
     if (json_object_size(map) == 0)
@@ -222,14 +222,14 @@ static bool find_weights(Model *m) {
     return hub_cache_has(&m->cache, INDEX) ? fetch_shards(m) : fail_for_no_weights(m);
 }
 
-bool hub_find(const char **folder, const char *name, bool with_weights, Pool *pool, Error *err) {
+bool hub_find(const char **folder, const char *name, bool with_weights, Arena *arena, Error *err) {
     if (!hub_is_name(name))
         return fail(err, "%s is neither a folder nor a name on the hub, which is owner/name", name);
-    Pool scratch = {0};
-    Model m = {name, .pool = &scratch, .err = err};
+    Arena scratch = {0};
+    Model m = {name, .arena = &scratch, .err = err};
     bool ok = hub_cache_open(&m.cache, name, &scratch, err) && find_small_files(&m) &&
               (!with_weights || (check_image_settings(&m) && find_weights(&m))) &&
-              (*folder = pool_format(pool, err, "%s", m.cache.snapshot));
-    pool_free(&scratch);
+              (*folder = arena_format(arena, err, "%s", m.cache.snapshot));
+    arena_free(&scratch);
     return ok;
 }

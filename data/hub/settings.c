@@ -19,29 +19,29 @@ static bool is_on(const char *name) {
 }
 
 /* Joins the two. A leading ~ is expanded, since a Dockerfile or a job script may not have. */
-static const char *expand(const char *start, const char *rest, Pool *pool, Error *err) {
+static const char *expand(const char *start, const char *rest, Arena *arena, Error *err) {
     if (!text_is(start, "~") && !starts_with(start, "~/"))
-        return pool_format(pool, err, "%s%s", start, rest);
+        return arena_format(arena, err, "%s%s", start, rest);
     const char *home = machine_setting("HOME");
     const struct passwd *user = home ? NULL : getpwuid(getuid());
     if (user) home = user->pw_dir;
-    if (home) return pool_format(pool, err, "%s%s%s", home, start + 1, rest);
+    if (home) return arena_format(arena, err, "%s%s%s", home, start + 1, rest);
     error_set(err, ERROR_FAILURE, "there is no home folder to keep models in; set HF_HOME");
     return NULL;
 }
 
 /* `chosen` if there is one, and otherwise `name` in Hugging Face's own folder. */
-static const char *place(const char *chosen, const char *name, Pool *pool, Error *err) {
-    if (chosen) return expand(chosen, "", pool, err);
+static const char *place(const char *chosen, const char *name, Arena *arena, Error *err) {
+    if (chosen) return expand(chosen, "", arena, err);
     const char *home = machine_setting("HF_HOME"), *caches = machine_setting("XDG_CACHE_HOME");
-    home = home ? expand(home, "", pool, err)
-                : expand(caches ? caches : "~/.cache", "/huggingface", pool, err);
-    return home ? pool_format(pool, err, "%s/%s", home, name) : NULL;
+    home = home ? expand(home, "", arena, err)
+                : expand(caches ? caches : "~/.cache", "/huggingface", arena, err);
+    return home ? arena_format(arena, err, "%s/%s", home, name) : NULL;
 }
 
-const char *hub_cache_folder(Pool *pool, Error *err) {
+const char *hub_cache_folder(Arena *arena, Error *err) {
     const char *chosen = machine_setting("HF_HUB_CACHE");
-    return place(chosen ? chosen : machine_setting("HUGGINGFACE_HUB_CACHE"), "hub", pool, err);
+    return place(chosen ? chosen : machine_setting("HUGGINGFACE_HUB_CACHE"), "hub", arena, err);
 }
 
 const char *hub_offline_variable(void) {
@@ -61,7 +61,7 @@ bool hub_is_at_endpoint(const HubSettings *settings, const char *url) {
     return strncasecmp(url, settings->endpoint, length) == 0 && url[length] == '/';
 }
 
-static bool read_endpoint(HubSettings *settings, Pool *pool, Error *err) {
+static bool read_endpoint(HubSettings *settings, Arena *arena, Error *err) {
     const char *url = machine_setting("HF_ENDPOINT");
     if (!url) url = "https://huggingface.co";
     bool has_scheme = starts_with(url, "http://") || starts_with(url, "https://");
@@ -72,11 +72,11 @@ static bool read_endpoint(HubSettings *settings, Pool *pool, Error *err) {
         return fail(err, "HF_ENDPOINT must be http:// or https:// and then a host; correct it");
     int length = (int)strlen(url);
     while (url[length - 1] == '/') length--;
-    return (settings->endpoint = pool_format(pool, err, "%.*s", length, url)) &&
-           (settings->host = pool_format(pool, err, "%.*s", (int)(end - host), host));
+    return (settings->endpoint = arena_format(arena, err, "%.*s", length, url)) &&
+           (settings->host = arena_format(arena, err, "%.*s", (int)(end - host), host));
 }
 
-static bool set_token(HubSettings *settings, const char *text, const char *source, Pool *pool,
+static bool set_token(HubSettings *settings, const char *text, const char *source, Arena *arena,
                       Error *err) {
     static const char BLANKS[] = " \t\r\n";
     text += strspn(text, BLANKS);
@@ -86,18 +86,18 @@ static bool set_token(HubSettings *settings, const char *text, const char *sourc
         return fail(err, "%s must hold one token and nothing else; copy the token again", source);
     if (length == 0) return true;
     settings->token_source = source;
-    return (settings->token = pool_format(pool, err, "%.*s", length, text)) != NULL;
+    return (settings->token = arena_format(arena, err, "%.*s", length, text)) != NULL;
 }
 
-static bool read_token(HubSettings *settings, Pool *pool, Error *err) {
+static bool read_token(HubSettings *settings, Arena *arena, Error *err) {
     if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return true;
     const char *given = machine_setting("HF_TOKEN");
-    if (given) return set_token(settings, given, "HF_TOKEN", pool, err);
-    const char *path = place(machine_setting("HF_TOKEN_PATH"), "token", pool, err);
+    if (given) return set_token(settings, given, "HF_TOKEN", arena, err);
+    const char *path = place(machine_setting("HF_TOKEN_PATH"), "token", arena, err);
     if (!path) return false;
     Bytes file;
-    return !path_exists(path) || (file_read(&file, path, LARGEST_TOKEN, pool, err) &&
-                                  set_token(settings, without_mark(file).data, path, pool, err));
+    return !path_exists(path) || (file_read(&file, path, LARGEST_TOKEN, arena, err) &&
+                                  set_token(settings, without_mark(file).data, path, arena, err));
 }
 
 static bool read_timeout(HubSettings *settings, Error *err) {
@@ -109,8 +109,8 @@ static bool read_timeout(HubSettings *settings, Error *err) {
            fail(err, "HF_HUB_DOWNLOAD_TIMEOUT is '%s'; give a number of seconds above 0", text);
 }
 
-bool hub_settings_read(HubSettings *settings, Pool *pool, Error *err) {
+bool hub_settings_read(HubSettings *settings, Arena *arena, Error *err) {
     *settings = (HubSettings){.stall_seconds = DEFAULT_STALL_SECONDS};
-    return read_endpoint(settings, pool, err) && read_token(settings, pool, err) &&
+    return read_endpoint(settings, arena, err) && read_token(settings, arena, err) &&
            read_timeout(settings, err);
 }

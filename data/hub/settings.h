@@ -5,7 +5,7 @@
 #include "base/arena.h"
 
 /* The folder that holds every model. */
-const char *hub_cache_folder(Pool *pool, Error *err);
+const char *hub_cache_folder(Arena *arena, Error *err);
 
 /* The name of the variable that forbids the network, or NULL. */
 const char *hub_offline_variable(void);
@@ -18,7 +18,7 @@ typedef struct {
     double stall_seconds;
 } HubSettings;
 
-bool hub_settings_read(HubSettings *settings, Pool *pool, Error *err);
+bool hub_settings_read(HubSettings *settings, Arena *arena, Error *err);
 
 /* Whether `url` has the endpoint's scheme, host and port, spelt in the same way. */
 bool hub_is_at_endpoint(const HubSettings *settings, const char *url);

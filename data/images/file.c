@@ -27,16 +27,16 @@ typedef struct {
     bool by_first_rules;
 } ImageFile;
 
-static bool read_start(ImageFile *file, int64_t bytes, Pool *pool, Error *err) {
+static bool read_start(ImageFile *file, int64_t bytes, Arena *arena, Error *err) {
     bytes = size_min(bytes, file->reader->size);
     if (file->start.data && bytes <= file->start.size) return true;
-    file->start = (Bytes){pool_array(pool, bytes, 1, err), bytes};
+    file->start = (Bytes){arena_array(arena, bytes, 1, err), bytes};
     return file->start.data && reader_read(file->reader, 0, file->start.data, bytes, err);
 }
 
-static bool open_file(ImageFile *file, const char *path, Pool *pool, Error *err) {
-    *file = (ImageFile){reader_open(path, pool, err)};
-    if (!file->reader || !read_start(file, FIRST_READ, pool, err)) return false;
+static bool open_file(ImageFile *file, const char *path, Arena *arena, Error *err) {
+    *file = (ImageFile){reader_open(path, arena, err)};
+    if (!file->reader || !read_start(file, FIRST_READ, arena, err)) return false;
     file->format = image_format(file->start);
     return true;
 }
@@ -57,8 +57,8 @@ static bool check_outline(const ImageFile *file, const ImageOutline *outline, Er
     return !outline->problem || fail(err, "%s %s", file->reader->path, outline->problem);
 }
 
-static bool decode(Picture *picture, ImageFile *file, Pool *pool, Error *err) {
-    if (!check_format(file, err) || !read_start(file, LARGEST_FILE, pool, err)) return false;
+static bool decode(Picture *picture, ImageFile *file, Arena *arena, Error *err) {
+    if (!check_format(file, err) || !read_start(file, LARGEST_FILE, arena, err)) return false;
     ImageOutline outline = image_outline(file->format, file->start);
     if (!check_outline(file, &outline, err)) return false;
     if (file->by_first_rules) outline.may_be_clear = false;
@@ -72,23 +72,23 @@ static bool decode(Picture *picture, ImageFile *file, Pool *pool, Error *err) {
     int64_t pixels = outline.width * outline.height;
     if (outline.may_be_clear) levels_composite(levels, pixels, decoded_lanes);
     *picture = picture_view(levels, outline.width, outline.height, lanes, outline.orientation);
-    return pool_adopt(pool, free, levels, err);
+    return arena_adopt(arena, free, levels, err);
 }
 
 bool image_file_decode_for(Picture *picture, const char *path, const ImageRecipe *recipe,
-                           Pool *pool, Error *err) {
+                           Arena *arena, Error *err) {
     ImageFile file;
-    if (!open_file(&file, path, pool, err)) return false;
+    if (!open_file(&file, path, arena, err)) return false;
     file.by_first_rules = recipe->has_first_rules;
-    return decode(picture, &file, pool, err);
+    return decode(picture, &file, arena, err);
 }
 
-bool image_file_decode(Picture *picture, const char *path, Pool *pool, Error *err) {
-    return image_file_decode_for(picture, path, &(ImageRecipe){0}, pool, err);
+bool image_file_decode(Picture *picture, const char *path, Arena *arena, Error *err) {
+    return image_file_decode_for(picture, path, &(ImageRecipe){0}, arena, err);
 }
 
 /* Reads on only while that leaves a doubt: headers may be long, and phones append videos. */
-static bool check_ends(ImageFile *file, Pool *pool, Error *err) {
+static bool check_ends(ImageFile *file, Arena *arena, Error *err) {
     char last[IMAGE_ENDING_BYTES];
     int64_t size = file->reader->size;
     Bytes end = {last, size_min(size, sizeof last)};
@@ -100,28 +100,28 @@ static bool check_ends(ImageFile *file, Pool *pool, Error *err) {
         if (!outline.is_cut_short || file->start.size == size)
             return check_outline(file, &outline, err);
         if (image_ends_well(file->format, &outline, size, end)) return true;
-        if (!read_start(file, 4 * file->start.size, pool, err)) return false;
+        if (!read_start(file, 4 * file->start.size, arena, err)) return false;
     }
 }
 
 ImageVerdict image_file_check(int64_t *bytes, const char *path, ImageCheck check, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     ImageFile file;
     Picture picture;
-    bool ok =
-        open_file(&file, path, &pool, err) &&
-        (check == CHECK_ENDS ? check_ends(&file, &pool, err) : decode(&picture, &file, &pool, err));
+    bool ok = open_file(&file, path, &arena, err) &&
+              (check == CHECK_ENDS ? check_ends(&file, &arena, err)
+                                   : decode(&picture, &file, &arena, err));
     if (ok) *bytes = file.reader->size;
-    pool_free(&pool);
+    arena_free(&arena);
     return ok ? IMAGE_GOOD : file.format || has_image_suffix(path) ? IMAGE_BAD : NOT_AN_IMAGE;
 }
 
 bool is_image_file(const char *path) {
     if (has_image_suffix(path)) return true;
-    Pool pool = {0};
+    Arena arena = {0};
     ImageFile file;
     Error unreadable;
-    bool is_image = open_file(&file, path, &pool, &unreadable) && file.format;
-    pool_free(&pool);
+    bool is_image = open_file(&file, path, &arena, &unreadable) && file.format;
+    arena_free(&arena);
     return is_image;
 }

@@ -6,11 +6,11 @@
 #include "data/images/picture.h"
 
 /* Upright and opaque, with grey or RGB levels of 8 bits: see data/images/levels.h. */
-bool image_file_decode(Picture *picture, const char *path, Pool *pool, Error *err);
+bool image_file_decode(Picture *picture, const char *path, Arena *arena, Error *err);
 
 /* The same, by the recipe's rules. */
 bool image_file_decode_for(Picture *picture, const char *path, const ImageRecipe *recipe,
-                           Pool *pool, Error *err);
+                           Arena *arena, Error *err);
 
 /* By its content or else its name, whether it is meant as an image, though maybe not one
  * we read. */

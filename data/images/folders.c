@@ -25,26 +25,26 @@ static Strings *list_for(Listing *listing, const char *path, int type) {
     return S_ISDIR(entry.st_mode) ? &listing->folders : &listing->linked_folders;
 }
 
-static bool add_entry(void *context, const char *name, int type, Pool *pool, Error *err) {
+static bool add_entry(void *context, const char *name, int type, Arena *arena, Error *err) {
     Listing *listing = context;
     Path path;
     if (!path_join(&path, listing->path, name, err)) return false;
     bool is_hidden = name[0] == '.' || text_is(name, "__MACOSX") || text_is(name, "@eaDir");
     Strings *list = is_hidden ? NULL : list_for(listing, path.text, type);
     listing->others += !list;
-    return !list || strings_add(list, path.text, pool, err);
+    return !list || strings_add(list, path.text, arena, err);
 }
 
-static bool list(Listing *listing, const char *folder, Pool *pool, Error *err) {
+static bool list(Listing *listing, const char *folder, Arena *arena, Error *err) {
     *listing = (Listing){folder};
-    return folder_visit(folder, add_entry, listing, pool, err);
+    return folder_visit(folder, add_entry, listing, arena, err);
 }
 
 /* The same, sorted, and with links to folders among the folders. */
-static bool list_with_links(Listing *listing, const char *folder, Pool *pool, Error *err) {
-    if (!list(listing, folder, pool, err)) return false;
+static bool list_with_links(Listing *listing, const char *folder, Arena *arena, Error *err) {
+    if (!list(listing, folder, arena, err)) return false;
     for (int64_t i = 0; i < listing->linked_folders.count; i++)
-        if (!strings_add(&listing->folders, listing->linked_folders.items[i], pool, err))
+        if (!strings_add(&listing->folders, listing->linked_folders.items[i], arena, err))
             return false;
     strings_sort(&listing->files);
     strings_sort(&listing->folders);
@@ -66,13 +66,13 @@ static bool loops(const char *link) {
 }
 
 static bool add_class(ClassFiles *files, const char *folder, const char *class_folder,
-                      bool follows_links, Pool *pool, Error *err) {
+                      bool follows_links, Arena *arena, Error *err) {
     Listing listing;
-    if (!list(&listing, folder, pool, err)) return false;
+    if (!list(&listing, folder, arena, err)) return false;
     const char *class_name = path_base_name(class_folder);
     for (int64_t i = 0; i < listing.files.count; i++) {
         const char *path = listing.files.items[i];
-        files->items = pool_grow(pool, files->items, files->count, sizeof *files->items, err);
+        files->items = arena_grow(arena, files->items, files->count, sizeof *files->items, err);
         if (!files->items) return false;
         files->items[files->count++] =
             (ClassFile){path, path + (class_name - class_folder), class_name};
@@ -82,22 +82,22 @@ static bool add_class(ClassFiles *files, const char *folder, const char *class_f
         const char *link = listing.linked_folders.items[i];
         if (!follows_links || loops(link))
             files->ignored++;
-        else if (!strings_add(&listing.folders, link, pool, err))
+        else if (!strings_add(&listing.folders, link, arena, err))
             return false;
     }
     for (int64_t i = 0; i < listing.folders.count; i++)
-        if (!add_class(files, listing.folders.items[i], class_folder, follows_links, pool, err))
+        if (!add_class(files, listing.folders.items[i], class_folder, follows_links, arena, err))
             return false;
     return true;
 }
 
-bool class_files_add(ClassFiles *files, const char *folder, bool by_first_rules, Pool *pool,
+bool class_files_add(ClassFiles *files, const char *folder, bool by_first_rules, Arena *arena,
                      Error *err) {
     Listing top;
-    if (!list_with_links(&top, folder, pool, err)) return false;
+    if (!list_with_links(&top, folder, arena, err)) return false;
     files->ignored += top.others + top.files.count;
     for (int64_t i = 0; i < top.folders.count; i++)
-        if (!add_class(files, top.folders.items[i], top.folders.items[i], !by_first_rules, pool,
+        if (!add_class(files, top.folders.items[i], top.folders.items[i], !by_first_rules, arena,
                        err))
             return false;
     return true;
@@ -116,15 +116,16 @@ static void glance_at_files(Glance *glance, const Strings *files) {
 }
 
 static void glance_below(Glance *glance, const char *folder) {
-    Pool pool = {0};
+    Arena arena = {0};
     Listing listing;
     Error unreadable;
-    if (glance->folders++ < MOST_FOLDERS && list_with_links(&listing, folder, &pool, &unreadable)) {
+    if (glance->folders++ < MOST_FOLDERS &&
+        list_with_links(&listing, folder, &arena, &unreadable)) {
         glance_at_files(glance, &listing.files);
         for (int64_t i = 0; i < listing.folders.count; i++)
             glance_below(glance, listing.folders.items[i]);
     }
-    pool_free(&pool);
+    arena_free(&arena);
 }
 
 bool folder_is_mostly_images(const char *folder) {
@@ -136,17 +137,17 @@ bool folder_is_mostly_images(const char *folder) {
 /* Where a split's classes are, or NULL if it has as many loose images as folders. That tells a
  * split from a class of trains, and from unlabelled images to test on. An archive is often
  * unpacked into a folder of its own name, as in train/train/. */
-static bool find_classes(const char **classes, const char *folder, bool by_first_rules, Pool *pool,
-                         Error *err) {
+static bool find_classes(const char **classes, const char *folder, bool by_first_rules,
+                         Arena *arena, Error *err) {
     Listing inside;
     Glance loose = {0};
-    if (!list_with_links(&inside, folder, pool, err)) return false;
+    if (!list_with_links(&inside, folder, arena, err)) return false;
     glance_at_files(&loose, &inside.files);
     *classes = inside.folders.count > loose.images ? folder : NULL;
     bool is_nested = inside.folders.count == 1 &&
                      text_is(path_base_name(inside.folders.items[0]), path_base_name(folder));
     return by_first_rules || !is_nested ||
-           find_classes(classes, inside.folders.items[0], false, pool, err);
+           find_classes(classes, inside.folders.items[0], false, arena, err);
 }
 
 /* The first data rules know only whole names, and take the first validation split of these. */
@@ -157,39 +158,39 @@ static int first_rules_rank(const char *name) {
     return -1;
 }
 
-bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, Pool *pool,
+bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, Arena *arena,
                   Error *err) {
     Listing top;
     Strings others = {0};
     int training = 0, held_out = 0, best_rank = INT_MAX;
     const char *first_rules_validation = NULL;
     *parts = (FolderParts){0};
-    if (!list_with_links(&top, folder, pool, err)) return false;
+    if (!list_with_links(&top, folder, arena, err)) return false;
     for (int64_t i = 0; i < top.folders.count; i++) {
         const char *path = top.folders.items[i], *name = path_base_name(path), *classes = NULL;
         Split split = split_of_name(literal(name));
         int rank = first_rules_rank(name);
         if ((by_first_rules ? rank >= 0 : split != SPLIT_UNNAMED) &&
-            !find_classes(&classes, path, by_first_rules, pool, err))
+            !find_classes(&classes, path, by_first_rules, arena, err))
             return false;
         if (classes && by_first_rules && rank > 0) {
             if (rank <= best_rank) best_rank = rank, first_rules_validation = classes;
             continue;
         }
-        if (!strings_add(classes ? &parts->folders : &others, classes ? classes : path, pool, err))
+        if (!strings_add(classes ? &parts->folders : &others, classes ? classes : path, arena, err))
             return false;
         training += classes && split == SPLIT_TRAIN ? 1 + (rank == 0) : 0;
         held_out += classes && is_held_out(split);
     }
     /* A class such as "toy train" may have folders too, so such a name needs more to show. */
     if (training == 0 || (training == 1 && held_out == 0 && others.count > 0))
-        return *parts = (FolderParts){0}, strings_add(&parts->folders, folder, pool, err);
-    if (first_rules_validation && !strings_add(&parts->folders, first_rules_validation, pool, err))
+        return *parts = (FolderParts){0}, strings_add(&parts->folders, folder, arena, err);
+    if (first_rules_validation && !strings_add(&parts->folders, first_rules_validation, arena, err))
         return false;
     parts->ignored = top.others + top.files.count + others.count;
     for (int64_t i = 0; i < others.count; i++)
         if (folder_is_mostly_images(others.items[i]) &&
-            !strings_add(&parts->others, others.items[i], pool, err))
+            !strings_add(&parts->others, others.items[i], arena, err))
             return false;
     return true;
 }

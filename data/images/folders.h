@@ -19,7 +19,7 @@ typedef struct {
 
 /* Appends every file at any depth below the sub-folders, in no order. It opens none of them. A
  * link to a folder inside a class is followed, but not by the first data rules. */
-bool class_files_add(ClassFiles *files, const char *folder, bool by_first_rules, Pool *pool,
+bool class_files_add(ClassFiles *files, const char *folder, bool by_first_rules, Arena *arena,
                      Error *err);
 
 /* The folders that hold a folder's classes: one for each of its splits, or else the folder itself.
@@ -29,7 +29,7 @@ typedef struct {
     int64_t ignored; /* all the entries beside the splits */
 } FolderParts;
 
-bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, Pool *pool,
+bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, Arena *arena,
                   Error *err);
 
 /* Whether images are at least half of the first few files in and below it. */

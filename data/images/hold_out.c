@@ -12,10 +12,10 @@ typedef struct {
 } Share;
 
 bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, int64_t fewest,
-                     bool by_first_rules, Pool *pool, Error *err) {
+                     bool by_first_rules, Arena *arena, Error *err) {
     *held =
         (ImageSet){.classes = set->classes, .numbered = set->numbered, .checksum = set->checksum};
-    Share *shares = pool_array(pool, set->classes.count, sizeof *shares, err);
+    Share *shares = arena_array(arena, set->classes.count, sizeof *shares, err);
     if (!shares) return false;
     for (int64_t i = 0; i < set->count; i++) shares[set->samples[i].label].spread.items++;
     int64_t to_hold = 0;
@@ -25,7 +25,7 @@ bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, int64_t few
                              size_max(s->items - 1, 0));
         to_hold += s->chosen;
     }
-    if (!(held->samples = pool_array(pool, to_hold, sizeof *held->samples, err))) return false;
+    if (!(held->samples = arena_array(arena, to_hold, sizeof *held->samples, err))) return false;
     int64_t kept = 0;
     for (int64_t i = 0; i < set->count; i++) {
         ImageSample sample = set->samples[i];

@@ -25,10 +25,10 @@ static int length_without_gz(const char *path) {
     return (int)strlen(path) - (ends_with(path, ".gz") ? 3 : 0);
 }
 
-bool idx_find(IdxFiles *files, const char *path, Pool *pool, Error *err) {
+bool idx_find(IdxFiles *files, const char *path, Arena *arena, Error *err) {
     *files = (IdxFiles){.training = is_idx_images_file(path) ? path : NULL};
     Strings names = {0};
-    if (path_is_folder(path) && !folder_list(&names, path, pool, err)) return false;
+    if (path_is_folder(path) && !folder_list(&names, path, arena, err)) return false;
     for (int64_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
         Path file;
@@ -40,7 +40,7 @@ bool idx_find(IdxFiles *files, const char *path, Pool *pool, Error *err) {
         if (*found)
             return fail(err, "%s holds both %s and %s; name the one file of images to use", path,
                         path_base_name(*found), name);
-        if (!(*found = pool_format(pool, err, "%s", file.text))) return false;
+        if (!(*found = arena_format(arena, err, "%s", file.text))) return false;
     }
     return true;
 }
@@ -69,7 +69,7 @@ static bool check_end(Unpacker *file, Error *err) {
 
 /* The header is 0, 0, the type and the rank, and then each size in 32 big-endian bits. */
 static bool read_array(const uint8_t **data, int64_t *shape, int64_t rank, Unpacker *file,
-                       Pool *pool, Error *err) {
+                       Arena *arena, Error *err) {
     uint8_t word[4];
     if (!read_bytes(file, word, 4, err)) return false;
     if (word[0] != 0 || word[1] != 0 || word[2] != UNSIGNED_BYTES || word[3] != rank)
@@ -90,17 +90,17 @@ static bool read_array(const uint8_t **data, int64_t *shape, int64_t rank, Unpac
     if (bytes > machine_memory(THIS_MACHINE))
         return fail(err, "%s holds %s, which is more than the memory; use a part of it",
                     file->reader->path, show_bytes(bytes).text);
-    uint8_t *array = pool_array(pool, bytes, 1, err);
+    uint8_t *array = arena_array(arena, bytes, 1, err);
     *data = array;
     return array && read_bytes(file, array, bytes, err) && check_end(file, err);
 }
 
 static bool read_file(const uint8_t **data, int64_t *shape, int64_t rank, const char *path,
-                      Pool *pool, Error *err) {
-    Pool scratch = {0};
+                      Arena *arena, Error *err) {
+    Arena scratch = {0};
     Unpacker *file = unpack_open(path, &scratch, err);
-    bool ok = file && read_array(data, shape, rank, file, pool, err);
-    pool_free(&scratch);
+    bool ok = file && read_array(data, shape, rank, file, arena, err);
+    arena_free(&scratch);
     return ok;
 }
 
@@ -117,12 +117,12 @@ static bool find_labels(Path *labels, const char *images, Error *err) {
                 length_without_gz(path_base_name(labels->text)), path_base_name(labels->text));
 }
 
-bool idx_read(IdxImages *images, const char *images_path, Pool *pool, Error *err) {
+bool idx_read(IdxImages *images, const char *images_path, Arena *arena, Error *err) {
     Path labels_path;
     int64_t shape[3], labels;
-    if (!read_file(&images->levels, shape, 3, images_path, pool, err) ||
+    if (!read_file(&images->levels, shape, 3, images_path, arena, err) ||
         !find_labels(&labels_path, images_path, err) ||
-        !read_file(&images->labels, &labels, 1, labels_path.text, pool, err))
+        !read_file(&images->labels, &labels, 1, labels_path.text, arena, err))
         return false;
     images->count = shape[0], images->rows = shape[1], images->columns = shape[2];
     return labels == images->count ||

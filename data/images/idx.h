@@ -15,7 +15,7 @@ typedef struct {
 bool is_idx_images_file(const char *path);
 
 /* Reads both files into memory. */
-bool idx_read(IdxImages *images, const char *images_path, Pool *pool, Error *err);
+bool idx_read(IdxImages *images, const char *images_path, Arena *arena, Error *err);
 
 /* A folder's files of images; NULL where it has none. A name with t10k, test or val in it is for
  * validation. `path` may also be one file of images, which is then for training. */
@@ -23,4 +23,4 @@ typedef struct {
     const char *training, *validation;
 } IdxFiles;
 
-bool idx_find(IdxFiles *files, const char *path, Pool *pool, Error *err);
+bool idx_find(IdxFiles *files, const char *path, Arena *arena, Error *err);

@@ -3,11 +3,11 @@
 
 static bool read_file(const char *path, const ImageRecipe *recipe, const Augmentation *augmentation,
                       float *pixels, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     Picture picture;
-    bool ok = image_file_decode_for(&picture, path, recipe, &pool, err) &&
+    bool ok = image_file_decode_for(&picture, path, recipe, &arena, err) &&
               picture_prepare(pixels, &picture, recipe, augmentation, err);
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 

@@ -38,12 +38,13 @@ typedef struct {
 
 /* Joins one part of the folders, with each file once. Classes are sorted bytewise, or by number,
  * and so are the files of each. The files are checked on OpenMP's threads. The set may be empty. */
-bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Pool *pool, Error *err);
+bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Arena *arena,
+                 Error *err);
 
 /* Moves `fraction` of each class into `held`: to the nearest image, at least `fewest`, and never
  * all. They come at even steps, or by the first data rules from the end. */
 bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, int64_t fewest,
-                     bool by_first_rules, Pool *pool, Error *err);
+                     bool by_first_rules, Arena *arena, Error *err);
 
 /* The first of the set's classes that is not among `labels`, or NULL. */
 const char *images_unknown_class(const ImageSet *set, const Strings *labels);

@@ -8,10 +8,10 @@
 #include "data/images/idx.h"
 #include "data/json.h"
 
-static bool add_idx(ImageSet *set, const char *path, Pool *pool, Error *err) {
+static bool add_idx(ImageSet *set, const char *path, Arena *arena, Error *err) {
     IdxImages idx;
-    if (!idx_read(&idx, path, pool, err)) return false;
-    ImageSample *samples = pool_array(pool, set->count + idx.count, sizeof *samples, err);
+    if (!idx_read(&idx, path, arena, err)) return false;
+    ImageSample *samples = arena_array(arena, set->count + idx.count, sizeof *samples, err);
     if (!samples) return false;
     for (int64_t i = 0; i < set->count; i++) samples[i] = set->samples[i];
     set->samples = samples;
@@ -20,7 +20,7 @@ static bool add_idx(ImageSet *set, const char *path, Pool *pool, Error *err) {
             (ImageSample){path, idx.levels + i * idx.rows * idx.columns, (int32_t)idx.rows,
                           (int32_t)idx.columns, idx.labels[i]};
         while (set->classes.count <= idx.labels[i])
-            if (!strings_add(&set->classes, show_count(set->classes.count).text, pool, err))
+            if (!strings_add(&set->classes, show_count(set->classes.count).text, arena, err))
                 return false;
     }
     checksum_add(&set->checksum, &idx.columns, sizeof idx.columns);
@@ -42,7 +42,7 @@ typedef struct {
     const char *problem;
 } Finding;
 
-static bool check_files(Finding *findings, const ClassFiles *files, ImageCheck check, Pool *pool,
+static bool check_files(Finding *findings, const ClassFiles *files, ImageCheck check, Arena *arena,
                         Error *err) {
     bool ok = true;
 #pragma omp parallel for schedule(dynamic, 4) num_threads(machine_threads(THIS_MACHINE, 1))
@@ -52,49 +52,51 @@ static bool check_files(Finding *findings, const ClassFiles *files, ImageCheck c
         found->verdict = image_file_check(&found->bytes, files->items[i].path, check, &problem);
         if (found->verdict != IMAGE_BAD) continue;
 #pragma omp critical(image_problems)
-        ok = ok && (found->problem = pool_format(pool, err, "%s", problem.message));
+        ok = ok && (found->problem = arena_format(arena, err, "%s", problem.message));
     }
     return ok;
 }
 
 /* A label goes into config.json, which must be UTF-8. */
-static bool add_class(ImageSet *set, const ClassFile *file, Pool *pool, Error *err) {
+static bool add_class(ImageSet *set, const ClassFile *file, Arena *arena, Error *err) {
     json_t *text = json_string(file->class_name);
     bool is_utf8 = text != NULL;
     json_decref(text);
     if (!is_utf8)
         return fail(err, "the name of the folder %.*s%s is not UTF-8; rename it",
                     (int)(file->name - file->path), file->path, file->class_name);
-    return strings_add(&set->classes, file->class_name, pool, err);
+    return strings_add(&set->classes, file->class_name, arena, err);
 }
 
 /* A folder becomes a class with its first good image. */
-static bool add_sample(ImageSet *set, const ClassFile *file, int64_t bytes, Pool *pool,
+static bool add_sample(ImageSet *set, const ClassFile *file, int64_t bytes, Arena *arena,
                        Error *err) {
     const Strings *classes = &set->classes;
     bool is_new =
         classes->count == 0 || !text_is(classes->items[classes->count - 1], file->class_name);
-    if (is_new && !add_class(set, file, pool, err)) return false;
+    if (is_new && !add_class(set, file, arena, err)) return false;
     set->samples[set->count++] = (ImageSample){file->path, .label = (int32_t)classes->count - 1};
     checksum_add(&set->checksum, file->name, (int64_t)strlen(file->name) + 1);
     checksum_add(&set->checksum, &bytes, sizeof bytes);
     return true;
 }
 
-static bool add_files(ImageSet *set, ClassFiles *files, ImageCheck check, Pool *pool, Error *err) {
+static bool add_files(ImageSet *set, ClassFiles *files, ImageCheck check, Arena *arena,
+                      Error *err) {
     set->ignored += files->ignored;
     if (files->count == 0) return true;
     qsort(files->items, (size_t)files->count, sizeof *files->items, compare_files);
-    Finding *findings = pool_array(pool, files->count, sizeof *findings, err);
-    set->samples = pool_array(pool, files->count, sizeof *set->samples, err);
-    if (!findings || !set->samples || !check_files(findings, files, check, pool, err)) return false;
+    Finding *findings = arena_array(arena, files->count, sizeof *findings, err);
+    set->samples = arena_array(arena, files->count, sizeof *set->samples, err);
+    if (!findings || !set->samples || !check_files(findings, files, check, arena, err))
+        return false;
     for (int64_t i = 0, more_bad = 0; i < files->count; i++) {
         const Finding *found = &findings[i];
         const ClassFile *file = &files->items[i];
         set->ignored += found->verdict == NOT_AN_IMAGE;
-        if (found->verdict == IMAGE_BAD && !strings_add(&set->problems, found->problem, pool, err))
+        if (found->verdict == IMAGE_BAD && !strings_add(&set->problems, found->problem, arena, err))
             return false;
-        if (found->verdict == IMAGE_GOOD && !add_sample(set, file, found->bytes, pool, err))
+        if (found->verdict == IMAGE_GOOD && !add_sample(set, file, found->bytes, arena, err))
             return false;
         more_bad += (found->verdict == IMAGE_BAD) - (found->verdict == IMAGE_GOOD);
         if (i + 1 < files->count && text_is(file[1].class_name, file->class_name)) continue;
@@ -110,30 +112,30 @@ typedef struct {
     Split *splits;
 } Sources;
 
-static bool add_source(Sources *sources, const char *path, Split split, Pool *pool, Error *err) {
-    sources->splits = pool_grow(pool, sources->splits, sources->paths.count, sizeof split, err);
+static bool add_source(Sources *sources, const char *path, Split split, Arena *arena, Error *err) {
+    sources->splits = arena_grow(arena, sources->splits, sources->paths.count, sizeof split, err);
     if (sources->splits) sources->splits[sources->paths.count] = split;
-    return sources->splits && strings_add(&sources->paths, path, pool, err);
+    return sources->splits && strings_add(&sources->paths, path, arena, err);
 }
 
 /* `split` is what the folder's own name says, beside the others that were given. */
 static bool add_sources(Sources *sources, ImageSet *set, const char *folder, Split split,
-                        const ImageSearch *search, Pool *pool, Error *err) {
+                        const ImageSearch *search, Arena *arena, Error *err) {
     IdxFiles idx;
     FolderParts parts;
-    if (!idx_find(&idx, folder, pool, err)) return false;
+    if (!idx_find(&idx, folder, arena, err)) return false;
     bool is_idx = idx.training || idx.validation;
     if (sources->paths.count > 0 && is_idx != set->numbered)
         return fail(err, "%s and %s cannot be joined: only one holds IDX files; give either",
                     sources->paths.items[0], folder);
     if ((set->numbered = is_idx))
-        return (!idx.training || add_source(sources, idx.training, split, pool, err)) &&
+        return (!idx.training || add_source(sources, idx.training, split, arena, err)) &&
                (!idx.validation ||
-                add_source(sources, idx.validation, SPLIT_VALIDATION, pool, err));
+                add_source(sources, idx.validation, SPLIT_VALIDATION, arena, err));
     if (path_exists(folder) && !path_is_folder(folder))
         return fail(err, "%s is not a folder; give one that has a folder of images for each class",
                     folder);
-    if (!folder_parts(&parts, folder, search->by_first_rules, pool, err)) return false;
+    if (!folder_parts(&parts, folder, search->by_first_rules, arena, err)) return false;
     for (int64_t i = 0; search->part == PART_TRAINING && i < parts.others.count; i++)
         notice("left out   %s (no split of labelled images)", parts.others.items[i]);
     if (search->part == PART_TRAINING) set->ignored += parts.ignored;
@@ -143,7 +145,7 @@ static bool add_sources(Sources *sources, ImageSet *set, const char *folder, Spl
                         ? split
                         : split_of_name(literal(path_base_name(path)));
         if (search->by_first_rules && is_held_out(own)) own = SPLIT_VALIDATION;
-        if (!add_source(sources, path, own, pool, err)) return false;
+        if (!add_source(sources, path, own, arena, err)) return false;
     }
     return true;
 }
@@ -153,14 +155,14 @@ static bool add_sources(Sources *sources, ImageSet *set, const char *folder, Spl
 static bool find_inner_splits(ClassFile *files, int64_t count, Error *err) {
     for (int64_t first = 0, end; first < count; first = end) {
         Strings paths = {0};
-        Pool scratch = {0};
+        Arena scratch = {0};
         bool ok = true;
         for (end = first; ok && end < count && files[end].class_name == files[first].class_name;
              end++)
             ok = strings_add(&paths, files[end].path, &scratch, err);
         const Split *splits = ok ? splits_of_paths(&paths, &scratch, err) : NULL;
         for (int64_t i = first; splits && i < end; i++) files[i].split = splits[i - first];
-        pool_free(&scratch);
+        arena_free(&scratch);
         if (!splits) return false;
     }
     return true;
@@ -173,8 +175,8 @@ static bool is_wanted(Split split, ImagePart part, Split scored, bool is_split) 
 
 /* Keeps the files of one part. The search for repeats asks about every file, and so is made only
  * where there may be some. */
-static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_repeat, Pool *pool,
-                         Error *err) {
+static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_repeat,
+                         Arena *arena, Error *err) {
     Strings paths = {0};
     Split scored = SPLIT_TEST;
     bool is_split = false;
@@ -192,9 +194,9 @@ static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_
         if (!strings_add(&paths,
                          i < excluded ? search->excluded->samples[i].path
                                       : files->items[i - excluded].path,
-                         pool, err))
+                         arena, err))
             return false;
-    const bool *repeats = find_repeats(&paths, pool, err);
+    const bool *repeats = find_repeats(&paths, arena, err);
     if (!repeats) return false;
     kept = 0;
     for (int64_t i = 0; i < files->count; i++)
@@ -203,15 +205,15 @@ static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_
     return true;
 }
 
-bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Pool *pool,
+bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Arena *arena,
                  Error *err) {
     *set = (ImageSet){0};
     Sources sources = {0};
-    const Split *named = splits_of_paths(folders, pool, err);
+    const Split *named = splits_of_paths(folders, arena, err);
     if (!named) return false;
     for (int64_t i = 0; i < folders->count; i++)
         if (!add_sources(&sources, set, folders->items[i],
-                         search.by_first_rules ? SPLIT_UNNAMED : named[i], &search, pool, err))
+                         search.by_first_rules ? SPLIT_UNNAMED : named[i], &search, arena, err))
             return false;
     ClassFiles files = {0};
     for (int64_t i = 0; i < sources.paths.count; i++) {
@@ -221,10 +223,10 @@ bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Pool
         int64_t first = files.count, ignored = files.ignored;
         if (set->numbered) {
             if (!(files.items =
-                      pool_grow(pool, files.items, files.count, sizeof *files.items, err)))
+                      arena_grow(arena, files.items, files.count, sizeof *files.items, err)))
                 return false;
             files.items[files.count++] = (ClassFile){path};
-        } else if (!class_files_add(&files, path, search.by_first_rules, pool, err) ||
+        } else if (!class_files_add(&files, path, search.by_first_rules, arena, err) ||
                    (!search.by_first_rules && files.count > first &&
                     !find_inner_splits(files.items + first, files.count - first, err))) {
             return false;
@@ -233,9 +235,9 @@ bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Pool
             files.items[k].split = split;
         if (search.part == PART_VALIDATION && !is_held_out(split)) files.ignored = ignored;
     }
-    if (!choose_files(&files, &search, folders->count > 1, pool, err)) return false;
-    if (!set->numbered) return add_files(set, &files, search.check, pool, err);
+    if (!choose_files(&files, &search, folders->count > 1, arena, err)) return false;
+    if (!set->numbered) return add_files(set, &files, search.check, arena, err);
     for (int64_t i = 0; i < files.count; i++)
-        if (!add_idx(set, files.items[i].path, pool, err)) return false;
+        if (!add_idx(set, files.items[i].path, arena, err)) return false;
     return true;
 }

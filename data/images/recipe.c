@@ -201,31 +201,32 @@ static bool read_colours(ImageRecipe *recipe, const Processor *processor, const 
 }
 
 /* A file that is not there has no root. */
-static bool open_settings(Settings *file, const char *folder, const char *name, Pool *pool,
+static bool open_settings(Settings *file, const char *folder, const char *name, Arena *arena,
                           Error *err) {
     Path path;
     *file = (Settings){.err = err};
-    return !folder_names(folder, name) || (path_join(&path, folder, name, err) &&
-                                           (file->path = pool_format(pool, err, "%s", path.text)) &&
-                                           (file->root = json_read_object(path.text, pool, err)));
+    return !folder_names(folder, name) ||
+           (path_join(&path, folder, name, err) &&
+            (file->path = arena_format(arena, err, "%s", path.text)) &&
+            (file->root = json_read_object(path.text, arena, err)));
 }
 
 /* As in transformers, a processor's file has the first word. */
-static bool find_settings(Settings *file, const char *folder, Pool *pool, Error *err) {
-    if (!open_settings(file, folder, PROCESSOR_FILE, pool, err)) return false;
+static bool find_settings(Settings *file, const char *folder, Arena *arena, Error *err) {
+    if (!open_settings(file, folder, PROCESSOR_FILE, arena, err)) return false;
     const json_t *nested = setting(file, "image_processor");
-    if (!nested) return open_settings(file, folder, IMAGE_RECIPE_FILE, pool, err);
+    if (!nested) return open_settings(file, folder, IMAGE_RECIPE_FILE, arena, err);
     file->root = nested;
     return json_is_object(nested) || refuse(file, "image_processor", "an object");
 }
 
-bool image_recipe_read(ImageRecipe *recipe, const char *folder, Pool *pool, Error *err) {
+bool image_recipe_read(ImageRecipe *recipe, const char *folder, Arena *arena, Error *err) {
     Settings file, model = {.err = err};
-    if (!find_settings(&file, folder, pool, err)) return false;
+    if (!find_settings(&file, folder, arena, err)) return false;
     if (!file.root) return true;
     /* Settings that name no processor leave that to the model's config. */
     bool names_one = processor_type(&file) || setting(&file, "auto_map");
-    if (!names_one && !open_settings(&model, folder, "config.json", pool, err)) return false;
+    if (!names_one && !open_settings(&model, folder, "config.json", arena, err)) return false;
     const Processor *processor;
     return find_processor(&processor, names_one ? &file : &model) &&
            read_geometry(recipe, processor, &file) && read_filter(recipe, processor, &file) &&
@@ -242,7 +243,7 @@ static json_t *channels_to_json(const double *values, int64_t channels) {
     return array;
 }
 
-bool image_recipe_write(const ImageRecipe *recipe, const char *folder, Pool *pool, Error *err) {
+bool image_recipe_write(const ImageRecipe *recipe, const char *folder, Arena *arena, Error *err) {
     bool crops = recipe->keeps_shape || recipe->scaled > recipe->side;
     const char *type = recipe->keeps_shape ? "BitImageProcessor"
                        : crops             ? "DeiTImageProcessor"
@@ -261,5 +262,5 @@ bool image_recipe_write(const ImageRecipe *recipe, const char *folder, Pool *poo
         json_set_or_drop(&root, "do_center_crop", json_true());
         json_set_or_drop(&root, "crop_size", square_to_json(recipe->side));
     }
-    return json_in_pool(root, pool, err) && json_write_file(folder, IMAGE_RECIPE_FILE, root, err);
+    return json_in_arena(root, arena, err) && json_write_file(folder, IMAGE_RECIPE_FILE, root, err);
 }

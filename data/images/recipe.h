@@ -29,9 +29,9 @@ ImageRecipe image_recipe_default(int64_t side, int64_t channels);
 
 /* Changes what the folder's files set, `side` included; a folder with neither changes nothing.
  * A setting that we do not implement is refused by name. */
-bool image_recipe_read(ImageRecipe *recipe, const char *folder, Pool *pool, Error *err);
+bool image_recipe_read(ImageRecipe *recipe, const char *folder, Arena *arena, Error *err);
 
 /* Another side, with the same share of the picture cropped away. */
 void image_recipe_resize(ImageRecipe *recipe, int64_t side);
 
-bool image_recipe_write(const ImageRecipe *recipe, const char *folder, Pool *pool, Error *err);
+bool image_recipe_write(const ImageRecipe *recipe, const char *folder, Arena *arena, Error *err);

@@ -20,7 +20,7 @@ static int64_t stem_length(const char *path) {
 }
 
 /* The same data in another format. The files are sorted, so it is among the neighbours. */
-static const Candidate *twin_of(const Candidate *file, const Candidate *files, int64_t count,
+static const Candidate *pair_of(const Candidate *file, const Candidate *files, int64_t count,
                                 FileRole role) {
     enum { NEIGHBOURS = 8 };
     int64_t stem = stem_length(file->path), at = file - files;
@@ -64,10 +64,10 @@ static bool refuse_format(const Candidate *file, bool has_text, Error *err) {
 static bool keep_only_tokens(Candidate *files, int64_t count, double newest, Error *err) {
     bool all_have_sources = true; /* then any other text is in none of them */
     for (const Candidate *file = files; file < files + count; file++)
-        all_have_sources &= file->role != ROLE_TOKENS || twin_of(file, files, count, ROLE_TEXT);
+        all_have_sources &= file->role != ROLE_TOKENS || pair_of(file, files, count, ROLE_TEXT);
     for (Candidate *file = files; file < files + count; file++) {
         if (file->role == ROLE_TOKENS || file->left_out) continue;
-        const Candidate *tokens = twin_of(file, files, count, ROLE_TOKENS);
+        const Candidate *tokens = pair_of(file, files, count, ROLE_TOKENS);
         double made = tokens ? tokens->modified : newest;
         if (name_matches(file->path, "input.txt")) made += SECONDS_OF_A_COPY;
         bool is_newer = file->modified > made;
@@ -98,7 +98,7 @@ static bool names_tokens_and_source(const Candidate *files, int64_t count) {
     for (const Candidate *file = files; file < files + count; file++)
         if (file->role != ROLE_TOKENS && !file->left_out &&
             ((held_out && share_a_folder(file->path, held_out->path)) ||
-             twin_of(file, files, count, ROLE_TOKENS)))
+             pair_of(file, files, count, ROLE_TOKENS)))
             return true;
     return false;
 }
@@ -112,7 +112,7 @@ static void leave_out_companions(Candidate *files, int64_t count, int64_t bytes_
     bool are_helpers = groups[ROLE_SCRIPT].count <= MOST_SCRIPTS_BESIDE_DATA &&
                        groups[ROLE_SCRIPT].bytes < data_bytes;
     for (Candidate *file = files; file < files + count; file++) {
-        const Candidate *twin = file->format ? twin_of(file, files, count, ROLE_TEXT) : NULL;
+        const Candidate *twin = file->format ? pair_of(file, files, count, ROLE_TEXT) : NULL;
         if (file->role == ROLE_ABOUT && (file->folder || data_bytes > 0))
             file->left_out = "not data";
         if (file->folder && file->bytes == 0) file->left_out = "empty";

@@ -10,7 +10,7 @@ enum { MOST_MAPPED_TEXTS = 4096 }; /* Linux allows a process about 65,000 mappin
 typedef struct {
     Corpus *corpus;
     const TextRules *rules;
-    Pool *pool;
+    Arena *arena;
     Error *err;
 } Opening;
 
@@ -34,11 +34,11 @@ static bool add_mapped(Opening *o, Segment s) {
 
 static bool add_token_file(Opening *o, const char *path) {
     Segment s;
-    return token_file_map(&s, path, o->rules, o->pool, o->err) && add_mapped(o, s);
+    return token_file_map(&s, path, o->rules, o->arena, o->err) && add_mapped(o, s);
 }
 
 static bool add_plain_text(Opening *o, const char *path) {
-    MappedFile *file = mapped_file_open(path, o->pool, o->err);
+    MappedFile *file = mapped_file_open(path, o->arena, o->err);
     char first[3];
     Bytes start = {first, file ? size_min(file->mapping.size, sizeof first) : 0};
     if (!file || !mapped_file_read(first, file, 0, start.size, &(Cursor){0}, o->err)) return false;
@@ -50,8 +50,8 @@ static bool add_plain_text(Opening *o, const char *path) {
 static bool add_cached(Opening *o, const Strings *files) {
     Corpus *c = o->corpus;
     TokenCache cache;
-    if (!token_cache_open(&cache, files, o->rules, o->pool, o->err) ||
-        (cache.path && !strings_add(&c->caches, cache.path, o->pool, o->err)))
+    if (!token_cache_open(&cache, files, o->rules, o->arena, o->err) ||
+        (cache.path && !strings_add(&c->caches, cache.path, o->arena, o->err)))
         return false;
     c->samples = cache.samples;
     if (cache.sequence.count > 0) {
@@ -92,11 +92,11 @@ static bool add_files(Opening *o, const Strings *files) {
     return true;
 }
 
-bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Pool *pool,
+bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Arena *arena,
                  Error *err) {
-    *corpus = (Corpus){.parts = pool_array(pool, 2 * files->count, sizeof(CorpusPart), err),
+    *corpus = (Corpus){.parts = arena_array(arena, 2 * files->count, sizeof(CorpusPart), err),
                        .end_token = rules->end_token};
-    return corpus->parts && add_files(&(Opening){corpus, rules, pool, err}, files);
+    return corpus->parts && add_files(&(Opening){corpus, rules, arena, err}, files);
 }
 
 static const CorpusPart *part_at(const Corpus *corpus, int64_t place) {
@@ -133,7 +133,7 @@ bool corpus_visit_documents(const Corpus *corpus, EndVisitor *visit, void *conte
     return true;
 }
 
-bool corpus_append(Corpus *corpus, const Corpus *from, int64_t first, int64_t count, Pool *pool,
+bool corpus_append(Corpus *corpus, const Corpus *from, int64_t first, int64_t count, Arena *arena,
                    Error *err) {
     corpus->end_token = from->end_token;
     for (const CorpusPart *p = part_at(from, first); count > 0; p++) {
@@ -147,7 +147,7 @@ bool corpus_append(Corpus *corpus, const Corpus *from, int64_t first, int64_t co
             last->count += ids.count, corpus->tokens += ids.count;
             continue;
         }
-        if (!(corpus->parts = pool_grow(pool, corpus->parts, corpus->part_count, sizeof *p, err)))
+        if (!(corpus->parts = arena_grow(arena, corpus->parts, corpus->part_count, sizeof *p, err)))
             return false;
         append(corpus, ids);
     }

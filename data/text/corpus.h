@@ -22,7 +22,7 @@ typedef struct {
 } Corpus;
 
 /* Reads everything once, and so finds whatever is wrong with it. */
-bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Pool *pool,
+bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Arena *arena,
                  Error *err);
 
 /* The rest are for a sequence. A read fails if a file has changed since it was opened. */
@@ -35,5 +35,5 @@ typedef bool EndVisitor(void *context, int64_t end, Error *err);
 bool corpus_visit_documents(const Corpus *corpus, EndVisitor *visit, void *context, Error *err);
 
 /* Adds a range of `from` to the end of a corpus that started as zeros, and is only to be read. */
-bool corpus_append(Corpus *corpus, const Corpus *from, int64_t first, int64_t count, Pool *pool,
+bool corpus_append(Corpus *corpus, const Corpus *from, int64_t first, int64_t count, Arena *arena,
                    Error *err);

@@ -50,7 +50,7 @@ static bool add_text(EncodeJob *job, int32_t **ids, Encoder *encoder, Bytes text
     TokenIds more;
     int64_t count = job->tokens.count;
     if (!encode(&more, encoder, text, flags, err) ||
-        !(*ids = pool_array(&job->pool, count + more.count + 1, sizeof **ids, err)))
+        !(*ids = arena_array(&job->arena, count + more.count + 1, sizeof **ids, err)))
         return false;
     if (count > 0) memcpy(*ids, job->tokens.ids, (size_t)count * sizeof **ids);
     if (more.count > 0) memcpy(*ids + count, more.ids, (size_t)more.count * sizeof **ids);
@@ -98,7 +98,7 @@ static bool encode_joined(EncodeJob *job, int32_t **ids, int64_t *prompt, Encode
     int flags = tokenizer_start_flags(tokenizer);
     Bytes whole;
     TokenIds alone;
-    return join_texts(&whole, (Bytes[]){record->prompt, record->text}, 2, &job->pool, err) &&
+    return join_texts(&whole, (Bytes[]){record->prompt, record->text}, 2, &job->arena, err) &&
            add_text(job, ids, encoder, whole, flags, err) &&
            encode(&alone, encoder, record->prompt, flags, err) &&
            count_prompt_tokens(prompt, &job->tokens, alone, tokenizer, err);
@@ -125,7 +125,7 @@ static bool encode_answer(EncodeJob *job, Encoder *encoder, const Record *record
         return false;
     Tokens answer = {.ids = ids + prompt, .count = t->count - prompt};
     if (!ends_with_end_token(&answer, rules)) ids[t->count++] = rules->end_token;
-    int32_t *labels = pool_array(&job->pool, t->count, sizeof *labels, err);
+    int32_t *labels = arena_array(&job->arena, t->count, sizeof *labels, err);
     for (int64_t i = 0; labels && i < t->count; i++) labels[i] = i < prompt ? NO_LABEL : ids[i];
     return (t->labels = labels) != NULL;
 }
@@ -144,7 +144,7 @@ static bool encode_piece(EncodeJob *job, Encoder *encoder, const TextRules *rule
     Tokens *t = &job->tokens;
     Record record = {RECORD_DOCUMENT, .text = job->piece.text};
     if (job->piece.line > 0) {
-        if (!record_parse(&record, job->piece.text, &job->pool, err) ||
+        if (!record_parse(&record, job->piece.text, &job->arena, err) ||
             (!rules->by_first_rules && !record_check_fields(&record, err)))
             return false;
         t->kind = record.kind == RECORD_DOCUMENT ? TOKENS_OPENING : TOKENS_SAMPLE;

@@ -4,7 +4,7 @@
 #include "data/text/token_stream.h"
 
 typedef struct {
-    Pool pool;   /* owns the text and the ids */
+    Arena arena; /* owns the text and the ids */
     Piece piece; /* a stretch starts at a cut, or at the start of its document */
     Tokens tokens;
 } EncodeJob;

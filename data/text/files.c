@@ -20,19 +20,19 @@ typedef struct {
     Candidates named; /* the files that are named themselves, which are judged together */
     Candidates data;
     Strings *remarks;
-    Pool *pool;
+    Arena *arena;
     Error *err;
 } Search;
 
 static bool add(Candidates *list, Candidate file, Search *s) {
-    list->items = pool_grow(s->pool, list->items, list->count, sizeof file, s->err);
+    list->items = arena_grow(s->arena, list->items, list->count, sizeof file, s->err);
     if (list->items) list->items[list->count++] = file;
     return list->items != NULL;
 }
 
 static bool add_found(Candidates *list, const char *path, const char *folder,
                       const struct stat *status, Search *s) {
-    path = pool_format(s->pool, s->err, "%s", path);
+    path = arena_format(s->arena, s->err, "%s", path);
     return path && add(list, candidate_of(path, folder, status), s);
 }
 
@@ -59,7 +59,7 @@ static bool walk(Candidates *found, const Trail *folder, Search *s) {
             return fail(s->err, "%.100s... lies over %d folders deep; move its files up",
                         folder->path, DEEPEST_FOLDER);
     }
-    if (!folder_list(&names, folder->path, s->pool, s->err)) return false;
+    if (!folder_list(&names, folder->path, s->arena, s->err)) return false;
     for (int64_t i = 0; i < names.count; i++) {
         Path path;
         struct stat link;
@@ -89,10 +89,10 @@ static bool remark_on_left_out(Candidates files, Search *s) {
         if (!why) continue;
         for (Candidate *other = file; other < end; other++)
             if (other->left_out == why) other->left_out = NULL, more++;
-        const char *line = more ? pool_format(s->pool, s->err, "%s and %s more (%s)", file->path,
-                                              show_count(more).text, why)
-                                : pool_format(s->pool, s->err, "%s (%s)", file->path, why);
-        if (!line || !strings_add(s->remarks, line, s->pool, s->err)) return false;
+        const char *line = more ? arena_format(s->arena, s->err, "%s and %s more (%s)", file->path,
+                                               show_count(more).text, why)
+                                : arena_format(s->arena, s->err, "%s (%s)", file->path, why);
+        if (!line || !strings_add(s->remarks, line, s->arena, s->err)) return false;
     }
     return true;
 }
@@ -114,7 +114,7 @@ static bool keep_data(Candidates files, Search *s) {
 
 /* `is_match` if a pattern found it, which may also find folders that hold no data. */
 static bool add_existing(Search *s, const char *path, bool is_match) {
-    Trail folder = {pool_format(s->pool, s->err, "%s", path)};
+    Trail folder = {arena_format(s->arena, s->err, "%s", path)};
     Candidates found = {0};
     int64_t before = s->data.count;
     if (!folder.path) return false;
@@ -128,8 +128,8 @@ static bool add_existing(Search *s, const char *path, bool is_match) {
 
 /* The folders that a pattern starts with may exist under those very names, such as "books [2020]".
  * This quotes them. */
-static const char *quote_folders(const char *pattern, Pool *pool, Error *err) {
-    char *quoted = pool_array(pool, 2 * (int64_t)strlen(pattern) + 1, 1, err);
+static const char *quote_folders(const char *pattern, Arena *arena, Error *err) {
+    char *quoted = arena_array(arena, 2 * (int64_t)strlen(pattern) + 1, 1, err);
     if (!quoted) return NULL;
     const char *rest = pattern;
     for (const char *slash = pattern; (slash = strchr(slash, '/')); rest = ++slash) {
@@ -146,7 +146,7 @@ static const char *quote_folders(const char *pattern, Pool *pool, Error *err) {
 static bool add_path(Search *s, const char *path, bool is_one_of_several) {
     if (path_exists(path)) return add_existing(s, path, is_one_of_several);
     if (!strpbrk(path, "*?[")) return fail_system(s->err, "cannot open the data at %s", path);
-    const char *pattern = quote_folders(path, s->pool, s->err);
+    const char *pattern = quote_folders(path, s->arena, s->err);
     if (!pattern) return false;
     glob_t matches = {0};
     bool ok = glob(pattern, GLOB_NOSORT, NULL, &matches) == 0 ||
@@ -179,8 +179,8 @@ static bool find(Found *found, const Strings *paths, Search s) {
         return fail(s.err, "%s holds no text or token files that are data", paths->items[0]);
     qsort(s.data.items, (size_t)s.data.count, sizeof *s.data.items, compare_paths);
     for (int64_t i = 0; i < s.data.count; i++)
-        if (!strings_add(&found->paths, s.data.items[i].path, s.pool, s.err)) return false;
-    if (!(found->splits = splits_of_paths(&found->paths, s.pool, s.err))) return false;
+        if (!strings_add(&found->paths, s.data.items[i].path, s.arena, s.err)) return false;
+    if (!(found->splits = splits_of_paths(&found->paths, s.arena, s.err))) return false;
     int64_t shards = 0;
     for (int64_t i = 0; i < s.data.count; i++) shards += is_validation_shard(found->paths.items[i]);
     for (int64_t i = 0; i < s.data.count; i++) {
@@ -215,24 +215,24 @@ static bool check_unnamed_files(const Found *found, Split split, Error *err) {
 }
 
 /* A gzipped file counts as the unpacked one beside it, if there is one. */
-static bool add_unpacked(Strings *list, const char *path, Pool *pool, Error *err) {
+static bool add_unpacked(Strings *list, const char *path, Arena *arena, Error *err) {
     Path unpacked;
     if (!path_format(&unpacked, err, "%.*s", (int)strlen(path) - (ends_with(path, ".gz") ? 3 : 0),
                      path))
         return false;
     bool is_there = path_exists(unpacked.text) && !path_is_folder(unpacked.text);
-    return strings_add(list, is_there ? unpacked.text : path, pool, err);
+    return strings_add(list, is_there ? unpacked.text : path, arena, err);
 }
 
 /* Each file stays in the first list that has it, and a copy of a held-out file is no training file.
  */
-static bool drop_repeats(DataFiles *files, Pool *pool, Error *err) {
+static bool drop_repeats(DataFiles *files, Arena *arena, Error *err) {
     Strings *lists[] = {&files->validation, &files->unused, &files->training}, all = {0};
     for (int k = 0; k < COUNT(lists); k++)
         for (int64_t i = 0; i < lists[k]->count; i++)
-            if (!add_unpacked(&all, lists[k]->items[i], pool, err)) return false;
-    bool *repeats = find_repeats(&all, pool, err);
-    if (!repeats || !mark_copies(repeats, &all, all.count - files->training.count, pool, err))
+            if (!add_unpacked(&all, lists[k]->items[i], arena, err)) return false;
+    bool *repeats = find_repeats(&all, arena, err);
+    if (!repeats || !mark_copies(repeats, &all, all.count - files->training.count, arena, err))
         return false;
     for (int k = 0; k < COUNT(lists); k++) {
         int64_t kept = 0;
@@ -243,9 +243,9 @@ static bool drop_repeats(DataFiles *files, Pool *pool, Error *err) {
     return true;
 }
 
-bool data_files_find(DataFiles *files, const DataSearch *rules, Pool *pool, Error *err) {
+bool data_files_find(DataFiles *files, const DataSearch *rules, Arena *arena, Error *err) {
     *files = (DataFiles){0};
-    Search search = {rules, .remarks = &files->remarks, .pool = pool, .err = err};
+    Search search = {rules, .remarks = &files->remarks, .arena = arena, .err = err};
     Found data, given = {0};
     bool has_given = rules->validation && rules->validation->count > 0;
     if (!find(&data, rules->data, search) ||
@@ -258,7 +258,7 @@ bool data_files_find(DataFiles *files, const DataSearch *rules, Pool *pool, Erro
         Strings *list = !is_held_out(data.splits[i])             ? &files->training
                         : data.splits[i] == scored && !has_given ? &files->validation
                                                                  : &files->unused;
-        if (!strings_add(list, data.paths.items[i], pool, err)) return false;
+        if (!strings_add(list, data.paths.items[i], arena, err)) return false;
     }
     /* Of validation data that has splits of its own, only the scored one is meant. */
     bool is_split = false;
@@ -266,17 +266,17 @@ bool data_files_find(DataFiles *files, const DataSearch *rules, Pool *pool, Erro
     for (int64_t i = 0; i < given.paths.count; i++) is_split |= given.splits[i] == scored;
     for (int64_t i = 0; i < given.paths.count; i++)
         if ((!is_split || rules->by_first_rules || given.splits[i] == scored) &&
-            !strings_add(&files->validation, given.paths.items[i], pool, err))
+            !strings_add(&files->validation, given.paths.items[i], arena, err))
             return false;
-    return rules->by_first_rules || drop_repeats(files, pool, err);
+    return rules->by_first_rules || drop_repeats(files, arena, err);
 }
 
-bool data_files_join(Strings *all, const DataFiles *files, Pool *pool, Error *err) {
+bool data_files_join(Strings *all, const DataFiles *files, Arena *arena, Error *err) {
     const Strings *lists[] = {&files->training, &files->validation, &files->unused};
     *all = (Strings){0};
     for (int k = 0; k < COUNT(lists); k++)
         for (int64_t i = 0; i < lists[k]->count; i++)
-            if (!strings_add(all, lists[k]->items[i], pool, err)) return false;
+            if (!strings_add(all, lists[k]->items[i], arena, err)) return false;
     strings_sort(all);
     return true;
 }

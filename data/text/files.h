@@ -20,7 +20,7 @@ typedef struct {
     Strings remarks; /* for the user, on what was left out */
 } DataFiles;
 
-bool data_files_find(DataFiles *files, const DataSearch *search, Pool *pool, Error *err);
+bool data_files_find(DataFiles *files, const DataSearch *search, Arena *arena, Error *err);
 
 /* Every split in one sorted list. */
-bool data_files_join(Strings *all, const DataFiles *files, Pool *pool, Error *err);
+bool data_files_join(Strings *all, const DataFiles *files, Arena *arena, Error *err);

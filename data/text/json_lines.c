@@ -21,11 +21,11 @@ static void release(void *lines) {
     free(((JsonLines *)lines)->object.data);
 }
 
-JsonLines *json_lines_open(TextFile *file, const char *path, Pool *pool, Error *err) {
-    JsonLines *lines = pool_array(pool, 1, sizeof *lines, err);
+JsonLines *json_lines_open(TextFile *file, const char *path, Arena *arena, Error *err) {
+    JsonLines *lines = arena_array(arena, 1, sizeof *lines, err);
     if (!lines) return NULL;
     *lines = (JsonLines){file, path, .line = 1};
-    return pool_adopt(pool, release, lines, err) ? lines : NULL;
+    return arena_adopt(arena, release, lines, err) ? lines : NULL;
 }
 
 /* Leaves `rest` empty only at the file's end. */

@@ -9,7 +9,7 @@
 typedef struct JsonLines JsonLines;
 
 /* `path` is for messages. */
-JsonLines *json_lines_open(TextFile *file, const char *path, Pool *pool, Error *err);
+JsonLines *json_lines_open(TextFile *file, const char *path, Arena *arena, Error *err);
 
 /* The next object's text, lent until the next call and empty at the end, and its first line. */
 bool json_lines_next(Bytes *object, int64_t *line, JsonLines *lines, Error *err);

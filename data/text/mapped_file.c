@@ -31,24 +31,25 @@ static bool try_copy(void *to, const void *from, int64_t bytes) {
     return true;
 }
 
-MappedFile *mapped_file_adopt(Bytes mapping, const char *path, Pool *pool, Error *err) {
+MappedFile *mapped_file_adopt(Bytes mapping, const char *path, Arena *arena, Error *err) {
     /* SA_NODEFER leaves the signal unblocked, so the jump has no mask to restore. */
     struct sigaction action = {.sa_handler = on_bus_error, .sa_flags = SA_NODEFER};
     if (sigaction(SIGBUS, &action, NULL) != 0) {
         error_set(err, ERROR_SYSTEM, "cannot guard the mapping of %s", path);
         return NULL;
     }
-    MappedFile *file = pool_array(pool, 1, sizeof *file, err);
+    MappedFile *file = arena_array(arena, 1, sizeof *file, err);
     if (!file) return NULL;
     *file = (MappedFile){path, mapping};
     file->crc32s =
-        pool_array(pool, ceil_div(mapping.size, MAPPED_BLOCK_BYTES), sizeof(uint32_t), err);
+        arena_array(arena, ceil_div(mapping.size, MAPPED_BLOCK_BYTES), sizeof(uint32_t), err);
     return file->crc32s ? file : NULL;
 }
 
-MappedFile *mapped_file_open(const char *path, Pool *pool, Error *err) {
+MappedFile *mapped_file_open(const char *path, Arena *arena, Error *err) {
     Bytes mapping;
-    return file_map(&mapping, path, pool, err) ? mapped_file_adopt(mapping, path, pool, err) : NULL;
+    return file_map(&mapping, path, arena, err) ? mapped_file_adopt(mapping, path, arena, err)
+                                                : NULL;
 }
 
 static bool move_cursor(Cursor *cursor, MappedFile *file, int64_t block, Error *err) {

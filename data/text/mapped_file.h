@@ -17,8 +17,8 @@ typedef struct {
 } MappedFile;
 
 /* The second takes a mapping that exists. */
-MappedFile *mapped_file_open(const char *path, Pool *pool, Error *err);
-MappedFile *mapped_file_adopt(Bytes mapping, const char *path, Pool *pool, Error *err);
+MappedFile *mapped_file_open(const char *path, Arena *arena, Error *err);
+MappedFile *mapped_file_adopt(Bytes mapping, const char *path, Arena *arena, Error *err);
 
 /* A reader's copy of its latest block, so that neighbouring reads check it once. Start it as zeros.
  * The file's pages are given back as a cursor passes them. */

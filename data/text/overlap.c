@@ -8,9 +8,9 @@
 enum { PIECE = 1 << 16, STRETCH = 256 };
 
 static bool files_are_equal(bool *equal, const char *a, const char *b, Error *err) {
-    Pool pool = {0};
-    const Reader *left = reader_open(a, &pool, err),
-                 *right = left ? reader_open(b, &pool, err) : NULL;
+    Arena arena = {0};
+    const Reader *left = reader_open(a, &arena, err),
+                 *right = left ? reader_open(b, &arena, err) : NULL;
     bool ok = right != NULL;
     *equal = ok && left->size == right->size;
     for (int64_t at = 0; ok && *equal && at < left->size; at += PIECE) {
@@ -19,7 +19,7 @@ static bool files_are_equal(bool *equal, const char *a, const char *b, Error *er
         ok = reader_read(left, at, x, bytes, err) && reader_read(right, at, y, bytes, err);
         *equal = ok && memcmp(x, y, (size_t)bytes) == 0;
     }
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 
@@ -40,8 +40,8 @@ static int compare_sums(const void *left, const void *right) {
 }
 
 /* Only a file of a held one's size is opened, and only one with its checksum is read through. */
-bool mark_copies(bool *marks, const Strings *paths, int64_t held, Pool *pool, Error *err) {
-    Summed *known = pool_array(pool, held, sizeof *known, err);
+bool mark_copies(bool *marks, const Strings *paths, int64_t held, Arena *arena, Error *err) {
+    Summed *known = arena_array(arena, held, sizeof *known, err);
     if (!known) return false;
     for (int64_t i = 0; i < held; i++)
         if (!file_sampled_checksum(&known[i].sum, known[i].path = paths->items[i], err))
@@ -61,10 +61,10 @@ bool mark_copies(bool *marks, const Strings *paths, int64_t held, Pool *pool, Er
 }
 
 bool file_seems_cut_from(bool *is_cut, const char *part, const char *whole, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     char stretch[STRETCH], piece[PIECE];
-    const Reader *small = reader_open(part, &pool, err);
-    const Reader *large = small ? reader_open(whole, &pool, err) : NULL;
+    const Reader *small = reader_open(part, &arena, err);
+    const Reader *large = small ? reader_open(whole, &arena, err) : NULL;
     bool may_be = large && small->size >= STRETCH && large->size > small->size;
     bool ok = large &&
               (!may_be || reader_read(small, (small->size - STRETCH) / 2, stretch, STRETCH, err));
@@ -74,6 +74,6 @@ bool file_seems_cut_from(bool *is_cut, const char *part, const char *whole, Erro
         ok = reader_read(large, at, piece, bytes, err);
         *is_cut = ok && memmem(piece, (size_t)bytes, stretch, STRETCH) != NULL;
     }
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }

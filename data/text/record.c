@@ -22,17 +22,17 @@ static bool get_text(Bytes *text, const json_t *object, const char *key, Error *
                                                      : "not text");
 }
 
-bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Pool *pool, Error *err) {
+bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Arena *arena, Error *err) {
     int64_t size = 0;
     for (int64_t i = 0; i < count; i++) size += parts[i].size;
-    *whole = (Bytes){pool_array(pool, size, 1, err), 0};
+    *whole = (Bytes){arena_array(arena, size, 1, err), 0};
     for (int64_t i = 0; whole->data && i < count; whole->size += parts[i++].size)
         memcpy(whole->data + whole->size, parts[i].data, (size_t)parts[i].size);
     return whole->data != NULL;
 }
 
 /* The wording is the format: it is what models tuned on Alpaca are prompted with. */
-static bool read_alpaca(Record *record, const json_t *object, Pool *pool, Error *err) {
+static bool read_alpaca(Record *record, const json_t *object, Arena *arena, Error *err) {
     Bytes instruction, input = literal("");
     const json_t *given = json_object_get(object, "input");
     if (!get_text(&instruction, object, "instruction", err) ||
@@ -49,7 +49,7 @@ static bool read_alpaca(Record *record, const json_t *object, Pool *pool, Error 
         input,
         literal("\n\n### Response:"),
     };
-    return join_texts(&record->prompt, parts, COUNT(parts), pool, err);
+    return join_texts(&record->prompt, parts, COUNT(parts), arena, err);
 }
 
 static bool get_id(int32_t *id, const json_t *object, const char *key, size_t at, Error *err) {
@@ -62,7 +62,7 @@ static bool get_id(int32_t *id, const json_t *object, const char *key, size_t at
                 is_label ? ", or -100 for a token that is not scored" : "");
 }
 
-static bool read_ids(Record *record, const json_t *object, Pool *pool, Error *err) {
+static bool read_ids(Record *record, const json_t *object, Arena *arena, Error *err) {
     static const char *const LISTS[] = {"input_ids", "labels", "attention_mask"};
     size_t count = json_array_size(json_object_get(object, "input_ids"));
     for (int64_t i = 0; i < COUNT(LISTS); i++) {
@@ -73,8 +73,8 @@ static bool read_ids(Record *record, const json_t *object, Pool *pool, Error *er
                         "`input_ids` has %zu entries but `%s` has %zu; give one for each token",
                         count, LISTS[i], json_array_size(list));
     }
-    if (!(record->ids = pool_array(pool, (int64_t)count, sizeof(int32_t), err)) ||
-        !(record->labels = pool_array(pool, (int64_t)count, sizeof(int32_t), err)))
+    if (!(record->ids = arena_array(arena, (int64_t)count, sizeof(int32_t), err)) ||
+        !(record->labels = arena_array(arena, (int64_t)count, sizeof(int32_t), err)))
         return false;
     bool has_mask = json_object_get(object, "attention_mask") != NULL;
     for (size_t i = 0; i < count; i++) {
@@ -142,13 +142,13 @@ static json_t *load(Bytes json, Error *err) {
     return object;
 }
 
-bool record_parse(Record *record, Bytes json, Pool *pool, Error *err) {
+bool record_parse(Record *record, Bytes json, Arena *arena, Error *err) {
     json_t *object = load(json, err);
-    if (!object || !json_in_pool(object, pool, err)) return false;
+    if (!object || !json_in_arena(object, arena, err)) return false;
     *record = (Record){RECORD_IDS, .fields = object};
-    if (has_both(object, "input_ids", "labels")) return read_ids(record, object, pool, err);
+    if (has_both(object, "input_ids", "labels")) return read_ids(record, object, arena, err);
     record->kind = RECORD_ANSWER;
-    if (has_both(object, "instruction", "output")) return read_alpaca(record, object, pool, err);
+    if (has_both(object, "instruction", "output")) return read_alpaca(record, object, arena, err);
     if (has_both(object, "prompt", "completion"))
         return get_text(&record->prompt, object, "prompt", err) &&
                get_text(&record->text, object, "completion", err);

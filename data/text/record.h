@@ -22,13 +22,13 @@ typedef struct {
 } Record;
 
 /* May run on many threads. The caller adds the file and the line to a message. */
-bool record_parse(Record *record, Bytes json, Pool *pool, Error *err);
+bool record_parse(Record *record, Bytes json, Arena *arena, Error *err);
 
 /* Refuses a field that would change what the model reads or is scored on, but that a record of this
  * kind has no place for. Any other, such as an id or a source, only describes the record. */
 bool record_check_fields(const Record *record, Error *err);
 
-bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Pool *pool, Error *err);
+bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Arena *arena, Error *err);
 
 /* Whether an object was evidently meant as a record, even as one that record_parse refuses. */
 bool is_meant_as_record(Bytes json);

@@ -55,10 +55,10 @@ Candidate candidate_of(const char *path, const char *folder, const struct stat *
 
 /* `start` has room for TEXT_PROBE_BYTES. */
 static bool read_start(Bytes *start, const char *path, Error *err) {
-    Pool pool = {0};
-    Unpacker *file = unpack_open(path, &pool, err);
+    Arena arena = {0};
+    Unpacker *file = unpack_open(path, &arena, err);
     bool ok = file && unpack_read(&start->size, file, start->data, TEXT_PROBE_BYTES, err);
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 

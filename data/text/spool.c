@@ -20,7 +20,7 @@ static bool fail_to_write(Spool *spool, Error *err) {
     return fail_system(err, "cannot write %s", spool->path);
 }
 
-static bool create(Spool *spool, Pool *pool, Error *err) {
+static bool create(Spool *spool, Arena *arena, Error *err) {
     const char *path = spool->path;
     /* Two machines that share a folder may have processes of one number. */
     uint64_t unique = random_fold((uint64_t)getpid(), (uint64_t)(machine_seconds() * 1e9));
@@ -33,16 +33,16 @@ static bool create(Spool *spool, Pool *pool, Error *err) {
     spool->is_named = descriptor < 0;
     if (spool->is_named) descriptor = open(spool->partial.text, flags | O_CREAT | O_EXCL, 0666);
     if (descriptor < 0) return fail_to_write(spool, err);
-    if ((spool->file = fdopen(descriptor, "w+"))) return pool_adopt(pool, discard, spool, err);
+    if ((spool->file = fdopen(descriptor, "w+"))) return arena_adopt(arena, discard, spool, err);
     close(descriptor);
     if (spool->is_named) unlink(spool->partial.text);
     return fail(err, "out of memory while opening %s", path);
 }
 
-Spool *spool_open(const char *path, Pool *pool, Error *err) {
-    Spool *spool = pool_array(pool, 1, sizeof *spool, err);
-    if (!spool || !(spool->path = pool_format(pool, err, "%s", path))) return NULL;
-    return create(spool, pool, err) ? spool : NULL;
+Spool *spool_open(const char *path, Arena *arena, Error *err) {
+    Spool *spool = arena_array(arena, 1, sizeof *spool, err);
+    if (!spool || !(spool->path = arena_format(arena, err, "%s", path))) return NULL;
+    return create(spool, arena, err) ? spool : NULL;
 }
 
 bool spool_write(Spool *spool, const void *data, int64_t bytes, Error *err) {
@@ -70,9 +70,9 @@ bool spool_rewrite_start(Spool *spool, const void *data, int64_t bytes, Error *e
     return go_to_start(spool, err) && spool_write(spool, data, bytes, err);
 }
 
-bool spool_map(Bytes *out, Spool *spool, Pool *pool, Error *err) {
+bool spool_map(Bytes *out, Spool *spool, Arena *arena, Error *err) {
     if (fflush(spool->file) != 0) return fail_to_write(spool, err);
-    return reader_map(out, &(Reader){spool->path, fileno(spool->file), spool->written.bytes}, pool,
+    return reader_map(out, &(Reader){spool->path, fileno(spool->file), spool->written.bytes}, arena,
                       err);
 }
 

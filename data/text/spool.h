@@ -19,7 +19,7 @@ typedef struct {
 } Spool;
 
 /* The pool removes a spool that has not been published. */
-Spool *spool_open(const char *path, Pool *pool, Error *err);
+Spool *spool_open(const char *path, Arena *arena, Error *err);
 
 bool spool_write(Spool *spool, const void *data, int64_t bytes, Error *err);
 
@@ -30,7 +30,7 @@ bool spool_copy(Spool *spool, Spool *from, Error *err);
 bool spool_rewrite_start(Spool *spool, const void *data, int64_t bytes, Error *err);
 
 /* Maps what has been written. The mapping may outlive the spool. */
-bool spool_map(Bytes *out, Spool *spool, Pool *pool, Error *err);
+bool spool_map(Bytes *out, Spool *spool, Arena *arena, Error *err);
 
 /* Atomically creates or replaces the file at its path. */
 bool spool_publish(Spool *spool, Error *err);

@@ -40,11 +40,11 @@ static bool is_utf32(Bytes start) {
 
 bool text_file_is_plain(bool *is_plain, const char *path, Error *err) {
     char probe[TEXT_PROBE_BYTES];
-    Pool pool = {0};
-    const Reader *reader = reader_open(path, &pool, err);
+    Arena arena = {0};
+    const Reader *reader = reader_open(path, &arena, err);
     Bytes start = {probe, reader ? size_min(reader->size, sizeof probe) : 0};
     bool ok = reader && reader_read(reader, 0, probe, start.size, err);
-    pool_free(&pool);
+    arena_free(&arena);
     *is_plain = ok && name_kind(path) == NAMED_TEXT && !is_gzip(start) && !is_utf16(start) &&
                 !is_utf32(start) && !other_format(start);
     return ok;
@@ -68,9 +68,9 @@ static bool check_is_text(const TextFile *f, Bytes start, Error *err) {
     return true;
 }
 
-TextFile *text_file_open(const char *path, Utf8Rule rule, Pool *pool, Error *err) {
-    TextFile *f = pool_array(pool, 1, sizeof *f, err);
-    if (!f || !(f->from = unpack_open(path, pool, err))) return NULL;
+TextFile *text_file_open(const char *path, Utf8Rule rule, Arena *arena, Error *err) {
+    TextFile *f = arena_array(arena, 1, sizeof *f, err);
+    if (!f || !(f->from = unpack_open(path, arena, err))) return NULL;
     f->path = f->from->reader->path;
     f->rule = rule;
     f->line = 1;
@@ -81,7 +81,7 @@ TextFile *text_file_open(const char *path, Utf8Rule rule, Pool *pool, Error *err
     if (!is_utf16(start)) return f;
     f->encoding = bytes_start_with(start, "\xff") ? UTF16_LITTLE : UTF16_BIG;
     f->used = 2;
-    f->converted = pool_array(pool, PIECE_BYTES / 2, 3, err);
+    f->converted = arena_array(arena, PIECE_BYTES / 2, 3, err);
     return f->converted ? f : NULL;
 }
 

@@ -12,7 +12,7 @@ typedef enum { BAD_UTF8_PASSES, BAD_UTF8_WARNS, BAD_UTF8_FAILS } Utf8Rule;
 typedef struct TextFile TextFile;
 
 /* Refuses what is evidently not text. */
-TextFile *text_file_open(const char *path, Utf8Rule rule, Pool *pool, Error *err);
+TextFile *text_file_open(const char *path, Utf8Rule rule, Arena *arena, Error *err);
 
 /* The piece is lent until the next call, and is empty only at the end. Under BAD_UTF8_FAILS it
  * holds whole characters. */

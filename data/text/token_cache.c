@@ -34,8 +34,8 @@ static int token_bytes_for(const TextRules *rules) {
 
 /* Contents, because sizes and times can stay the same through an edit. */
 static bool fold_file(uint64_t *key, const char *path, Error *err) {
-    Pool pool = {0};
-    const Reader *reader = reader_open(path, &pool, err);
+    Arena arena = {0};
+    const Reader *reader = reader_open(path, &arena, err);
     bool ok = reader != NULL;
     if (ok) *key = random_fold(random_fold(*key, name_kind(path)), (uint64_t)reader->size);
     uint64_t words[1 << 13];
@@ -45,7 +45,7 @@ static bool fold_file(uint64_t *key, const char *path, Error *err) {
         ok = reader_read(reader, at, words, bytes, err);
         for (int64_t i = 0; ok && i < count; i++) *key = random_fold(*key, words[i]);
     }
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 
@@ -151,22 +151,22 @@ static bool write_contents(Build *b, Error *err) {
 
 typedef enum { BUILT, BAD_DATA, BAD_PLACE } Outcome;
 
-static Outcome build_at(TokenCache *cache, Build b, const char *path, bool keep, Pool *pool,
+static Outcome build_at(TokenCache *cache, Build b, const char *path, bool keep, Arena *arena,
                         Error *err) {
-    Pool scratch = {0};
+    Arena scratch = {0};
     Outcome outcome = BAD_PLACE;
     Bytes mapping;
     MappedFile *file;
     if ((b.file = spool_open(path, &scratch, err)) && (b.index = spool_open(path, &scratch, err))) {
         if (write_contents(&b, err) && (!keep || spool_publish(b.file, err)) &&
-            spool_map(&mapping, b.file, pool, err) &&
-            (file = mapped_file_adopt(mapping, path, pool, err)) &&
+            spool_map(&mapping, b.file, arena, err) &&
+            (file = mapped_file_adopt(mapping, path, arena, err)) &&
             describe(cache, file, b.key, token_bytes_for(b.rules), err))
             outcome = BUILT;
         else if (!b.file->failed && !b.index->failed)
             outcome = BAD_DATA;
     }
-    pool_free(&scratch);
+    arena_free(&scratch);
     return outcome;
 }
 
@@ -180,37 +180,37 @@ static bool find_folder(Path *folder, Error *err) {
     return fail(err, "HOME is not set");
 }
 
-static Outcome find_or_build(TokenCache *cache, Build b, Pool *pool, Error *err) {
+static Outcome find_or_build(TokenCache *cache, Build b, Arena *arena, Error *err) {
     Path folder;
     const char *path;
     if (!find_folder(&folder, err) || !folder_create(folder.text, err) ||
-        !(path = pool_format(pool, err, "%s/%016" PRIx64 ".tokens", folder.text, b.key)))
+        !(path = arena_format(arena, err, "%s/%016" PRIx64 ".tokens", folder.text, b.key)))
         return BAD_PLACE;
     if (path_exists(path)) {
-        MappedFile *file = mapped_file_open(path, pool, err);
+        MappedFile *file = mapped_file_open(path, arena, err);
         if (file && describe(cache, file, b.key, token_bytes_for(b.rules), err)) return BUILT;
         notice("the cache %s is damaged or cannot be read, and is built again", path);
     }
-    return build_at(cache, b, path, true, pool, err);
+    return build_at(cache, b, path, true, arena, err);
 }
 
-static bool build_temporary(TokenCache *cache, Build b, Pool *pool, Error *err) {
+static bool build_temporary(TokenCache *cache, Build b, Arena *arena, Error *err) {
     const char *folder = machine_setting("TMPDIR") ? machine_setting("TMPDIR") : "/tmp";
-    const char *path = pool_format(pool, err, "%s/nibble.tokens", folder);
+    const char *path = arena_format(arena, err, "%s/nibble.tokens", folder);
     if (!path) return false;
-    Outcome outcome = build_at(cache, b, path, false, pool, err);
+    Outcome outcome = build_at(cache, b, path, false, arena, err);
     cache->path = NULL;
     if (outcome != BAD_PLACE) return outcome == BUILT;
     return fail(err, "%s; set NIBBLE_CACHE to a folder with room for the tokens", err->message);
 }
 
-bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *rules, Pool *pool,
+bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *rules, Arena *arena,
                       Error *err) {
     Build b = {files, rules};
     if (!make_key(&b.key, files, rules, err)) return false;
-    Outcome outcome = find_or_build(cache, b, pool, err);
+    Outcome outcome = find_or_build(cache, b, arena, err);
     if (outcome != BAD_PLACE) return outcome == BUILT;
     notice("warning: the tokens go into a temporary file (%s); set NIBBLE_CACHE to keep them",
            err->message);
-    return build_temporary(cache, b, pool, err);
+    return build_temporary(cache, b, arena, err);
 }

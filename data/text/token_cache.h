@@ -16,5 +16,5 @@ typedef struct {
 } TokenCache;
 
 /* Builds the file if it is missing or damaged. Two processes may do so at once. */
-bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *rules, Pool *pool,
+bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *rules, Arena *arena,
                       Error *err);

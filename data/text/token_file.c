@@ -117,11 +117,11 @@ static bool check_vocabulary(const char *path, uint32_t found, uint32_t *wanted,
                 path);
 }
 
-bool token_file_map(Segment *segment, const char *path, const TextRules *rules, Pool *pool,
+bool token_file_map(Segment *segment, const char *path, const TextRules *rules, Arena *arena,
                     Error *err) {
     Cursor cursor = {0};
     uint32_t words[HEADER_WORDS] = {0};
-    *segment = (Segment){mapped_file_open(path, pool, err)};
+    *segment = (Segment){mapped_file_open(path, arena, err)};
     if (!segment->file) return false;
     int64_t size = segment->file->mapping.size;
     if (!mapped_file_read(words, segment->file, 0, size_min(size, sizeof words), &cursor, err) ||
@@ -169,10 +169,10 @@ bool segment_visit(const Segment *s, int64_t vocab, Checksum *sum, IdVisitor *vi
     return true;
 }
 
-bool token_writer_open(TokenWriter *writer, const char *path, int64_t vocab, Pool *pool,
+bool token_writer_open(TokenWriter *writer, const char *path, int64_t vocab, Arena *arena,
                        Error *err) {
     static const char blank[HEADER_BYTES];
-    *writer = (TokenWriter){spool_open(path, pool, err), vocab <= UINT16_MAX + 1 ? 2 : 4};
+    *writer = (TokenWriter){spool_open(path, arena, err), vocab <= UINT16_MAX + 1 ? 2 : 4};
     return writer->spool && spool_write(writer->spool, blank, sizeof blank, err);
 }
 

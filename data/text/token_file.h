@@ -22,7 +22,7 @@ bool segment_read(int32_t *ids, const Segment *segment, int64_t first, int64_t c
                   Cursor *cursor, Error *err);
 
 /* Refuses a file that is evidently not of 16-bit ids, or is for another tokenizer. */
-bool token_file_map(Segment *segment, const char *path, const TextRules *rules, Pool *pool,
+bool token_file_map(Segment *segment, const char *path, const TextRules *rules, Arena *arena,
                     Error *err);
 
 typedef bool IdVisitor(void *context, const int32_t *ids, int64_t count, Error *err);
@@ -40,7 +40,7 @@ typedef struct {
     uint32_t vocabulary_checksum; /* to be set before publishing, if it is known */
 } TokenWriter;
 
-bool token_writer_open(TokenWriter *writer, const char *path, int64_t vocab, Pool *pool,
+bool token_writer_open(TokenWriter *writer, const char *path, int64_t vocab, Arena *arena,
                        Error *err);
 bool token_writer_add(TokenWriter *writer, const int32_t *ids, int64_t count, Error *err);
 bool token_writer_publish(TokenWriter *writer, Error *err);

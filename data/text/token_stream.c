@@ -28,7 +28,7 @@ typedef struct {
     const TextRules *rules;
     TokenSink *sink;
     void *context;
-    Pool pool;
+    Arena arena;
 
     Vector uncut; /* the current text file's text since its last cut */
     int64_t next_try;
@@ -83,7 +83,7 @@ static bool hand_on(Stream *s, const Tokens *tokens, const Piece *from, Error *e
 static bool have_encoders(Stream *s, int64_t count, Error *err) {
     for (int64_t i = 0; s->rules->tokenizer && i < count; i++)
         if (!s->encoders[i] &&
-            !(s->encoders[i] = encoder_create(s->rules->tokenizer, &s->pool, err)))
+            !(s->encoders[i] = encoder_create(s->rules->tokenizer, &s->arena, err)))
             return false;
     return true;
 }
@@ -108,7 +108,7 @@ static bool finish_batch(Stream *s, Error *err) {
     int64_t sound = have_encoders(s, threads, err) ? run_jobs(s, threads, err) : 0, done = 0;
     while (done < sound && hand_on(s, &s->jobs[done].tokens, &s->jobs[done].piece, err)) done++;
     bool ok = done == s->job_count;
-    while (s->job_count > 0) pool_free(&s->jobs[--s->job_count].pool);
+    while (s->job_count > 0) arena_free(&s->jobs[--s->job_count].arena);
     s->job_bytes = 0;
     return ok;
 }
@@ -116,7 +116,7 @@ static bool finish_batch(Stream *s, Error *err) {
 static bool add_job(Stream *s, Piece piece, TokensKind kind, Error *err) {
     EncodeJob *job = &s->jobs[s->job_count];
     *job = (EncodeJob){.piece = piece, .tokens = {kind}};
-    if (!(job->piece.text.data = pool_array(&job->pool, piece.text.size, 1, err))) return false;
+    if (!(job->piece.text.data = arena_array(&job->arena, piece.text.size, 1, err))) return false;
     memcpy(job->piece.text.data, piece.text.data, (size_t)piece.text.size);
     s->job_count++;
     s->job_bytes += piece.text.size;
@@ -182,11 +182,11 @@ static bool copy_ids(void *copying, const int32_t *ids, int64_t count, Error *er
 }
 
 static bool read_token_file(Stream *s, const char *path, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     Segment segment;
-    bool ok = finish_batch(s, err) && token_file_map(&segment, path, s->rules, &pool, err) &&
+    bool ok = finish_batch(s, err) && token_file_map(&segment, path, s->rules, &arena, err) &&
               segment_visit(&segment, s->rules->vocab, NULL, copy_ids, &(Copying){s, {path}}, err);
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 
@@ -201,7 +201,7 @@ bool tokens_visit(const Strings *files, const TextRules *rules, TokenSink *sink,
     Stream s = {rules, sink, context, .threads = size_min(rules->threads, MOST_THREADS)};
     s.shown_at = s.started_at = machine_seconds();
     for (int64_t i = 0; i < files->count; i++) s.total_bytes += stored_size(files->items[i]);
-    s.jobs = pool_array(&s.pool, s.threads * JOBS_PER_THREAD, sizeof *s.jobs, err);
+    s.jobs = arena_array(&s.arena, s.threads * JOBS_PER_THREAD, sizeof *s.jobs, err);
     bool ok = s.jobs != NULL;
     for (int64_t i = 0; ok && i < files->count; i++) {
         const char *path = files->items[i];
@@ -211,6 +211,6 @@ bool tokens_visit(const Strings *files, const TextRules *rules, TokenSink *sink,
     ok = ok && finish_batch(&s, err);
     if (s.shown_at > s.started_at) status_clear();
     free(s.uncut.data);
-    pool_free(&s.pool);
+    arena_free(&s.arena);
     return ok;
 }

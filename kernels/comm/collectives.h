@@ -15,19 +15,19 @@ typedef struct Stream Stream;
 typedef struct {
     int rank, size;
     void *handle; /* the back end's own */
-} Team;
+} ProcessGroup;
 
 typedef enum {
     ALL_GATHER,     /* `whole` gets every rank's `own`, one after another */
     REDUCE_SCATTER, /* `own` gets this rank's part of the sum of every rank's `whole` */
-    ALL_SUM,        /* `own` gets the sum of every rank's, with the same bits on all */
-    ALL_MAX,        /* the same with the largest of fp32 magnitudes, by their bits: a NaN wins */
+    ALL_REDUCE_SUM, /* `own` gets the sum of every rank's, with the same bits on all */
+    ALL_REDUCE_MAX, /* the same with the largest of fp32 magnitudes, by their bits: a NaN wins */
     GATHER,         /* the root's `whole` gets every rank's `own`, which is apart from it */
     SCATTER,        /* `own` gets this rank's part of the root's `whole`, and is apart from it */
     BROADCAST,      /* `own` gets the root's */
-} Exchange;
+} Collective;
 
-static inline bool exchange_has_root(Exchange what) {
+static inline bool collective_has_root(Collective what) {
     return what >= GATHER;
 }
 
@@ -44,16 +44,16 @@ typedef struct {
     int64_t count;
     Elements elements;
     int root; /* a rank of the team, where the exchange has one */
-} Parcel;
+} CommBuffer;
 
 typedef struct {
     /* Every rank of the job calls this. Those that give the same `colour` become one team. */
-    bool (*join)(Team *team, Device *device, int colour, Pool *pool, Error *err);
+    bool (*join)(ProcessGroup *group, Device *device, int colour, Arena *arena, Error *err);
 
     /* The parcels go out together, so none may overlap another; only a parcel's root uses its
      * `whole`. On a CPU, the team has at least two ranks. */
-    void (*exchange)(Stream *s, const Team *team, Exchange what, const Parcel *parcels,
-                     int64_t count);
+    void (*run)(Stream *s, const ProcessGroup *group, Collective what, const CommBuffer *buffers,
+                int64_t count);
 
     /* Device.wait, for an event that follows an exchange: the time that `s` loses is counted. */
     void (*wait)(Stream *s, Event *event);

@@ -20,7 +20,7 @@ typedef struct {
 
 static Ranks job = {.count = 1, .local_count = 1, .hosts = 1, .deadline = DEFAULT_DEADLINE};
 static Seat *seats;
-static Pool pool;
+static Arena arena;
 static bool joined; /* MPI has started, and messages can be posted */
 
 const Ranks *ranks(void) {
@@ -45,10 +45,10 @@ static bool gather(void *all, const void *own, int64_t bytes, const char *what, 
         int64_t part = size_min(bytes - at, MOST_BYTES_POSTED);
         for (int r = 0; r < job.count; r++) {
             if (r == job.rank) continue;
-            post_receive((char *)all + r * bytes + at, part, r);
-            post_send(place + at, part, r);
+            p2p_receive((char *)all + r * bytes + at, part, r);
+            p2p_send(place + at, part, r);
         }
-        if (!post_wait(what, err)) return false;
+        if (!p2p_wait(what, err)) return false;
     }
     return true;
 }
@@ -94,46 +94,46 @@ bool ranks_broadcast(void *data, int64_t bytes, int from, Error *err) {
     for (int64_t at = 0; at < bytes && joined; at += MOST_BYTES_POSTED) {
         char *piece = (char *)data + at;
         int64_t part = size_min(bytes - at, MOST_BYTES_POSTED);
-        if (node > 0) post_receive(piece, part, ((node - 1) / 2 + from) % job.count);
-        if (!post_wait("a broadcast", err)) return false;
+        if (node > 0) p2p_receive(piece, part, ((node - 1) / 2 + from) % job.count);
+        if (!p2p_wait("a broadcast", err)) return false;
         for (int child = 2 * node + 1; child <= 2 * node + 2 && child < job.count; child++)
-            post_send(piece, part, (child + from) % job.count);
-        if (!post_wait("a broadcast", err)) return false;
+            p2p_send(piece, part, (child + from) % job.count);
+        if (!p2p_wait("a broadcast", err)) return false;
     }
     return true;
 }
 
 bool ranks_send(const void *data, int64_t bytes, int to, Error *err) {
     for (int64_t at = 0; at < bytes; at += MOST_BYTES_POSTED) {
-        post_send((const char *)data + at, size_min(bytes - at, MOST_BYTES_POSTED), to);
-        if (!post_wait("a transfer", err)) return false;
+        p2p_send((const char *)data + at, size_min(bytes - at, MOST_BYTES_POSTED), to);
+        if (!p2p_wait("a transfer", err)) return false;
     }
     return true;
 }
 
 bool ranks_receive(void *data, int64_t bytes, int from, Error *err) {
     for (int64_t at = 0; at < bytes; at += MOST_BYTES_POSTED) {
-        post_receive((char *)data + at, size_min(bytes - at, MOST_BYTES_POSTED), from);
-        if (!post_wait("a transfer", err)) return false;
+        p2p_receive((char *)data + at, size_min(bytes - at, MOST_BYTES_POSTED), from);
+        if (!p2p_wait("a transfer", err)) return false;
     }
     return true;
 }
 
 bool ranks_agree(bool ok, Error *err) {
-    return joined ? post_agree(ok, "an agreement to go on", job.deadline, err) : ok;
+    return joined ? p2p_agree(ok, "an agreement to go on", job.deadline, err) : ok;
 }
 
 bool ranks_agree_patiently(bool ok, Error *err) {
     if (!joined) return ok;
-    return ok ? post_agree(true, "an agreement to go on", INFINITY, err) : post_fail(err);
+    return ok ? p2p_agree(true, "an agreement to go on", INFINITY, err) : p2p_fail(err);
 }
 
 bool ranks_are_well(Error *err) {
-    return !joined || post_listen(err);
+    return !joined || p2p_listen(err);
 }
 
 bool ranks_give_up(Error *err) {
-    return joined && post_give_up(err);
+    return joined && p2p_give_up(err);
 }
 
 static int first_on_host_of(int rank) {
@@ -164,8 +164,8 @@ static bool take_seats(Error *err) {
     if (gethostname(own.host, sizeof own.host - 1) != 0)
         return fail_system(err, "cannot learn this host's name");
     if (sched_getaffinity(0, sizeof own.cores, &own.cores) != 0) CPU_ZERO(&own.cores);
-    gathered = pool_array(&pool, (int64_t)job.count * VALUES_AT_ONCE, sizeof *gathered, err);
-    seats = pool_array(&pool, job.count, sizeof *seats, err);
+    gathered = arena_array(&arena, (int64_t)job.count * VALUES_AT_ONCE, sizeof *gathered, err);
+    seats = arena_array(&arena, job.count, sizeof *seats, err);
     if (!gathered || !seats || !gather(seats, &own, sizeof own, "the start", err)) return false;
     find_place();
     return true;
@@ -193,7 +193,7 @@ bool ranks_start(Error *err) {
     job.rank = rank;
     job.count = count;
     notice_set_rank(rank);
-    joined = post_open(&pool, err);
+    joined = p2p_open(&arena, err);
     return joined && take_seats(err) &&
            (rank == 0 || freopen("/dev/null", "w", stdout) ||
             fail_system(err, "cannot close the output"));
@@ -212,9 +212,9 @@ static bool fail_alone(void) {
 
 bool ranks_fail(Error *err) {
     if (!joined) return fail_alone();
-    post_fail(err);
-    if (post_is_culprit()) notice_set_rank(0); /* the message has its name */
-    return post_is_culprit();
+    p2p_fail(err);
+    if (p2p_is_culprit()) notice_set_rank(0); /* the message has its name */
+    return p2p_is_culprit();
 }
 
 /* mpirun adds a banner to a rank's non-zero exit, but not to MPI_Abort; and a silent rank needs
@@ -223,9 +223,9 @@ int ranks_finish(int status) {
     if (!joined) return status;
     fflush(stdout);
     Error err;
-    bool sound = post_is_sound(&err) && ranks_agree(true, &err);
-    if (status != 0 && (launcher_find().is_mpirun || (!sound && !post_heard_all()))) {
-        if (!post_is_culprit()) sleep(10);
+    bool sound = p2p_is_sound(&err) && ranks_agree(true, &err);
+    if (status != 0 && (launcher_find().is_mpirun || (!sound && !p2p_heard_all()))) {
+        if (!p2p_is_culprit()) sleep(10);
         mpi_abort(status);
     }
     if (sound)

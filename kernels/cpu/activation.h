@@ -71,7 +71,7 @@ INLINE void activation_row_forward(Activation f, Row out, Row x, Row factor) {
                       : function(GELU_EXACT, __VA_ARGS__))
 
 static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                               Largest of_out) {
+                               Amax of_out) {
 #pragma omp parallel num_threads(s->device->threads)
     {
         Watcher watcher = watcher_start(s, 0, of_out, out.cols);
@@ -99,7 +99,7 @@ INLINE void activation_row_backward(Activation f, Row x, Row factor, Row dout) {
 }
 
 static void activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                                Largest of_dx, Largest of_dfactor) {
+                                Amax of_dx, Amax of_dfactor) {
 #pragma omp parallel num_threads(s->device->threads)
     {
         Watcher dx = watcher_start(s, 0, of_dx, x.cols);

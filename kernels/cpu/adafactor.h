@@ -9,57 +9,57 @@
 #include "kernels/cpu/partition.h"
 #include "kernels/device.h"
 
-enum { MARGIN_ROWS = 256, MARGIN_COLS = 2048 };
+enum { STAT_ROWS = 256, STAT_COLS = 2048 };
 
 static void add_atomically(double *sum, double term) {
 #pragma omp atomic
     *sum += term;
 }
 
-static void sum_patch(Margins margins, Tensor grad, int64_t first, Span rows, Span cols,
+static void sum_patch(FactoredStats factored, Tensor grad, int64_t first, Span rows, Span cols,
                       double ceiling) {
-    double columns[MARGIN_COLS] = {0}, total = 0;
+    double columns[STAT_COLS] = {0}, total = 0;
     RunBuffer buffer;
     for (int64_t r = rows.first; r < rows.first + rows.count; r++) {
         /* A shard may start and end inside a row. */
-        int64_t left = r * margins.cols + cols.first - first, start = size_max(left, 0);
+        int64_t left = r * factored.cols + cols.first - first, start = size_max(left, 0);
         Run run = {start, size_min(left + cols.count, grad.cols) - start};
         if (run.count <= 0) continue;
         const float *g = floats_open(grad, run, &buffer);
         double *column = columns + (start - left), row = 0;
 #pragma omp simd reduction(+ : row)
         for (int64_t c = 0; c < run.count; c++) {
-            double term = margin_term(g[c], ceiling);
+            double term = factored_term(g[c], ceiling);
             row += term, column[c] += term;
         }
-        add_atomically(&margins.sums[r], row);
+        add_atomically(&factored.sums[r], row);
         total += row;
     }
     for (int64_t c = 0; c < cols.count; c++)
-        add_atomically(&margins.sums[margins.rows + cols.first + c], columns[c]);
-    add_atomically(&margins.sums[margins.rows + margins.cols], total);
+        add_atomically(&factored.sums[factored.rows + cols.first + c], columns[c]);
+    add_atomically(&factored.sums[factored.rows + factored.cols], total);
 }
 
-static void sum_margins(Stream *s, Margins margins, Tensor grad, int64_t first,
-                        const double *grad_squares) {
+static void sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
+                               const double *grad_squares) {
     if (!gradient_is_usable(*grad_squares)) return;
-    int64_t end = ceil_div(first + grad.cols, margins.cols);
+    int64_t end = ceil_div(first + grad.cols, factored.cols);
 #pragma omp parallel for collapse(2) num_threads(s->device->threads)
-    for (int64_t r = first / margins.cols; r < end; r += MARGIN_ROWS)
-        for (int64_t c = 0; c < margins.cols; c += MARGIN_COLS)
-            sum_patch(margins, grad, first, (Span){r, size_min(MARGIN_ROWS, end - r)},
-                      (Span){c, size_min(MARGIN_COLS, margins.cols - c)},
-                      margin_ceiling(*grad_squares));
+    for (int64_t r = first / factored.cols; r < end; r += STAT_ROWS)
+        for (int64_t c = 0; c < factored.cols; c += STAT_COLS)
+            sum_patch(factored, grad, first, (Span){r, size_min(STAT_ROWS, end - r)},
+                      (Span){c, size_min(STAT_COLS, factored.cols - c)},
+                      factored_ceiling(*grad_squares));
 }
 
 /* Elements `first` to `first + count` of the v that these margins stand for. */
-static void expand_margins(float *v, const float *kept, Margins margins, int64_t first,
-                           int64_t count) {
-    const float *columns = kept + margins.rows;
-    int64_t r = first / margins.cols, c = first % margins.cols;
-    for (int64_t done = 0; done < count; done += margins.cols - c, r++, c = 0) {
-        float share = margin_share(kept[r], columns[margins.cols]);
-        int64_t length = size_min(count - done, margins.cols - c);
+static void expand_factored_stats(float *v, const float *kept, FactoredStats factored,
+                                  int64_t first, int64_t count) {
+    const float *columns = kept + factored.rows;
+    int64_t r = first / factored.cols, c = first % factored.cols;
+    for (int64_t done = 0; done < count; done += factored.cols - c, r++, c = 0) {
+        float share = factored_row_share(kept[r], columns[factored.cols]);
+        int64_t length = size_min(count - done, factored.cols - c);
 #pragma omp simd
         for (int64_t i = 0; i < length; i++) v[done + i] = share * columns[c + i];
     }

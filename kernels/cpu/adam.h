@@ -53,9 +53,9 @@ static const float *gradient_open(const Update *u, Run run, const float *p) {
 static Codec factors_open(const Update *u, Run run) {
     const AdamTensor *t = u->tensor;
     float *v = u->scratch->moments[MOMENT_V].values;
-    expand_margins(u->scratch->previous_v, t->margins.previous, t->margins, t->first + run.first,
-                   run.count);
-    expand_margins(v, t->v.values.data, t->margins, t->first + run.first, run.count);
+    expand_factored_stats(u->scratch->previous_v, t->factored.previous, t->factored,
+                          t->first + run.first, run.count);
+    expand_factored_stats(v, t->v.values.data, t->factored, t->first + run.first, run.count);
     return (Codec){&t->v, .values = v};
 }
 
@@ -237,17 +237,17 @@ static void share_runs(Stream *s, const AdamTensor *t, const AdamStep *step, Run
     }
 }
 
-static void advance_margins(const AdamTensor *t, const AdamStep *step) {
+static void advance_factored_stats(const AdamTensor *t, const AdamStep *step) {
     float *kept = t->v.values.data, clip = adam_clip(step);
-    memcpy(t->margins.previous, kept, (size_t)tensor_bytes(t->v.values));
+    memcpy(t->factored.previous, kept, (size_t)tensor_bytes(t->v.values));
     for (int64_t k = 0; k < t->v.values.cols; k++)
-        kept[k] = adam_margin(step, clip, kept[k], t->margins.sums[k]);
+        kept[k] = adam_margin(step, clip, kept[k], t->factored.sums[k]);
 }
 
 static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
     for (const AdamTensor *t = tensors; t < tensors + count; t++)
-        if (t->v.format == STATE_FACTORED) advance_margins(t, step);
+        if (t->v.format == STATE_FACTORED) advance_factored_stats(t, step);
 #pragma omp parallel num_threads(s->device->threads)
     for (const AdamTensor *t = tensors; t < tensors + count; t++)
         share_runs(s, t, step, choose_updater(t, step), update_any);

@@ -13,13 +13,13 @@ enum { MOST_WATCHERS = 2 }; /* in one thread */
 
 /* One thread's findings, as magnitude_bits. */
 typedef struct {
-    Largest largest;
+    Amax largest;
     int64_t cols;
     int32_t *of_cols; /* in the workspace */
     VecInt of_all;
 } Watcher;
 
-INLINE Watcher watcher_start(const Stream *s, int number, Largest largest, int64_t cols) {
+INLINE Watcher watcher_start(const Stream *s, int number, Amax largest, int64_t cols) {
     Watcher w = {largest, cols};
     if (!largest.of_cols) return w;
     int64_t room = round_up(cols, LANES);
@@ -58,7 +58,7 @@ INLINE void watcher_finish(const Watcher *w) {
     }
 }
 
-static void find_largest(Stream *s, Largest largest, Tensor x) {
+static void find_amax(Stream *s, Amax largest, Tensor x) {
 #pragma omp parallel num_threads(s->device->threads)
     {
         Watcher watcher = watcher_start(s, 0, largest, x.cols);
@@ -69,6 +69,6 @@ static void find_largest(Stream *s, Largest largest, Tensor x) {
 }
 
 static int64_t largest_workspace(int threads, KernelLimits limits) {
-    return round_up(size_max(limits.float8_width, ALWAYS_WATCHED), LANES) * threads *
-           MOST_WATCHERS * (int64_t)sizeof(int32_t);
+    return round_up(size_max(limits.float8_width, MIN_AMAX_COLS), LANES) * threads * MOST_WATCHERS *
+           (int64_t)sizeof(int32_t);
 }

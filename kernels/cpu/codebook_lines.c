@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-static BookLines all_lines[STATE_FORMAT_COUNT];
+static CodebookLines all_lines[STATE_FORMAT_COUNT];
 
 /* The first entry of the longest evenly spaced run that ends with `last`. */
 static int run_start(const float *entries, int last) {
@@ -13,15 +13,15 @@ static int run_start(const float *entries, int last) {
 }
 
 static int bucket_of(float magnitude) {
-    return (int)(float_to_bits(magnitude) >> 24) % BOOK_TABLE;
+    return (int)(float_to_bits(magnitude) >> 24) % CODEBOOK_TABLE;
 }
 
 /* Runs are numbered downwards from the end of the table, starting with the largest entries. */
-static void fit_lines(BookLines *lines, const float *book, int size) {
-    while (book[lines->origin] < 0) lines->origin++;
-    const float *entries = book + lines->origin;
-    int unassigned = BOOK_TABLE - 1; /* the highest bucket that is still to be given its run */
-    for (int run = BOOK_TABLE - 1, last = size - 1 - lines->origin; last >= 0; run--) {
+static void fit_lines(CodebookLines *lines, const float *codebook, int size) {
+    while (codebook[lines->origin] < 0) lines->origin++;
+    const float *entries = codebook + lines->origin;
+    int unassigned = CODEBOOK_TABLE - 1; /* the highest bucket that is still to be given its run */
+    for (int run = CODEBOOK_TABLE - 1, last = size - 1 - lines->origin; last >= 0; run--) {
         int first = run_start(entries, last);
         double slope = first < last ? (last - first) / ((double)entries[last] - entries[first]) : 0;
         assert(run >= 0);
@@ -32,7 +32,7 @@ static void fit_lines(BookLines *lines, const float *book, int size) {
 
         float split = first > 0 ? (entries[first - 1] + entries[first]) / 2 : 0;
         int split_bucket = first > 0 ? bucket_of(split) : -1;
-        assert(split_bucket <= unassigned && (first == 0 || split > BOOK_FLOOR));
+        assert(split_bucket <= unassigned && (first == 0 || split > CODEBOOK_FLOOR));
         for (; unassigned >= 0 && unassigned >= split_bucket; unassigned--) {
             lines->run[unassigned] = run;
             lines->split[unassigned] = unassigned == split_bucket ? split : 0;
@@ -43,12 +43,12 @@ static void fit_lines(BookLines *lines, const float *book, int size) {
 
 static void fit_all_lines(void) {
     for (StateFormat format = 0; format < STATE_FORMAT_COUNT; format++)
-        if (STATE_FORMATS[format].has_book)
-            fit_lines(&all_lines[format], state_book(format), 1 << STATE_FORMATS[format].bits);
+        if (STATE_FORMATS[format].has_codebook)
+            fit_lines(&all_lines[format], state_codebook(format), 1 << STATE_FORMATS[format].bits);
 }
 
-const BookLines *book_lines(StateFormat format) {
+const CodebookLines *codebook_lines(StateFormat format) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fit_all_lines);
-    return STATE_FORMATS[format].has_book ? &all_lines[format] : NULL;
+    return STATE_FORMATS[format].has_codebook ? &all_lines[format] : NULL;
 }

@@ -7,25 +7,26 @@
  *
  * The run is found from the magnitude's exponent and one comparison. Each table has 16 entries, so
  * that vectors look it up in registers. The line is only accurate to 1e-4 of a step: a value that
- * close to a tie goes to book_nearest, and so the two agree on every float. */
+ * close to a tie goes to codebook_nearest, and so the two agree on every float. */
 #pragma once
 
 #include "kernels/math/state_formats.h"
 
-enum { BOOK_TABLE = 16 };
+enum { CODEBOOK_TABLE = 16 };
 
-#define BOOK_FLOOR 0x1p-29f /* every smaller magnitude has the same code */
+#define CODEBOOK_FLOOR 0x1p-29f /* every smaller magnitude has the same code */
 
 typedef struct {
     /* By bucket: two octaves of magnitude, numbered by bits 24 to 27 of the float. */
-    int32_t run[BOOK_TABLE];
-    float split[BOOK_TABLE]; /* below this, the run before applies */
+    int32_t run[CODEBOOK_TABLE];
+    float split[CODEBOOK_TABLE]; /* below this, the run before applies */
 
     /* By run. */
-    float slope[BOOK_TABLE], offset[BOOK_TABLE], first[BOOK_TABLE], last[BOOK_TABLE];
+    float slope[CODEBOOK_TABLE], offset[CODEBOOK_TABLE], first[CODEBOOK_TABLE],
+        last[CODEBOOK_TABLE];
 
     int32_t origin; /* the code that steps are counted from: the least entry that is not negative */
-} BookLines;
+} CodebookLines;
 
 /* NULL if the format has no book. */
-const BookLines *book_lines(StateFormat format);
+const CodebookLines *codebook_lines(StateFormat format);

@@ -5,16 +5,16 @@
 #include "kernels/cpu/codebook_lines.h"
 #include "kernels/cpu/simd.h"
 
-__attribute__((noinline)) static VecInt search_book(const float *book, int bits, Vec y,
-                                                    VecInt codes, VecInt doubtful) {
+__attribute__((noinline)) static VecInt search_codebook(const float *codebook, int bits, Vec y,
+                                                        VecInt codes, VecInt doubtful) {
     for (int lane = 0; lane < LANES; lane++)
-        if (doubtful[lane]) codes[lane] = (int32_t)book_nearest(book, bits, y[lane]);
+        if (doubtful[lane]) codes[lane] = (int32_t)codebook_nearest(codebook, bits, y[lane]);
     return codes;
 }
 
-/* book_nearest. */
-INLINE VecInt book_codes(const BookLines *lines, const float *book, int bits, Vec y) {
-    Vec magnitude = vec_max(vec_all(BOOK_FLOOR), vec_abs(y));
+/* codebook_nearest. */
+INLINE VecInt codebook_codes(const CodebookLines *lines, const float *codebook, int bits, Vec y) {
+    Vec magnitude = vec_max(vec_all(CODEBOOK_FLOOR), vec_abs(y));
     VecInt bucket = (VecInt)magnitude >> 24, negative = (VecInt)y >> 31;
     VecInt past_split = (VecInt)magnitude - (VecInt)vec_look_up_16(lines->split, bucket);
     VecInt run = (VecInt)vec_look_up_16((const float *)lines->run, bucket) + (past_split >> 31);
@@ -30,5 +30,5 @@ INLINE VecInt book_codes(const BookLines *lines, const float *book, int bits, Ve
     /* Written so that NaN is doubtful too. */
     VecInt doubtful =
         ~(vec_abs(steps - (shifted - 0x1p23f)) < 0.4997f) | ((VecBits)past_split + 4 < 8);
-    return vec_any(doubtful) ? search_book(book, bits, y, codes, doubtful) : codes;
+    return vec_any(doubtful) ? search_codebook(codebook, bits, y, codes, doubtful) : codes;
 }

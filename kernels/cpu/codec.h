@@ -70,8 +70,8 @@ static void codes_close(const Moment *moment, Run run, uint8_t *codes) {
 /* One moment, opened for one run. */
 typedef struct {
     const Moment *moment;
-    const float *book;
-    const BookLines *lines;
+    const float *codebook;
+    const CodebookLines *lines;
     float *values;
     uint8_t *codes; /* NULL for plain floats */
     float *scales, scale;
@@ -91,8 +91,8 @@ INLINE Codec codec_open(StateFormat format, const Moment *moment, Run run, uint3
     VecBits dithers = {0};
     EACH_LANE dithers[lane] = dither_at(dither, run.first + lane);
     return (Codec){moment,
-                   format == ANY_FORMAT ? state_book(moment->format) : NULL,
-                   format == ANY_FORMAT ? book_lines(moment->format) : NULL,
+                   format == ANY_FORMAT ? state_codebook(moment->format) : NULL,
+                   format == ANY_FORMAT ? codebook_lines(moment->format) : NULL,
                    buffer->values,
                    codes_open(moment, run, buffer),
                    (float *)moment->scales.data +
@@ -149,15 +149,15 @@ INLINE VecBits codes_of(StateFormat format, Vec x, float scale, VecBits dither) 
     }
 
 INLINE Vec values_of_any(const Codec *c, VecBits codes) {
-    if (!c->book) RETURN_FOR(c->moment->format, values_of, codes)
-    return STATE_FORMATS[c->moment->format].bits == 4 ? vec_look_up_16(c->book, (VecInt)codes)
-                                                      : vec_look_up_256(c->book, (VecInt)codes);
+    if (!c->codebook) RETURN_FOR(c->moment->format, values_of, codes)
+    return STATE_FORMATS[c->moment->format].bits == 4 ? vec_look_up_16(c->codebook, (VecInt)codes)
+                                                      : vec_look_up_256(c->codebook, (VecInt)codes);
 }
 
 INLINE VecBits codes_of_any(const Codec *c, Vec x) {
-    if (!c->book) RETURN_FOR(c->moment->format, codes_of, x, c->scale, c->dither)
-    return (VecBits)book_codes(c->lines, c->book, STATE_FORMATS[c->moment->format].bits,
-                               x / c->scale);
+    if (!c->codebook) RETURN_FOR(c->moment->format, codes_of, x, c->scale, c->dither)
+    return (VecBits)codebook_codes(c->lines, c->codebook, STATE_FORMATS[c->moment->format].bits,
+                                   x / c->scale);
 }
 
 INLINE Vec codec_read(StateFormat format, const Codec *c, int64_t i) {

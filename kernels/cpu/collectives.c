@@ -18,15 +18,15 @@ static double seconds_spent;
 
 /* Some elements of a parcel. */
 typedef struct {
-    const Parcel *parcel;
+    const CommBuffer *buffer;
     int64_t first, count;
     int64_t place; /* of their terms, within each rank's part of the scratch memory */
 } Piece;
 
 /* The pieces that travel together. */
 typedef struct {
-    const Team *team;
-    Exchange what;
+    const ProcessGroup *group;
+    Collective what;
     Piece pieces[MOST_POSTS];
     int count;
     int64_t room, used; /* in bytes, for each rank */
@@ -37,14 +37,14 @@ typedef struct {
     int64_t bytes;
 } Span;
 
-static bool is_reduced_in_place(Exchange what) {
-    return what == ALL_SUM || what == ALL_MAX;
+static bool is_reduced_in_place(Collective what) {
+    return what == ALL_REDUCE_SUM || what == ALL_REDUCE_MAX;
 }
 
 /* The part of a piece that `member` gives to a gather, or owns in a reduction. */
 static Span part_of(const Round *round, const Piece *piece, int member) {
-    const Parcel *p = piece->parcel;
-    int64_t size = elements_size(p->elements), members = round->team->size;
+    const CommBuffer *p = piece->buffer;
+    int64_t size = elements_size(p->elements), members = round->group->size;
     if (!is_reduced_in_place(round->what))
         return (Span){(char *)p->whole + (member * p->count + piece->first) * size,
                       piece->count * size};
@@ -54,15 +54,15 @@ static Span part_of(const Round *round, const Piece *piece, int member) {
 
 /* Where this rank's part comes from in a gather, and goes to in a reduction. */
 static Span own_part(const Round *round, const Piece *piece) {
-    Span part = part_of(round, piece, round->team->rank);
-    const Parcel *p = piece->parcel;
+    Span part = part_of(round, piece, round->group->rank);
+    const CommBuffer *p = piece->buffer;
     if (!is_reduced_in_place(round->what))
         part.data = (char *)p->own + piece->first * elements_size(p->elements);
     return part;
 }
 
 static char *terms_of(const Round *round, const Piece *piece, int member) {
-    int rank = round->team->rank;
+    int rank = round->group->rank;
     if (member == rank) return part_of(round, piece, rank).data;
     return scratch + (member - (member > rank)) * round->room + piece->place;
 }
@@ -71,29 +71,29 @@ static char *terms_of(const Round *round, const Piece *piece, int member) {
 static bool trade(const Round *round, bool gathers) {
     static const char *const NAMES[] = {"an all-gather", "a reduce-scatter", "an all-reduce",
                                         "an all-reduce"};
-    const Team *team = round->team;
-    const int *job_ranks = team->handle;
-    for (int step = 1; step < team->size; step++) {
-        int to = (team->rank + step) % team->size;
-        int from = (team->rank + team->size - step) % team->size;
+    const ProcessGroup *group = round->group;
+    const int *job_ranks = group->handle;
+    for (int step = 1; step < group->size; step++) {
+        int to = (group->rank + step) % group->size;
+        int from = (group->rank + group->size - step) % group->size;
         for (const Piece *piece = round->pieces; piece < round->pieces + round->count; piece++) {
             Span own = own_part(round, piece);
             Span in = gathers ? part_of(round, piece, from)
                               : (Span){terms_of(round, piece, from), own.bytes};
             Span out = gathers ? own : part_of(round, piece, to);
-            post_receive(in.data, in.bytes, job_ranks[from]);
-            post_send(out.data, out.bytes, job_ranks[to]);
+            p2p_receive(in.data, in.bytes, job_ranks[from]);
+            p2p_send(out.data, out.bytes, job_ranks[to]);
         }
     }
     Error later; /* the device reports it when the host next waits */
-    return post_wait(NAMES[round->what], &later);
+    return p2p_wait(NAMES[round->what], &later);
 }
 
 /* Each of these reduces `count` elements, at most a block, from element `at` of a part on. */
 static void sum_bf16(uint16_t *out, const Round *round, const Piece *piece, int64_t at, int count) {
     float sums[BLOCK];
     for (int i = 0; i < count; i++) sums[i] = -0.0f; /* adding to it changes nothing, not even -0 */
-    for (int member = 0; member < round->team->size; member++) {
+    for (int member = 0; member < round->group->size; member++) {
         const uint16_t *terms = (const uint16_t *)terms_of(round, piece, member) + at;
         for (int i = 0; i < count; i++) sums[i] += bf16_to_float(terms[i]);
     }
@@ -111,7 +111,7 @@ static void add_f32(float *out, const Round *round, const Piece *piece, int64_t 
 static void sum_f32(float *out, const Round *round, const Piece *piece, int64_t at, int count) {
     double sums[BLOCK];
     for (int i = 0; i < count; i++) sums[i] = -0.0;
-    for (int member = 0; member < round->team->size; member++) {
+    for (int member = 0; member < round->group->size; member++) {
         const float *terms = (const float *)terms_of(round, piece, member) + at;
         for (int i = 0; i < count; i++) sums[i] += terms[i];
     }
@@ -121,7 +121,7 @@ static void sum_f32(float *out, const Round *round, const Piece *piece, int64_t 
 static void sum_f64(double *out, const Round *round, const Piece *piece, int64_t at, int count) {
     double sums[BLOCK];
     for (int i = 0; i < count; i++) sums[i] = -0.0;
-    for (int member = 0; member < round->team->size; member++) {
+    for (int member = 0; member < round->group->size; member++) {
         const double *terms = (const double *)terms_of(round, piece, member) + at;
         for (int i = 0; i < count; i++) sums[i] += terms[i];
     }
@@ -129,33 +129,33 @@ static void sum_f64(double *out, const Round *round, const Piece *piece, int64_t
 }
 
 static void max_bits(uint32_t *out, const Round *round, const Piece *piece, int64_t at, int count) {
-    for (int member = 0; member < round->team->size; member++) {
+    for (int member = 0; member < round->group->size; member++) {
         const uint32_t *terms = (const uint32_t *)terms_of(round, piece, member);
         for (int64_t i = at; i < at + count; i++) out[i] = terms[i] > out[i] ? terms[i] : out[i];
     }
 }
 
 static void reduce(const Round *round, const Piece *piece) {
-    Elements elements = piece->parcel->elements;
-    assert(round->what == ALL_MAX ? elements == OF_F32 : elements != OF_BYTES);
+    Elements elements = piece->buffer->elements;
+    assert(round->what == ALL_REDUCE_MAX ? elements == OF_F32 : elements != OF_BYTES);
     Span own = own_part(round, piece);
     void *out = own.data;
     int64_t total = own.bytes / elements_size(elements);
     for (int64_t at = 0; at < total; at += BLOCK) {
         int count = (int)size_min(total - at, BLOCK);
-        if (round->what == ALL_MAX)
+        if (round->what == ALL_REDUCE_MAX)
             max_bits(out, round, piece, at, count);
         else if (elements == OF_BF16)
             sum_bf16(out, round, piece, at, count);
         else if (elements == OF_F32)
-            (round->team->size == 2 ? add_f32 : sum_f32)(out, round, piece, at, count);
+            (round->group->size == 2 ? add_f32 : sum_f32)(out, round, piece, at, count);
         else
             sum_f64(out, round, piece, at, count);
     }
 }
 
 static void copy_own_part(const Round *round, const Piece *piece) {
-    Span own = own_part(round, piece), place = part_of(round, piece, round->team->rank);
+    Span own = own_part(round, piece), place = part_of(round, piece, round->group->rank);
     if (place.data != own.data) memcpy(place.data, own.data, (size_t)own.bytes);
 }
 
@@ -170,12 +170,12 @@ static bool play(Round *round) {
     return ok;
 }
 
-static bool add_parcel(Round *round, const Parcel *parcel) {
-    int64_t size = elements_size(parcel->elements);
-    int64_t parts = is_reduced_in_place(round->what) ? round->team->size : 1;
-    for (int64_t first = 0, count; first < parcel->count; first += count) {
-        count = size_min(parcel->count - first, (round->room - round->used) / size * parts);
-        round->pieces[round->count++] = (Piece){parcel, first, count, round->used};
+static bool add_parcel(Round *round, const CommBuffer *buffer) {
+    int64_t size = elements_size(buffer->elements);
+    int64_t parts = is_reduced_in_place(round->what) ? round->group->size : 1;
+    for (int64_t first = 0, count; first < buffer->count; first += count) {
+        count = size_min(buffer->count - first, (round->room - round->used) / size * parts);
+        round->pieces[round->count++] = (Piece){buffer, first, count, round->used};
         int64_t largest_part = (count + parts - 1) / parts * size;
         round->used += (largest_part + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
         bool full = round->count == MOST_POSTS || round->used == round->room;
@@ -184,28 +184,29 @@ static bool add_parcel(Round *round, const Parcel *parcel) {
     return true;
 }
 
-static void exchange_among_all(const Team *team, Exchange what, const Parcel *parcels,
-                               int64_t count) {
-    int64_t room = what == ALL_GATHER ? MOST_BYTES_POSTED : SCRATCH_BYTES / (team->size - 1);
-    Round round = {team, what, .room = room / ALIGNMENT * ALIGNMENT};
+static void exchange_among_all(const ProcessGroup *group, Collective what,
+                               const CommBuffer *buffers, int64_t count) {
+    int64_t room = what == ALL_GATHER ? MOST_BYTES_POSTED : SCRATCH_BYTES / (group->size - 1);
+    Round round = {group, what, .room = room / ALIGNMENT * ALIGNMENT};
     for (int64_t i = 0; i < count; i++)
-        if (!add_parcel(&round, &parcels[i])) return;
+        if (!add_parcel(&round, &buffers[i])) return;
     play(&round);
 }
 
 /* Posts one message's worth of a parcel, from byte `at` on. Returns whether more remains. */
-static bool post_rooted(const Team *team, Exchange what, const Parcel *p, int64_t at) {
-    const int *job_ranks = team->handle;
+static bool post_rooted(const ProcessGroup *group, Collective what, const CommBuffer *p,
+                        int64_t at) {
+    const int *job_ranks = group->handle;
     int64_t part = p->count * elements_size(p->elements);
     int64_t bytes = size_min(part - at, MOST_BYTES_POSTED);
     if (bytes <= 0) return false;
     char *own = (char *)p->own + at;
-    if (team->rank != p->root && what == GATHER) post_send(own, bytes, job_ranks[p->root]);
-    if (team->rank != p->root && what != GATHER) post_receive(own, bytes, job_ranks[p->root]);
-    for (int member = 0; team->rank == p->root && member < team->size; member++) {
+    if (group->rank != p->root && what == GATHER) p2p_send(own, bytes, job_ranks[p->root]);
+    if (group->rank != p->root && what != GATHER) p2p_receive(own, bytes, job_ranks[p->root]);
+    for (int member = 0; group->rank == p->root && member < group->size; member++) {
         char *data = what == BROADCAST ? own : (char *)p->whole + member * part + at;
-        if (member != p->root && what == GATHER) post_receive(data, bytes, job_ranks[member]);
-        if (member != p->root && what != GATHER) post_send(data, bytes, job_ranks[member]);
+        if (member != p->root && what == GATHER) p2p_receive(data, bytes, job_ranks[member]);
+        if (member != p->root && what != GATHER) p2p_send(data, bytes, job_ranks[member]);
         if (member == p->root && what == GATHER) memcpy(data, own, (size_t)bytes);
         if (member == p->root && what == SCATTER) memcpy(own, data, (size_t)bytes);
     }
@@ -213,38 +214,38 @@ static bool post_rooted(const Team *team, Exchange what, const Parcel *p, int64_
 }
 
 /* Parcels move side by side, so that their roots are busy at the same time. */
-static void exchange_with_roots(const Team *team, Exchange what, const Parcel *parcels,
-                                int64_t count) {
+static void exchange_with_roots(const ProcessGroup *group, Collective what,
+                                const CommBuffer *buffers, int64_t count) {
     const char *name = what == GATHER ? "a gather" : what == SCATTER ? "a scatter" : "a broadcast";
     Error later; /* the device reports it when the host next waits */
     for (int64_t first = 0; first < count; first += MOST_POSTS)
         for (int64_t at = 0, unfinished = 1; unfinished > 0; at += MOST_BYTES_POSTED) {
             unfinished = 0;
             for (int64_t i = first; i < size_min(first + MOST_POSTS, count); i++)
-                unfinished += post_rooted(team, what, &parcels[i], at);
-            if (!post_wait(name, &later)) return;
+                unfinished += post_rooted(group, what, &buffers[i], at);
+            if (!p2p_wait(name, &later)) return;
         }
 }
 
-static void exchange(Stream *s, const Team *team, Exchange what, const Parcel *parcels,
-                     int64_t count) {
+static void collective(Stream *s, const ProcessGroup *group, Collective what,
+                       const CommBuffer *buffers, int64_t count) {
     double start = machine_seconds();
-    (exchange_has_root(what) ? exchange_with_roots : exchange_among_all)(team, what, parcels,
-                                                                         count);
+    (collective_has_root(what) ? exchange_with_roots : exchange_among_all)(group, what, buffers,
+                                                                           count);
     seconds_spent += machine_seconds() - start;
 }
 
 /* The handle is the members' ranks in the job. */
-static bool join(Team *team, Device *device, int colour, Pool *pool, Error *err) {
+static bool join(ProcessGroup *group, Device *device, int colour, Arena *arena, Error *err) {
     const Ranks *job = ranks();
-    int *members = pool_array(pool, job->count, sizeof *members, err);
+    int *members = arena_array(arena, job->count, sizeof *members, err);
     if (!members || !ranks_gather(members, &colour, sizeof colour, err)) return false;
-    *team = (Team){.handle = members};
+    *group = (ProcessGroup){.handle = members};
     for (int r = 0; r < job->count; r++) {
-        if (r == job->rank) team->rank = team->size;
-        if (members[r] == colour) members[team->size++] = r;
+        if (r == job->rank) group->rank = group->size;
+        if (members[r] == colour) members[group->size++] = r;
     }
-    return team->size <= SCRATCH_BYTES / ALIGNMENT ||
+    return group->size <= SCRATCH_BYTES / ALIGNMENT ||
            fail(err, "at most %d CPU ranks can work as one group", SCRATCH_BYTES / ALIGNMENT);
 }
 
@@ -254,4 +255,4 @@ static double seconds_waited(Device *device) {
     return seconds_spent;
 }
 
-const Collectives CPU_COLLECTIVES = {join, exchange, wait, seconds_waited};
+const Collectives CPU_COLLECTIVES = {join, collective, wait, seconds_waited};

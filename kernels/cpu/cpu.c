@@ -72,8 +72,8 @@ const Kernels *cpu_kernel_set(int index) {
     return index < set_count ? sets[index] : NULL;
 }
 
-static void *allocate(Device *device, Place place, int64_t bytes, Pool *pool, Error *err) {
-    return machine_pages(bytes, pool, err);
+static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, Error *err) {
+    return machine_pages(bytes, arena, err);
 }
 
 static void copy(Stream *s, void *to, const void *from, int64_t bytes) {
@@ -86,18 +86,18 @@ static void zero(Stream *s, void *data, int64_t bytes) {
 
 /* Work is done by the time it has been queued, so there is never anything to wait for. Only an
  * exchange can have failed. */
-static Event *create_event(Device *device, Pool *pool, Error *err) {
-    return pool_array(pool, 1, 1, err);
+static Event *create_event(Device *device, Arena *arena, Error *err) {
+    return arena_array(arena, 1, 1, err);
 }
 
 static void pass_event(Stream *s, Event *event) {}
 
 static bool await(Device *device, Event *event, Error *err) {
-    return post_is_sound(err);
+    return p2p_is_sound(err);
 }
 
 static bool synchronize(Stream *s, Error *err) {
-    return post_is_sound(err);
+    return p2p_is_sound(err);
 }
 
 static const Kernels *find_kernel_set(const char *name, Error *err) {
@@ -118,15 +118,15 @@ static int default_threads(void) {
     return shares ? (int)size_min(threads, ranks()->cores) : threads;
 }
 
-Device *cpu_open(const char *kernel_set, int threads, Pool *pool, Error *err) {
+Device *cpu_open(const char *kernel_set, int threads, Arena *arena, Error *err) {
     const Kernels *kernels = find_kernel_set(kernel_set, err);
-    Device *device = kernels ? pool_array(pool, 1, sizeof *device, err) : NULL;
+    Device *device = kernels ? arena_array(arena, 1, sizeof *device, err) : NULL;
     if (!device) return NULL;
     if (threads == 0) threads = default_threads();
     *device = (Device){
         .name = "cpu",
-        .description = pool_format(pool, err, "cpu, %d thread%s, %s kernels", threads,
-                                   threads == 1 ? "" : "s", kernels->name),
+        .description = arena_format(arena, err, "cpu, %d thread%s, %s kernels", threads,
+                                    threads == 1 ? "" : "s", kernels->name),
         .capacity = machine_memory(THIS_MACHINE),
         .is_host = true,
         .threads = threads,

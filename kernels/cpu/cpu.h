@@ -11,4 +11,4 @@ const Kernels *cpu_kernel_set(int index);
 void bf16_matmul(Stream *s, const Matmul *op);
 
 /* `kernel_set` is a set's name, or NULL for the fastest. 0 threads is this rank's share. */
-Device *cpu_open(const char *kernel_set, int threads, Pool *pool, Error *err);
+Device *cpu_open(const char *kernel_set, int threads, Arena *arena, Error *err);

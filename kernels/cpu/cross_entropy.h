@@ -34,8 +34,8 @@ static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor target
         int32_t target = ((const int32_t *)targets.data)[n];
         Row row = row_of(logits, n);
         *(float *)tensor_at(losses, n, 0) =
-            target == UNSCORED ? 0 : cross_entropy_row(row, target, grad_scale);
-        if (target == UNSCORED && grad_scale != 0)
+            target == IGNORE_INDEX ? 0 : cross_entropy_row(row, target, grad_scale);
+        if (target == IGNORE_INDEX && grad_scale != 0)
             memset(row.data, 0, (size_t)(row.length * DTYPES[logits.dtype].size));
     }
 }

@@ -28,7 +28,7 @@ static void scale(Stream *s, Tensor out, Tensor x, float factor, const double *s
     for (int64_t i = 0; i < from.length; i += LANES) row_store(to, i, row_load(from, i) * by);
 }
 
-static void fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key,
+static void fill_normal(Stream *s, Tensor out, float mean, float std, RandomKey key,
                         int64_t first) {
     enum { RUN = 1024 };
     out = tensor_flat(out);
@@ -37,13 +37,13 @@ static void fill_normal(Stream *s, Tensor out, float mean, float deviation, Rand
         float values[RUN];
 #pragma omp simd
         for (int i = 0; i < RUN; i++)
-            values[i] = mean + deviation * random_normal(key, (uint64_t)(first + at + i));
+            values[i] = mean + std * random_normal(key, (uint64_t)(first + at + i));
         copy_rows(tensor_cols(out, at, size_min(RUN, out.cols - at)),
                   scratch_matrix(values, 1, RUN));
     }
 }
 
-static void rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
+static void rope(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
     int64_t half = angles.cols / 2;
 #pragma omp parallel for num_threads(s->device->threads)
     for (int64_t n = 0; n < x.rows; n++) {

@@ -21,7 +21,7 @@ INLINE void norm_row_forward(NormKind kind, Row to, float *stats, Row in, Row w,
 }
 
 static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
-                         Tensor weight, Tensor bias, float eps, Largest of_out) {
+                         Tensor weight, Tensor bias, float eps, Amax of_out) {
     Row shift = bias.data ? row_of(bias, 0) : (Row){0};
 #pragma omp parallel num_threads(s->device->threads)
     {

@@ -4,8 +4,8 @@
 
 #include "kernels/cpu/adam.h"
 
-/* wide_scale, a row at a time, and ones to the end of the last vector. */
-static void spread_scales(float *out, const WideMoment *w, Run run) {
+/* tensor_scale_at, a row at a time, and ones to the end of the last vector. */
+static void spread_scales(float *out, const TensorScaledMoment *w, Run run) {
     const float *scales = w->moment.scales.data;
     for (int64_t i = 0; i < round_up(run.count, LANES); i++) out[i] = i < run.count ? scales[0] : 1;
     for (int64_t i = 0, count; w->cols > 0 && i < run.count; i += count) {
@@ -17,11 +17,11 @@ static void spread_scales(float *out, const WideMoment *w, Run run) {
     }
 }
 
-static void recode_run(const WideMoment *w, Run run, bool encodes, AdamScratch *scratch) {
+static void recode_run(const TensorScaledMoment *w, Run run, bool encodes, AdamScratch *scratch) {
     const Moment *moment = &w->moment;
     Codec c = {moment,
-               state_book(moment->format),
-               book_lines(moment->format),
+               state_codebook(moment->format),
+               codebook_lines(moment->format),
                floats_open(w->x, run, scratch->moments),
                codes_open(moment, run, scratch->moments),
                .scale = 1};
@@ -43,19 +43,19 @@ static void recode_run(const WideMoment *w, Run run, bool encodes, AdamScratch *
         floats_close(w->x, run, c.values);
 }
 
-static void recode(Stream *s, const WideMoment *w, bool encodes) {
+static void recode(Stream *s, const TensorScaledMoment *w, bool encodes) {
 #pragma omp parallel for num_threads(s->device->threads)
     for (int64_t first = 0; first < w->x.cols; first += SHORTEST_RUN)
         recode_run(w, (Run){first, size_min(SHORTEST_RUN, w->x.cols - first)}, encodes,
                    (AdamScratch *)s->device->workspace + omp_get_thread_num());
 }
 
-static void wide_decode(Stream *s, const WideMoment *w) {
+static void tensor_scaled_decode(Stream *s, const TensorScaledMoment *w) {
     recode(s, w, false);
 }
 
-static void wide_encode(Stream *s, const WideMoment *w, const float *largest,
-                        const double *grad_squares) {
+static void tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
+                                 const double *grad_squares) {
     if (!gradient_is_usable(*grad_squares)) return;
     StateFormat format = w->moment.format;
     float *scales = w->moment.scales.data;

@@ -9,20 +9,20 @@ const char *cuda_nccl_version(void) {
     return NULL;
 }
 
-Device *cuda_open(int index, Pool *pool, Error *err) {
+Device *cuda_open(int index, Arena *arena, Error *err) {
     error_set(err, ERROR_FAILURE,
               "this nibble was built without CUDA, which takes nvcc 12.4 or later");
     return NULL;
 }
 
-Device *cuda_open_together(int first, Pool *pool, Error *err) {
-    return cuda_open(first, pool, err);
+Device *cuda_open_together(int first, Arena *arena, Error *err) {
+    return cuda_open(first, arena, err);
 }
 
-bool cuda_connect(Device *device, Pool *pool, Error *err) {
+bool cuda_connect(Device *device, Arena *arena, Error *err) {
     return fail(err, "this nibble was built without CUDA");
 }
 
 void cuda_check_wrappers(Device *device, WrapperReport *report, void *listener) {
-    assert(!"no card can have been opened");
+    assert(!"no GPU can have been opened");
 }

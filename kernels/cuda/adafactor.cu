@@ -52,37 +52,37 @@ template <bool NEAT> DEVICE Loaded<NEAT> load_piece(const Tensor &grad, const Pi
 }
 
 /* Every term is positive, so a sum of zero is of nothing, and may have no place. */
-DEVICE void add_to_margin(double *sums, int64_t i, double sum) {
+DEVICE void add_to_stat(double *sums, int64_t i, double sum) {
     if (sum > 0) atomicAdd(sums + i, sum);
 }
 
 template <bool NEAT>
 static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-    sum_margins(Margins margins, Shard shard, const double *grad_squares) {
+    sum_factored_stats(FactoredStats factored, Shard shard, const double *grad_squares) {
     constexpr int AT_ONCE = NEAT ? 4 : 1;
     if (!gradient_is_usable(*grad_squares)) return;
     int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     int64_t left = blockIdx.x % shard.patches_in_row * PATCH_COLS, col = left + lane * PACK;
     int64_t top =
         shard.first_row + blockIdx.x / shard.patches_in_row * PATCH_ROWS + warp * ROWS_IN_WARP;
-    double ceiling = margin_ceiling(*grad_squares), columns[PACK] = {};
+    double ceiling = factored_ceiling(*grad_squares), columns[PACK] = {};
 #pragma unroll 1
     for (int64_t row = top; row < min(top + ROWS_IN_WARP, shard.end_row); row += AT_ONCE) {
         Loaded<NEAT> packs[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
-            packs[i] = load_piece<NEAT>(shard.grad, find_piece(shard, margins.cols, row + i, col));
+            packs[i] = load_piece<NEAT>(shard.grad, find_piece(shard, factored.cols, row + i, col));
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            Piece piece = find_piece(shard, margins.cols, row + i, col);
+            Piece piece = find_piece(shard, factored.cols, row + i, col);
             Pack g = widen(packs[i]);
             double sum = 0;
             EACH_OF_PACK {
-                double term = has<NEAT>(piece, k) ? margin_term(g.at[k], ceiling) : 0;
+                double term = has<NEAT>(piece, k) ? factored_term(g.at[k], ceiling) : 0;
                 sum += term, columns[k] += term;
             }
             sum = across_warp(sum, Sum());
-            if (lane == 0) add_to_margin(margins.sums, row + i, sum);
+            if (lane == 0) add_to_stat(factored.sums, row + i, sum);
         }
     }
 
@@ -91,19 +91,19 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
         table[threadIdx.x * PACK + k] = columns[k];
     __syncthreads();
     for (int other = 0; other < WARPS; other++) sum += table[other * PATCH_COLS + threadIdx.x];
-    add_to_margin(margins.sums, margins.rows + left + threadIdx.x, sum);
+    add_to_stat(factored.sums, factored.rows + left + threadIdx.x, sum);
     sum = across_block(sum, Sum(), table + WARPS * PATCH_COLS);
-    if (threadIdx.x == 0) add_to_margin(margins.sums, margins.rows + margins.cols, sum);
+    if (threadIdx.x == 0) add_to_stat(factored.sums, factored.rows + factored.cols, sum);
 }
 
-void cuda_sum_margins(Stream *s, Margins margins, Tensor grad, int64_t first,
-                      const double *grad_squares) {
+void cuda_sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
+                             const double *grad_squares) {
     if (grad.cols == 0) return;
-    Shard shard = {tensor_flat(grad), first, first / margins.cols,
-                   ceil_div(first + grad.cols, margins.cols), ceil_div(margins.cols, PATCH_COLS)};
+    Shard shard = {tensor_flat(grad), first, first / factored.cols,
+                   ceil_div(first + grad.cols, factored.cols), ceil_div(factored.cols, PATCH_COLS)};
     int64_t patches = ceil_div(shard.end_row - shard.first_row, PATCH_ROWS) * shard.patches_in_row;
-    bool neat = is_neat(shard.grad) && (first | margins.cols) % PACK == 0;
-    launch(s, "sum_margins", neat ? sum_margins<true> : sum_margins<false>,
-           {patches, THREADS, WARPS * (PATCH_COLS + 1) * sizeof(double)}, margins, shard,
+    bool neat = is_neat(shard.grad) && (first | factored.cols) % PACK == 0;
+    launch(s, "sum_factored_stats", neat ? sum_factored_stats<true> : sum_factored_stats<false>,
+           {patches, THREADS, WARPS * (PATCH_COLS + 1) * sizeof(double)}, factored, shard,
            grad_squares);
 }

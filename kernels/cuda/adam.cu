@@ -24,61 +24,61 @@ DEVICE const Job &find_job(const Jobs &jobs) {
     return jobs.at[number];
 }
 
-static __global__ void advance_margins(const __grid_constant__ Jobs jobs,
-                                       const __grid_constant__ AdamStep step) {
+static __global__ void advance_factored_stats(const __grid_constant__ Jobs jobs,
+                                              const __grid_constant__ AdamStep step) {
     const Job &job = find_job(jobs);
     int64_t i = (blockIdx.x - job.first_block) * blockDim.x + threadIdx.x;
-    if (!gradient_is_usable(*step.grad_squares) || i >= margin_count(job.margins)) return;
+    if (!gradient_is_usable(*step.grad_squares) || i >= factored_count(job.factored)) return;
     float *kept = (float *)job.moments[MOMENT_V].values;
-    job.margins.previous[i] = kept[i];
-    kept[i] = adam_margin(&step, adam_clip(&step), kept[i], job.margins.sums[i]);
+    job.factored.previous[i] = kept[i];
+    kept[i] = adam_margin(&step, adam_clip(&step), kept[i], job.factored.sums[i]);
 }
 
 /* A pack of the v that the margins `kept` stand for, with zeros past the matrix's end. */
-DEVICE Pack expand(const Margins &margins, float *kept, int64_t row, int64_t col) {
-    float *columns = kept + margins.rows, total = columns[margins.cols];
+DEVICE Pack expand(const FactoredStats &factored, float *kept, int64_t row, int64_t col) {
+    float *columns = kept + factored.rows, total = columns[factored.cols];
     Pack v;
-    if (row < margins.rows && col + PACK <= margins.cols) {
-        float share = margin_share(kept[row], total);
+    if (row < factored.rows && col + PACK <= factored.cols) {
+        float share = factored_row_share(kept[row], total);
         v = load_pack(flat(columns + col, DTYPE_F32, PACK), 0, 0);
         EACH_OF_PACK
             v.at[k] *= share;
         return v;
     }
     EACH_OF_PACK {
-        v.at[k] = row < margins.rows ? margin_share(kept[row], total) * columns[col] : 0;
-        if (++col == margins.cols) col = 0, row++;
+        v.at[k] = row < factored.rows ? factored_row_share(kept[row], total) * columns[col] : 0;
+        if (++col == factored.cols) col = 0, row++;
     }
     return v;
 }
 
 /* Returns a factored v as it now is. An m that was stored as its ratio to the old v is restored. */
 DEVICE Pack factored_v(const Job &job, int64_t at, Pack *m, bool m_is_ratio) {
-    const Margins &margins = job.margins;
-    int64_t row = (uint64_t)(job.first + at) / margins.cols;
-    int64_t col = job.first + at - row * margins.cols;
+    const FactoredStats &factored = job.factored;
+    int64_t row = (uint64_t)(job.first + at) / factored.cols;
+    int64_t col = job.first + at - row * factored.cols;
     if (m_is_ratio) {
-        Pack old = expand(margins, margins.previous, row, col);
+        Pack old = expand(factored, factored.previous, row, col);
         EACH_OF_PACK
             m->at[k] *= ratio_unit(old.at[k]);
     }
-    return expand(margins, (float *)job.moments[MOMENT_V].values, row, col);
+    return expand(factored, (float *)job.moments[MOMENT_V].values, row, col);
 }
 
 template <bool FACTORED>
 DEVICE void update_pack(const Job &job, const AdamStep &step, AdamRates rates, int64_t at,
                         Shared *shared) {
     const State *moments = job.moments;
-    const float *m_book = shared->books[0], *v_book = shared->books[1];
+    const float *m_codebook = shared->codebooks[0], *v_codebook = shared->codebooks[1];
     bool m_is_ratio = is_ratio((StateFormat)moments[MOMENT_M].format);
     Coded of_m = fetch(moments[0], at, job.count);
     Coded of_v = FACTORED ? Coded{} : fetch(moments[1], at, job.count);
     Pack p = load_pack(weights_of(job), 0, at), g = load_pack(gradient_of(job), 0, at);
-    Pack m = decode(moments[0], of_m, m_book, at, job.count);
+    Pack m = decode(moments[0], of_m, m_codebook, at, job.count);
     Pack v = FACTORED ? factored_v(job, at, &m, m_is_ratio)
-                      : decode(moments[1], of_v, v_book, at, job.count);
+                      : decode(moments[1], of_v, v_codebook, at, job.count);
     Pack z = step.amsgrad
-                 ? decode(moments[2], fetch(moments[2], at, job.count), v_book, at, job.count)
+                 ? decode(moments[2], fetch(moments[2], at, job.count), v_codebook, at, job.count)
                  : Pack{};
     p = with_remainder(job, at, p);
     float least_v =
@@ -92,7 +92,7 @@ DEVICE void update_pack(const Job &job, const AdamStep &step, AdamRates rates, i
     store_weights(job, step, at, p);
 #pragma unroll 1 /* one copy of the encoder is enough */
     for (int i = 0; i < (step.amsgrad ? MOMENTS : MOMENTS - 1); i += FACTORED ? 2 : 1) {
-        encode(moments[i], i == MOMENT_M ? m_book : v_book, at, job.count, m,
+        encode(moments[i], i == MOMENT_M ? m_codebook : v_codebook, at, job.count, m,
                adam_dither(&step, job.key, job.first, i), shared->warp_peaks);
         m = FACTORED ? z : v, v = z;
     }
@@ -104,8 +104,8 @@ static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     if (!gradient_is_usable(*step.grad_squares)) return;
     const Job &job = find_job(jobs);
     Shared *shared = (Shared *)shared_memory();
-    fill_book(shared->books[0], job.moments[MOMENT_M]);
-    fill_book(shared->books[1], job.moments[FACTORED ? MOMENT_V_MAX : MOMENT_V]);
+    fill_codebook(shared->codebooks[0], job.moments[MOMENT_M]);
+    fill_codebook(shared->codebooks[1], job.moments[FACTORED ? MOMENT_V_MAX : MOMENT_V]);
     __syncthreads();
 
     AdamRates rates =
@@ -125,10 +125,11 @@ static void advance_some(Stream *s, const AdamTensor *tensors, int count, const 
     for (const AdamTensor *t = tensors; t < tensors + count; t++) {
         if (!is_factored(t)) continue;
         jobs.at[jobs.count++] = job_of(t, blocks);
-        blocks += ceil_div(margin_count(t->margins), USUAL_THREADS);
+        blocks += ceil_div(factored_count(t->factored), USUAL_THREADS);
     }
     if (blocks > 0)
-        launch(s, "advance_margins", advance_margins, {blocks, USUAL_THREADS}, jobs, *step);
+        launch(s, "advance_factored_stats", advance_factored_stats, {blocks, USUAL_THREADS}, jobs,
+               *step);
 }
 
 template <bool FACTORED>

@@ -24,7 +24,7 @@ DEVICE Patch find_patch(const Tensor &t, unsigned tile = blockIdx.x) {
             (int)threadIdx.x / PATCHES * PACK, (int)threadIdx.x % PATCHES * PACK};
 }
 
-static inline bool is_wanted(Largest largest) {
+static inline bool is_wanted(Amax largest) {
     return largest.of_all || largest.of_rows || largest.of_cols;
 }
 
@@ -73,7 +73,7 @@ DEVICE void gauge_row(Gauge &gauge, const Patch &my, int r, const Pack &x) {
 }
 
 /* And then by the whole block, whose threads take a line each. */
-DEVICE void gauge_report(const Gauge &gauge, const Patch &my, const Largest &largest,
+DEVICE void gauge_report(const Gauge &gauge, const Patch &my, const Amax &largest,
                          const Tensor &t) {
     static_assert(TILE_THREADS == 2 * TILE);
     EACH_OF_PACK

@@ -50,7 +50,7 @@ struct Task {
     int sequence, head, tile;
 };
 
-/* Causal tiles differ in their work, and a card finishes soonest if the long ones start first. But
+/* Causal tiles differ in their work, and a GPU finishes soonest if the long ones start first. But
  * the tiles of a head should run together, while what they all read is in the L2 cache. So heads go
  * in bunches, and within a bunch the highest tile numbers go first. */
 DEVICE Task find_task(const AttentionJob &job, int heads) {

@@ -89,9 +89,10 @@ static bool load_library(Blas *blas, Error *err) {
     return true EACH_FUNCTION(FIND);
 }
 
-Blas *blas_open(Pool *pool, Error *err) {
-    Blas *blas = pool_array(pool, 1, sizeof *blas, err);
-    if (!blas || !load_library(blas, err) || !pool_adopt(pool, close_blas, blas, err)) return NULL;
+Blas *blas_open(Arena *arena, Error *err) {
+    Blas *blas = arena_array(arena, 1, sizeof *blas, err);
+    if (!blas || !load_library(blas, err) || !arena_adopt(arena, close_blas, blas, err))
+        return NULL;
     cublasStatus_t status = blas->cublasLtCreate(&blas->handle);
     if (status == CUBLAS_STATUS_SUCCESS)
         status = blas->cublasLtMatmulPreferenceCreate(&blas->preference);
@@ -101,69 +102,69 @@ Blas *blas_open(Pool *pool, Error *err) {
     return NULL;
 }
 
-static bool check(Card *card, cublasStatus_t status) {
+static bool check(Gpu *gpu, cublasStatus_t status) {
     return status == CUBLAS_STATUS_SUCCESS ||
-           card_fail(card, "cuBLASLt", card->blas->cublasLtGetStatusString(status));
+           gpu_fail(gpu, "cuBLASLt", gpu->blas->cublasLtGetStatusString(status));
 }
 
-static bool describe(Card *card, const Recipe *recipe, cublasLtMatmulDescAttributes_t attribute,
+static bool describe(Gpu *gpu, const Recipe *recipe, cublasLtMatmulDescAttributes_t attribute,
                      const void *value, size_t size) {
-    return check(card, card->blas->cublasLtMatmulDescSetAttribute(recipe->operation, attribute,
-                                                                  value, size));
-}
-
-static bool prefer(Card *card, cublasLtMatmulPreferenceAttributes_t attribute, const void *value,
-                   size_t size) {
-    Blas *blas = card->blas;
     return check(
-        card, blas->cublasLtMatmulPreferenceSetAttribute(blas->preference, attribute, value, size));
+        gpu, gpu->blas->cublasLtMatmulDescSetAttribute(recipe->operation, attribute, value, size));
 }
 
-static bool point(Card *card, const Recipe *recipe, cublasLtMatmulDescAttributes_t attribute,
+static bool prefer(Gpu *gpu, cublasLtMatmulPreferenceAttributes_t attribute, const void *value,
+                   size_t size) {
+    Blas *blas = gpu->blas;
+    return check(
+        gpu, blas->cublasLtMatmulPreferenceSetAttribute(blas->preference, attribute, value, size));
+}
+
+static bool point(Gpu *gpu, const Recipe *recipe, cublasLtMatmulDescAttributes_t attribute,
                   const void *data) {
-    return !data || describe(card, recipe, attribute, &data, sizeof data);
+    return !data || describe(gpu, recipe, attribute, &data, sizeof data);
 }
 
-static bool point_to_vectors(Card *card, const Recipe *recipe, const Arguments *given) {
-    return point(card, recipe, CUBLASLT_MATMUL_DESC_BIAS_POINTER, given->bias) &&
-           point(card, recipe, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, given->scales[A]) &&
-           point(card, recipe, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, given->scales[B]);
+static bool point_to_vectors(Gpu *gpu, const Recipe *recipe, const Arguments *given) {
+    return point(gpu, recipe, CUBLASLT_MATMUL_DESC_BIAS_POINTER, given->bias) &&
+           point(gpu, recipe, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, given->scales[A]) &&
+           point(gpu, recipe, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, given->scales[B]);
 }
 
-static bool describe_operation(Card *card, Recipe *recipe) {
+static bool describe_operation(Gpu *gpu, Recipe *recipe) {
     const Problem *p = &recipe->problem;
     int32_t op_a = p->transposes[A] ? CUBLAS_OP_T : CUBLAS_OP_N;
     int32_t op_b = p->transposes[B] ? CUBLAS_OP_T : CUBLAS_OP_N;
     uint32_t epilogue = p->bias_alignment ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
     /* CUBLAS_COMPUTE_32F keeps fp32 products in fp32: nothing is rounded to TF32. */
-    return check(card, card->blas->cublasLtMatmulDescCreate(&recipe->operation, CUBLAS_COMPUTE_32F,
-                                                            CUDA_R_32F)) &&
-           describe(card, recipe, CUBLASLT_MATMUL_DESC_TRANSA, &op_a, sizeof op_a) &&
-           describe(card, recipe, CUBLASLT_MATMUL_DESC_TRANSB, &op_b, sizeof op_b) &&
-           describe(card, recipe, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
+    return check(gpu, gpu->blas->cublasLtMatmulDescCreate(&recipe->operation, CUBLAS_COMPUTE_32F,
+                                                          CUDA_R_32F)) &&
+           describe(gpu, recipe, CUBLASLT_MATMUL_DESC_TRANSA, &op_a, sizeof op_a) &&
+           describe(gpu, recipe, CUBLASLT_MATMUL_DESC_TRANSB, &op_b, sizeof op_b) &&
+           describe(gpu, recipe, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
 }
 
 static bool is_float8(const Problem *p) {
     return p->operands[A].type == CUDA_R_8F_E4M3 || p->operands[A].type == CUDA_R_8F_E5M2;
 }
 
-static bool describe_float8(Card *card, Recipe *recipe) {
+static bool describe_float8(Gpu *gpu, Recipe *recipe) {
     const Problem *p = &recipe->problem;
     int8_t fast = (int8_t)p->fast_sums;
     int32_t bias_type = CUDA_R_16BF; /* whatever D is */
 #if CUBLAS_VERSION >= LINE_SCALES_SINCE
     int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
     if (p->scaling == LINE_SCALES &&
-        !(describe(card, recipe, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, &mode, sizeof mode) &&
-          describe(card, recipe, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, &mode, sizeof mode)))
+        !(describe(gpu, recipe, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, &mode, sizeof mode) &&
+          describe(gpu, recipe, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, &mode, sizeof mode)))
         return false;
 #endif
-    return describe(card, recipe, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &fast, sizeof fast) &&
-           (!p->bias_alignment || describe(card, recipe, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE,
+    return describe(gpu, recipe, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &fast, sizeof fast) &&
+           (!p->bias_alignment || describe(gpu, recipe, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE,
                                            &bias_type, sizeof bias_type));
 }
 
-static bool describe_operands(Card *card, Recipe *recipe) {
+static bool describe_operands(Gpu *gpu, Recipe *recipe) {
     static const cublasLtMatmulPreferenceAttributes_t alignments[OPERANDS] = {
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
@@ -171,10 +172,10 @@ static bool describe_operands(Card *card, Recipe *recipe) {
     for (int i = 0; i < OPERANDS; i++) {
         cudaDataType type = (cudaDataType)p->operands[i].type;
         uint32_t alignment = (uint32_t)p->operands[i].alignment;
-        if (!check(card, card->blas->cublasLtMatrixLayoutCreate(
-                             &recipe->layouts[i], type, (uint64_t)p->operands[i].cols,
-                             (uint64_t)p->operands[i].rows, p->operands[i].stride)) ||
-            !prefer(card, alignments[i], &alignment, sizeof alignment))
+        if (!check(gpu, gpu->blas->cublasLtMatrixLayoutCreate(
+                            &recipe->layouts[i], type, (uint64_t)p->operands[i].cols,
+                            (uint64_t)p->operands[i].rows, p->operands[i].stride)) ||
+            !prefer(gpu, alignments[i], &alignment, sizeof alignment))
             return false;
     }
     return true;
@@ -197,39 +198,39 @@ static bool give_up(Blas *blas, const Problem *p) {
     return false;
 }
 
-static bool choose_algorithm(Card *card, Recipe *recipe) {
-    Blas *blas = card->blas;
+static bool choose_algorithm(Gpu *gpu, Recipe *recipe) {
+    Blas *blas = gpu->blas;
     const cublasLtMatrixLayout_t *layouts = recipe->layouts;
     uint64_t workspace_size = (uint64_t)recipe->problem.workspace_size;
     /* The other ways to split a sum round its parts to the output's dtype. */
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-    if (!prefer(card, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_size,
+    if (!prefer(gpu, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_size,
                 sizeof workspace_size) ||
-        !prefer(card, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions))
+        !prefer(gpu, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions))
         return false;
     int count = 0;
     cublasStatus_t status = blas->cublasLtMatmulAlgoGetHeuristic(
         blas->handle, recipe->operation, layouts[A], layouts[B], layouts[C], layouts[D],
         blas->preference, 1, &recipe->choice, &count);
-    if (!is_refusal(status, &recipe->problem) && !check(card, status)) return false;
+    if (!is_refusal(status, &recipe->problem) && !check(gpu, status)) return false;
     if (status == CUBLAS_STATUS_SUCCESS && count > 0 &&
         recipe->choice.state == CUBLAS_STATUS_SUCCESS)
         return true;
     return give_up(blas, &recipe->problem);
 }
 
-static Recipe *find_recipe(Card *card, const Problem *problem, const Arguments *given) {
-    Blas *blas = card->blas;
+static Recipe *find_recipe(Gpu *gpu, const Problem *problem, const Arguments *given) {
+    Blas *blas = gpu->blas;
     for (int64_t i = 0; i < size_min(blas->made, MOST_RECIPES); i++)
         if (memcmp(&blas->recipes[i].problem, problem, sizeof *problem) == 0)
             return &blas->recipes[i];
     Recipe *recipe = &blas->recipes[blas->made++ % MOST_RECIPES];
     forget(blas, recipe);
     recipe->problem = *problem;
-    recipe->found = describe_operation(card, recipe) &&
-                    (!is_float8(problem) || describe_float8(card, recipe)) &&
-                    point_to_vectors(card, recipe, given) && describe_operands(card, recipe) &&
-                    choose_algorithm(card, recipe);
+    recipe->found = describe_operation(gpu, recipe) &&
+                    (!is_float8(problem) || describe_float8(gpu, recipe)) &&
+                    point_to_vectors(gpu, recipe, given) && describe_operands(gpu, recipe) &&
+                    choose_algorithm(gpu, recipe);
     return recipe;
 }
 
@@ -247,7 +248,7 @@ static bool is_aligned(Tensor t) {
 
 /* `problem` comes with what the arguments do not tell, and so with the types of any codes. */
 static bool multiply(Stream *s, Problem problem, const Arguments *given) {
-    Card *card = card_of(s);
+    Gpu *gpu = gpu_of(s);
     const Tensor *all = given->operands;
     const Tensor t[OPERANDS] = {all[A], all[B], all[C].data ? all[C] : all[D], all[D]};
     uintptr_t bias = (uintptr_t)given->bias;
@@ -263,16 +264,16 @@ static bool multiply(Stream *s, Problem problem, const Arguments *given) {
         problem.operands[i] =
             (Operand){type, t[i].rows, t[i].cols, t[i].stride, alignment_of((uintptr_t)t[i].data)};
     }
-    Recipe *r = find_recipe(card, &problem, given);
+    Recipe *r = find_recipe(gpu, &problem, given);
     const float alpha = 1, beta = (float)problem.beta;
-    if (!r->found || !point_to_vectors(card, r, given)) return false;
-    cublasStatus_t status = card->blas->cublasLtMatmul(
-        card->blas->handle, r->operation, &alpha, t[A].data, r->layouts[A], t[B].data,
-        r->layouts[B], &beta, t[C].data, r->layouts[C], t[D].data, r->layouts[D], &r->choice.algo,
+    if (!r->found || !point_to_vectors(gpu, r, given)) return false;
+    cublasStatus_t status = gpu->blas->cublasLtMatmul(
+        gpu->blas->handle, r->operation, &alpha, t[A].data, r->layouts[A], t[B].data, r->layouts[B],
+        &beta, t[C].data, r->layouts[C], t[D].data, r->layouts[D], &r->choice.algo,
         s->device->workspace, (size_t)problem.workspace_size, next_in_queue(s));
     /* The search saw neither beta nor the pointers, so the product itself may still refuse. */
     r->found = !is_refusal(status, &problem);
-    return r->found ? check(card, status) : give_up(card->blas, &problem);
+    return r->found ? check(gpu, status) : give_up(gpu->blas, &problem);
 }
 
 /* A bias between bf16 inputs and an fp32 output is allowed, but PyTorch found it to give wrong
@@ -290,9 +291,9 @@ bool blas_matmul(Stream *s, const Matmul *op) {
            multiply(s, problem, &(Arguments){{op->b, op->a, op->addend, op->out}, op->bias.data});
 }
 
-bool blas_scales_lines(const Card *card) {
-    return CUBLAS_VERSION >= LINE_SCALES_SINCE && card->capability == 90 &&
-           card->blas->cublasLtGetVersion() >= LINE_SCALES_SINCE;
+bool blas_scales_lines(const Gpu *gpu) {
+    return CUBLAS_VERSION >= LINE_SCALES_SINCE && gpu->capability == 90 &&
+           gpu->blas->cublasLtGetVersion() >= LINE_SCALES_SINCE;
 }
 
 static Operand of_format(Float8Format format) {

@@ -3,7 +3,7 @@
  * the cache, as it overwrites them with their gradient. */
 #include "kernels/cuda/rows.cuh"
 
-/* Two blocks fill a multiprocessor on any card, so one reads while the other writes. With more,
+/* Two blocks fill a multiprocessor on any GPU, so one reads while the other writes. With more,
  * an H100's cache would not hold the rows of GPT-2's logits until their second reading. */
 enum { THREADS = 768 };
 
@@ -20,7 +20,7 @@ static __global__ void __launch_bounds__(THREADS, NEAT ? 2 : 1)
     int64_t end = logits.cols / PACK * PACK, odd = end + threadIdx.x;
     int32_t target = load_id(targets, row);
     float *slots = (float *)shared_memory();
-    if (target == UNSCORED) {
+    if (target == IGNORE_INDEX) {
         if (threadIdx.x == 0) store(losses, row, 0, 0);
         if (grad_scale == 0) return;
         for (int64_t col = first; col < end; col += step)

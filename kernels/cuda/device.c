@@ -1,4 +1,4 @@
-/* The card as a Device: finding it, and its memory, streams and events. */
+/* The GPU as a Device: finding it, and its memory, streams and events. */
 #include "kernels/cuda/runtime.h"
 
 #include <stdio.h>
@@ -20,9 +20,9 @@ static const Kernels CUDA_KERNELS = {
     .fill_normal = cuda_fill_normal,
     .add_sum = cuda_add_sum,
     .matmul = cuda_matmul,
-    .find_largest = cuda_find_largest,
-    .wide_decode = cuda_wide_decode,
-    .wide_encode = cuda_wide_encode,
+    .find_amax = cuda_find_amax,
+    .tensor_scaled_decode = cuda_tensor_scaled_decode,
+    .tensor_scaled_encode = cuda_tensor_scaled_encode,
     .float8_cast = cuda_float8_cast,
     .float8_matmul = cuda_float8_matmul,
     .sum_rows = cuda_sum_rows,
@@ -32,69 +32,68 @@ static const Kernels CUDA_KERNELS = {
     .norm_backward = cuda_norm_backward,
     .activation_forward = cuda_activation_forward,
     .activation_backward = cuda_activation_backward,
-    .rotate = cuda_rotate,
+    .rope = cuda_rope,
     .dropout = cuda_dropout,
     .attention_forward = cuda_attention_forward,
     .attention_backward = cuda_attention_backward,
     .cross_entropy = cuda_cross_entropy,
-    .sum_margins = cuda_sum_margins,
+    .sum_factored_stats = cuda_sum_factored_stats,
     .adam_update = cuda_adam_update,
     .muon_look_ahead = cuda_muon_look_ahead,
     .muon_descend = cuda_muon_descend,
 };
 
-bool card_fail(Card *card, const char *what, const char *cause) {
-    if (!card->failed)
-        error_set(&card->failure, ERROR_FAILURE, "the GPU failed in %s: %s", what, cause);
-    card->failed = true;
+bool gpu_fail(Gpu *gpu, const char *what, const char *cause) {
+    if (!gpu->failed)
+        error_set(&gpu->failure, ERROR_FAILURE, "the GPU failed in %s: %s", what, cause);
+    gpu->failed = true;
     return false;
 }
 
-bool card_check(Card *card, cudaError_t status, const char *what) {
+bool gpu_check(Gpu *gpu, cudaError_t status, const char *what) {
     if (status == cudaSuccess) return true;
     (void)cudaGetLastError(); /* or the next launch would take the blame */
-    return card_fail(card, what, cudaGetErrorString(status));
+    return gpu_fail(gpu, what, cudaGetErrorString(status));
 }
 
-bool card_report(Card *card, cudaError_t status, const char *what, Error *err) {
-    card_check(card, status, what);
-    if (card->failed) *err = card->failure;
-    return !card->failed;
+bool gpu_report(Gpu *gpu, cudaError_t status, const char *what, Error *err) {
+    gpu_check(gpu, status, what);
+    if (gpu->failed) *err = gpu->failure;
+    return !gpu->failed;
 }
 
 static void copy(Stream *s, void *to, const void *from, int64_t bytes) {
-    card_check(card_of(s),
-               cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, next_in_queue(s)),
-               "a copy");
+    gpu_check(gpu_of(s),
+              cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, next_in_queue(s)),
+              "a copy");
 }
 
 static void zero(Stream *s, void *data, int64_t bytes) {
-    card_check(card_of(s), cudaMemsetAsync(data, 0, (size_t)bytes, next_in_queue(s)),
-               "clearing memory");
+    gpu_check(gpu_of(s), cudaMemsetAsync(data, 0, (size_t)bytes, next_in_queue(s)),
+              "clearing memory");
 }
 
 static void record(Stream *s, Event *event) {
-    card_check(card_of(s), cudaEventRecord((cudaEvent_t)event, next_in_queue(s)),
-               "recording an event");
+    gpu_check(gpu_of(s), cudaEventRecord((cudaEvent_t)event, next_in_queue(s)),
+              "recording an event");
 }
 
 static void wait_for(Stream *s, Event *event) {
-    card_check(card_of(s), cudaStreamWaitEvent(next_in_queue(s), (cudaEvent_t)event, 0),
-               "ordering its streams");
+    gpu_check(gpu_of(s), cudaStreamWaitEvent(next_in_queue(s), (cudaEvent_t)event, 0),
+              "ordering its streams");
 }
 
 static bool await(Device *device, Event *event, Error *err) {
-    return card_report((Card *)device, cudaEventSynchronize((cudaEvent_t)event), "queued work",
-                       err);
+    return gpu_report((Gpu *)device, cudaEventSynchronize((cudaEvent_t)event), "queued work", err);
 }
 
 static bool synchronize(Stream *s, Error *err) {
-    return card_report(card_of(s), cudaStreamSynchronize(queue_of(s)), "queued work", err);
+    return gpu_report(gpu_of(s), cudaStreamSynchronize(queue_of(s)), "queued work", err);
 }
 
 /* These run when a command is over, and a failure could change nothing. Work may still be queued:
  * an upload for a step that never came, or whatever followed an error. */
-static void free_on_card(void *data) {
+static void free_on_gpu(void *data) {
     (void)cudaDeviceSynchronize();
     (void)cudaFree(data);
 }
@@ -119,55 +118,55 @@ static void destroy_stream(void *queue) {
     (void)cudaStreamDestroy(queue);
 }
 
-cudaEvent_t card_event(Card *card, unsigned flags, Pool *pool, Error *err) {
+cudaEvent_t gpu_event(Gpu *gpu, unsigned flags, Arena *arena, Error *err) {
     cudaEvent_t event = NULL;
     cudaError_t status = cudaEventCreateWithFlags(&event, flags);
-    if (status == cudaSuccess && !pool_adopt(pool, destroy_event, event, err)) return NULL;
-    return card_report(card, status, "making an event", err) ? event : NULL;
+    if (status == cudaSuccess && !arena_adopt(arena, destroy_event, event, err)) return NULL;
+    return gpu_report(gpu, status, "making an event", err) ? event : NULL;
 }
 
-static Event *create_event(Device *device, Pool *pool, Error *err) {
-    return (Event *)card_event((Card *)device, cudaEventDisableTiming, pool, err);
+static Event *create_event(Device *device, Arena *arena, Error *err) {
+    return (Event *)gpu_event((Gpu *)device, cudaEventDisableTiming, arena, err);
 }
 
 /* The host updates offloaded state where it lies, so pinned memory is made of the huge pages that a
  * CPU run has. cudaHostAlloc would give small ones, all beside the one core that touched them. */
-static void *allocate(Device *device, Place place, int64_t bytes, Pool *pool, Error *err) {
+static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, Error *err) {
     bool pinned = place == PLACE_PINNED;
     void *data = NULL;
-    if (place != PLACE_DEVICE && !(data = machine_pages(bytes, pool, err))) return NULL;
+    if (place != PLACE_DEVICE && !(data = machine_pages(bytes, arena, err))) return NULL;
     if (place == PLACE_HOST) return data;
     if (pinned) machine_touch_pages(data, bytes);
     cudaError_t status = pinned ? cudaHostRegister(data, (size_t)bytes, cudaHostRegisterDefault)
                                 : cudaMalloc(&data, (size_t)bytes);
     if (status != cudaSuccess) {
-        (void)cudaGetLastError(); /* the card itself is still sound */
+        (void)cudaGetLastError(); /* the GPU itself is still sound */
         error_set(err, ERROR_FAILURE, "cannot allocate %s %s: %s (see `nibble plan`)",
                   show_bytes(bytes).text, pinned ? "of pinned host memory" : "on the GPU",
                   cudaGetErrorString(status));
         return NULL;
     }
-    if (!pool_adopt(pool, pinned ? unpin : free_on_card, data, err)) return NULL;
-    if (device->collectives && !pool_adopt(pool, end_exchanges, device, err)) return NULL;
+    if (!arena_adopt(arena, pinned ? unpin : free_on_gpu, data, err)) return NULL;
+    if (device->collectives && !arena_adopt(arena, end_exchanges, device, err)) return NULL;
     if (pinned) return data;
     zero(&device->compute, data, bytes);
     return device->synchronize(&device->compute, err) ? data : NULL;
 }
 
-bool card_adopt_stream(Card *card, Stream *s, cudaStream_t queue, Pool *pool, Error *err) {
-    *s = (Stream){&card->device, &CUDA_KERNELS, queue};
-    return pool_adopt(pool, destroy_stream, queue, err);
+bool gpu_adopt_stream(Gpu *gpu, Stream *s, cudaStream_t queue, Arena *arena, Error *err) {
+    *s = (Stream){&gpu->device, &CUDA_KERNELS, queue};
+    return arena_adopt(arena, destroy_stream, queue, err);
 }
 
 /* Non-blocking, so that nothing another library puts on the default stream can hold them up. */
-static bool open_stream(Stream *s, Card *card, Pool *pool, Error *err) {
+static bool open_stream(Stream *s, Gpu *gpu, Arena *arena, Error *err) {
     cudaStream_t queue = NULL;
     cudaError_t status = cudaStreamCreateWithFlags(&queue, cudaStreamNonBlocking);
-    return card_report(card, status, "making a stream", err) &&
-           card_adopt_stream(card, s, queue, pool, err);
+    return gpu_report(gpu, status, "making a stream", err) &&
+           gpu_adopt_stream(gpu, s, queue, arena, err);
 }
 
-bool cuda_count_cards(int *count, Error *err) {
+bool cuda_count_gpus(int *count, Error *err) {
     int driver = 0;
     cudaError_t status = cudaGetDeviceCount(count);
     if (status == cudaErrorInsufficientDriver && cudaDriverGetVersion(&driver) == cudaSuccess &&
@@ -178,43 +177,43 @@ bool cuda_count_cards(int *count, Error *err) {
     if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary)
         return fail(err, "no NVIDIA driver is installed");
     if (status == cudaErrorNoDevice || (status == cudaSuccess && *count == 0))
-        return fail(err, "the NVIDIA driver sees no card%s",
+        return fail(err, "the NVIDIA driver sees no GPU%s",
                     getenv("CUDA_VISIBLE_DEVICES") ? " among CUDA_VISIBLE_DEVICES" : "");
     return status == cudaSuccess ||
            fail(err, "the NVIDIA driver does not start: %s", cudaGetErrorString(status));
 }
 
-static bool find_card(int index, Error *err) {
+static bool find_gpu(int index, Error *err) {
     int count = 0;
-    if (!cuda_count_cards(&count, err)) return false;
-    return index < count || fail(err, "there is no such card: the last here is cuda:%d", count - 1);
+    if (!cuda_count_gpus(&count, err)) return false;
+    return index < count || fail(err, "there is no such GPU: the last here is cuda:%d", count - 1);
 }
 
 /* Dense operations per clock and multiprocessor, with sums in fp32, from NVIDIA's data sheets.
- * GeForce cards take twice as long as their professional twins to sum bf16 products in fp32. */
-static void estimate_peaks(Device *device, const struct cudaDeviceProp *card, int kilohertz) {
+ * GeForce GPUs take twice as long as their professional twins to sum bf16 products in fp32. */
+static void estimate_peaks(Device *device, const struct cudaDeviceProp *gpu, int kilohertz) {
     static const struct {
         int capability;
         double fp32, bf16;
     } rates[] = {{80, 128, 2048}, {86, 256, 1024},  {89, 256, 1024},
                  {90, 256, 4096}, {100, 256, 8192}, {120, 256, 1024}};
-    double clocks = 1e3 * kilohertz * card->multiProcessorCount;
+    double clocks = 1e3 * kilohertz * gpu->multiProcessorCount;
     for (int64_t i = 0; i < COUNT(rates); i++) {
-        if (rates[i].capability != 10 * card->major + card->minor) continue;
+        if (rates[i].capability != 10 * gpu->major + gpu->minor) continue;
         device->peak_flops[DTYPE_F32] = clocks * rates[i].fp32;
         device->peak_flops[DTYPE_BF16] =
-            clocks * rates[i].bf16 / (strstr(card->name, "GeForce") ? 2 : 1);
+            clocks * rates[i].bf16 / (strstr(gpu->name, "GeForce") ? 2 : 1);
     }
 }
 
-/* Only a launch shows whether the binary has code that this card can run. */
-static bool try_a_kernel(Card *card, Error *err) {
-    Stream *s = &card->device.compute;
+/* Only a launch shows whether the binary has code that this GPU can run. */
+static bool try_a_kernel(Gpu *gpu, Error *err) {
+    Stream *s = &gpu->device.compute;
     Tensor nothing = tensor_make(NULL, DTYPE_F32, 0, 1);
     cuda_convert(s, nothing, nothing);
     return synchronize(s, err) ||
            fail(err, "%s cannot run this build, which is for " BUILT_FOR " (%s)",
-                card->device.description, err->message);
+                gpu->device.description, err->message);
 }
 
 /* The driver loads each kernel, cuBLASLt's too, when it is first used. */
@@ -222,43 +221,43 @@ static int64_t room_for_code(int64_t free_bytes) {
     return size_min(free_bytes >> 30, 8) * (64 << 20);
 }
 
-static bool start_card(Card *card, int index, Pool *pool, Error *err) {
-    Device *d = &card->device;
+static bool start_gpu(Gpu *gpu, int index, Arena *arena, Error *err) {
+    Device *d = &gpu->device;
     struct cudaDeviceProp properties;
     int kilohertz = 0, memory_kilohertz = 0;
     size_t free_bytes = 0, all_bytes = 0;
-    if (!card_report(card, cudaGetDeviceProperties(&properties, index), "naming itself", err) ||
-        !(d->description = pool_format(pool, err, "cuda:%d, %s (sm_%d%d)", index, properties.name,
-                                       properties.major, properties.minor)))
+    if (!gpu_report(gpu, cudaGetDeviceProperties(&properties, index), "naming itself", err) ||
+        !(d->description = arena_format(arena, err, "cuda:%d, %s (sm_%d%d)", index, properties.name,
+                                        properties.major, properties.minor)))
         return false;
     if (properties.major < OLDEST_GENERATION)
         return fail(err, "%s has no bf16 tensor cores, and nibble's kernels need sm_80 or later",
                     d->description);
-    if (!card_report(card, cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index),
-                     "giving its clock rate", err) ||
-        !card_report(card,
-                     cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, index),
-                     "giving its memory's clock rate", err) ||
-        !card_report(card, cudaSetDevice(index), "starting", err) ||
-        !open_stream(&d->compute, card, pool, err) || !open_stream(&d->upload, card, pool, err) ||
-        !open_stream(&d->download, card, pool, err) || !try_a_kernel(card, err) ||
-        !(card->blas = blas_open(pool, err)) ||
-        !card_report(card, cudaMemGetInfo(&free_bytes, &all_bytes), "counting its memory", err))
+    if (!gpu_report(gpu, cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index),
+                    "giving its clock rate", err) ||
+        !gpu_report(gpu,
+                    cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, index),
+                    "giving its memory's clock rate", err) ||
+        !gpu_report(gpu, cudaSetDevice(index), "starting", err) ||
+        !open_stream(&d->compute, gpu, arena, err) || !open_stream(&d->upload, gpu, arena, err) ||
+        !open_stream(&d->download, gpu, arena, err) || !try_a_kernel(gpu, err) ||
+        !(gpu->blas = blas_open(arena, err)) ||
+        !gpu_report(gpu, cudaMemGetInfo(&free_bytes, &all_bytes), "counting its memory", err))
         return false;
     d->capacity = (int64_t)free_bytes - room_for_code((int64_t)free_bytes);
-    card->capability = 10 * properties.major + properties.minor;
-    d->has_float8 = card->capability >= OLDEST_WITH_FLOAT8;
-    card->number = index;
-    card->uuid = properties.uuid;
+    gpu->capability = 10 * properties.major + properties.minor;
+    d->has_float8 = gpu->capability >= OLDEST_WITH_FLOAT8;
+    gpu->number = index;
+    gpu->uuid = properties.uuid;
     estimate_peaks(d, &properties, kilohertz);
     d->peak_traffic = 2e3 * memory_kilohertz * properties.memoryBusWidth / 8; /* on both edges */
     return true;
 }
 
-Device *cuda_open(int index, Pool *pool, Error *err) {
-    Card *card = find_card(index, err) ? pool_array(pool, 1, sizeof *card, err) : NULL;
-    if (!card) return NULL;
-    card->device = (Device){
+Device *cuda_open(int index, Arena *arena, Error *err) {
+    Gpu *gpu = find_gpu(index, err) ? arena_array(arena, 1, sizeof *gpu, err) : NULL;
+    if (!gpu) return NULL;
+    gpu->device = (Device){
         .name = "cuda",
         .row_multiple = CUDA_ROW_MULTIPLE,
         .allocate = allocate,
@@ -270,7 +269,7 @@ Device *cuda_open(int index, Pool *pool, Error *err) {
         .await = await,
         .synchronize = synchronize,
     };
-    return start_card(card, index, pool, err) ? &card->device : NULL;
+    return start_gpu(gpu, index, arena, err) ? &gpu->device : NULL;
 }
 
 const char *cuda_version(void) {

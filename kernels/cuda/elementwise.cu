@@ -159,8 +159,7 @@ DEVICE bool find_spot(Spot *at, const Tensor &t, const Patch &my, int r) {
 }
 
 template <Activation F>
-static __global__ void gauged_activation_forward(Tensor out, Tensor x, Tensor factor,
-                                                 Largest of_out) {
+static __global__ void gauged_activation_forward(Tensor out, Tensor x, Tensor factor, Amax of_out) {
     Patch my = find_patch(x);
     Gauge gauge = {(TileMaxima *)shared_memory()};
 #pragma unroll 1
@@ -186,7 +185,7 @@ static bool are_neat(Tensor a, Tensor b, Tensor optional) {
 }
 
 void cuda_activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                             Largest of_out) {
+                             Amax of_out) {
     bool neat = are_neat(out, x, factor);
     if (is_wanted(of_out) && neat)
         return launch(s, "activation_forward", FOR_ACTIVATION(f, gauged_activation_forward),
@@ -195,7 +194,7 @@ void cuda_activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tens
            neat ? FOR_ACTIVATION(f, activation_forward, true)
                 : FOR_ACTIVATION(f, activation_forward, false),
            covering(x), out, x, factor);
-    cuda_find_largest(s, of_out, out);
+    cuda_find_amax(s, of_out, out);
 }
 
 struct Slopes {
@@ -224,8 +223,8 @@ static __global__ void activation_backward(Tensor x, Tensor factor, Tensor dout)
 }
 
 template <Activation F>
-static __global__ void gauged_activation_backward(Tensor x, Tensor factor, Tensor dout,
-                                                  Largest of_dx, Largest of_dfactor) {
+static __global__ void gauged_activation_backward(Tensor x, Tensor factor, Tensor dout, Amax of_dx,
+                                                  Amax of_dfactor) {
     Patch my = find_patch(x);
     Gauge dx_gauge = {(TileMaxima *)shared_memory()}, dfactor_gauge = {dx_gauge.tile + 1};
 #pragma unroll 1
@@ -246,7 +245,7 @@ static __global__ void gauged_activation_backward(Tensor x, Tensor factor, Tenso
 }
 
 void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                              Largest of_dx, Largest of_dfactor) {
+                              Amax of_dx, Amax of_dfactor) {
     bool neat = are_neat(x, dout, factor);
     if ((is_wanted(of_dx) || is_wanted(of_dfactor)) && neat)
         return launch(s, "activation_backward", FOR_ACTIVATION(f, gauged_activation_backward),
@@ -255,8 +254,8 @@ void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, 
            neat ? FOR_ACTIVATION(f, activation_backward, true)
                 : FOR_ACTIVATION(f, activation_backward, false),
            covering(x), x, factor, dout);
-    cuda_find_largest(s, of_dx, x);
-    if (factor.data) cuda_find_largest(s, of_dfactor, factor);
+    cuda_find_amax(s, of_dx, x);
+    if (factor.data) cuda_find_amax(s, of_dfactor, factor);
 }
 
 /* `count` columns of one row, as a tensor of their own. */
@@ -266,8 +265,7 @@ DEVICE Tensor stretch_of(const Tensor &t, int64_t row, int64_t col, int64_t coun
 
 /* `halves` has only a shape: a row for each head of each token, as wide as half a head. */
 template <bool NEAT>
-static __global__ void rotate(Tensor halves, Tensor x, Tensor positions, Tensor angles,
-                              float turn) {
+static __global__ void rope(Tensor halves, Tensor x, Tensor positions, Tensor angles, float turn) {
     Spot at;
     if (!find_spot(&at, halves)) return;
     int64_t heads = x.cols / angles.cols, n = at.row / heads, half = halves.cols;
@@ -285,9 +283,9 @@ static __global__ void rotate(Tensor halves, Tensor x, Tensor positions, Tensor 
     store_pack<NEAT>(high, 0, at.col, b);
 }
 
-void cuda_rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
+void cuda_rope(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
     Tensor halves = tensor_make(NULL, x.dtype, x.rows * (x.cols / angles.cols), angles.cols / 2);
-    launch(s, "rotate", is_neat(x) && halves.cols % PACK == 0 ? rotate<true> : rotate<false>,
+    launch(s, "rope", is_neat(x) && halves.cols % PACK == 0 ? rope<true> : rope<false>,
            covering(halves), halves, x, positions, angles, turn);
 }
 

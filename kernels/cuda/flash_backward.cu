@@ -6,7 +6,7 @@
 #include "kernels/cuda/flash_scores.cuh"
 
 /* A warp owns R rows: 32 where its sums then fit in registers, and else 16. A tile of the other
- * side has TILE rows, few enough for two blocks to share a multiprocessor on any card, up to heads
+ * side has TILE rows, few enough for two blocks to share a multiprocessor on any GPU, up to heads
  * of 64. */
 enum { TILE = WARP };
 

@@ -18,7 +18,7 @@ template <bool NEAT> DEVICE void load_rows(Rows &rows, const Tensor &x, const Pa
     }
 }
 
-template <bool NEAT> static __global__ void find_largest(Largest largest, Tensor x) {
+template <bool NEAT> static __global__ void find_amax(Amax largest, Tensor x) {
     Patch my = find_patch(x);
     Gauge gauge = {(TileMaxima *)shared_memory()};
 #pragma unroll 1
@@ -31,9 +31,9 @@ template <bool NEAT> static __global__ void find_largest(Largest largest, Tensor
     gauge_report(gauge, my, largest, x);
 }
 
-void cuda_find_largest(Stream *s, Largest largest, Tensor x) {
+void cuda_find_amax(Stream *s, Amax largest, Tensor x) {
     if (!is_wanted(largest)) return;
-    launch(s, "find_largest", is_neat(x) ? find_largest<true> : find_largest<false>,
+    launch(s, "find_amax", is_neat(x) ? find_amax<true> : find_amax<false>,
            tile_grid(x, sizeof(TileMaxima)), largest, x);
 }
 

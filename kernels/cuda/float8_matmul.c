@@ -1,5 +1,5 @@
 /* Float8 products. cuBLASLt wants extents that are multiples of 16, aligned rows, a bf16 bias, and
- * on most cards one scale an operand. As much of a product as suits it goes straight to `out`. The
+ * on most GPUs one scale an operand. As much of a product as suits it goes straight to `out`. The
  * rest is made without scales, in fp32 in the workspace, and a kernel of ours finishes it. */
 #include "kernels/cuda/blas.h"
 
@@ -32,7 +32,7 @@ static Float8Matmul part_of(Float8Matmul op, int64_t row, int64_t rows, int64_t 
  * at the end of the workspace. */
 static bool multiply_at_once(Stream *s, Float8Matmul op) {
     int64_t room = s->device->workspace_size;
-    if ((op.a.scales_lines || op.b.scales_lines) && !blas_scales_lines(card_of(s))) return false;
+    if ((op.a.scales_lines || op.b.scales_lines) && !blas_scales_lines(gpu_of(s))) return false;
     if (op.a.scales_lines != op.b.scales_lines) {
         Float8Matrix *m = op.a.scales_lines ? &op.b : &op.a;
         room = round_down(room - m->codes.rows * (int64_t)sizeof(float), WORKSPACE_ALIGNMENT);
@@ -60,7 +60,7 @@ static void multiply_in_chunks(Stream *s, Float8Matmul op) {
     int64_t cols = size_min(float8_padded(N), round_down(widest, FLOAT8_MULTIPLE));
     int64_t rows = round_down(room / cols, FLOAT8_MULTIPLE);
     for (int64_t row = 0; row < M; row += rows)
-        for (int64_t col = 0; col < N && !card_of(s)->failed; col += cols) {
+        for (int64_t col = 0; col < N && !gpu_of(s)->failed; col += cols) {
             Float8Matmul part =
                 part_of(op, row, size_min(rows, M - row), col, size_min(cols, N - col));
             Tensor sums = tensor_make((char *)s->device->workspace + half, DTYPE_F32,
@@ -73,7 +73,7 @@ static void multiply_in_chunks(Stream *s, Float8Matmul op) {
 }
 
 void cuda_float8_matmul(Stream *s, const Float8Matmul *op) {
-    if (card_of(s)->failed) return;
+    if (gpu_of(s)->failed) return;
     int64_t M = op->out.rows, rows = round_down(M, FLOAT8_MULTIPLE);
     int64_t N = op->out.cols, cols = round_down(N, FLOAT8_MULTIPLE);
     if (rows == 0 || cols == 0 || !multiply_at_once(s, part_of(*op, 0, rows, 0, cols))) rows = 0;

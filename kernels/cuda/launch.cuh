@@ -20,7 +20,7 @@ template <typename... Parameters, typename... Arguments>
 static void launch(Stream *s, const char *name, void (*kernel)(Parameters...), Grid grid,
                    Arguments... arguments) {
     cudaStream_t queue = next_in_queue(s);
-    if (card_of(s)->failed) return; /* what this kernel reads may never have been written */
+    if (gpu_of(s)->failed) return; /* what this kernel reads may never have been written */
     cudaError_t status = grid.blocks <= INT32_MAX ? cudaSuccess : cudaErrorInvalidConfiguration;
     if (status == cudaSuccess && grid.shared_bytes > SHARED_WITHOUT_ASKING)
         status =
@@ -29,7 +29,7 @@ static void launch(Stream *s, const char *name, void (*kernel)(Parameters...), G
     if (status == cudaSuccess)
         status = enqueue_kernel(kernel, dim3((unsigned)grid.blocks), dim3((unsigned)grid.threads),
                                 (size_t)grid.shared_bytes, queue, arguments...);
-    card_check(card_of(s), status, name);
+    gpu_check(gpu_of(s), status, name);
 }
 
 /* A few floats that travel together, in registers. */
@@ -42,13 +42,13 @@ template <int N> DEVICE Floats<N> operator+(Floats<N> a, const Floats<N> &b) {
 }
 
 /* x as the lane `distance` away has it. */
-template <typename T> DEVICE T exchange(T x, int distance) {
+template <typename T> DEVICE T collective(T x, int distance) {
     return __shfl_xor_sync(ALL_LANES, x, distance);
 }
 
-template <int N> DEVICE Floats<N> exchange(Floats<N> x, int distance) {
+template <int N> DEVICE Floats<N> collective(Floats<N> x, int distance) {
 #pragma unroll
-    for (int k = 0; k < N; k++) x.at[k] = exchange(x.at[k], distance);
+    for (int k = 0; k < N; k++) x.at[k] = collective(x.at[k], distance);
     return x;
 }
 
@@ -67,7 +67,7 @@ struct Max {
 /* Combines x over each run of `lanes` lanes, rounded up to a power of two. They get equal bits. */
 template <typename T, typename Combine>
 DEVICE T across_warp(T x, Combine combine, int lanes = WARP) {
-    for (int distance = 1; distance < lanes; distance *= 2) x = combine(x, exchange(x, distance));
+    for (int distance = 1; distance < lanes; distance *= 2) x = combine(x, collective(x, distance));
     return x;
 }
 

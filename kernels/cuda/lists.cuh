@@ -1,6 +1,6 @@
 /* kernels/cuda/lists.cuh: one launch for many tensors.
  *
- * Most of a unit's tensors are biases and norms' weights, which take a card less time than a launch
+ * Most of a unit's tensors are biases and norms' weights, which take a GPU less time than a launch
  * does. So a kernel gets a list of them, and each block finds its own. */
 #pragma once
 

@@ -106,7 +106,7 @@ static void multiply_plainly(Stream *s, const Matmul &op, Float8Format of_a = E4
 }
 
 void cuda_matmul(Stream *s, const Matmul *op) {
-    if (!card_of(s)->failed && !blas_matmul(s, op)) multiply_plainly(s, *op);
+    if (!gpu_of(s)->failed && !blas_matmul(s, op)) multiply_plainly(s, *op);
 }
 
 void cuda_multiply_codes(Stream *s, const Float8Matmul *op) {

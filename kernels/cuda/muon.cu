@@ -8,7 +8,7 @@ static __global__ void __launch_bounds__(MOST_THREADS)
     if (!gradient_is_usable(*step.grad_squares)) return;
     const State &state = job.moments[MOMENT_M];
     Shared *shared = (Shared *)shared_memory();
-    fill_book(shared->books[0], state);
+    fill_codebook(shared->codebooks[0], state);
     __syncthreads();
 
     float clip = adam_clip(&step);
@@ -16,13 +16,13 @@ static __global__ void __launch_bounds__(MOST_THREADS)
     each_pack(job, [&](int64_t at) {
         Coded coded = fetch(state, at, job.count);
         Pack g = load_pack(gradient_of(job), 0, at);
-        Pack m = decode(state, coded, shared->books[0], at, job.count);
+        Pack m = decode(state, coded, shared->codebooks[0], at, job.count);
         EACH_OF_PACK {
             m.at[k] = muon_momentum(&step, m.at[k], g.at[k] * clip);
             g.at[k] = muon_direction(&step, m.at[k], g.at[k] * clip);
         }
         store_pack(gradient_of(job), 0, at, g);
-        encode(state, shared->books[0], at, job.count, m, dither, shared->warp_peaks);
+        encode(state, shared->codebooks[0], at, job.count, m, dither, shared->warp_peaks);
     });
 }
 

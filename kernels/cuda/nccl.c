@@ -1,5 +1,5 @@
 /* An exchange that a dead or stalled rank never joins runs for ever, and so does any call that
- * blocks on it. So the communicators are non-blocking, and the host never sleeps on the card: it
+ * blocks on it. So the communicators are non-blocking, and the host never sleeps on the GPU: it
  * polls, and on an error or at the deadline aborts them all, which lets the streams run dry. */
 #include "kernels/cuda/nccl.h"
 
@@ -29,12 +29,12 @@ enum { OLDEST_VERSION = NCCL_VERSION(2, 27, 0) };
     X(ncclAllReduce) X(ncclBroadcast) X(ncclSend) X(ncclRecv)
 // clang-format on
 
-static const char JOINING[] = "joining the other ranks", EXCHANGING[] = "an exchange between cards";
+static const char JOINING[] = "joining the other ranks", EXCHANGING[] = "an exchange between GPUs";
 
 /* A Team's handle. */
 typedef struct Link {
-    Card *card;
-    ncclComm_t comm; /* not to be used once the card has failed */
+    Gpu *gpu;
+    ncclComm_t comm; /* not to be used once the GPU has failed */
     struct Link *next;
 } Link;
 
@@ -48,28 +48,28 @@ struct Nccl {
 };
 
 /* For a cause that the ranks have settled on, and which is to be reported as it is. */
-static void share_failure(Card *card, const Error *cause) {
-    if (!card->failed) card->failure = *cause;
-    card->failed = true;
+static void share_failure(Gpu *gpu, const Error *cause) {
+    if (!gpu->failed) gpu->failure = *cause;
+    gpu->failed = true;
 }
 
 /* A rank that has gone may have had a reason, which would be the better one to report. */
-static bool check(Card *card, ncclResult_t result, const char *what) {
+static bool check(Gpu *gpu, ncclResult_t result, const char *what) {
     if (result == ncclSuccess || result == ncclInProgress) return true;
-    const char *detail = card->nccl->ncclGetLastError(NULL);
+    const char *detail = gpu->nccl->ncclGetLastError(NULL);
     Error cause;
     error_set(&cause, ERROR_FAILURE, "NCCL failed in %s: %s%s%s", what,
-              card->nccl->ncclGetErrorString(result), *detail ? "; " : "", detail);
-    if (result == ncclRemoteError && !card->failed) ranks_give_up(&cause);
-    share_failure(card, &cause);
+              gpu->nccl->ncclGetErrorString(result), *detail ? "; " : "", detail);
+    if (result == ncclRemoteError && !gpu->failed) ranks_give_up(&cause);
+    share_failure(gpu, &cause);
     return false;
 }
 
 /* In one group, since an abort waits for its exchanges, which may be queued behind another's. */
 static void *abort_links(void *object) {
-    const Card *card = object;
-    const Nccl *nccl = card->nccl;
-    (void)cudaSetDevice(card->number);
+    const Gpu *gpu = object;
+    const Nccl *nccl = gpu->nccl;
+    (void)cudaSetDevice(gpu->number);
     (void)nccl->ncclGroupStart();
     for (const Link *link = nccl->links; link; link = link->next)
         if (link->comm) (void)nccl->ncclCommAbort(link->comm);
@@ -79,27 +79,27 @@ static void *abort_links(void *object) {
 
 /* An abort stops the exchanges at once, but may then wait until the host's other ranks abort too.
  * So they are told first, and it has a thread that can be left behind if one of them is stuck. */
-static void abort_all(Card *card) {
+static void abort_all(Gpu *gpu) {
     enum { PATIENCE_SECONDS = 3 };
-    if (card->nccl->aborted) return;
-    card->nccl->aborted = true;
-    if (!card->nccl->leaving) ranks_fail(&card->failure);
+    if (gpu->nccl->aborted) return;
+    gpu->nccl->aborted = true;
+    if (!gpu->nccl->leaving) ranks_fail(&gpu->failure);
     pthread_t thread;
     struct timespec limit = {time(NULL) + PATIENCE_SECONDS};
-    if (pthread_create(&thread, NULL, abort_links, card) != 0)
-        abort_links(card);
+    if (pthread_create(&thread, NULL, abort_links, gpu) != 0)
+        abort_links(gpu);
     else if (pthread_timedjoin_np(thread, NULL, &limit) != 0)
         (void)pthread_detach(thread);
 }
 
-/* Whether NCCL's threads are still at work on a call. An error that they have met fails the card.
+/* Whether NCCL's threads are still at work on a call. An error that they have met fails the GPU.
  */
-static bool is_busy(Card *card, const char *what) {
+static bool is_busy(Gpu *gpu, const char *what) {
     bool busy = false;
-    for (const Link *link = card->nccl->links; link; link = link->next) {
+    for (const Link *link = gpu->nccl->links; link; link = link->next) {
         ncclResult_t state = ncclSuccess;
-        if (link->comm && check(card, card->nccl->ncclCommGetAsyncError(link->comm, &state), what))
-            check(card, state, what);
+        if (link->comm && check(gpu, gpu->nccl->ncclCommGetAsyncError(link->comm, &state), what))
+            check(gpu, state, what);
         busy |= state == ncclInProgress;
     }
     return busy;
@@ -116,108 +116,108 @@ static Wait start_waiting(const char *what) {
 
 /* One turn of a wait: false if it must end. A leap of the clock means that the job was suspended.
  */
-static bool may_wait(Card *card, Wait *wait) {
+static bool may_wait(Gpu *gpu, Wait *wait) {
     sched_yield();
     double now = machine_seconds();
     wait->seconds += fmin(now - wait->last, 1);
     wait->last = now;
     Error cause;
-    if (card->failed) return false;
+    if (gpu->failed) return false;
     if (wait->seconds <= ranks()->deadline && ranks_are_well(&cause)) return true;
     error_set(&cause, ERROR_FAILURE, "waited %g s (--rank-timeout) for the GPU in %s",
               ranks()->deadline, wait->what);
     ranks_give_up(&cause); /* which keeps a cause that has been settled already */
-    share_failure(card, &cause);
+    share_failure(gpu, &cause);
     return false;
 }
 
-static bool conclude(Card *card, Error *err) {
-    if (card->failed) abort_all(card);
-    return card_report(card, cudaSuccess, NULL, err);
+static bool conclude(Gpu *gpu, Error *err) {
+    if (gpu->failed) abort_all(gpu);
+    return gpu_report(gpu, cudaSuccess, NULL, err);
 }
 
 /* Waits for the event or, if there is none, for the stream. */
-static bool poll_card(Card *card, cudaStream_t queue, cudaEvent_t event, Error *err) {
-    for (Wait wait = start_waiting(EXCHANGING); !card->failed; may_wait(card, &wait)) {
+static bool poll_gpu(Gpu *gpu, cudaStream_t queue, cudaEvent_t event, Error *err) {
+    for (Wait wait = start_waiting(EXCHANGING); !gpu->failed; may_wait(gpu, &wait)) {
         cudaError_t status = event ? cudaEventQuery(event) : cudaStreamQuery(queue);
         if (status != cudaErrorNotReady) {
-            card_check(card, status, "queued work");
+            gpu_check(gpu, status, "queued work");
             break;
         }
         (void)cudaGetLastError(); /* or the next launch could take it for its own failure */
-        is_busy(card, EXCHANGING);
+        is_busy(gpu, EXCHANGING);
     }
-    return conclude(card, err);
+    return conclude(gpu, err);
 }
 
 static bool await(Device *device, Event *event, Error *err) {
-    return poll_card((Card *)device, NULL, (cudaEvent_t)event, err);
+    return poll_gpu((Gpu *)device, NULL, (cudaEvent_t)event, err);
 }
 
 static bool synchronize(Stream *s, Error *err) {
-    return poll_card(card_of(s), queue_of(s), NULL, err);
+    return poll_gpu(gpu_of(s), queue_of(s), NULL, err);
 }
 
 /* Sees a call through that NCCL may have left to its threads. */
-static bool complete(Card *card, ncclResult_t result, const char *what, Error *err) {
+static bool complete(Gpu *gpu, ncclResult_t result, const char *what, Error *err) {
     Wait wait = start_waiting(what);
-    if (check(card, result, what) && result == ncclInProgress)
-        while (is_busy(card, what) && may_wait(card, &wait)) continue;
-    return conclude(card, err);
+    if (check(gpu, result, what) && result == ncclInProgress)
+        while (is_busy(gpu, what) && may_wait(gpu, &wait)) continue;
+    return conclude(gpu, err);
 }
 
 /* Leaving in good order takes all ranks, so after an error on any of them this one aborts. */
 static void leave(void *object) {
     Link *link = object;
-    Card *card = link->card;
-    Nccl *nccl = card->nccl;
+    Gpu *gpu = link->gpu;
+    Nccl *nccl = gpu->nccl;
     nccl->leaving = true;
     Error err;
-    if (!ranks_are_well(&err)) share_failure(card, &err);
-    if (synchronize(&card->device.communicate, &err) && link->comm &&
-        complete(card, nccl->ncclCommFinalize(link->comm), "leaving the other ranks", &err))
+    if (!ranks_are_well(&err)) share_failure(gpu, &err);
+    if (synchronize(&gpu->device.communicate, &err) && link->comm &&
+        complete(gpu, nccl->ncclCommFinalize(link->comm), "leaving the other ranks", &err))
         (void)nccl->ncclCommDestroy(link->comm);
     Link **place = &nccl->links;
     while (*place != link) place = &(*place)->next;
     *place = link->next;
 }
 
-static Link *new_link(Card *card, Pool *pool, Error *err) {
-    Link *link = pool_array(pool, 1, sizeof *link, err);
+static Link *new_link(Gpu *gpu, Arena *arena, Error *err) {
+    Link *link = arena_array(arena, 1, sizeof *link, err);
     if (!link) return NULL;
-    *link = (Link){.card = card, .next = card->nccl->links};
-    card->nccl->links = link;
-    return pool_adopt(pool, leave, link, err) ? link : NULL;
+    *link = (Link){.gpu = gpu, .next = gpu->nccl->links};
+    gpu->nccl->links = link;
+    return arena_adopt(arena, leave, link, err) ? link : NULL;
 }
 
 /* Finds this rank's place in its team, and the team's first rank. */
-static int find_place(Team *team, const int *colours) {
+static int find_place(ProcessGroup *group, const int *colours) {
     int first = -1, own = ranks()->rank;
     for (int rank = 0; rank < ranks()->count; rank++) {
         if (colours[rank] != colours[own]) continue;
-        if (team->size++ == 0) first = rank;
-        team->rank += rank < own;
+        if (group->size++ == 0) first = rank;
+        group->rank += rank < own;
     }
     return first;
 }
 
 /* Each team starts afresh from an id that its first rank makes. */
-static bool join(Team *team, Device *device, int colour, Pool *pool, Error *err) {
-    Card *card = (Card *)device;
-    const Nccl *nccl = card->nccl;
-    int *colours = pool_array(pool, ranks()->count, sizeof *colours, err);
-    ncclUniqueId id = {0}, *ids = pool_array(pool, ranks()->count, sizeof *ids, err);
-    Link *link = colours && ids ? new_link(card, pool, err) : NULL;
+static bool join(ProcessGroup *group, Device *device, int colour, Arena *arena, Error *err) {
+    Gpu *gpu = (Gpu *)device;
+    const Nccl *nccl = gpu->nccl;
+    int *colours = arena_array(arena, ranks()->count, sizeof *colours, err);
+    ncclUniqueId id = {0}, *ids = arena_array(arena, ranks()->count, sizeof *ids, err);
+    Link *link = colours && ids ? new_link(gpu, arena, err) : NULL;
     if (!link || !ranks_gather(colours, &colour, sizeof colour, err)) return false;
-    *team = (Team){.handle = link};
-    int first = find_place(team, colours);
-    if (team->rank == 0) check(card, nccl->ncclGetUniqueId(&id), JOINING);
-    if (!conclude(card, err) || !ranks_gather(ids, &id, sizeof id, err)) return false;
+    *group = (ProcessGroup){.handle = link};
+    int first = find_place(group, colours);
+    if (group->rank == 0) check(gpu, nccl->ncclGetUniqueId(&id), JOINING);
+    if (!conclude(gpu, err) || !ranks_gather(ids, &id, sizeof id, err)) return false;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     ncclResult_t result =
-        nccl->ncclCommInitRankConfig(&link->comm, team->size, ids[first], team->rank, &config);
-    return complete(card, result, JOINING, err);
+        nccl->ncclCommInitRankConfig(&link->comm, group->size, ids[first], group->rank, &config);
+    return complete(gpu, result, JOINING, err);
 }
 
 static const ncclDataType_t TYPES[] = {[OF_BYTES] = ncclUint8,
@@ -225,27 +225,28 @@ static const ncclDataType_t TYPES[] = {[OF_BYTES] = ncclUint8,
                                        [OF_F32] = ncclFloat32,
                                        [OF_F64] = ncclFloat64};
 
-static void send_or_receive(Card *card, const Team *team, bool sends, void *data, const Parcel *p,
-                            int peer) {
-    ncclComm_t comm = ((const Link *)team->handle)->comm;
-    cudaStream_t queue = queue_of(&card->device.communicate);
+static void send_or_receive(Gpu *gpu, const ProcessGroup *group, bool sends, void *data,
+                            const CommBuffer *p, int peer) {
+    ncclComm_t comm = ((const Link *)group->handle)->comm;
+    cudaStream_t queue = queue_of(&gpu->device.communicate);
     size_t count = (size_t)p->count;
-    if (card->failed) return;
-    check(card,
-          sends ? card->nccl->ncclSend(data, count, TYPES[p->elements], peer, comm, queue)
-                : card->nccl->ncclRecv(data, count, TYPES[p->elements], peer, comm, queue),
+    if (gpu->failed) return;
+    check(gpu,
+          sends ? gpu->nccl->ncclSend(data, count, TYPES[p->elements], peer, comm, queue)
+                : gpu->nccl->ncclRecv(data, count, TYPES[p->elements], peer, comm, queue),
           EXCHANGING);
 }
 
 /* A gather or a scatter is a message between the root and each rank, the root included. */
-static void gather_or_scatter(Card *card, const Team *team, Exchange what, const Parcel *p) {
+static void gather_or_scatter(Gpu *gpu, const ProcessGroup *group, Collective what,
+                              const CommBuffer *p) {
     int64_t part = p->count * elements_size(p->elements);
-    send_or_receive(card, team, what == GATHER, p->own, p, p->root);
-    for (int peer = 0; team->rank == p->root && peer < team->size; peer++)
-        send_or_receive(card, team, what == SCATTER, (char *)p->whole + peer * part, p, peer);
+    send_or_receive(gpu, group, what == GATHER, p->own, p, p->root);
+    for (int peer = 0; group->rank == p->root && peer < group->size; peer++)
+        send_or_receive(gpu, group, what == SCATTER, (char *)p->whole + peer * part, p, peer);
 }
 
-static ncclResult_t call_collective(const Nccl *nccl, Exchange what, const Parcel *p,
+static ncclResult_t call_collective(const Nccl *nccl, Collective what, const CommBuffer *p,
                                     ncclComm_t comm, cudaStream_t queue) {
     ncclDataType_t type = TYPES[p->elements];
     size_t count = (size_t)p->count;
@@ -254,7 +255,7 @@ static ncclResult_t call_collective(const Nccl *nccl, Exchange what, const Parce
         return nccl->ncclReduceScatter(p->whole, p->own, count, type, ncclSum, comm, queue);
     if (what == BROADCAST)
         return nccl->ncclBroadcast(p->own, p->own, count, type, p->root, comm, queue);
-    if (what == ALL_SUM)
+    if (what == ALL_REDUCE_SUM)
         return nccl->ncclAllReduce(p->own, p->own, count, type, ncclSum, comm, queue);
     /* As integers, magnitudes keep their order, and a NaN is above infinity. */
     return nccl->ncclAllReduce(p->own, p->own, count, ncclUint32, ncclMax, comm, queue);
@@ -262,25 +263,24 @@ static ncclResult_t call_collective(const Nccl *nccl, Exchange what, const Parce
 
 /* The group is in the stream only once it is complete: an event recorded sooner would precede it.
  */
-static void exchange(Stream *s, const Team *team, Exchange what, const Parcel *parcels,
-                     int64_t count) {
-    Card *card = card_of(s);
-    const Nccl *nccl = card->nccl;
-    const Link *link = team->handle;
-    Error kept; /* by the card, until the host next waits */
+static void collective(Stream *s, const ProcessGroup *group, Collective what,
+                       const CommBuffer *buffers, int64_t count) {
+    Gpu *gpu = gpu_of(s);
+    const Nccl *nccl = gpu->nccl;
+    const Link *link = group->handle;
+    Error kept; /* by the GPU, until the host next waits */
     cudaStream_t queue = next_in_queue(s);
-    if (!conclude(card, &kept) || !complete(card, nccl->ncclGroupStart(), EXCHANGING, &kept))
-        return;
-    for (const Parcel *p = parcels; p < parcels + count && !card->failed; p++)
+    if (!conclude(gpu, &kept) || !complete(gpu, nccl->ncclGroupStart(), EXCHANGING, &kept)) return;
+    for (const CommBuffer *p = buffers; p < buffers + count && !gpu->failed; p++)
         if (what == GATHER || what == SCATTER)
-            gather_or_scatter(card, team, what, p);
+            gather_or_scatter(gpu, group, what, p);
         else
-            check(card, call_collective(nccl, what, p, link->comm, queue), EXCHANGING);
-    complete(card, nccl->ncclGroupEnd(), EXCHANGING, &kept);
+            check(gpu, call_collective(nccl, what, p, link->comm, queue), EXCHANGING);
+    complete(gpu, nccl->ncclGroupEnd(), EXCHANGING, &kept);
 }
 
 static void timed_wait(Stream *s, Event *event) {
-    Stopwatch *waits = &card_of(s)->nccl->waits;
+    Stopwatch *waits = &gpu_of(s)->nccl->waits;
     bool counts = s == &s->device->compute;
     if (counts) stopwatch_start(waits, s);
     s->device->wait(s, event);
@@ -288,8 +288,8 @@ static void timed_wait(Stream *s, Event *event) {
 }
 
 static double seconds_waited(Device *device) {
-    Card *card = (Card *)device;
-    return stopwatch_seconds(&card->nccl->waits, card);
+    Gpu *gpu = (Gpu *)device;
+    return stopwatch_seconds(&gpu->nccl->waits, gpu);
 }
 
 /* The library stays loaded: it registers kernels with the driver. */
@@ -297,28 +297,28 @@ static bool load_library(Nccl *nccl, Error *err) {
     void *library = dlopen(LIBRARY, RTLD_NOW);
     if (!library)
         return fail(
-            err, "several cards need NCCL, which is not installed, or not on LD_LIBRARY_PATH (%s)",
+            err, "several GPUs need NCCL, which is not installed, or not on LD_LIBRARY_PATH (%s)",
             dlerror());
     int version = 0;
     if (!machine_function(&nccl->ncclGetVersion, library, "ncclGetVersion") ||
         nccl->ncclGetVersion(&version) != ncclSuccess || version < OLDEST_VERSION)
-        return fail(err, LIBRARY " is older than NCCL 2.27, which several cards need");
+        return fail(err, LIBRARY " is older than NCCL 2.27, which several GPUs need");
 #define FIND(function)                                                                             \
     &&(machine_function(&nccl->function, library, #function) ||                                    \
        fail(err, LIBRARY " has no function " #function))
     return true EACH_FUNCTION(FIND);
 }
 
-bool nccl_open(Card *card, Pool *pool, Error *err) {
-    static const Collectives COLLECTIVES = {join, exchange, timed_wait, seconds_waited};
-    Nccl *nccl = pool_array(pool, 1, sizeof *nccl, err);
-    if (!nccl || !load_library(nccl, err) || !stopwatch_open(&nccl->waits, card, pool, err) ||
-        !pacer_open(card, pool, err))
+bool nccl_open(Gpu *gpu, Arena *arena, Error *err) {
+    static const Collectives COLLECTIVES = {join, collective, timed_wait, seconds_waited};
+    Nccl *nccl = arena_array(arena, 1, sizeof *nccl, err);
+    if (!nccl || !load_library(nccl, err) || !stopwatch_open(&nccl->waits, gpu, arena, err) ||
+        !pacer_open(gpu, arena, err))
         return false;
-    card->nccl = nccl;
-    card->device.collectives = &COLLECTIVES;
-    card->device.await = await;
-    card->device.synchronize = synchronize;
+    gpu->nccl = nccl;
+    gpu->device.collectives = &COLLECTIVES;
+    gpu->device.await = await;
+    gpu->device.synchronize = synchronize;
     return true;
 }
 

@@ -5,6 +5,6 @@ const char *cuda_nccl_version(void) {
     return NULL;
 }
 
-bool nccl_open(Card *card, Pool *pool, Error *err) {
-    return fail(err, "several cards need NCCL 2.27 or later, and this nibble was built without it");
+bool nccl_open(Gpu *gpu, Arena *arena, Error *err) {
+    return fail(err, "several GPUs need NCCL 2.27 or later, and this nibble was built without it");
 }

@@ -16,7 +16,7 @@ enum { ROWS_IN_BLOCK = 4, MOST_BACKWARD_THREADS = 512 };
  * GAUGED, which needs NEAT, also finds the largest magnitudes, but for those of columns. */
 template <bool NEAT, bool GAUGED>
 static __global__ void norm_forward(NormKind kind, Tensor out, Tensor stats, Tensor x,
-                                    Tensor weight, Tensor bias, float eps, Largest of_out) {
+                                    Tensor weight, Tensor bias, float eps, Amax of_out) {
     int64_t row = (int64_t)blockIdx.x * ROWS_IN_BLOCK + threadIdx.x / WARP;
     if (row >= x.rows) return;
 
@@ -56,14 +56,14 @@ static __global__ void norm_forward(NormKind kind, Tensor out, Tensor stats, Ten
 }
 
 void cuda_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
-                       Tensor bias, float eps, Largest of_out) {
+                       Tensor bias, float eps, Amax of_out) {
     bool neat = is_neat(out) && is_neat(x) && is_neat(weight) && (!bias.data || is_neat(bias));
     bool gauged = neat && is_wanted(of_out) && !of_out.of_cols;
     auto ungauged = neat ? norm_forward<true, false> : norm_forward<false, false>;
     launch(s, "norm_forward", gauged ? norm_forward<true, true> : ungauged,
            {ceil_div(x.rows, ROWS_IN_BLOCK), ROWS_IN_BLOCK * WARP}, kind, out, stats, x, weight,
            bias, eps, of_out);
-    if (!gauged) cuda_find_largest(s, of_out, out);
+    if (!gauged) cuda_find_amax(s, of_out, out);
 }
 
 /* The sums of du and of du * u over a row. */

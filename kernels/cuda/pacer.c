@@ -13,14 +13,14 @@ struct Pacer {
     cudaEvent_t marks[STREAMS][MARKS];
 };
 
-bool pacer_open(Card *card, Pool *pool, Error *err) {
-    Pacer *pacer = pool_array(pool, 1, sizeof *pacer, err);
+bool pacer_open(Gpu *gpu, Arena *arena, Error *err) {
+    Pacer *pacer = arena_array(arena, 1, sizeof *pacer, err);
     if (!pacer) return false;
     for (int stream = 0; stream < STREAMS; stream++)
         for (int mark = 0; mark < MARKS; mark++)
-            if (!(pacer->marks[stream][mark] = card_event(card, cudaEventDisableTiming, pool, err)))
+            if (!(pacer->marks[stream][mark] = gpu_event(gpu, cudaEventDisableTiming, arena, err)))
                 return false;
-    card->pacer = pacer;
+    gpu->pacer = pacer;
     return true;
 }
 
@@ -34,14 +34,14 @@ static int number_of(const Stream *s) {
 
 /* A failure stays with the GPU, which reports it at the host's next wait. */
 cudaStream_t next_in_queue(Stream *s) {
-    Card *card = card_of(s);
-    if (!card->pacer || card->failed) return queue_of(s);
+    Gpu *gpu = gpu_of(s);
+    if (!gpu->pacer || gpu->failed) return queue_of(s);
     int stream = number_of(s);
-    int64_t queued = ++card->pacer->queued[stream];
+    int64_t queued = ++gpu->pacer->queued[stream];
     if (queued % SPAN != 0) return queue_of(s);
-    cudaEvent_t mark = card->pacer->marks[stream][queued / SPAN % MARKS];
+    cudaEvent_t mark = gpu->pacer->marks[stream][queued / SPAN % MARKS];
     Error kept;
-    if (card->device.await(&card->device, (Event *)mark, &kept))
-        card_check(card, cudaEventRecord(mark, queue_of(s)), "recording an event");
+    if (gpu->device.await(&gpu->device, (Event *)mark, &kept))
+        gpu_check(gpu, cudaEventRecord(mark, queue_of(s)), "recording an event");
     return queue_of(s);
 }

@@ -32,12 +32,12 @@ int64_t cuda_workspace_bytes(const Stream *s, KernelLimits limits) {
     return most;
 }
 
-Device *cuda_imagine(int64_t capacity, Pool *pool, Error *err) {
+Device *cuda_imagine(int64_t capacity, Arena *arena, Error *err) {
     static const Kernels planning = {.name = "cuda", .workspace_bytes = cuda_workspace_bytes};
-    Device *device = pool_array(pool, 1, sizeof *device, err);
+    Device *device = arena_array(arena, 1, sizeof *device, err);
     if (!device) return NULL;
     *device = (Device){.name = "cuda",
-                       .description = "a CUDA card",
+                       .description = "a CUDA GPU",
                        .capacity = capacity,
                        .row_multiple = CUDA_ROW_MULTIPLE,
                        .has_float8 = true,

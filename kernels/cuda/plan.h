@@ -1,7 +1,7 @@
 /* kernels/cuda/plan.h: how the kernels use their workspace.
  *
- * It depends on shapes alone, never on the card. So `nibble plan` is exact without one, and the
- * order of every sum outside cuBLASLt is the same on all cards. */
+ * It depends on shapes alone, never on the GPU. So `nibble plan` is exact without one, and the
+ * order of every sum outside cuBLASLt is the same on all GPUs. */
 #pragma once
 
 #include "kernels/device.h"

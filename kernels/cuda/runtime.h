@@ -15,7 +15,7 @@ typedef struct Nccl Nccl;
 typedef struct Pacer Pacer;
 
 typedef struct {
-    Device device; /* first, so that a Device's address is its Card's */
+    Device device; /* first, so that a Device's address is its GPU's */
     int number;
     cudaUUID_t uuid;
     Blas *blas;
@@ -24,10 +24,10 @@ typedef struct {
     Nccl *nccl;     /* NULL in a lone process */
     Pacer *pacer;   /* likewise */
     Error failure;
-} Card;
+} Gpu;
 
-static inline Card *card_of(const Stream *s) {
-    return (Card *)s->device;
+static inline Gpu *gpu_of(const Stream *s) {
+    return (Gpu *)s->device;
 }
 
 static inline cudaStream_t queue_of(const Stream *s) {
@@ -37,23 +37,23 @@ static inline cudaStream_t queue_of(const Stream *s) {
 /* queue_of, for a caller that is about to queue one operation. Among several ranks this may first
  * wait for older ones: pacer.c says why. */
 cudaStream_t next_in_queue(Stream *s);
-bool pacer_open(Card *card, Pool *pool, Error *err);
+bool pacer_open(Gpu *gpu, Arena *arena, Error *err);
 
 /* Keeps the failure, if it is the first, and returns false. */
-bool card_fail(Card *card, const char *what, const char *cause);
+bool gpu_fail(Gpu *gpu, const char *what, const char *cause);
 
 /* The same for a call to the runtime, unless it succeeded. */
-bool card_check(Card *card, cudaError_t status, const char *what);
+bool gpu_check(Gpu *gpu, cudaError_t status, const char *what);
 
 /* For the calls that can answer: a failure of this one, or of any before it, goes into `err`. */
-bool card_report(Card *card, cudaError_t status, const char *what, Error *err);
+bool gpu_report(Gpu *gpu, cudaError_t status, const char *what, Error *err);
 
 /* The pool destroys the event, and the stream. */
-cudaEvent_t card_event(Card *card, unsigned flags, Pool *pool, Error *err);
-bool card_adopt_stream(Card *card, Stream *s, cudaStream_t queue, Pool *pool, Error *err);
+cudaEvent_t gpu_event(Gpu *gpu, unsigned flags, Arena *arena, Error *err);
+bool gpu_adopt_stream(Gpu *gpu, Stream *s, cudaStream_t queue, Arena *arena, Error *err);
 
 /* Fails, saying what is missing, unless this process sees at least one. */
-bool cuda_count_cards(int *count, Error *err);
+bool cuda_count_gpus(int *count, Error *err);
 
 /* The operations of kernels/kernels.h. */
 void cuda_convert(Stream *s, Tensor out, Tensor x);
@@ -63,30 +63,30 @@ void cuda_fill_normal(Stream *s, Tensor out, float mean, float deviation, Random
                       int64_t first);
 void cuda_add_sum(Stream *s, double *total, const Tensor *xs, int64_t count, SumOf what);
 void cuda_matmul(Stream *s, const Matmul *op);
-void cuda_find_largest(Stream *s, Largest largest, Tensor x);
-void cuda_wide_decode(Stream *s, const WideMoment *w);
-void cuda_wide_encode(Stream *s, const WideMoment *w, const float *largest,
-                      const double *grad_squares);
+void cuda_find_amax(Stream *s, Amax largest, Tensor x);
+void cuda_tensor_scaled_decode(Stream *s, const TensorScaledMoment *w);
+void cuda_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
+                               const double *grad_squares);
 void cuda_float8_cast(Stream *s, const Float8Cast *op);
 void cuda_float8_matmul(Stream *s, const Float8Matmul *op);
 void cuda_sum_rows(Stream *s, Gradient out, Tensor x);
 void cuda_embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
 void cuda_embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids, int32_t padding);
 void cuda_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x, Tensor weight,
-                       Tensor bias, float eps, Largest of_out);
+                       Tensor bias, float eps, Amax of_out);
 void cuda_norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
                         Tensor dout, Tensor x, Tensor weight, Tensor stats);
 void cuda_activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                             Largest of_out);
+                             Amax of_out);
 void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                              Largest of_dx, Largest of_dfactor);
-void cuda_rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);
+                              Amax of_dx, Amax of_dfactor);
+void cuda_rope(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);
 void cuda_dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout dropout);
 void cuda_attention_forward(Stream *s, const Attention *op);
 void cuda_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op);
 void cuda_cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor targets, float grad_scale);
-void cuda_sum_margins(Stream *s, Margins margins, Tensor grad, int64_t first,
-                      const double *grad_squares);
+void cuda_sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
+                             const double *grad_squares);
 void cuda_adam_update(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step);
 void cuda_muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *step);
 void cuda_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step);

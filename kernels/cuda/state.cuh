@@ -20,13 +20,13 @@ struct State {
     float largest;
     int16_t block_size;
     uint8_t format, bits;
-    bool has_book, keep_positive;
+    bool has_codebook, keep_positive;
 };
 
 struct Job {
     void *weight, *grad, *remainder;
     State moments[MOMENTS];
-    Margins margins;
+    FactoredStats factored;
     int64_t count, first, first_block; /* the last: where its blocks start in the grid */
     double lr_scale;
     RandomKey key;
@@ -36,10 +36,9 @@ struct Job {
 
 static inline State state_of(const Moment *moment) {
     const StateTraits *traits = &STATE_FORMATS[moment->format];
-    return {moment->values.data,     (float *)moment->scales.data,
-            traits->largest,         (int16_t)moment->block_size,
-            (uint8_t)moment->format, (uint8_t)traits->bits,
-            traits->has_book,        moment->keep_positive};
+    return {moment->values.data,         (float *)moment->scales.data, traits->largest,
+            (int16_t)moment->block_size, (uint8_t)moment->format,      (uint8_t)traits->bits,
+            traits->has_codebook,        moment->keep_positive};
 }
 
 static inline Job job_of(const AdamTensor *t, int64_t first_block) {
@@ -47,7 +46,7 @@ static inline Job job_of(const AdamTensor *t, int64_t first_block) {
             t->grad.data,
             t->remainder.data,
             {state_of(&t->m), state_of(&t->v), state_of(&t->v_max)},
-            t->margins,
+            t->factored,
             t->weight.cols,
             t->first,
             first_block,
@@ -77,14 +76,15 @@ template <typename Work> DEVICE void each_pack(const Job &job, Work work) {
 }
 
 struct Shared {
-    float books[MOMENTS - 1][256]; /* m's, and that of v or v_max */
+    float codebooks[MOMENTS - 1][256]; /* m's, and that of v or v_max */
     float warp_peaks[WARP];
 };
 
 /* A barrier must follow. */
-DEVICE void fill_book(float *book, const State &state) {
-    if (state.has_book && threadIdx.x < 1u << state.bits)
-        book[threadIdx.x] = book_entry((StateFormat)state.format, state.bits, (int)threadIdx.x);
+DEVICE void fill_codebook(float *codebook, const State &state) {
+    if (state.has_codebook && threadIdx.x < 1u << state.bits)
+        codebook[threadIdx.x] =
+            codebook_entry((StateFormat)state.format, state.bits, (int)threadIdx.x);
 }
 
 DEVICE Tensor flat(void *data, int dtype, int64_t count) {
@@ -170,13 +170,14 @@ DEVICE Coded fetch(const State &state, int64_t at, int64_t count) {
     return {load_codes(find_codes(state, at, count)), *scale_of(state, at)};
 }
 
-DEVICE Pack decode(const State &state, Coded coded, const float *book, int64_t at, int64_t count) {
+DEVICE Pack decode(const State &state, Coded coded, const float *codebook, int64_t at,
+                   int64_t count) {
     if (state.block_size == 0) return load_pack(plain_values(state, count), 0, at);
     Pack x;
     in_format(state, [&](StateFormat format, int bits) {
         EACH_OF_PACK {
             uint32_t code = (uint32_t)(coded.codes >> code_shift(bits, k)) & ((1u << bits) - 1);
-            x.at[k] = state_value(format, book, code) * coded.scale;
+            x.at[k] = state_value(format, codebook, code) * coded.scale;
         }
     });
     return x;
@@ -199,8 +200,8 @@ DEVICE float block_peak(float peak, int block_size, float *warp_peaks) {
 }
 
 /* Every thread of the block must come here, even one that is past the tensor's end. */
-DEVICE void encode(const State &state, const float *book, int64_t at, int64_t count, const Pack &x,
-                   uint32_t dither, float *warp_peaks) {
+DEVICE void encode(const State &state, const float *codebook, int64_t at, int64_t count,
+                   const Pack &x, uint32_t dither, float *warp_peaks) {
     if (state.block_size == 0) return store_pack(plain_values(state, count), 0, at, x);
     int filled = filled_at(at, count);
     float peak = 0;
@@ -213,7 +214,7 @@ DEVICE void encode(const State &state, const float *book, int64_t at, int64_t co
     uint64_t codes = 0;
     in_format(state, [&](StateFormat format, int bits) {
         EACH_OF_PACK {
-            uint32_t code = state_code(format, book, x.at[k], scale, dither_at(dither, at + k));
+            uint32_t code = state_code(format, codebook, x.at[k], scale, dither_at(dither, at + k));
             if (state.keep_positive) code = code_kept_positive(code, x.at[k]);
             codes |= (uint64_t)(k < filled ? code : 0) << code_shift(bits, k);
         }

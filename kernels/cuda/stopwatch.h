@@ -1,4 +1,4 @@
-/* kernels/cuda/stopwatch.h: adds up spells of a stream's time, which the card itself measures. */
+/* kernels/cuda/stopwatch.h: adds up spells of a stream's time, which the GPU itself measures. */
 #pragma once
 
 #include "kernels/cuda/runtime.h"
@@ -12,11 +12,11 @@ typedef struct {
     double seconds;      /* of those that have been read */
 } Stopwatch;
 
-bool stopwatch_open(Stopwatch *watch, Card *card, Pool *pool, Error *err);
+bool stopwatch_open(Stopwatch *watch, Gpu *gpu, Arena *arena, Error *err);
 
 /* A lap is the time that `s` takes over what is queued between these two. */
 void stopwatch_start(Stopwatch *watch, Stream *s);
 void stopwatch_stop(Stopwatch *watch, Stream *s);
 
 /* All laps so far. It waits for those that are not over. */
-double stopwatch_seconds(Stopwatch *watch, Card *card);
+double stopwatch_seconds(Stopwatch *watch, Gpu *gpu);

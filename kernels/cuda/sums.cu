@@ -12,7 +12,7 @@ static __global__ void sum_elements(double *sums, const __grid_constant__ List x
     double sum = 0;
     EACH_LISTED_PACK(my) {
         Pack z = load_pack(x, 0, col);
-        float part = 0; /* most cards are slow in double, so eight terms share one such addition */
+        float part = 0; /* most GPUs are slow in double, so eight terms share one such addition */
         EACH_OF_PACK
             part = fmaf(z.at[k], what == SUM_SQUARES ? z.at[k] : 1, part);
         sum += part;

@@ -4,12 +4,12 @@
 enum { THREADS = 256 }; /* enough to fill a book at once */
 
 /* Nothing may be read from the book until the whole block has been here. */
-DEVICE const float *fill_book(StateFormat format, int bits) {
-    float *book = (float *)shared_memory();
+DEVICE const float *fill_codebook(StateFormat format, int bits) {
+    float *codebook = (float *)shared_memory();
     if (format != STATE_E4M3 && threadIdx.x < 1u << bits)
-        book[threadIdx.x] = book_entry(format, bits, (int)threadIdx.x);
+        codebook[threadIdx.x] = codebook_entry(format, bits, (int)threadIdx.x);
     __syncthreads();
-    return book;
+    return codebook;
 }
 
 DEVICE int64_t my_place() {
@@ -17,12 +17,14 @@ DEVICE int64_t my_place() {
 }
 
 /* The first code of a byte has its highest bits. */
-static __global__ void wide_decode(const __grid_constant__ WideMoment w, int bits) {
-    const float *book = fill_book(w.moment.format, bits);
+static __global__ void tensor_scaled_decode(const __grid_constant__ TensorScaledMoment w,
+                                            int bits) {
+    const float *codebook = fill_codebook(w.moment.format, bits);
     int64_t byte = my_place(), i = byte * (8 / bits);
     for (int shift = 8 - bits; shift >= 0 && i < w.x.cols; shift -= bits, i++) {
         uint32_t code = ((const uint8_t *)w.moment.values.data)[byte] >> shift & ((1u << bits) - 1);
-        ((float *)w.x.data)[i] = state_value(w.moment.format, book, code) * wide_scale(&w, i);
+        ((float *)w.x.data)[i] =
+            state_value(w.moment.format, codebook, code) * tensor_scale_at(&w, i);
     }
 }
 
@@ -33,15 +35,15 @@ static __global__ void set_scales(Moment moment, const float *largest, float lar
         ((float *)moment.scales.data)[i] = block_scale(moment.format, largest[i], largest_value);
 }
 
-static __global__ void wide_encode(const __grid_constant__ WideMoment w, int bits,
-                                   const double *grad_squares) {
-    const float *book = fill_book(w.moment.format, bits);
+static __global__ void tensor_scaled_encode(const __grid_constant__ TensorScaledMoment w, int bits,
+                                            const double *grad_squares) {
+    const float *codebook = fill_codebook(w.moment.format, bits);
     int64_t byte = my_place(), i = byte * (8 / bits);
     if (i >= w.x.cols || !gradient_is_usable(*grad_squares)) return;
     uint32_t codes = 0;
     for (int shift = 8 - bits; shift >= 0 && i < w.x.cols; shift -= bits, i++) {
         float x = ((const float *)w.x.data)[i];
-        uint32_t code = state_code(w.moment.format, book, x, wide_scale(&w, i), 0);
+        uint32_t code = state_code(w.moment.format, codebook, x, tensor_scale_at(&w, i), 0);
         codes |= (w.moment.keep_positive ? code_kept_positive(code, x) : code) << shift;
     }
     ((uint8_t *)w.moment.values.data)[byte] = (uint8_t)codes;
@@ -51,18 +53,18 @@ static Grid one_each(Tensor row) {
     return {ceil_div(row.cols, THREADS), THREADS, THREADS * sizeof(float)};
 }
 
-void cuda_wide_decode(Stream *s, const WideMoment *w) {
+void cuda_tensor_scaled_decode(Stream *s, const TensorScaledMoment *w) {
     if (w->x.cols > 0)
-        launch(s, "wide_decode", wide_decode, one_each(w->moment.values), *w,
+        launch(s, "tensor_scaled_decode", tensor_scaled_decode, one_each(w->moment.values), *w,
                STATE_FORMATS[w->moment.format].bits);
 }
 
-void cuda_wide_encode(Stream *s, const WideMoment *w, const float *largest,
-                      const double *grad_squares) {
+void cuda_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
+                               const double *grad_squares) {
     const StateTraits *traits = &STATE_FORMATS[w->moment.format];
-    launch(s, "wide_encode", set_scales, one_each(w->moment.scales), w->moment, largest,
+    launch(s, "tensor_scaled_encode", set_scales, one_each(w->moment.scales), w->moment, largest,
            traits->largest, grad_squares);
     if (w->x.cols > 0)
-        launch(s, "wide_encode", wide_encode, one_each(w->moment.values), *w, traits->bits,
-               grad_squares);
+        launch(s, "tensor_scaled_encode", tensor_scaled_encode, one_each(w->moment.values), *w,
+               traits->bits, grad_squares);
 }

@@ -175,9 +175,9 @@ static bool judge_pack(const Trial *trial, Error *err) {
 /* Each positive code's value, and then the point halfway to the next. After the largest value come
  * floats that would overflow, infinity and NaN. */
 template <Float8Format FORMAT> static void float8_boundaries(Trial *trial) {
-    const float largest = float8_largest(FORMAT), step = largest / (FORMAT == E4M3 ? 14 : 7);
+    const float largest = float8_max(FORMAT), step = largest / (FORMAT == E4M3 ? 14 : 7);
     const float beyond[] = {largest + step / 2, INFINITY, NAN};
-    for (uint32_t i = 0, last = 2 * float8_largest_code(FORMAT); i < WARP * WORDS; i++) {
+    for (uint32_t i = 0, last = 2 * float8_max_code(FORMAT); i < WARP * WORDS; i++) {
         float x = i > last ? beyond[(i - last - 1) % COUNT(beyond)]
                            : (float8_value(FORMAT, i / 2) + float8_value(FORMAT, (i + 1) / 2)) / 2;
         trial->in[i / WORDS][i % WORDS] = float_to_bits(x);
@@ -248,11 +248,11 @@ struct Wrapper {
     Judge *judge;
 };
 
-static bool try_wrapper(Device *device, const Wrapper *wrapper, Pool *pool, Error *err) {
+static bool try_wrapper(Device *device, const Wrapper *wrapper, Arena *arena, Error *err) {
     Stream *s = &device->compute;
-    Trial *here = (Trial *)device->allocate(device, PLACE_PINNED, sizeof(Trial), pool, err);
+    Trial *here = (Trial *)device->allocate(device, PLACE_PINNED, sizeof(Trial), arena, err);
     if (!here) return false;
-    Trial *there = (Trial *)device->allocate(device, PLACE_DEVICE, sizeof(Trial), pool, err);
+    Trial *there = (Trial *)device->allocate(device, PLACE_DEVICE, sizeof(Trial), arena, err);
     if (!there) return false;
     wrapper->prepare(here);
     memset(here->out, 0xa5, sizeof here->out); /* never a right answer */
@@ -274,10 +274,10 @@ void cuda_check_wrappers(Device *device, WrapperReport *report, void *listener) 
         {"fast_exp2", exponents, try_exp2, judge_exp2},
     };
     for (int64_t i = 0; i < COUNT(wrappers); i++) {
-        Pool pool = {};
+        Arena arena = {};
         Error err;
-        bool works = try_wrapper(device, &wrappers[i], &pool, &err);
+        bool works = try_wrapper(device, &wrappers[i], &arena, &err);
         report(listener, wrappers[i].name, works ? NULL : err.message);
-        pool_free(&pool);
+        arena_free(&arena);
     }
 }

@@ -14,14 +14,14 @@ typedef struct {
     int64_t rows, cols; /* of the whole matrix */
     double *sums;       /* the margins of this step's g^2 */
     float *previous;    /* room for those of v as they were before the step */
-} Margins;
+} FactoredStats;
 
-ELEMENTWISE int64_t margin_count(Margins margins) {
-    return margins.rows + margins.cols + 1;
+ELEMENTWISE int64_t factored_count(FactoredStats factored) {
+    return factored.rows + factored.cols + 1;
 }
 
 /* A power of two above the gradient's squared norm, which no margin can exceed. */
-ELEMENTWISE double margin_ceiling(double squares) {
+ELEMENTWISE double factored_ceiling(double squares) {
     float bound = squares > 0x1p-20 ? (float)squares : 0x1p-20f;
     return 2 * (double)float_from_bits(float_to_bits(bound) & 0x7f800000);
 }
@@ -29,11 +29,11 @@ ELEMENTWISE double margin_ceiling(double squares) {
 /* g^2, rounded to the last place that a double has at the ceiling. Sums of such terms are exact, so
  * they are the same in any order, on any device, and however the ranks share the matrix. One more
  * unit in that place keeps v above zero, as an eps of 2e-8 times the norm would. */
-ELEMENTWISE double margin_term(float g, double ceiling) {
+ELEMENTWISE double factored_term(float g, double ceiling) {
     return ((double)(g * g) + ceiling) - ceiling * (1 - 0x1p-52);
 }
 
 /* v[i][j] is this times column[j]. Before the first step, everything is zero. */
-ELEMENTWISE float margin_share(float row, float total) {
+ELEMENTWISE float factored_row_share(float row, float total) {
     return total > 0 ? row / total : 0;
 }

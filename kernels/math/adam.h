@@ -26,8 +26,8 @@ typedef struct {
     Tensor weight, grad;
     Tensor remainder; /* Kahan only: what rounding took from the weight, in bf16 */
     Moment m, v;
-    Moment v_max;    /* AMSGrad only */
-    Margins margins; /* for a factored v, whose values are those of the whole matrix */
+    Moment v_max;           /* AMSGrad only */
+    FactoredStats factored; /* for a factored v, whose values are those of the whole matrix */
     double lr_scale;
     float decay;
     RandomKey key; /* for stochastic rounding and dithering */

@@ -21,8 +21,8 @@
 typedef enum { E4M3, E5M2 } Float8Format;
 
 enum { FLOAT8_SIGN = 0x80, FLOAT8_NAN = 0x7f, E5M2_INFINITY = 0x7c };
-#define E4M3_LARGEST 448.0f
-#define E5M2_LARGEST 57344.0f
+#define E4M3_MAX 448.0f
+#define E5M2_MAX 57344.0f
 
 ELEMENTWISE int float8_digits(Float8Format format) {
     return format == E4M3 ? 3 : 2;
@@ -32,11 +32,11 @@ ELEMENTWISE int float8_bias(Float8Format format) {
     return format == E4M3 ? 7 : 15;
 }
 
-ELEMENTWISE float float8_largest(Float8Format format) {
-    return format == E4M3 ? E4M3_LARGEST : E5M2_LARGEST;
+ELEMENTWISE float float8_max(Float8Format format) {
+    return format == E4M3 ? E4M3_MAX : E5M2_MAX;
 }
 
-ELEMENTWISE uint32_t float8_largest_code(Float8Format format) {
+ELEMENTWISE uint32_t float8_max_code(Float8Format format) {
     return format == E4M3 ? FLOAT8_NAN - 1 : E5M2_INFINITY - 1;
 }
 
@@ -44,13 +44,13 @@ ELEMENTWISE float float8_value(Float8Format format, uint32_t code) {
     uint32_t rest = code & (FLOAT8_SIGN - 1);
     float finite = minifloat_value(rest, float8_digits(format), float8_bias(format));
     float beyond = format == E5M2 && rest == E5M2_INFINITY ? INFINITY : NAN;
-    float magnitude = rest > float8_largest_code(format) ? beyond : finite;
+    float magnitude = rest > float8_max_code(format) ? beyond : finite;
     return float_from_bits(float_to_bits(magnitude) | (code & FLOAT8_SIGN) << 24);
 }
 
 /* To nearest even. Whatever is too large becomes the largest value, never infinity. */
 ELEMENTWISE uint32_t float8_nearest(Float8Format format, float x) {
-    float magnitude = fabsf(x), largest = float8_largest(format);
+    float magnitude = fabsf(x), largest = float8_max(format);
     uint32_t code = minifloat_code(magnitude < largest ? magnitude : largest, float8_digits(format),
                                    float8_bias(format));
     return (isnan(x) ? (uint32_t)FLOAT8_NAN : code) | (float_to_bits(x) >> 24 & FLOAT8_SIGN);
@@ -74,7 +74,7 @@ typedef enum { ANY_SCALE, POWER_OF_TWO, UNIT_SCALE } ScaleRule;
  * which turns the products that follow into NaN. */
 ELEMENTWISE float float8_scale(Float8Format format, float largest_magnitude, ScaleRule rule) {
     double floored = (double)largest_magnitude < 1e-12 ? 1e-12 : (double)largest_magnitude;
-    float scale = (float)((double)float8_largest(format) / floored);
+    float scale = (float)((double)float8_max(format) / floored);
     if (rule == ANY_SCALE || !(scale > 0)) return scale;
     return rule == POWER_OF_TWO ? power_of_two_below(scale) : 1;
 }
@@ -94,7 +94,7 @@ ELEMENTWISE bool float8_underflowed(float x, uint32_t code) {
  * largest code, and can no longer be told from the largest value. At a scale of 1, it also counts
  * those that did overflow. */
 ELEMENTWISE bool float8_saturated(Float8Format format, uint32_t code) {
-    return (code & (FLOAT8_SIGN - 1)) == float8_largest_code(format);
+    return (code & (FLOAT8_SIGN - 1)) == float8_max_code(format);
 }
 
 /* Magnitudes are ordered as their bits are, and then NaN is above them all. */
@@ -106,9 +106,9 @@ ELEMENTWISE uint32_t magnitude_bits(float x) {
  * kernel only ever raises them, so they start as zeros. */
 typedef struct {
     float *of_all, *of_rows, *of_cols;
-} Largest;
+} Amax;
 
-#define NO_LARGEST ((Largest){0})
+#define NO_AMAX ((Amax){0})
 
 enum { FLOAT8_MULTIPLE = 16 }; /* of both extents of a matrix of codes */
 
@@ -138,7 +138,7 @@ typedef struct {
     Float8Matrix straight;   /* its lines are x's rows */
     Float8Matrix transposed; /* its lines are x's columns */
     Tensor x;                /* floats; or, as bytes, codes that were cast with `largest.of_all` */
-    Largest largest;         /* of x, as far as the two need */
+    Amax largest;            /* of x, as far as the two need */
     ScaleRule scale_rule;
     Float8Tally *tally; /* optional, and only for floats: counts what becomes of `straight` */
 } Float8Cast;

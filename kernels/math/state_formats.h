@@ -43,7 +43,7 @@ typedef struct {
     int bits;
     int64_t block_size; /* the default; 0 for plain floats, which have no scales */
     float largest;      /* the value that a block's largest magnitude maps to */
-    bool has_book;
+    bool has_codebook;
     bool starts_at_zero; /* code 0 means zero, and code 1 the least positive value */
 } StateTraits;
 
@@ -52,7 +52,7 @@ extern const StateTraits STATE_FORMATS[STATE_FORMAT_COUNT];
 enum { MIN_BLOCK_SIZE = 16, MAX_BLOCK_SIZE = 4096 }; /* and a power of two */
 
 /* The format's 2^bits values in host memory, or NULL if it has no book. */
-const float *state_book(StateFormat format);
+const float *state_codebook(StateFormat format);
 
 /* One moment of one tensor. All-zero bytes decode to zero in every format. */
 typedef struct {
@@ -96,7 +96,7 @@ ELEMENTWISE uint32_t code_kept_positive(uint32_t code, float x) {
 
 /* Edge j of `cells` equal cells of [0.1, 1], measured from the nearer end with one rounding.
  * That is how PyTorch's linspace rounds, and a third of the entries depend on it. */
-ELEMENTWISE float book_cell_edge(int j, int cells) {
+ELEMENTWISE float codebook_cell_edge(int j, int cells) {
     float width = (1 - 0.1f) / (float)cells;
     return j < (cells + 1) / 2 ? fmaf(width, (float)j, 0.1f) : fmaf(-width, (float)(cells - j), 1);
 }
@@ -112,12 +112,12 @@ ELEMENTWISE float dynamic_entry(bool is_signed, int size, int code) {
     for (; cell >= cells; cells *= 2) cell -= cells;
     float tens = 1; /* exact, so its inverse is the float nearest to that power of ten */
     for (int more = cells; more < size >> (1 + is_signed); more *= 2) tens *= 10;
-    float midpoint = (book_cell_edge(cell, cells) + book_cell_edge(cell + 1, cells)) / 2;
+    float midpoint = (codebook_cell_edge(cell, cells) + codebook_cell_edge(cell + 1, cells)) / 2;
     return (offset < 0 ? -1.0f : 1.0f) / tens * midpoint;
 }
 
 /* A signed linear book reaches from -1 to 1, and never uses its last code. */
-ELEMENTWISE float book_entry(StateFormat format, int bits, int code) {
+ELEMENTWISE float codebook_entry(StateFormat format, int bits, int code) {
     int size = 1 << bits, zero = size / 2 - 1;
     switch (format) {
     case STATE_SL8:
@@ -130,11 +130,12 @@ ELEMENTWISE float book_entry(StateFormat format, int bits, int code) {
 }
 
 /* The index of the entry nearest to y. A tie goes to the larger entry, and NaN to index 0. */
-ELEMENTWISE uint32_t book_nearest(const float *book, int bits, float y) {
+ELEMENTWISE uint32_t codebook_nearest(const float *codebook, int bits, float y) {
     uint32_t size = 1u << bits, below = 0;
-    for (uint32_t step = size / 2; step > 0; step /= 2) below += book[below + step] <= y ? step : 0;
+    for (uint32_t step = size / 2; step > 0; step /= 2)
+        below += codebook[below + step] <= y ? step : 0;
     uint32_t above = below + 1 < size ? below + 1 : below;
-    return y - book[below] >= (book[above] - book[below]) * 0.5f ? above : below;
+    return y - codebook[below] >= (codebook[above] - codebook[below]) * 0.5f ? above : below;
 }
 
 /* Adam moves a weight by m / sqrt(v), which is near 1 in size whatever the gradient's. So equal
@@ -238,14 +239,15 @@ ELEMENTWISE float least_second_moment(StateFormat format, float scale) {
 }
 
 /* Any format's value of a code, and its code for x. `book` is the format's, if it has one. */
-ELEMENTWISE float state_value(StateFormat format, const float *book, uint32_t code) {
+ELEMENTWISE float state_value(StateFormat format, const float *codebook, uint32_t code) {
     if (is_dithered(format)) return dithered_value(format, code);
-    return format == STATE_E4M3 ? float8_value(E4M3, code) : book[code];
+    return format == STATE_E4M3 ? float8_value(E4M3, code) : codebook[code];
 }
 
-ELEMENTWISE uint32_t state_code(StateFormat format, const float *book, float x, float scale,
+ELEMENTWISE uint32_t state_code(StateFormat format, const float *codebook, float x, float scale,
                                 uint32_t dither) {
     if (is_dithered(format)) return dithered_code(format, x, 1 / scale, dither);
     if (format == STATE_E4M3) return float8_nearest(E4M3, x / scale);
-    return format >= STATE_S4 ? book_nearest(book, 4, x / scale) : book_nearest(book, 8, x / scale);
+    return format >= STATE_S4 ? codebook_nearest(codebook, 4, x / scale)
+                              : codebook_nearest(codebook, 8, x / scale);
 }

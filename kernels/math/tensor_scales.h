@@ -10,7 +10,7 @@
 
 #include "kernels/math/adam.h"
 
-static inline bool is_wide(const Moment *moment) {
+static inline bool is_tensor_scaled(const Moment *moment) {
     return STATE_FORMATS[moment->format].block_size > 0 && moment->block_size == 0;
 }
 
@@ -20,10 +20,10 @@ typedef struct {
     Tensor x;      /* (1, elements) fp32; there may be none */
     int64_t first; /* where the slice starts in the tensor: an even number */
     int64_t cols;  /* the scales are of so many columns, and then of the rows; 0 for one scale */
-} WideMoment;
+} TensorScaledMoment;
 
 /* That of element i of the slice. */
-ELEMENTWISE float wide_scale(const WideMoment *w, int64_t i) {
+ELEMENTWISE float tensor_scale_at(const TensorScaledMoment *w, int64_t i) {
     const float *scales = (const float *)w->moment.scales.data;
     if (w->cols == 0) return scales[0];
     float of_row = scales[w->cols + (w->first + i) / w->cols],

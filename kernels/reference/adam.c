@@ -1,29 +1,29 @@
 /* The reference for Adam: decode a run of blocks, update it, and encode it again. */
 #include "kernels/reference/reference.h"
 
-void reference_sum_margins(Stream *s, Margins margins, Tensor grad, int64_t first,
-                           const double *grad_squares) {
-    double *columns = margins.sums + margins.rows;
+void reference_sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
+                                  const double *grad_squares) {
+    double *columns = factored.sums + factored.rows;
     for (int64_t i = 0; gradient_is_usable(*grad_squares) && i < grad.cols; i++) {
-        double term = margin_term((float)element(grad, 0, i), margin_ceiling(*grad_squares));
-        margins.sums[(first + i) / margins.cols] += term;
-        columns[(first + i) % margins.cols] += term;
-        columns[margins.cols] += term;
+        double term = factored_term((float)element(grad, 0, i), factored_ceiling(*grad_squares));
+        factored.sums[(first + i) / factored.cols] += term;
+        columns[(first + i) % factored.cols] += term;
+        columns[factored.cols] += term;
     }
 }
 
-static void advance_margins(const AdamTensor *t, const AdamStep *step) {
+static void advance_factored_stats(const AdamTensor *t, const AdamStep *step) {
     float *kept = t->v.values.data;
-    for (int64_t k = 0; k < margin_count(t->margins); k++) {
-        t->margins.previous[k] = kept[k];
-        kept[k] = adam_margin(step, adam_clip(step), kept[k], t->margins.sums[k]);
+    for (int64_t k = 0; k < factored_count(t->factored); k++) {
+        t->factored.previous[k] = kept[k];
+        kept[k] = adam_margin(step, adam_clip(step), kept[k], t->factored.sums[k]);
     }
 }
 
 /* Element i of the shard's v, if the matrix has these margins. */
 static float factored_v(const AdamTensor *t, const float *kept, int64_t i) {
-    int64_t rows = t->margins.rows, cols = t->margins.cols, at = t->first + i;
-    return margin_share(kept[at / cols], kept[rows + cols]) * kept[rows + at % cols];
+    int64_t rows = t->factored.rows, cols = t->factored.cols, at = t->first + i;
+    return factored_row_share(kept[at / cols], kept[rows + cols]) * kept[rows + at % cols];
 }
 
 float reference_load_weight(const AdamTensor *t, int64_t i) {
@@ -48,7 +48,7 @@ static void update_run(const AdamTensor *t, const AdamStep *step, int64_t first,
     reference_decode(m, &t->m, first, count);
     if (!is_factored) reference_decode(v, &t->v, first, count);
     for (int64_t i = 0; is_factored && i < count; i++)
-        v[i] = factored_v(t, t->margins.previous, first + i);
+        v[i] = factored_v(t, t->factored.previous, first + i);
     if (step->amsgrad) reference_decode(z, &t->v_max, first, count);
     for (int64_t i = 0; is_ratio(t->m.format) && i < count; i++) m[i] *= ratio_unit(v[i]);
 
@@ -80,7 +80,7 @@ void reference_adam_update(Stream *s, const AdamTensor *tensors, int64_t count,
                            const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
     for (const AdamTensor *t = tensors; t < tensors + count; t++) {
-        if (t->v.format == STATE_FACTORED) advance_margins(t, step);
+        if (t->v.format == STATE_FACTORED) advance_factored_stats(t, step);
         for (int64_t first = 0; first < t->weight.cols; first += MAX_BLOCK_SIZE)
             update_run(t, step, first, size_min(MAX_BLOCK_SIZE, t->weight.cols - first));
     }

@@ -9,7 +9,7 @@ static void raise_to(float *largest, int64_t i, float x) {
     if (largest && magnitude_bits(x) > float_to_bits(largest[i])) largest[i] = fabsf(x);
 }
 
-void reference_find_largest(Stream *s, Largest largest, Tensor x) {
+void reference_find_amax(Stream *s, Amax largest, Tensor x) {
     for (int64_t r = 0; r < x.rows; r++) {
         for (int64_t c = 0; c < x.cols; c++) {
             float value = (float)element(x, r, c);

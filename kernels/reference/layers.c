@@ -27,11 +27,11 @@ static void scale(Stream *s, Tensor out, Tensor x, float factor, const double *s
         set_element(out, 0, i, (float)element(x, 0, i) * scale_factor(factor, squares));
 }
 
-static void fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key,
+static void fill_normal(Stream *s, Tensor out, float mean, float std, RandomKey key,
                         int64_t first) {
     out = tensor_flat(out);
     for (int64_t i = 0; i < out.cols; i++)
-        set_element(out, 0, i, mean + deviation * random_normal(key, (uint64_t)(first + i)));
+        set_element(out, 0, i, mean + std * random_normal(key, (uint64_t)(first + i)));
 }
 
 static void add_sum(Stream *s, double *total, const Tensor *xs, int64_t count, SumOf what) {
@@ -86,7 +86,7 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
 /* In each row,   r = 1 / sqrt(variance(x) + eps)     u = (x - mean(x)) * r     out = u * w + b
  * RMSNorm puts 0 for the mean, in the variance too. */
 static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
-                         Tensor weight, Tensor bias, float eps, Largest of_out) {
+                         Tensor weight, Tensor bias, float eps, Amax of_out) {
     double C = (double)x.cols;
     for (int64_t n = 0; n < x.rows; n++) {
         double mean = 0, variance = 0;
@@ -100,7 +100,7 @@ static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Ten
             set_element(out, n, c, u * element(weight, 0, c) + element_or_zero(bias, 0, c));
         }
     }
-    reference_find_largest(s, of_out, out);
+    reference_find_amax(s, of_out, out);
 }
 
 static double normalised(Tensor x, Tensor stats, int64_t n, int64_t c) {
@@ -157,19 +157,19 @@ static double factor_or_one(Tensor factor, int64_t n, int64_t c) {
 
 /* out = x * gate(x) * factor. SiLU with a factor is SwiGLU. */
 static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                               Largest of_out) {
+                               Amax of_out) {
     for (int64_t n = 0; n < x.rows; n++) {
         for (int64_t c = 0; c < x.cols; c++) {
             double z = element(x, n, c);
             set_element(out, n, c, z * gate(f, z).value * factor_or_one(factor, n, c));
         }
     }
-    reference_find_largest(s, of_out, out);
+    reference_find_amax(s, of_out, out);
 }
 
 /* By the product rule. */
 static void activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                                Largest of_dx, Largest of_dfactor) {
+                                Amax of_dx, Amax of_dfactor) {
     for (int64_t n = 0; n < x.rows; n++) {
         for (int64_t c = 0; c < x.cols; c++) {
             double z = element(x, n, c), dy = element(dout, n, c);
@@ -178,15 +178,15 @@ static void activation_backward(Stream *s, Activation f, Tensor x, Tensor factor
             if (factor.data) set_element(factor, n, c, dy * z * g.value);
         }
     }
-    reference_find_largest(s, of_dx, x);
-    if (factor.data) reference_find_largest(s, of_dfactor, factor);
+    reference_find_amax(s, of_dx, x);
+    if (factor.data) reference_find_amax(s, of_dfactor, factor);
 }
 
 /* Rotary positions (arXiv 2104.09864). A query and a key that are each turned in proportion to
  * their position have a product that depends only on how far apart they are. A rotation's transpose
  * is its inverse, so the gradient is turned back. The pairs are Hugging Face's, half a
  * head apart. */
-static void rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
+static void rope(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
     int64_t half = angles.cols / 2;
     for (int64_t n = 0; n < x.rows; n++) {
         for (int64_t head = 0; head < x.cols; head += angles.cols) {
@@ -216,7 +216,7 @@ static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor target
                           float grad_scale) {
     for (int64_t n = 0; n < logits.rows; n++) {
         int32_t target = id_at(targets, n);
-        bool scored = target != UNSCORED;
+        bool scored = target != IGNORE_INDEX;
         double peak = -INFINITY, sum = 0;
         for (int64_t v = 0; v < logits.cols; v++) peak = larger(peak, element(logits, n, v));
         for (int64_t v = 0; v < logits.cols; v++) sum += exp(element(logits, n, v) - peak);
@@ -242,9 +242,9 @@ const Kernels REFERENCE_KERNELS = {
     .fill_normal = fill_normal,
     .add_sum = add_sum,
     .matmul = matmul,
-    .find_largest = reference_find_largest,
-    .wide_decode = reference_wide_decode,
-    .wide_encode = reference_wide_encode,
+    .find_amax = reference_find_amax,
+    .tensor_scaled_decode = reference_tensor_scaled_decode,
+    .tensor_scaled_encode = reference_tensor_scaled_encode,
     .float8_cast = reference_float8_cast,
     .float8_matmul = reference_float8_matmul,
     .sum_rows = sum_rows,
@@ -254,12 +254,12 @@ const Kernels REFERENCE_KERNELS = {
     .norm_backward = norm_backward,
     .activation_forward = activation_forward,
     .activation_backward = activation_backward,
-    .rotate = rotate,
+    .rope = rope,
     .dropout = dropout,
     .attention_forward = reference_attention_forward,
     .attention_backward = reference_attention_backward,
     .cross_entropy = cross_entropy,
-    .sum_margins = reference_sum_margins,
+    .sum_factored_stats = reference_sum_factored_stats,
     .adam_update = reference_adam_update,
     .muon_look_ahead = reference_muon_look_ahead,
     .muon_descend = reference_muon_descend,

@@ -37,10 +37,10 @@ static inline double dot_rows(Tensor a, int64_t i, Tensor b, int64_t j) {
     return sum;
 }
 
-void reference_find_largest(Stream *s, Largest largest, Tensor x);
-void reference_wide_decode(Stream *s, const WideMoment *w);
-void reference_wide_encode(Stream *s, const WideMoment *w, const float *largest,
-                           const double *grad_squares);
+void reference_find_amax(Stream *s, Amax largest, Tensor x);
+void reference_tensor_scaled_decode(Stream *s, const TensorScaledMoment *w);
+void reference_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
+                                    const double *grad_squares);
 void reference_float8_cast(Stream *s, const Float8Cast *op);
 void reference_float8_matmul(Stream *s, const Float8Matmul *op);
 void reference_attention_forward(Stream *s, const Attention *op);
@@ -49,8 +49,8 @@ int64_t reference_attention_workspace(KernelLimits limits);
 void reference_adam_update(Stream *s, const AdamTensor *tensors, int64_t count,
                            const AdamStep *step);
 
-void reference_sum_margins(Stream *s, Margins margins, Tensor grad, int64_t first,
-                           const double *grad_squares);
+void reference_sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
+                                  const double *grad_squares);
 void reference_muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *step);
 void reference_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step);
 

@@ -18,23 +18,24 @@ static void set_code(const Moment *moment, int64_t i, uint32_t code) {
 }
 
 void reference_decode(float *x, const Moment *moment, int64_t first, int64_t count) {
-    const float *book = state_book(moment->format), *scales = moment->scales.data;
+    const float *codebook = state_codebook(moment->format), *scales = moment->scales.data;
     for (int64_t i = first; i < first + count; i++)
         x[i - first] = moment->block_size == 0
                            ? (float)element(moment->values, 0, i)
-                           : state_value(moment->format, book, code_at(moment, i)) *
+                           : state_value(moment->format, codebook, code_at(moment, i)) *
                                  scales[i / moment->block_size];
 }
 
 static void encode_block(const Moment *moment, const float *x, int64_t first, int64_t count,
                          uint32_t dither) {
-    const float *book = state_book(moment->format);
+    const float *codebook = state_codebook(moment->format);
     float largest = 0;
     for (int64_t i = 0; i < count; i++) largest = (float)larger(largest, fabsf(x[i]));
     float scale = block_scale(moment->format, largest, STATE_FORMATS[moment->format].largest);
     set_element(moment->scales, 0, first / moment->block_size, scale);
     for (int64_t i = 0; i < count; i++) {
-        uint32_t code = state_code(moment->format, book, x[i], scale, dither_at(dither, first + i));
+        uint32_t code =
+            state_code(moment->format, codebook, x[i], scale, dither_at(dither, first + i));
         set_code(moment, first + i, moment->keep_positive ? code_kept_positive(code, x[i]) : code);
     }
 }
@@ -48,16 +49,16 @@ void reference_encode(const Moment *moment, const float *x, int64_t first, int64
             encode_block(moment, x + i, first + i, size_min(moment->block_size, count - i), dither);
 }
 
-void reference_wide_decode(Stream *s, const WideMoment *w) {
+void reference_tensor_scaled_decode(Stream *s, const TensorScaledMoment *w) {
     StateFormat format = w->moment.format;
     for (int64_t i = 0; i < w->x.cols; i++)
         set_element(w->x, 0, i,
-                    state_value(format, state_book(format), code_at(&w->moment, i)) *
-                        wide_scale(w, i));
+                    state_value(format, state_codebook(format), code_at(&w->moment, i)) *
+                        tensor_scale_at(w, i));
 }
 
-void reference_wide_encode(Stream *s, const WideMoment *w, const float *largest,
-                           const double *grad_squares) {
+void reference_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
+                                    const double *grad_squares) {
     const Moment *moment = &w->moment;
     StateFormat format = moment->format;
     if (!gradient_is_usable(*grad_squares)) return;
@@ -66,7 +67,7 @@ void reference_wide_encode(Stream *s, const WideMoment *w, const float *largest,
                     block_scale(format, largest[i], STATE_FORMATS[format].largest));
     for (int64_t i = 0; i < w->x.cols; i++) {
         float x = (float)element(w->x, 0, i);
-        uint32_t code = state_code(format, state_book(format), x, wide_scale(w, i), 0);
+        uint32_t code = state_code(format, state_codebook(format), x, tensor_scale_at(w, i), 0);
         set_code(moment, i, moment->keep_positive ? code_kept_positive(code, x) : code);
     }
 }

@@ -14,16 +14,16 @@ enum { TENSORS = 22, LONGEST = 16411 };
 
 typedef struct {
     Moment form;
-    Twin values, scales;
-} MomentTwin;
+    TensorPair values, scales;
+} MomentPair;
 
 /* The parts that a tensor lacks are all zeros, which is NO_TENSOR on every side. */
 typedef struct {
     AdamTensor settings;
-    Twin weight, grad, remainder;
-    MomentTwin m, v, v_max;
-    Twin sums, previous; /* of a factored v's margins */
-} TensorTwin;
+    TensorPair weight, grad, remainder;
+    MomentPair m, v, v_max;
+    TensorPair sums, previous; /* of a factored v's margins */
+} AdamTensorPair;
 
 /* `count` elements of a matrix, from number `first` on. */
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
 static const Shard SHARDS[] = {
     {7, 1, 0, 7},          /* several rows in one pack */
     {700, 7, 4096, 804},   /* the same, from inside a row */
-    {131, 33, 0, 4323},    /* ragged, and taller than a card's patch */
+    {131, 33, 0, 4323},    /* ragged, and taller than a GPU's patch */
     {2, 4105, 0, 8210},    /* more than one block of threads takes */
     {40, 264, 4096, 4096}, /* whole packs, from and to the inside of a row */
     {2, 4400, 4096, 256},  /* inside one row */
@@ -64,7 +64,7 @@ static float wild(RandomKey key, int64_t i) {
     return i / 512 == 3 ? 0 : ldexpf(x, -octaves);
 }
 
-static Moment moment_on(const MomentTwin *twin, int side) {
+static Moment moment_on(const MomentPair *twin, int side) {
     Moment moment = twin->form;
     moment.values = twin->values.on[side];
     moment.scales = twin->scales.on[side];
@@ -80,10 +80,10 @@ static Moment draw_form(Bench *b, StateFormat format, bool second) {
 }
 
 /* Before the first update, a moment's bytes are all zero. */
-static MomentTwin moment_twin(Bench *b, Moment form, int64_t count, bool second, bool is_new) {
-    MomentTwin twin = {form};
-    twin.values = twin_blank(b, STATE_FORMATS[form.format].storage, 1, moment_values(&form, count));
-    if (form.block_size > 0) twin.scales = twin_blank(b, DTYPE_F32, 1, moment_scales(&form, count));
+static MomentPair moment_twin(Bench *b, Moment form, int64_t count, bool second, bool is_new) {
+    MomentPair twin = {form};
+    twin.values = pair_blank(b, STATE_FORMATS[form.format].storage, 1, moment_values(&form, count));
+    if (form.block_size > 0) twin.scales = pair_blank(b, DTYPE_F32, 1, moment_scales(&form, count));
     Moment moment = moment_on(&twin, 0);
     if (is_new) {
         memset(moment.values.data, 0, (size_t)tensor_bytes(moment.values));
@@ -97,24 +97,24 @@ static MomentTwin moment_twin(Bench *b, Moment form, int64_t count, bool second,
     return twin;
 }
 
-static Twin zero_sums(Bench *b, Margins margins) {
-    int64_t bytes = margin_count(margins) * (int64_t)sizeof(double);
+static TensorPair zero_sums(Bench *b, FactoredStats factored) {
+    int64_t bytes = factored_count(factored) * (int64_t)sizeof(double);
     Layout layout = b->layout;
     b->layout = LAYOUT_16; /* doubles must be aligned */
-    Twin sums = twin_blank(b, DTYPE_U8, 1, bytes);
+    TensorPair sums = pair_blank(b, DTYPE_U8, 1, bytes);
     b->layout = layout;
     memset(sums.on[0].data, 0, (size_t)bytes);
     return sums;
 }
 
 /* With such a total, v is about as large as m^2, so that it holds some m back and not others. */
-static void draw_margins(Bench *b, TensorTwin *t, Shard shard, bool is_new) {
-    t->settings.margins = (Margins){shard.rows, shard.cols};
+static void draw_margins(Bench *b, AdamTensorPair *t, Shard shard, bool is_new) {
+    t->settings.factored = (FactoredStats){shard.rows, shard.cols};
     t->settings.first = shard.first;
-    int64_t count = margin_count(t->settings.margins);
-    t->v = (MomentTwin){{STATE_FACTORED}, twin_blank(b, DTYPE_F32, 1, count)};
-    t->previous = twin_blank(b, DTYPE_F32, 1, count);
-    t->sums = zero_sums(b, t->settings.margins);
+    int64_t count = factored_count(t->settings.factored);
+    t->v = (MomentPair){{STATE_FACTORED}, pair_blank(b, DTYPE_F32, 1, count)};
+    t->previous = pair_blank(b, DTYPE_F32, 1, count);
+    t->sums = zero_sums(b, t->settings.factored);
     float *kept = t->v.values.on[0].data;
     double *sums = t->sums.on[0].data;
     for (int64_t i = 0; i < count; i++) {
@@ -125,20 +125,20 @@ static void draw_margins(Bench *b, TensorTwin *t, Shard shard, bool is_new) {
 }
 
 /* Among factored tensors there are others, as in a unit. */
-static TensorTwin draw_tensor(Bench *b, Update update, int number, const AdamStep *step) {
+static AdamTensorPair draw_tensor(Bench *b, Update update, int number, const AdamStep *step) {
     static const int64_t counts[] = {1, 7, 16, 17, 255, 257, 1001, 4095, 4096, 4097, LONGEST};
     bool is_factored = update == FACTORED_ADAM && number % 9 != 3, has_v = update <= FACTORED_ADAM;
     Shard shard = number == FAR ? FAR_SHARD : SHARDS[number % COUNT(SHARDS)];
     int64_t count = update == ADAM ? counts[draw(b, COUNT(counts))] : shard.count;
-    TensorTwin t = {.weight = twin_random(b, b->dtype, 1, count, 0.05)};
+    AdamTensorPair t = {.weight = pair_random(b, b->dtype, 1, count, 0.05)};
     t.settings.lr_scale = draw(b, 2) ? 1 : 0.3;
     t.settings.decay = draw(b, 2) ? 0.1f : 0;
     t.settings.key = b->key;
     t.settings.first = draw(b, 2) * ((INT64_C(1) << 32) - MAX_BLOCK_SIZE);
-    t.grad = twin_blank(b, draw(b, 2) ? DTYPE_BF16 : DTYPE_F32, 1, count);
+    t.grad = pair_blank(b, draw(b, 2) ? DTYPE_BF16 : DTYPE_F32, 1, count);
     for (int64_t i = 0; i < count; i++) set_element(t.grad.on[0], 0, i, wild(b->key, i));
     if (b->dtype == DTYPE_BF16 && step->rounding == ROUND_KAHAN)
-        t.remainder = twin_random(b, DTYPE_BF16, 1, count, 1e-4);
+        t.remainder = pair_random(b, DTYPE_BF16, 1, count, 1e-4);
     bool is_new = draw(b, 8) == 0;
     Moment m = draw_form(b, M_FORMATS[number % COUNT(M_FORMATS)], false);
     Moment v = draw_form(b, V_FORMATS[number / COUNT(M_FORMATS) % COUNT(V_FORMATS)], true);
@@ -149,7 +149,7 @@ static TensorTwin draw_tensor(Bench *b, Update update, int number, const AdamSte
     return t;
 }
 
-static AdamTensor tensor_on(const TensorTwin *twin, int side) {
+static AdamTensor tensor_on(const AdamTensorPair *twin, int side) {
     AdamTensor t = twin->settings;
     t.weight = twin->weight.on[side];
     t.grad = twin->grad.on[side];
@@ -157,15 +157,15 @@ static AdamTensor tensor_on(const TensorTwin *twin, int side) {
     t.m = moment_on(&twin->m, side);
     t.v = moment_on(&twin->v, side);
     t.v_max = moment_on(&twin->v_max, side);
-    t.margins.sums = twin->sums.on[side].data;
-    t.margins.previous = twin->previous.on[side].data;
+    t.factored.sums = twin->sums.on[side].data;
+    t.factored.previous = twin->previous.on[side].data;
     return t;
 }
 
-static void expect_same_tensor(Bench *b, int number, const TensorTwin *t) {
+static void expect_same_tensor(Bench *b, int number, const AdamTensorPair *t) {
     const struct {
         const char *name;
-        const Twin *twin;
+        const TensorPair *twin;
     } parts[] = {{"m's scales", &t->m.scales},
                  {"m", &t->m.values},
                  {"v's scales", &t->v.scales},
@@ -193,8 +193,8 @@ static void try_update(Bench *b, Update update, AdamStep step, double grad_squar
     bench_case(b, (KernelLimits){0}, "%s%s, %s rounding, a norm of %g against %g",
                step.decoupled ? "adamw" : "adam", step.amsgrad ? " with amsgrad" : "",
                roundings[step.rounding], sqrt(grad_squares), step.max_norm);
-    Twin squares = twin_bytes(b, &(double){grad_squares}, sizeof(double));
-    TensorTwin twins[TENSORS];
+    TensorPair squares = pair_bytes(b, &(double){grad_squares}, sizeof(double));
+    AdamTensorPair twins[TENSORS];
     for (int k = 0; k < count; k++) twins[k] = draw_tensor(b, update, first + k, &step);
     EACH_SIDE(b) {
         AdamTensor tensors[TENSORS];
@@ -235,27 +235,27 @@ void check_adam_update(Bench *b) {
 }
 
 /* A row of `length` elements that repeats the tile's. */
-static Twin repeated(Bench *b, Twin tile, int64_t length) {
+static TensorPair repeated(Bench *b, TensorPair tile, int64_t length) {
     if (!tile.block) return tile;
     Tensor from = tile.on[0];
-    Twin twin = twin_blank(b, from.dtype, 1, length);
+    TensorPair twin = pair_blank(b, from.dtype, 1, length);
     for (int64_t at = 0; at < length; at += from.cols)
         memcpy(tensor_at(twin.on[0], 0, at), from.data,
                (size_t)(size_min(from.cols, length - at) * DTYPES[from.dtype].size));
     return twin;
 }
 
-static MomentTwin long_moment(Bench *b, StateFormat format, bool second, int64_t tile,
+static MomentPair long_moment(Bench *b, StateFormat format, bool second, int64_t tile,
                               int64_t count) {
     Moment form = {.format = format, .block_size = STATE_FORMATS[format].block_size};
-    MomentTwin twin = moment_twin(b, form, tile, second, false);
+    MomentPair twin = moment_twin(b, form, tile, second, false);
     twin.values = repeated(b, twin.values, moment_values(&form, count));
     if (twin.scales.block) twin.scales = repeated(b, twin.scales, moment_scales(&form, count));
     return twin;
 }
 
 /* Narrows a twin to some of its columns, on the reference's side and in its result. */
-static void narrow(Twin *twin, Tensor *result, int64_t first, int64_t count) {
+static void narrow(TensorPair *twin, Tensor *result, int64_t first, int64_t count) {
     twin->on[0] = tensor_cols(twin->on[0], first, count);
     *result = tensor_cols(*result, first, count);
 }
@@ -263,10 +263,10 @@ static void narrow(Twin *twin, Tensor *result, int64_t first, int64_t count) {
 enum { WEIGHT, M, V, M_SCALES, V_SCALES, PARTS };
 
 /* The reference updates only `count` elements, from number `first` on, as if they were a shard. */
-static void expect_same_span(Bench *b, TensorTwin t, const Tensor whole[PARTS], int64_t first,
+static void expect_same_span(Bench *b, AdamTensorPair t, const Tensor whole[PARTS], int64_t first,
                              int64_t count, const AdamStep *step) {
     static const char *const names[PARTS] = {"weight", "m", "v", "m's scales", "v's scales"};
-    Twin *twins[PARTS] = {&t.weight, &t.m.values, &t.v.values, &t.m.scales, &t.v.scales};
+    TensorPair *twins[PARTS] = {&t.weight, &t.m.values, &t.v.values, &t.m.scales, &t.v.scales};
     const Moment *form = &t.m.form; /* v has the same width and blocks */
     Tensor results[PARTS];
     for (int k = 0; k < PARTS && twins[k]->block; k++) {
@@ -290,10 +290,10 @@ static void try_long_update(Bench *b, StateFormat m, StateFormat v, int64_t coun
     enum { TILE = 63 * 256, SAMPLES = 16 }; /* whole blocks, and no power of two */
     bench_case(b, (KernelLimits){0}, "%ld elements, m %s", (long)count, STATE_FORMATS[m].name);
     AdamStep step = draw_step(b, 1);
-    Twin squares = twin_bytes(b, &(double){49}, sizeof(double));
-    TensorTwin t = {.settings = {.lr_scale = 1, .decay = 0.1f, .key = b->key}};
-    t.weight = repeated(b, twin_random(b, b->dtype, 1, TILE, 0.05), count);
-    t.grad = repeated(b, twin_random(b, b->dtype, 1, TILE, 0.01), count);
+    TensorPair squares = pair_bytes(b, &(double){49}, sizeof(double));
+    AdamTensorPair t = {.settings = {.lr_scale = 1, .decay = 0.1f, .key = b->key}};
+    t.weight = repeated(b, pair_random(b, b->dtype, 1, TILE, 0.05), count);
+    t.grad = repeated(b, pair_random(b, b->dtype, 1, TILE, 0.01), count);
     t.m = long_moment(b, m, false, TILE, count);
     t.v = long_moment(b, v, true, TILE, count);
     EACH_SIDE(b) {
@@ -301,10 +301,10 @@ static void try_long_update(Bench *b, StateFormat m, StateFormat v, int64_t coun
         step.grad_squares = squares.on[i].data;
         if (i > 0) s->run->adam_update(s, &whole, 1, &step);
     }
-    Twin twins[PARTS] = {t.weight, t.m.values, t.v.values, t.m.scales, t.v.scales};
+    TensorPair twins[PARTS] = {t.weight, t.m.values, t.v.values, t.m.scales, t.v.scales};
     Tensor results[PARTS] = {0};
     for (int k = 0; k < PARTS && twins[k].block; k++)
-        results[k] = twin_result(b, "the state", twins[k]);
+        results[k] = pair_result(b, "the state", twins[k]);
     step.grad_squares = squares.on[0].data;
     for (int64_t sample = 0; sample < SAMPLES; sample++) {
         int64_t first = sample * ((count - 1) / TILE) / (SAMPLES - 1) * TILE;
@@ -343,27 +343,28 @@ void check_muon_descend(Bench *b) {
 }
 
 /* The second call must add to the first. No element exceeds 1, which bounds the squared norm. */
-static void try_sum_margins(Bench *b, Shard shard, double grad_squares) {
+static void try_sum_factored_stats(Bench *b, Shard shard, double grad_squares) {
     bench_case(b, (KernelLimits){0}, "%ld elements from %ld of %ld x %ld, a norm of %g",
                (long)shard.count, (long)shard.first, (long)shard.rows, (long)shard.cols,
                sqrt(grad_squares));
-    Margins margins = {shard.rows, shard.cols};
-    Twin squares = twin_bytes(b, &grad_squares, sizeof(double)), sums = zero_sums(b, margins);
-    Twin grad = twin_blank(b, b->dtype, 1, shard.count);
+    FactoredStats factored = {shard.rows, shard.cols};
+    TensorPair squares = pair_bytes(b, &grad_squares, sizeof(double)),
+               sums = zero_sums(b, factored);
+    TensorPair grad = pair_blank(b, b->dtype, 1, shard.count);
     RandomKey key = (RandomKey)draw(b, INT32_MAX);
     for (int64_t i = 0; i < shard.count; i++) set_element(grad.on[0], 0, i, wild(key, i));
     EACH_SIDE(b) {
-        margins.sums = sums.on[i].data;
+        factored.sums = sums.on[i].data;
         for (int call = 0; call < 2; call++)
-            s->run->sum_margins(s, margins, grad.on[i], shard.first, squares.on[i].data);
+            s->run->sum_factored_stats(s, factored, grad.on[i], shard.first, squares.on[i].data);
     }
     expect_same(b, "the sums' bytes", sums);
 }
 
-void check_sum_margins(Bench *b) {
+void check_sum_factored_stats(Bench *b) {
     for (const Shard *shard = SHARDS; shard < SHARDS + COUNT(SHARDS); shard++)
-        try_sum_margins(b, *shard, 2 * (double)shard->count);
-    try_sum_margins(b, (Shard){30, 40, 43, 1000}, 2000); /* it starts inside a pack */
-    if (tries_far(b)) try_sum_margins(b, FAR_SHARD, 2 * (double)FAR_SHARD.count);
-    for (int k = 0; k < COUNT(UNUSABLE); k++) try_sum_margins(b, SHARDS[k], UNUSABLE[k]);
+        try_sum_factored_stats(b, *shard, 2 * (double)shard->count);
+    try_sum_factored_stats(b, (Shard){30, 40, 43, 1000}, 2000); /* it starts inside a pack */
+    if (tries_far(b)) try_sum_factored_stats(b, FAR_SHARD, 2 * (double)FAR_SHARD.count);
+    for (int k = 0; k < COUNT(UNUSABLE); k++) try_sum_factored_stats(b, SHARDS[k], UNUSABLE[k]);
 }

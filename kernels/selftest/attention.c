@@ -9,25 +9,25 @@ typedef struct {
 } AttentionCase;
 
 typedef struct {
-    Twin q, k, v, out, lse, dq, dk, dv, dout;
-} AttentionTwins;
+    TensorPair q, k, v, out, lse, dq, dk, dv, dout;
+} AttentionPairs;
 
-static AttentionTwins make_twins(Bench *b, AttentionCase t) {
+static AttentionPairs make_twins(Bench *b, AttentionCase t) {
     int64_t Nq = t.batch * t.queries, Nk = t.batch * t.keys, C = t.heads * t.size;
-    AttentionTwins x;
-    x.q = twin_random(b, b->dtype, Nq, C, t.spread);
-    x.k = twin_random(b, b->dtype, Nk, C / t.group, 1);
-    x.v = twin_random(b, b->dtype, Nk, C / t.group, 1);
-    x.dout = twin_random(b, b->dtype, Nq, C, 1);
-    x.out = twin_blank(b, b->dtype, Nq, C);
-    x.lse = twin_blank(b, DTYPE_F32, Nq, t.heads);
-    x.dq = twin_blank(b, b->dtype, Nq, C);
-    x.dk = twin_blank(b, b->dtype, Nk, C / t.group);
-    x.dv = twin_blank(b, b->dtype, Nk, C / t.group);
+    AttentionPairs x;
+    x.q = pair_random(b, b->dtype, Nq, C, t.spread);
+    x.k = pair_random(b, b->dtype, Nk, C / t.group, 1);
+    x.v = pair_random(b, b->dtype, Nk, C / t.group, 1);
+    x.dout = pair_random(b, b->dtype, Nq, C, 1);
+    x.out = pair_blank(b, b->dtype, Nq, C);
+    x.lse = pair_blank(b, DTYPE_F32, Nq, t.heads);
+    x.dq = pair_blank(b, b->dtype, Nq, C);
+    x.dk = pair_blank(b, b->dtype, Nk, C / t.group);
+    x.dv = pair_blank(b, b->dtype, Nk, C / t.group);
     return x;
 }
 
-static Attention describe(AttentionCase t, const AttentionTwins *x, int side) {
+static Attention describe(AttentionCase t, const AttentionPairs *x, int side) {
     Dropout dropout = {t.dropout, 5, (UINT64_C(1) << 32) - 777}; /* the index outgrows 32 bits */
     return (Attention){x->out.on[side], x->q.on[side],   x->k.on[side],
                        x->v.on[side],   x->lse.on[side], t.batch,
@@ -46,8 +46,8 @@ typedef struct {
     Tensor out, dq, dk, dv;
 } Squares;
 
-static Tensor zeros_like(Bench *b, Twin twin) {
-    Tensor zeros = twin_blank(b, DTYPE_F32, twin.on[0].rows, twin.on[0].cols).on[0];
+static Tensor zeros_like(Bench *b, TensorPair twin) {
+    Tensor zeros = pair_blank(b, DTYPE_F32, twin.on[0].rows, twin.on[0].cols).on[0];
     for (int64_t r = 0; r < zeros.rows; r++)
         memset(tensor_at(zeros, r, 0), 0, (size_t)zeros.cols * sizeof(float));
     return zeros;
@@ -83,8 +83,8 @@ static void square_terms(const Squares *all, const Attention *op, Tensor all_dou
 /* Rounding moves each term by up to bf16's roundoff u times its size, evenly and independently. So
  * the sum's deviation is at most u * sqrt(squares / 3), and 4u * sqrt(squares) is seven of those.
  * One term too many or too few is still far beyond that. */
-static void expect_sums(Bench *b, const char *name, Twin twin, double error, Tensor squares) {
-    Tensor result = twin_result(b, name, twin);
+static void expect_sums(Bench *b, const char *name, TensorPair twin, double error, Tensor squares) {
+    Tensor result = pair_result(b, name, twin);
     for (int64_t r = 0; r < result.rows; r++) {
         for (int64_t c = 0; c < result.cols; c++) {
             double rounding = 4 * DTYPES[DTYPE_BF16].roundoff * sqrt(element(squares, r, c));
@@ -105,7 +105,7 @@ static void start_case(Bench *b, AttentionCase t) {
 
 static void try_attention(Bench *b, AttentionCase t) {
     start_case(b, t);
-    AttentionTwins x = make_twins(b, t);
+    AttentionPairs x = make_twins(b, t);
     Squares squares = {zeros_like(b, x.out), zeros_like(b, x.dq), zeros_like(b, x.dk),
                        zeros_like(b, x.dv)};
     Attention ops[MOST_SIDES];
@@ -121,8 +121,8 @@ static void try_attention(Bench *b, AttentionCase t) {
     expect_close(b, "lse", x.lse, error);
     expect_sums(b, "out", x.out, error, squares.out);
 
-    twin_align(x.out);
-    twin_align(x.lse);
+    pair_align(x.out);
+    pair_align(x.lse);
     EACH_SIDE(b) {
         AttentionGradients grads = {x.dq.on[i], x.dk.on[i], x.dv.on[i], x.dout.on[i]};
         s->run->attention_backward(s, &grads, &ops[i]);

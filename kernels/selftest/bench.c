@@ -11,11 +11,11 @@ enum { LARGE_TWIN = 40 << 20, FULL_SIZE_ARENA = 1 << 30 };
 typedef struct {
     char *data;
     int64_t size, used;
-} Arena;
+} Region;
 
 typedef struct {
     Device *device;
-    Arena data, mirrors, workspace;
+    Region data, mirrors, workspace;
     char *fence;       /* guard bytes, straight after the workspace */
     char *guard_bytes; /* pinned: SPOILED_BYTES of them, then room to read the fence back */
     bool busy;         /* work has been queued since the last wait */
@@ -28,16 +28,16 @@ typedef struct Stock {
     char label[200];
 } Stock;
 
-Bench *bench_open(Device *reference, Device *const runs[MOST_RUNS], Pool *pool, Error *err) {
-    Bench *b = pool_array(pool, 1, sizeof *b, err);
-    if (!b || !(b->stock = pool_array(pool, 1, sizeof *b->stock, err))) return NULL;
-    b->pool = pool;
+Bench *bench_open(Device *reference, Device *const runs[MOST_RUNS], Arena *arena, Error *err) {
+    Bench *b = arena_array(arena, 1, sizeof *b, err);
+    if (!b || !(b->stock = arena_array(arena, 1, sizeof *b->stock, err))) return NULL;
+    b->arena = arena;
     b->on_gpu = !runs[0]->is_host;
     for (; b->sides < MOST_SIDES && (b->sides == 0 || runs[b->sides - 1]); b->sides++) {
         Side *side = &b->stock->sides[b->sides];
         Device *device = side->device = b->sides == 0 ? reference : runs[b->sides - 1];
         side->guard_bytes =
-            device->allocate(device, PLACE_PINNED, SPOILED_BYTES + ALIGNMENT, pool, err);
+            device->allocate(device, PLACE_PINNED, SPOILED_BYTES + ALIGNMENT, arena, err);
         if (!side->guard_bytes) return NULL;
         memset(side->guard_bytes, GUARD_BYTE, SPOILED_BYTES);
     }
@@ -88,17 +88,17 @@ static void finish(Bench *b, Side *side) {
 /* A gap follows. An arena that is full gives way to a larger one, so allocations are few.
  * None is ever freed, so the cases of full size all get one arena that holds the largest of them.
  */
-static char *take(Bench *b, Device *device, Arena *arena, Place place, int64_t bytes) {
+static char *take(Bench *b, Device *device, Region *region, Place place, int64_t bytes) {
     bytes = round_up(bytes, ALIGNMENT) + ALIGNMENT;
-    if (arena->used + bytes > arena->size) {
-        int64_t size = size_max(bytes, size_max(2 * arena->size, LEAST_ARENA));
+    if (region->used + bytes > region->size) {
+        int64_t size = size_max(bytes, size_max(2 * region->size, LEAST_ARENA));
         if (bytes > LARGE_TWIN) size = size_max(size, FULL_SIZE_ARENA);
-        char *data = device->allocate(device, place, size, b->pool, &b->problem);
+        char *data = device->allocate(device, place, size, b->arena, &b->problem);
         if (!data) bench_fail(b, "%s", b->problem.message);
-        *arena = (Arena){data, size};
+        *region = (Region){data, size};
     }
-    arena->used += bytes;
-    return arena->data + arena->used - bytes;
+    region->used += bytes;
+    return region->data + region->used - bytes;
 }
 
 /* Its start is spoiled, for a kernel that expects zeros there, and its end is fenced. */

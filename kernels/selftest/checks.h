@@ -14,18 +14,18 @@ void check_embedding_forward(Bench *b);
 void check_embedding_backward(Bench *b);
 void check_norm(Bench *b);       /* b->variant is its NormKind */
 void check_activation(Bench *b); /* b->variant is the Activation */
-void check_rotate(Bench *b);
+void check_rope(Bench *b);
 void check_dropout(Bench *b);
 void check_cross_entropy(Bench *b);
 void check_attention(Bench *b);
-void check_wide_scales(Bench *b);
-void check_sum_margins(Bench *b);
+void check_tensor_scales(Bench *b);
+void check_sum_factored_stats(Bench *b);
 void check_adam_update(Bench *b);
 void check_factored_update(Bench *b);
 void check_muon_look_ahead(Bench *b);
 void check_muon_descend(Bench *b);
 
-void check_find_largest(Bench *b);
+void check_find_amax(Bench *b);
 void check_largest_in_passing(Bench *b);
 void check_float8_rounding(Bench *b); /* b->variant is the Float8Format */
 void check_float8_cast(Bench *b);     /* likewise */

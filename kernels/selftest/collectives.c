@@ -10,7 +10,7 @@
 
 typedef struct {
     const char *name;
-    Exchange what;
+    Collective what;
     Elements elements;
     bool in_place;
 } Case;
@@ -23,10 +23,10 @@ static const Case CASES[] = {
     {"reduce-scatter of bf16 in place", REDUCE_SCATTER, OF_BF16, true},
     {"reduce-scatter of fp32", REDUCE_SCATTER, OF_F32},
     {"reduce-scatter of fp32 in place", REDUCE_SCATTER, OF_F32, true},
-    {"sum of bf16", ALL_SUM, OF_BF16},
-    {"sum of fp32", ALL_SUM, OF_F32},
-    {"sum of fp64", ALL_SUM, OF_F64},
-    {"largest magnitude", ALL_MAX, OF_F32},
+    {"sum of bf16", ALL_REDUCE_SUM, OF_BF16},
+    {"sum of fp32", ALL_REDUCE_SUM, OF_F32},
+    {"sum of fp64", ALL_REDUCE_SUM, OF_F64},
+    {"largest magnitude", ALL_REDUCE_MAX, OF_F32},
     {"gather of bf16", GATHER, OF_BF16},
     {"scatter of fp32", SCATTER, OF_F32},
     {"broadcast of bf16", BROADCAST, OF_BF16},
@@ -39,7 +39,7 @@ enum { PARCELS = COUNT(COUNTS), GAP = 16, GAP_BYTE = 0x5a };
 typedef struct {
     Device *device;
     Event *event;
-    Team team;
+    ProcessGroup group;
     int *members; /* each one's rank in the job */
     char *arena, *pinned, *expected;
     int64_t bytes; /* of each of the three */
@@ -48,17 +48,17 @@ typedef struct {
 /* Element i of a member's input. No sum is over 256, up to which bf16 has every whole number. */
 static double input(const Rig *rig, const Case *c, int member, int64_t i) {
     int64_t mixed = (int64_t)(rig->members[member] + 1) * (i + 7) + i / 3;
-    if (c->what == ALL_GATHER || exchange_has_root(c->what)) return (double)(mixed % 251);
-    if (c->what == ALL_MAX)
+    if (c->what == ALL_GATHER || collective_has_root(c->what)) return (double)(mixed % 251);
+    if (c->what == ALL_REDUCE_MAX)
         return mixed % 97 == 0 ? NAN : mixed % 89 == 0 ? INFINITY : (double)(mixed % 251);
-    return (double)(mixed % (256 / rig->team.size + 1));
+    return (double)(mixed % (256 / rig->group.size + 1));
 }
 
 static double reduced(const Rig *rig, const Case *c, int64_t i) {
     double result = 0;
-    for (int member = 0; member < rig->team.size; member++) {
+    for (int member = 0; member < rig->group.size; member++) {
         double x = input(rig, c, member, i);
-        result = c->what != ALL_MAX ? result + x : isnan(result) || result > x ? result : x;
+        result = c->what != ALL_REDUCE_MAX ? result + x : isnan(result) || result > x ? result : x;
     }
     return result;
 }
@@ -72,15 +72,15 @@ static void put(char *data, Elements elements, int64_t i, double value) {
 
 /* Places a parcel at *offset and moves that on. Writes its inputs into `pinned`, and into
  * `expected` what the arena must hold afterwards. */
-static Parcel pack(const Rig *rig, const Case *c, int64_t count, int root, int64_t *offset) {
+static CommBuffer pack(const Rig *rig, const Case *c, int64_t count, int root, int64_t *offset) {
     Elements type = c->elements;
-    int rank = rig->team.rank;
+    int rank = rig->group.rank;
     int64_t bytes = count * elements_size(type), whole = *offset;
-    int64_t apart = whole + rig->team.size * bytes + GAP;
+    int64_t apart = whole + rig->group.size * bytes + GAP;
     int64_t own = c->in_place ? whole + rank * bytes : apart;
     *offset = apart + bytes + GAP;
     bool scatters = c->what == REDUCE_SCATTER || c->what == SCATTER;
-    for (int64_t i = 0; i < (scatters ? rig->team.size * count : count); i++) {
+    for (int64_t i = 0; i < (scatters ? rig->group.size * count : count); i++) {
         put(rig->pinned + (scatters ? whole : own), type, i, input(rig, c, rank, i));
         put(rig->expected + (scatters ? whole : own), type, i, input(rig, c, rank, i));
     }
@@ -88,25 +88,25 @@ static Parcel pack(const Rig *rig, const Case *c, int64_t count, int root, int64
     for (int64_t i = 0; i < count && !gathers; i++) {
         int64_t at = scatters ? rank * count + i : i;
         put(rig->expected + own, type, i,
-            exchange_has_root(c->what) ? input(rig, c, root, at) : reduced(rig, c, at));
+            collective_has_root(c->what) ? input(rig, c, root, at) : reduced(rig, c, at));
     }
     if (c->what == ALL_GATHER || (c->what == GATHER && rank == root))
-        for (int64_t i = 0; i < rig->team.size * count; i++)
+        for (int64_t i = 0; i < rig->group.size * count; i++)
             put(rig->expected + whole, type, i, input(rig, c, (int)(i / count), i % count));
-    return (Parcel){rig->arena + own, rig->arena + whole, count, type, root};
+    return (CommBuffer){rig->arena + own, rig->arena + whole, count, type, root};
 }
 
 static bool run_case(const Rig *rig, const Case *c, Error *err) {
     Device *d = rig->device;
-    Parcel parcels[PARCELS];
+    CommBuffer buffers[PARCELS];
     memset(rig->pinned, GAP_BYTE, (size_t)rig->bytes);
     memset(rig->expected, GAP_BYTE, (size_t)rig->bytes);
     for (int64_t i = 0, offset = GAP; i < PARCELS; i++)
-        parcels[i] = pack(rig, c, COUNTS[i], (int)(i % rig->team.size), &offset);
+        buffers[i] = pack(rig, c, COUNTS[i], (int)(i % rig->group.size), &offset);
     d->copy(&d->compute, rig->arena, rig->pinned, rig->bytes);
     d->record(&d->compute, rig->event);
     d->wait(&d->communicate, rig->event);
-    d->collectives->exchange(&d->communicate, &rig->team, c->what, parcels, PARCELS);
+    d->collectives->run(&d->communicate, &rig->group, c->what, buffers, PARCELS);
     d->record(&d->communicate, rig->event);
     d->collectives->wait(&d->compute, rig->event);
     d->copy(&d->compute, rig->pinned, rig->arena, rig->bytes);
@@ -120,16 +120,16 @@ static bool check_arena(const Rig *rig, Error *err) {
     return true;
 }
 
-static bool set_up(Rig *rig, Pool *pool, Error *err) {
+static bool set_up(Rig *rig, Arena *arena, Error *err) {
     Device *d = rig->device;
     rig->bytes = GAP;
     for (int64_t i = 0; i < PARCELS; i++)
         rig->bytes += (ranks()->count + 1) * COUNTS[i] * elements_size(OF_F64) + 2 * (int64_t)GAP;
-    return (rig->event = d->create_event(d, pool, err)) &&
-           (rig->members = pool_array(pool, ranks()->count, sizeof *rig->members, err)) &&
-           (rig->expected = pool_array(pool, rig->bytes, 1, err)) &&
-           (rig->pinned = d->allocate(d, PLACE_PINNED, rig->bytes, pool, err)) &&
-           (rig->arena = d->allocate(d, PLACE_DEVICE, rig->bytes, pool, err));
+    return (rig->event = d->create_event(d, arena, err)) &&
+           (rig->members = arena_array(arena, ranks()->count, sizeof *rig->members, err)) &&
+           (rig->expected = arena_array(arena, rig->bytes, 1, err)) &&
+           (rig->pinned = d->allocate(d, PLACE_PINNED, rig->bytes, arena, err)) &&
+           (rig->arena = d->allocate(d, PLACE_DEVICE, rig->bytes, arena, err));
 }
 
 typedef enum { EVERYONE, NEIGHBOURS, ALTERNATE } Grouping;
@@ -138,10 +138,10 @@ static int colour_of(Grouping grouping, int rank) {
     return grouping == EVERYONE ? 0 : grouping == NEIGHBOURS ? 2 * rank / ranks()->count : rank % 2;
 }
 
-static bool check_team(Selftest *test, Rig *rig, Grouping grouping, Pool *pool, Error *err) {
+static bool check_team(Selftest *test, Rig *rig, Grouping grouping, Arena *arena, Error *err) {
     static const char *const NAMES[] = {"all ranks", "each half", "every other rank"};
     int colour = colour_of(grouping, ranks()->rank);
-    if (!rig->device->collectives->join(&rig->team, rig->device, colour, pool, err)) return false;
+    if (!rig->device->collectives->join(&rig->group, rig->device, colour, arena, err)) return false;
     for (int rank = 0, member = 0; rank < ranks()->count; rank++)
         if (colour_of(grouping, rank) == colour) rig->members[member++] = rank;
     for (const Case *c = CASES; c < CASES + COUNT(CASES); c++) {
@@ -156,11 +156,11 @@ static bool check_team(Selftest *test, Rig *rig, Grouping grouping, Pool *pool, 
 }
 
 /* With fewer than four ranks, a half would have no one to exchange with. */
-bool selftest_exchanges(Selftest *test, Pool *pool, Error *err) {
+bool selftest_collectives(Selftest *test, Arena *arena, Error *err) {
     Rig rig = {test->runs[0]};
-    if (!set_up(&rig, pool, err) || !check_team(test, &rig, EVERYONE, pool, err)) return false;
-    if (ranks()->count >= 4 && (!check_team(test, &rig, NEIGHBOURS, pool, err) ||
-                                !check_team(test, &rig, ALTERNATE, pool, err)))
+    if (!set_up(&rig, arena, err) || !check_team(test, &rig, EVERYONE, arena, err)) return false;
+    if (ranks()->count >= 4 && (!check_team(test, &rig, NEIGHBOURS, arena, err) ||
+                                !check_team(test, &rig, ALTERNATE, arena, err)))
         return false;
     double waited = rig.device->collectives->seconds_waited(rig.device);
     return rig.device->synchronize(&rig.device->compute, err) &&

@@ -2,15 +2,15 @@
 #include "kernels/selftest/checks.h"
 #include "kernels/selftest/float8_pairs.h"
 
-static uint8_t *code_at(const MatrixTwin *m, int64_t line, int64_t k) {
+static uint8_t *code_at(const MatrixPair *m, int64_t line, int64_t k) {
     return tensor_at(m->codes.on[0], line, k);
 }
 
 /* Whole numbers up to 4, whose sums even a tensor core's 13 bits hold exactly, and scales that
  * bring them within 1. */
-static MatrixTwin random_operand(Bench *b, Float8Format format, Scaling scaling, int64_t lines,
+static MatrixPair random_operand(Bench *b, Float8Format format, Scaling scaling, int64_t lines,
                                  int64_t depth) {
-    MatrixTwin m = matrix_twin(b, format, scaling, lines, depth);
+    MatrixPair m = matrix_twin(b, format, scaling, lines, depth);
     b->key = random_fold(b->key, 0);
     for (int64_t line = 0, at = 0; line < float8_padded(lines); line++) {
         for (int64_t k = 0; k < float8_padded(depth); k++) {
@@ -39,15 +39,15 @@ static void try_product(Bench *b, int64_t M, int64_t N, int64_t K, int form) {
     start_product(b, M, N, K, form);
     Float8Format formats[2] = {E4M3, E4M3};
     formats[form % 3 == 2] = (Float8Format)b->variant;
-    MatrixTwin x = random_operand(b, formats[0], form & 1 ? LINE_SCALES : ONE_SCALE, M, K);
-    MatrixTwin w = random_operand(b, formats[1], form & 2 ? LINE_SCALES : ONE_SCALE, N, K);
-    Twin bias = form & 4 ? twin_random(b, b->dtype, 1, N, 1) : (Twin){0};
-    Twin addend = form / 8 > 0 ? twin_random(b, b->dtype, M, N, 1) : (Twin){0};
-    Twin out = form / 8 == 2 ? addend : twin_blank(b, b->dtype, M, N);
+    MatrixPair x = random_operand(b, formats[0], form & 1 ? LINE_SCALES : ONE_SCALE, M, K);
+    MatrixPair w = random_operand(b, formats[1], form & 2 ? LINE_SCALES : ONE_SCALE, N, K);
+    TensorPair bias = form & 4 ? pair_random(b, b->dtype, 1, N, 1) : (TensorPair){0};
+    TensorPair addend = form / 8 > 0 ? pair_random(b, b->dtype, M, N, 1) : (TensorPair){0};
+    TensorPair out = form / 8 == 2 ? addend : pair_blank(b, b->dtype, M, N);
     EACH_SIDE(b)
         s->run->float8_matmul(s, &(Float8Matmul){out.on[i], matrix_on(&x, i), matrix_on(&w, i),
                                                  bias.on[i], addend.on[i], form % 3 == 0});
-    Tensor result = twin_result(b, "out", out);
+    Tensor result = pair_result(b, "out", out);
     int passes = b->on_gpu ? (bias.block != NULL) + (addend.block != NULL) : 0;
     for (int64_t at = 0; at < M * N; at++) {
         double before = (fabs(element(out.on[0], at / N, at % N)) + 2) * DTYPES[b->dtype].roundoff;
@@ -59,15 +59,15 @@ static void try_product(Bench *b, int64_t M, int64_t N, int64_t K, int form) {
 static void try_product_of_every_code(Bench *b, bool in_second) {
     int64_t M = in_second ? 1 : 256, N = in_second ? 256 : 1;
     start_product(b, M, N, 1, 0);
-    MatrixTwin all = random_operand(b, (Float8Format)b->variant, ONE_SCALE, 256, 1);
-    MatrixTwin one = random_operand(b, E4M3, ONE_SCALE, 1, 1);
+    MatrixPair all = random_operand(b, (Float8Format)b->variant, ONE_SCALE, 256, 1);
+    MatrixPair one = random_operand(b, E4M3, ONE_SCALE, 1, 1);
     for (int code = 0; code < 256; code++) *code_at(&all, code, 0) = (uint8_t)code;
     *code_at(&one, 0, 0) = (uint8_t)float8_nearest(E4M3, 1);
-    Twin out = twin_blank(b, b->dtype, M, N);
+    TensorPair out = pair_blank(b, b->dtype, M, N);
     EACH_SIDE(b)
         s->run->float8_matmul(s, &(Float8Matmul){out.on[i], matrix_on(in_second ? &one : &all, i),
                                                  matrix_on(in_second ? &all : &one, i)});
-    Tensor result = twin_result(b, "out", out);
+    Tensor result = pair_result(b, "out", out);
     for (int64_t code = 0; code < 256; code++) {
         int64_t m = code / N, n = code % N;
         double wanted = element(out.on[0], m, n);
@@ -93,7 +93,7 @@ void check_float8_matmul(Bench *b) {
     try_product_of_every_code(b, true);
 }
 
-static Float8Matrix one_line(const MatrixTwin *twin, int64_t line) {
+static Float8Matrix one_line(const MatrixPair *twin, int64_t line) {
     Float8Matrix m = matrix_on(twin, 0);
     m.codes = tensor_rows(m.codes, line, 1);
     m.inverse_scales += m.scales_lines ? line : 0;
@@ -113,16 +113,16 @@ static void try_sampled_product(Bench *b, int64_t M, int64_t N, int64_t K, Sampl
     enum { SAMPLES = 512, STEP = 1000003 };
     bench_case(b, (KernelLimits){M, N}, "%ld x %ld x %ld, %s", (long)M, (long)N, (long)K,
                form.name);
-    MatrixTwin x = random_operand(b, form.formats[0], form.scalings[0], M, K);
-    MatrixTwin w = random_operand(b, form.formats[1], form.scalings[1], N, K);
-    Twin out = twin_random(b, b->dtype, M, N, 1);
-    Twin bias = form.is_forward ? twin_random(b, b->dtype, 1, N, 1) : (Twin){0};
+    MatrixPair x = random_operand(b, form.formats[0], form.scalings[0], M, K);
+    MatrixPair w = random_operand(b, form.formats[1], form.scalings[1], N, K);
+    TensorPair out = pair_random(b, b->dtype, M, N, 1);
+    TensorPair bias = form.is_forward ? pair_random(b, b->dtype, 1, N, 1) : (TensorPair){0};
     EACH_SIDE(b) {
         Float8Matmul op = {out.on[i],  matrix_on(&x, i), matrix_on(&w, i),
                            bias.on[i], out.on[i],        form.is_forward};
         if (i > 0) s->run->float8_matmul(s, &op);
     }
-    Tensor result = twin_result(b, "out", out);
+    Tensor result = pair_result(b, "out", out);
     for (int64_t k = 0; k < SAMPLES; k++) {
         int64_t at = M * N - 1 - k * STEP % (M * N), m = at / N, n = at % N;
         Tensor one = tensor_block(out.on[0], m, 1, n, 1);

@@ -24,14 +24,14 @@ static bool start_shape(Bench *b, int64_t N, int64_t C) {
 void check_convert(Bench *b) {
     EACH_SHAPE(b) {
         for (DType to = DTYPE_F32; to <= DTYPE_BF16; to++) {
-            Twin x = twin_random(b, b->dtype, N, C, 100), out = twin_blank(b, to, N, C);
+            TensorPair x = pair_random(b, b->dtype, N, C, 100), out = pair_blank(b, to, N, C);
             EACH_SIDE(b) s->run->convert(s, out.on[i], x.on[i]);
             expect_same(b, "out", out);
         }
     }
 }
 
-/* More tensors than a card takes in one launch, of which two need several blocks. */
+/* More tensors than a GPU takes in one launch, of which two need several blocks. */
 enum { LISTED = 19 };
 
 static int64_t listed_length(int k) {
@@ -40,10 +40,10 @@ static int64_t listed_length(int k) {
 
 void check_convert_all(Bench *b) {
     bench_case(b, (KernelLimits){0}, "%d tensors", LISTED);
-    Twin xs[LISTED], outs[LISTED];
+    TensorPair xs[LISTED], outs[LISTED];
     for (int k = 0; k < LISTED; k++) {
-        xs[k] = twin_random(b, b->dtype, 1, listed_length(k), 100);
-        outs[k] = twin_blank(b, k % 3 ? DTYPE_BF16 : DTYPE_F32, 1, listed_length(k));
+        xs[k] = pair_random(b, b->dtype, 1, listed_length(k), 100);
+        outs[k] = pair_blank(b, k % 3 ? DTYPE_BF16 : DTYPE_F32, 1, listed_length(k));
     }
     EACH_SIDE(b) {
         Tensor to[LISTED], from[LISTED];
@@ -56,12 +56,12 @@ void check_convert_all(Bench *b) {
 /* Into each dtype, and then in place. */
 static void try_scale(Bench *b, int64_t rows, int64_t cols, double squares) {
     bench_case(b, (KernelLimits){0}, "%ld x %ld, squares of %g", (long)rows, (long)cols, squares);
-    Twin x = twin_random(b, b->dtype, 1, rows * cols, 100);
-    Twin norm = twin_bytes(b, &squares, sizeof squares);
-    Twin outs[] = {twin_blank(b, DTYPE_F32, 1, rows * cols),
-                   twin_blank(b, DTYPE_BF16, 1, rows * cols), x};
+    TensorPair x = pair_random(b, b->dtype, 1, rows * cols, 100);
+    TensorPair norm = pair_bytes(b, &squares, sizeof squares);
+    TensorPair outs[] = {pair_blank(b, DTYPE_F32, 1, rows * cols),
+                         pair_blank(b, DTYPE_BF16, 1, rows * cols), x};
     EACH_SIDE(b)
-        for (const Twin *out = outs; out < outs + COUNT(outs); out++)
+        for (const TensorPair *out = outs; out < outs + COUNT(outs); out++)
             s->run->scale(s, tensor_make(out->on[i].data, out->on[i].dtype, rows, cols),
                           tensor_make(x.on[i].data, b->dtype, rows, cols), -4.775f,
                           squares < 0 ? NULL : norm.on[i].data);
@@ -79,7 +79,7 @@ static const int64_t COUNTS[] = {1, 17, 1025, 600001};
 void check_fill_normal(Bench *b) {
     for (int64_t k = 0; k < COUNT(COUNTS); k++) {
         bench_case(b, (KernelLimits){0}, "%ld elements", (long)COUNTS[k]);
-        Twin x = twin_blank(b, b->dtype, 1, COUNTS[k]);
+        TensorPair x = pair_blank(b, b->dtype, 1, COUNTS[k]);
         int64_t first = k % 2 ? 1000 : (INT64_C(1) << 32) - 9; /* the index outgrows 32 bits */
         EACH_SIDE(b) s->run->fill_normal(s, x.on[i], 1, 0.125f, 7, first);
         expect_same(b, "out", x);
@@ -88,20 +88,20 @@ void check_fill_normal(Bench *b) {
 
 static void try_add_sum(Bench *b, int64_t first_length, int count) {
     bench_case(b, (KernelLimits){0}, "%d tensors, the first of %ld", count, (long)first_length);
-    Twin xs[LISTED];
+    TensorPair xs[LISTED];
     for (int k = 0; k < count; k++) {
-        xs[k] = twin_random(b, b->dtype, 1, k == 0 ? first_length : listed_length(k), 0.5);
+        xs[k] = pair_random(b, b->dtype, 1, k == 0 ? first_length : listed_length(k), 0.5);
         Tensor x = xs[k].on[0];
         for (int64_t c = 0; c < x.cols; c++) set_element(x, 0, c, 1 + element(x, 0, c));
     }
     for (SumOf what = SUM_VALUES; what <= SUM_SQUARES; what++) {
-        Twin total = twin_bytes(b, &(double){5}, sizeof(double));
+        TensorPair total = pair_bytes(b, &(double){5}, sizeof(double));
         EACH_SIDE(b) {
             Tensor list[LISTED];
             for (int k = 0; k < count; k++) list[k] = xs[k].on[i];
             s->run->add_sum(s, total.on[i].data, list, count, what);
         }
-        double got = *(double *)twin_result(b, "the sum", total).data;
+        double got = *(double *)pair_result(b, "the sum", total).data;
         double wanted = *(double *)total.on[0].data;
         /* All terms are positive, and each meets at most 16 + 2 + 4 roundings in fp32. */
         if (!(fabs(got / wanted - 1) <= 22 * ROUNDOFF))
@@ -118,16 +118,16 @@ void check_add_sum(Bench *b) {
 /* A gradient in either dtype that is overwritten or added to. */
 enum { GRADIENT_VARIANTS = 4 };
 
-static Twin gradient_twin(Bench *b, int variant, int64_t rows, int64_t cols) {
+static TensorPair gradient_twin(Bench *b, int variant, int64_t rows, int64_t cols) {
     DType dtype = variant / 2 ? DTYPE_BF16 : DTYPE_F32;
-    return variant % 2 ? twin_random(b, dtype, rows, cols, 1) : twin_blank(b, dtype, rows, cols);
+    return variant % 2 ? pair_random(b, dtype, rows, cols, 1) : pair_blank(b, dtype, rows, cols);
 }
 
 static void try_sum_rows(Bench *b, int64_t N, int64_t C) {
-    Twin x = twin_random(b, b->dtype, N, C, 1);
+    TensorPair x = pair_random(b, b->dtype, N, C, 1);
     EACH_SIDE(b) s->run->sum_rows(s, (Gradient){NO_TENSOR}, x.on[i]); /* frozen */
     for (int v = 0; v < GRADIENT_VARIANTS; v++) {
-        Twin out = gradient_twin(b, v, 1, C);
+        TensorPair out = gradient_twin(b, v, 1, C);
         EACH_SIDE(b) s->run->sum_rows(s, (Gradient){out.on[i], v % 2}, x.on[i]);
         expect_close(b, "sum", out, sum_error(N, 1));
     }
@@ -143,8 +143,9 @@ void check_sum_rows(Bench *b) {
 
 void check_embedding_forward(Bench *b) {
     EACH_SHAPE(b) {
-        Twin ids = twin_ids(b, N, TABLE_ROWS), table = twin_random(b, b->dtype, TABLE_ROWS, C, 1);
-        Twin out = twin_blank(b, b->dtype, N, C);
+        TensorPair ids = pair_ids(b, N, TABLE_ROWS),
+                   table = pair_random(b, b->dtype, TABLE_ROWS, C, 1);
+        TensorPair out = pair_blank(b, b->dtype, N, C);
         for (int adds = 0; adds < 2; adds++) {
             EACH_SIDE(b)
                 s->run->embedding_forward(s, out.on[i], table.on[i], ids.on[i],
@@ -154,11 +155,11 @@ void check_embedding_forward(Bench *b) {
     }
 }
 
-static void try_embedding_backward(Bench *b, Twin ids, int64_t table_rows, int64_t C) {
+static void try_embedding_backward(Bench *b, TensorPair ids, int64_t table_rows, int64_t C) {
     int64_t N = ids.on[0].rows;
-    Twin dout = twin_random(b, b->dtype, N, C, 1);
+    TensorPair dout = pair_random(b, b->dtype, N, C, 1);
     for (int v = 0; v < GRADIENT_VARIANTS; v++) {
-        Twin dtable = gradient_twin(b, v, table_rows, C);
+        TensorPair dtable = gradient_twin(b, v, table_rows, C);
         EACH_SIDE(b)
             s->run->embedding_backward(s, (Gradient){dtable.on[i], v % 2}, dout.on[i], ids.on[i],
                                        v % 3 ? NO_ID : 2);
@@ -167,20 +168,20 @@ static void try_embedding_backward(Bench *b, Twin ids, int64_t table_rows, int64
 }
 
 void check_embedding_backward(Bench *b) {
-    EACH_SHAPE(b) try_embedding_backward(b, twin_ids(b, N, TABLE_ROWS), TABLE_ROWS, C);
+    EACH_SHAPE(b) try_embedding_backward(b, pair_ids(b, N, TABLE_ROWS), TABLE_ROWS, C);
 
     /* As in text: one id is most of the tokens, and most ids are rare or absent. */
     enum { TOKENS = 700, WIDTH = 9, VOCABULARY = 600, HOT_ID = 13 };
     bench_case(b, (KernelLimits){TOKENS, WIDTH, VOCABULARY}, "one frequent id");
-    Twin ids = twin_ids(b, TOKENS, VOCABULARY);
+    TensorPair ids = pair_ids(b, TOKENS, VOCABULARY);
     for (int n = 0; n < TOKENS; n++)
         if (n % 5 != 1) ((int32_t *)ids.on[0].data)[n] = HOT_ID;
     try_embedding_backward(b, ids, VOCABULARY, WIDTH);
 }
 
 /* As in text, the id of rank r has a frequency of about 1 / r. The commonest are the last. */
-static Twin ids_as_in_text(Bench *b, int64_t N, int64_t V) {
-    Twin ids = twin_ids(b, N, V);
+static TensorPair ids_as_in_text(Bench *b, int64_t N, int64_t V) {
+    TensorPair ids = pair_ids(b, N, V);
     for (int32_t *id = ids.on[0].data, *end = id + N; id < end; id++)
         *id = (int32_t)(V - (int64_t)pow((double)V, (*id + 1.0) / (double)V));
     return ids;
@@ -188,8 +189,8 @@ static Twin ids_as_in_text(Bench *b, int64_t N, int64_t V) {
 
 static void try_large_embedding(Bench *b, int64_t N, int64_t V, int64_t C) {
     bench_case(b, (KernelLimits){N, C, V}, "%ld tokens from %ld x %ld", (long)N, (long)V, (long)C);
-    Twin ids = ids_as_in_text(b, N, V), table = twin_random(b, b->dtype, V, C, 1);
-    Twin out = twin_blank(b, b->dtype, N, C), dtable = twin_blank(b, DTYPE_F32, V, C);
+    TensorPair ids = ids_as_in_text(b, N, V), table = pair_random(b, b->dtype, V, C, 1);
+    TensorPair out = pair_blank(b, b->dtype, N, C), dtable = pair_blank(b, DTYPE_F32, V, C);
     EACH_SIDE(b) s->run->embedding_forward(s, out.on[i], table.on[i], ids.on[i], NO_TENSOR);
     expect_same(b, "out", out);
     /* The table's own rows serve as the gradient, so an id's sum is its row times its count. Equal
@@ -197,8 +198,8 @@ static void try_large_embedding(Bench *b, int64_t N, int64_t V, int64_t C) {
     EACH_SIDE(b)
         if (i > 0)
             s->run->embedding_backward(s, (Gradient){dtable.on[i]}, out.on[i], ids.on[i], NO_ID);
-    Tensor result = twin_result(b, "dtable", dtable);
-    int32_t *counts = pool_array(b->pool, V, sizeof *counts, &b->problem);
+    Tensor result = pair_result(b, "dtable", dtable);
+    int32_t *counts = arena_array(b->arena, V, sizeof *counts, &b->problem);
     if (!counts) bench_fail(b, "%s", b->problem.message);
     for (int64_t n = 0; n < N; n++) counts[((const int32_t *)ids.on[0].data)[n]]++;
     for (int64_t id = 0; id < V; id++)
@@ -220,13 +221,14 @@ void check_embedding_at_full_size(Bench *b) {
 }
 
 /* After the usual variants come a frozen weight, a frozen bias, and both. */
-static void try_norm_backward(Bench *b, NormKind kind, int v, Twin x, Twin weight, Twin stats) {
+static void try_norm_backward(Bench *b, NormKind kind, int v, TensorPair x, TensorPair weight,
+                              TensorPair stats) {
     int64_t N = x.on[0].rows, C = x.on[0].cols;
     int frozen = v < GRADIENT_VARIANTS ? 0 : v - GRADIENT_VARIANTS + 1;
-    Twin dout = twin_random(b, b->dtype, N, C, 1);
-    Twin dx = v % 2 ? twin_random(b, b->dtype, N, C, 1) : twin_blank(b, b->dtype, N, C);
-    Twin dweight = frozen & 1 ? (Twin){0} : gradient_twin(b, v, 1, C);
-    Twin dbias = frozen & 2 ? (Twin){0} : gradient_twin(b, v, 1, C);
+    TensorPair dout = pair_random(b, b->dtype, N, C, 1);
+    TensorPair dx = v % 2 ? pair_random(b, b->dtype, N, C, 1) : pair_blank(b, b->dtype, N, C);
+    TensorPair dweight = frozen & 1 ? (TensorPair){0} : gradient_twin(b, v, 1, C);
+    TensorPair dbias = frozen & 2 ? (TensorPair){0} : gradient_twin(b, v, 1, C);
     EACH_SIDE(b)
         s->run->norm_backward(s, kind, (Gradient){dx.on[i], v % 2},
                               (Gradient){dweight.on[i], v % 2}, (Gradient){dbias.on[i], v % 2},
@@ -238,15 +240,15 @@ static void try_norm_backward(Bench *b, NormKind kind, int v, Twin x, Twin weigh
 
 static void try_norm(Bench *b, NormKind kind, int64_t N, int64_t C, int variants) {
     const float eps = 0.25f; /* so r is at most 2, and a normalised value at most 4 */
-    Twin x = twin_random(b, b->dtype, N, C, 1);
-    Twin weight = twin_random(b, b->dtype, 1, C, 1), bias = twin_random(b, b->dtype, 1, C, 1);
-    Twin out = twin_blank(b, b->dtype, N, C), stats = twin_blank(b, DTYPE_F32, N, 2);
+    TensorPair x = pair_random(b, b->dtype, N, C, 1);
+    TensorPair weight = pair_random(b, b->dtype, 1, C, 1), bias = pair_random(b, b->dtype, 1, C, 1);
+    TensorPair out = pair_blank(b, b->dtype, N, C), stats = pair_blank(b, DTYPE_F32, N, 2);
     EACH_SIDE(b)
         s->run->norm_forward(s, kind, out.on[i], stats.on[i], x.on[i], weight.on[i],
-                             kind == RMS_NORM ? NO_TENSOR : bias.on[i], eps, NO_LARGEST);
+                             kind == RMS_NORM ? NO_TENSOR : bias.on[i], eps, NO_AMAX);
     expect_close(b, "stats", stats, mean_error(C, 1));
     expect_close(b, "out", out, mean_error(C, 4));
-    twin_align(stats);
+    pair_align(stats);
     for (int v = 0; v < variants; v++) try_norm_backward(b, kind, v, x, weight, stats);
 }
 
@@ -274,14 +276,15 @@ void check_activation(Bench *b) {
     Activation f = (Activation)b->variant;
     EACH_SHAPE(b) {
         for (int gated = 0; gated < (N < 100 ? 2 : 1); gated++) {
-            Twin x = twin_random(b, b->dtype, N, C, spread), out = twin_blank(b, b->dtype, N, C);
-            Twin factor = gated ? twin_random(b, b->dtype, N, C, 1) : (Twin){0};
-            Twin dout = twin_random(b, b->dtype, N, C, 1);
+            TensorPair x = pair_random(b, b->dtype, N, C, spread),
+                       out = pair_blank(b, b->dtype, N, C);
+            TensorPair factor = gated ? pair_random(b, b->dtype, N, C, 1) : (TensorPair){0};
+            TensorPair dout = pair_random(b, b->dtype, N, C, 1);
             EACH_SIDE(b)
-                s->run->activation_forward(s, f, out.on[i], x.on[i], factor.on[i], NO_LARGEST);
+                s->run->activation_forward(s, f, out.on[i], x.on[i], factor.on[i], NO_AMAX);
             EACH_SIDE(b)
-                s->run->activation_backward(s, f, x.on[i], factor.on[i], dout.on[i], NO_LARGEST,
-                                            NO_LARGEST);
+                s->run->activation_backward(s, f, x.on[i], factor.on[i], dout.on[i], NO_AMAX,
+                                            NO_AMAX);
             expect_close(b, "out", out, spread * gate_error);
             expect_close(b, "dx", x, 50 * gate_error);
             if (gated) expect_close(b, "dfactor", factor, spread * gate_error);
@@ -290,14 +293,14 @@ void check_activation(Bench *b) {
 }
 
 /* Any numbers will do for cosines and sines. Of the two products, one is rounded. */
-void check_rotate(Bench *b) {
+void check_rope(Bench *b) {
     static const int64_t head_sizes[] = {2, 6, 16, 40, 64, 130};
     for (int k = 0; k < COUNT(head_sizes); k++) {
         int64_t N = 37, D = head_sizes[k], C = (1 + k % 3) * D;
         start_shape(b, N, C);
-        Twin x = twin_random(b, b->dtype, N, C, 1), positions = twin_ids(b, N, TABLE_ROWS);
-        Twin angles = twin_random(b, DTYPE_F32, TABLE_ROWS, D, 1);
-        EACH_SIDE(b) s->run->rotate(s, x.on[i], positions.on[i], angles.on[i], k % 2 ? -1 : 1);
+        TensorPair x = pair_random(b, b->dtype, N, C, 1), positions = pair_ids(b, N, TABLE_ROWS);
+        TensorPair angles = pair_random(b, DTYPE_F32, TABLE_ROWS, D, 1);
+        EACH_SIDE(b) s->run->rope(s, x.on[i], positions.on[i], angles.on[i], k % 2 ? -1 : 1);
         expect_close(b, "x", x, ROUNDOFF);
     }
 }
@@ -305,7 +308,8 @@ void check_rotate(Bench *b) {
 void check_dropout(Bench *b) {
     EACH_SHAPE(b) {
         for (int adds = 0; adds < 2; adds++) {
-            Twin x = twin_random(b, b->dtype, N, C, 1), addend = twin_random(b, b->dtype, N, C, 1);
+            TensorPair x = pair_random(b, b->dtype, N, C, 1),
+                       addend = pair_random(b, b->dtype, N, C, 1);
             Dropout drop = {0.3f, 11, (UINT64_C(1) << 32) - 9}; /* the index outgrows 32 bits */
             EACH_SIDE(b)
                 s->run->dropout(s, x.on[i], x.on[i], adds ? addend.on[i] : NO_TENSOR, drop);
@@ -315,11 +319,11 @@ void check_dropout(Bench *b) {
 }
 
 static void try_cross_entropy(Bench *b, int64_t N, int64_t V, float scale, double spread) {
-    Twin logits = twin_random(b, b->dtype, N, V, spread), targets = twin_ids(b, N, V);
-    Twin losses = twin_blank(b, DTYPE_F32, N, 1);
+    TensorPair logits = pair_random(b, b->dtype, N, V, spread), targets = pair_ids(b, N, V);
+    TensorPair losses = pair_blank(b, DTYPE_F32, N, 1);
     int32_t *target = targets.on[0].data;
     target[0] = (int32_t)V - 1;
-    for (int64_t n = 1; n < N; n += 3) target[n] = UNSCORED;
+    for (int64_t n = 1; n < N; n += 3) target[n] = IGNORE_INDEX;
     EACH_SIDE(b) s->run->cross_entropy(s, losses.on[i], logits.on[i], targets.on[i], scale);
     /* The total is a sum of V positive terms. A GPU's exp2 adds 4 roundoffs to a term, to its move
      * to a higher peak, and to p. A loss also rounds a difference of two logits. */
@@ -327,7 +331,7 @@ static void try_cross_entropy(Bench *b, int64_t N, int64_t V, float scale, doubl
     expect_close(b, "losses", losses, error + 2 * spread * ROUNDOFF);
     /* That is a share of p, which in a large vocabulary is far below 1. Its exponent is rounded up
      * to three times, and the CPU takes an exponential below e^-60 for zero. */
-    Tensor result = twin_result(b, "dlogits", logits);
+    Tensor result = pair_result(b, "dlogits", logits);
     for (int64_t n = 0; n < N; n++)
         for (int64_t v = 0; v < V; v++) {
             double p = v == target[n] ? scale : fabs(element(logits.on[0], n, v));

@@ -99,11 +99,13 @@ void check_attention_at_full_size(Bench *b) {
     KernelLimits limits = {N, C, .seq_len = T, .head_size = size->head_size, .heads = heads};
     bench_case(b, limits, "%ld x %ld tokens, %ld heads", (long)(N / T), (long)T, (long)heads);
     DType dtype = b->dtype;
-    Twin q = twin_random(b, dtype, N, C, SPREAD), k = twin_random(b, dtype, N, C / size->group, 1);
-    Twin v = twin_random(b, dtype, N, C / size->group, 1), dout = twin_random(b, dtype, N, C, 1);
-    Twin out = twin_blank(b, dtype, N, C), lse = twin_blank(b, DTYPE_F32, N, heads);
-    Twin dq = twin_blank(b, dtype, N, C), dk = twin_blank(b, dtype, N, C / size->group);
-    Twin dv = twin_blank(b, dtype, N, C / size->group);
+    TensorPair q = pair_random(b, dtype, N, C, SPREAD),
+               k = pair_random(b, dtype, N, C / size->group, 1);
+    TensorPair v = pair_random(b, dtype, N, C / size->group, 1),
+               dout = pair_random(b, dtype, N, C, 1);
+    TensorPair out = pair_blank(b, dtype, N, C), lse = pair_blank(b, DTYPE_F32, N, heads);
+    TensorPair dq = pair_blank(b, dtype, N, C), dk = pair_blank(b, dtype, N, C / size->group);
+    TensorPair dv = pair_blank(b, dtype, N, C / size->group);
     EACH_SIDE(b) {
         if (i == 0) continue;
         Attention op = {out.on[i], q.on[i], k.on[i], v.on[i], lse.on[i], N / T, heads};
@@ -111,10 +113,10 @@ void check_attention_at_full_size(Bench *b) {
         s->run->attention_backward(
             s, &(AttentionGradients){dq.on[i], dk.on[i], dv.on[i], dout.on[i]}, &op);
     }
-    Attention op = {twin_result(b, "out", out), q.on[0], k.on[0], v.on[0],
-                    twin_result(b, "lse", lse), N / T,   heads};
-    AttentionGradients grads = {twin_result(b, "dq", dq), twin_result(b, "dk", dk),
-                                twin_result(b, "dv", dv), dout.on[0]};
+    Attention op = {pair_result(b, "out", out), q.on[0], k.on[0], v.on[0],
+                    pair_result(b, "lse", lse), N / T,   heads};
+    AttentionGradients grads = {pair_result(b, "dq", dq), pair_result(b, "dk", dk),
+                                pair_result(b, "dv", dv), dout.on[0]};
     /* From the last token of the last head to the first of the first. */
     for (int64_t left = SAMPLES - 1; left >= 0; left--) {
         int64_t index = left * (N / T * heads - 1) / (SAMPLES - 1);

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     Form form;
-    Twin out, a, b, bias, addend;
+    TensorPair out, a, b, bias, addend;
 } Product;
 
 static Form form_numbered(int form) {
@@ -65,11 +65,11 @@ static Product start_product(Bench *b, Form form, Size size, Types types) {
                DTYPES[types.a].name, DTYPES[types.b].name, DTYPES[types.out].name,
                form.has_bias ? DTYPES[types.bias].name : "no");
     Product p = {form};
-    p.a = twin_random(b, types.a, form.transpose_a ? K : M, form.transpose_a ? M : K, 1);
-    p.b = twin_random(b, types.b, form.transpose_b ? N : K, form.transpose_b ? K : N, 1);
-    if (form.has_bias) p.bias = twin_random(b, types.bias, 1, N, 1);
-    if (form.addend != ADD_NOTHING) p.addend = twin_random(b, types.out, M, N, 1);
-    p.out = form.addend == ADD_IN_PLACE ? p.addend : twin_blank(b, types.out, M, N);
+    p.a = pair_random(b, types.a, form.transpose_a ? K : M, form.transpose_a ? M : K, 1);
+    p.b = pair_random(b, types.b, form.transpose_b ? N : K, form.transpose_b ? K : N, 1);
+    if (form.has_bias) p.bias = pair_random(b, types.bias, 1, N, 1);
+    if (form.addend != ADD_NOTHING) p.addend = pair_random(b, types.out, M, N, 1);
+    p.out = form.addend == ADD_IN_PLACE ? p.addend : pair_blank(b, types.out, M, N);
     return p;
 }
 
@@ -84,7 +84,7 @@ static void try_product(Bench *b, Size size, Types types) {
         Matmul op = on_side(&p, i);
         s->run->matmul(s, &op);
     }
-    Tensor result = twin_result(b, "out", p.out);
+    Tensor result = pair_result(b, "out", p.out);
     for (int64_t at = 0; at < size.M * size.N; at++)
         expect_product(b, &p, result, at / size.N, at % size.N, size.K);
 }
@@ -144,7 +144,7 @@ static void try_sampled_product(Bench *b, Form form, Size size, DType out) {
         Matmul op = on_side(&p, i);
         if (i > 0) s->run->matmul(s, &op);
     }
-    Tensor result = twin_result(b, "out", p.out);
+    Tensor result = pair_result(b, "out", p.out);
     Stream *reference = bench_stream(b, 0);
     for (int64_t k = 0, count = size.M * size.N; k < SAMPLES; k++) {
         int64_t at = count - 1 - k * STEP % count, m = at / size.N, n = at % size.N;

@@ -3,12 +3,12 @@
 #include "kernels/selftest/stock.h"
 
 /* A row of guards, or a megabyte if that is less, lies before the first row and after the last. */
-static Twin twin_make(Bench *b, Tensor shape, Layout layout) {
+static TensorPair pair_make(Bench *b, Tensor shape, Layout layout) {
     int64_t size = DTYPES[shape.dtype].size, row_bytes = shape.stride * size;
     int64_t guard = size_min(row_bytes, 1 << 20);
     int64_t before = layout == LAYOUT_RAGGED ? guard : round_up(guard, ALIGNMENT);
     if (layout == LAYOUT_16) before += 16;
-    Twin twin = {.block = bench_block(b, before + shape.rows * row_bytes + guard)};
+    TensorPair twin = {.block = bench_block(b, before + shape.rows * row_bytes + guard)};
     assert(b->sides > 1);
     for (int side = 0; side < b->sides; side++) {
         twin.on[side] = shape;
@@ -17,13 +17,13 @@ static Twin twin_make(Bench *b, Tensor shape, Layout layout) {
     return twin;
 }
 
-Twin twin_blank(Bench *b, DType dtype, int64_t rows, int64_t cols) {
+TensorPair pair_blank(Bench *b, DType dtype, int64_t rows, int64_t cols) {
     int64_t stride = round_up(cols + 3, b->layout == LAYOUT_RAGGED ? 1 : 16 / DTYPES[dtype].size);
-    return twin_make(b, (Tensor){NULL, dtype, rows, cols, stride}, b->layout);
+    return pair_make(b, (Tensor){NULL, dtype, rows, cols, stride}, b->layout);
 }
 
-Twin twin_random(Bench *b, DType dtype, int64_t rows, int64_t cols, double spread) {
-    Twin twin = twin_blank(b, dtype, rows, cols);
+TensorPair pair_random(Bench *b, DType dtype, int64_t rows, int64_t cols, double spread) {
+    TensorPair twin = pair_blank(b, dtype, rows, cols);
     b->key = random_fold(b->key, 0);
     for (int64_t r = 0; r < rows; r++)
         for (int64_t c = 0; c < cols; c++)
@@ -32,21 +32,21 @@ Twin twin_random(Bench *b, DType dtype, int64_t rows, int64_t cols, double sprea
     return twin;
 }
 
-Twin twin_ids(Bench *b, int64_t rows, int64_t limit) {
-    Twin twin = twin_make(b, tensor_make(NULL, DTYPE_I32, rows, 1), b->layout);
+TensorPair pair_ids(Bench *b, int64_t rows, int64_t limit) {
+    TensorPair twin = pair_make(b, tensor_make(NULL, DTYPE_I32, rows, 1), b->layout);
     int32_t *ids = twin.on[0].data;
     b->key = random_fold(b->key, 0);
     for (int64_t n = 0; n < rows; n++) ids[n] = (int32_t)(random_bits(b->key, (uint64_t)n) % limit);
     return twin;
 }
 
-Twin twin_bytes(Bench *b, const void *value, int64_t bytes) {
-    Twin twin = twin_make(b, tensor_make(NULL, DTYPE_U8, 1, bytes), LAYOUT_16);
+TensorPair pair_bytes(Bench *b, const void *value, int64_t bytes) {
+    TensorPair twin = pair_make(b, tensor_make(NULL, DTYPE_U8, 1, bytes), LAYOUT_16);
     memcpy(twin.on[0].data, value, (size_t)bytes);
     return twin;
 }
 
-void twin_align(Twin twin) {
+void pair_align(TensorPair twin) {
     twin.block->changed = true;
 }
 
@@ -57,13 +57,13 @@ static bool are_guards(const char *from, const char *to) {
 }
 
 /* A side's values in the host's memory. */
-static Tensor mirrored(Twin twin, int side) {
+static Tensor mirrored(TensorPair twin, int side) {
     Tensor t = twin.on[0];
     t.data = twin.block->mirror[side] + ((char *)t.data - twin.block->data[0]);
     return t;
 }
 
-static void expect_guards(Bench *b, const char *name, Twin twin, int side) {
+static void expect_guards(Bench *b, const char *name, TensorPair twin, int side) {
     Tensor t = mirrored(twin, side);
     const char *start = twin.block->mirror[side];
     if (!are_guards(start, t.data)) bench_fail(b, "wrote before the start of %s", name);
@@ -74,7 +74,7 @@ static void expect_guards(Bench *b, const char *name, Twin twin, int side) {
     }
 }
 
-Tensor twin_result(Bench *b, const char *name, Twin twin) {
+Tensor pair_result(Bench *b, const char *name, TensorPair twin) {
     const Block *block = twin.block;
     bench_download(b, block);
     for (int side = 0; side < b->sides; side++) expect_guards(b, name, twin, side);
@@ -84,8 +84,8 @@ Tensor twin_result(Bench *b, const char *name, Twin twin) {
     return mirrored(twin, 1);
 }
 
-void expect_element(Bench *b, const char *name, Twin twin, Tensor result, int64_t row, int64_t col,
-                    double error) {
+void expect_element(Bench *b, const char *name, TensorPair twin, Tensor result, int64_t row,
+                    int64_t col, double error) {
     double wanted = element(twin.on[0], row, col), got = element(result, row, col);
     double allowed = error + (fabs(wanted) + fabs(got)) * DTYPES[result.dtype].roundoff;
     if (!isfinite(got) || !(fabs(wanted - got) <= allowed))
@@ -93,8 +93,8 @@ void expect_element(Bench *b, const char *name, Twin twin, Tensor result, int64_
                    got, wanted, allowed);
 }
 
-void expect_close(Bench *b, const char *name, Twin twin, double error) {
-    Tensor result = twin_result(b, name, twin);
+void expect_close(Bench *b, const char *name, TensorPair twin, double error) {
+    Tensor result = pair_result(b, name, twin);
     for (int64_t r = 0; r < result.rows; r++)
         for (int64_t c = 0; c < result.cols; c++)
             expect_element(b, name, twin, result, r, c, error);
@@ -106,8 +106,8 @@ static uint32_t bits_at(Tensor t, int64_t row, int64_t col) {
     return float_to_bits(*(const float *)tensor_at(t, row, col));
 }
 
-void expect_same(Bench *b, const char *name, Twin twin) {
-    Tensor result = twin_result(b, name, twin);
+void expect_same(Bench *b, const char *name, TensorPair twin) {
+    Tensor result = pair_result(b, name, twin);
     for (int64_t r = 0; r < result.rows; r++) {
         for (int64_t c = 0; c < result.cols; c++) {
             uint32_t wanted = bits_at(twin.on[0], r, c), got = bits_at(result, r, c);

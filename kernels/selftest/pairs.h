@@ -27,16 +27,16 @@ typedef struct {
     int sides;
     jmp_buf on_failure;
     Error problem;
-    Pool *pool;
+    Arena *arena;
     struct Stock *stock; /* devices and memory */
 } Bench;
 
 typedef struct {
     Tensor on[MOST_SIDES];
     struct Block *block;
-} Twin;
+} TensorPair;
 
-Bench *bench_open(Device *reference, Device *const runs[MOST_RUNS], Pool *pool, Error *err);
+Bench *bench_open(Device *reference, Device *const runs[MOST_RUNS], Arena *arena, Error *err);
 
 /* Starts a case: names it for messages, and gives it exactly the workspace that it asks for. The
  * twins of the last case are gone. */
@@ -54,33 +54,33 @@ Stream *bench_stream(Bench *b, int side);
         for (Stream *s = bench_stream(b, i); s; s = NULL)
 
 /* Every side starts with what the reference's side holds at the next EACH_SIDE. */
-Twin twin_blank(Bench *b, DType dtype, int64_t rows, int64_t cols);
+TensorPair pair_blank(Bench *b, DType dtype, int64_t rows, int64_t cols);
 
 /* Uniform on [-spread, spread]. */
-Twin twin_random(Bench *b, DType dtype, int64_t rows, int64_t cols, double spread);
+TensorPair pair_random(Bench *b, DType dtype, int64_t rows, int64_t cols, double spread);
 
 /* (rows, 1) int32 below `limit`, without gaps. */
-Twin twin_ids(Bench *b, int64_t rows, int64_t limit);
+TensorPair pair_ids(Bench *b, int64_t rows, int64_t limit);
 
 /* A copy of any object, in the bytes of a tensor. */
-Twin twin_bytes(Bench *b, const void *value, int64_t bytes);
+TensorPair pair_bytes(Bench *b, const void *value, int64_t bytes);
 
 /* Gives every side the reference's values, so that one kernel's error does not reach the next. */
-void twin_align(Twin twin);
+void pair_align(TensorPair twin);
 
 /* The device's values in host memory, once its guards are found whole and its runs alike. */
-Tensor twin_result(Bench *b, const char *name, Twin twin);
+Tensor pair_result(Bench *b, const char *name, TensorPair twin);
 
 /* One element of a result: within `error` of the reference, apart from rounding each side to the
  * twin's dtype. */
-void expect_element(Bench *b, const char *name, Twin twin, Tensor result, int64_t row, int64_t col,
-                    double error);
+void expect_element(Bench *b, const char *name, TensorPair twin, Tensor result, int64_t row,
+                    int64_t col, double error);
 
 /* The same for every element. */
-void expect_close(Bench *b, const char *name, Twin twin, double error);
+void expect_close(Bench *b, const char *name, TensorPair twin, double error);
 
 /* The reference's very bits. */
-void expect_same(Bench *b, const char *name, Twin twin);
+void expect_same(Bench *b, const char *name, TensorPair twin);
 
 #define ROUNDOFF 0x1p-24 /* of fp32 */
 

@@ -26,13 +26,13 @@ static const Check CHECKS[] = {
     {"gelu", check_activation, GELU_TANH},
     {"exact gelu", check_activation, GELU_EXACT},
     {"silu", check_activation, SILU},
-    {"rotate", check_rotate},
+    {"rope", check_rope},
     {"dropout", check_dropout},
     {"cross_entropy", check_cross_entropy},
     {"attention", check_attention},
-    {"find_largest", check_find_largest},
-    {"wide scales", check_wide_scales},
-    {"sum_margins", check_sum_margins},
+    {"find_amax", check_find_amax},
+    {"wide scales", check_tensor_scales},
+    {"sum_factored_stats", check_sum_factored_stats},
     {"adam_update", check_adam_update},
     {"factored adam_update", check_factored_update},
     {"muon_look_ahead", check_muon_look_ahead},
@@ -93,12 +93,12 @@ typedef struct {
     Selftest *test;
     Device *runs[MOST_RUNS];
     Bench *bench;
-    Pool pool; /* owns the bench, and any reopened device */
+    Arena arena; /* owns the bench, and any reopened device */
 } Rig;
 
 static bool open_bench(Rig *rig, Error *err) {
-    Device *reference = cpu_open("reference", 1, &rig->pool, err);
-    return reference && (rig->bench = bench_open(reference, rig->runs, &rig->pool, err));
+    Device *reference = cpu_open("reference", 1, &rig->arena, err);
+    return reference && (rig->bench = bench_open(reference, rig->runs, &rig->arena, err));
 }
 
 /* If the device will not open again, the old one stays, and each check reports its failure. */
@@ -107,13 +107,13 @@ static void replace_failed_device(Rig *rig) {
     Error ignored;
     if (!test->reopen || rig->runs[0]->synchronize(&rig->runs[0]->compute, &ignored)) return;
     Rig fresh = {test};
-    Device *device = test->reopen(test->listener, &fresh.pool, &ignored);
+    Device *device = test->reopen(test->listener, &fresh.arena, &ignored);
     for (int i = 0; i < MOST_RUNS && test->runs[i]; i++) fresh.runs[i] = device;
     bool opened = device && open_bench(&fresh, &ignored);
-    pool_free(opened ? &rig->pool : &fresh.pool);
+    arena_free(opened ? &rig->arena : &fresh.arena);
     if (!opened) return;
     *rig = fresh;
-    rig->bench->pool = &rig->pool;
+    rig->bench->arena = &rig->arena;
 }
 
 static void run_check(Rig *rig, Check check) {
@@ -152,6 +152,6 @@ bool selftest_kernels(Selftest *test, Error *err) {
     for (int64_t i = 0; opened && test->runs[0]->has_float8 && i < COUNT(FLOAT8_CHECKS); i++)
         run_check(&rig, FLOAT8_CHECKS[i]);
     if (opened && test->full_size) run_at_full_size(&rig);
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
     return opened;
 }

@@ -14,13 +14,13 @@ typedef struct {
      * kernel set at several thread counts. NULL ends a shorter list. */
     Device *runs[MOST_RUNS];
     const char *only; /* a glob for the names of the checks; NULL for all */
-    bool full_size;   /* adds products of GPT-2's own sizes, which take a real card */
+    bool full_size;   /* adds products of GPT-2's own sizes, which take a real GPU */
     bool ragged_only; /* halves the time: only a GPU has other paths for aligned rows */
     CheckReport *report;
     void *listener;
     /* Optional. A device that has reported a failure goes on reporting it, so the next check gets
      * this fresh one for all its runs. */
-    Device *(*reopen)(void *listener, Pool *pool, Error *err);
+    Device *(*reopen)(void *listener, Arena *arena, Error *err);
     int checked, failed; /* so far */
 } Selftest;
 
@@ -33,4 +33,4 @@ bool selftest_kernels(Selftest *test, Error *err);
 
 /* The same for the collectives of runs[0]. Every rank calls it, and gets the same reports. False if
  * an exchange could not be made at all. */
-bool selftest_exchanges(Selftest *test, Pool *pool, Error *err);
+bool selftest_collectives(Selftest *test, Arena *arena, Error *err);

@@ -13,12 +13,13 @@ static void try_slice(Bench *b, StateFormat format, Slice at, bool keep_positive
                (long)at.cols);
     Moment moment = {format, .keep_positive = keep_positive};
     int64_t count = size_max(at.count, 1), lines = size_max(at.rows + at.cols, 1);
-    Twin codes = twin_blank(b, DTYPE_U8, 1, moment_values(&moment, count));
-    Twin scales = twin_blank(b, DTYPE_F32, 1, lines), decoded = twin_blank(b, DTYPE_F32, 1, count);
+    TensorPair codes = pair_blank(b, DTYPE_U8, 1, moment_values(&moment, count));
+    TensorPair scales = pair_blank(b, DTYPE_F32, 1, lines),
+               decoded = pair_blank(b, DTYPE_F32, 1, count);
     for (int round = 0; round < 2; round++) {
-        Twin x = twin_random(b, DTYPE_F32, 1, count, 1),
-             largest = twin_random(b, DTYPE_F32, 1, lines, 1);
-        Twin squares = twin_bytes(b, &(double){round ? NAN : 1}, sizeof(double));
+        TensorPair x = pair_random(b, DTYPE_F32, 1, count, 1),
+                   largest = pair_random(b, DTYPE_F32, 1, lines, 1);
+        TensorPair squares = pair_bytes(b, &(double){round ? NAN : 1}, sizeof(double));
         for (int64_t i = 0; i < count; i++)
             set_element(x.on[0], 0, i,
                         i % 50 == 7 ? 0 : ldexp(element(x.on[0], 0, i), (int)(-i % 29)));
@@ -27,10 +28,10 @@ static void try_slice(Bench *b, StateFormat format, Slice at, bool keep_positive
         EACH_SIDE(b) {
             moment.values = tensor_cols(codes.on[i], 0, moment_values(&moment, at.count));
             moment.scales = scales.on[i];
-            WideMoment w = {moment, tensor_cols(x.on[i], 0, at.count), at.first, at.cols};
-            s->run->wide_encode(s, &w, largest.on[i].data, squares.on[i].data);
+            TensorScaledMoment w = {moment, tensor_cols(x.on[i], 0, at.count), at.first, at.cols};
+            s->run->tensor_scaled_encode(s, &w, largest.on[i].data, squares.on[i].data);
             w.x.data = decoded.on[i].data;
-            s->run->wide_decode(s, &w);
+            s->run->tensor_scaled_decode(s, &w);
         }
     }
     expect_same(b, "scales", scales);
@@ -39,7 +40,7 @@ static void try_slice(Bench *b, StateFormat format, Slice at, bool keep_positive
 }
 
 /* State has no dtype, so the two passes share out the cases. */
-void check_wide_scales(Bench *b) {
+void check_tensor_scales(Bench *b) {
     static const Slice slices[] = {{0, 0, 1024, 1031},    {0, 0, 0, 1},     {70, 33, 100, 2101},
                                    {3, 1500, 1024, 2048}, {600, 1, 0, 600}, {5, 7, 34, 0}};
     for (StateFormat format = STATE_S8; !is_dithered(format); format++)

@@ -38,7 +38,7 @@ ModelShape shape_of_family(Family family) {
     bool has_biases = FAMILIES[family].norm == LAYER_NORM;
     return (ModelShape){.family = family,
                         .activation = usual[family].activation,
-                        .rotation = {.theta = 1e4, .factor = 1},
+                        .rope = {.theta = 1e4, .factor = 1},
                         .norm_eps = usual[family].norm_eps,
                         .padding = NO_ID,
                         .qkv_bias = has_biases || family == FAMILY_QWEN2,
@@ -50,23 +50,23 @@ ModelShape shape_of_family(Family family) {
 void shape_set_image_size(ModelShape *shape, int64_t image_size) {
     int64_t across = image_size / shape->patch_size;
     shape->image_size = image_size;
-    shape->context = 1 + across * across;
+    shape->max_seq_len = 1 + across * across;
 }
 
 ModelShape preset_shape(const Preset *p, int64_t layers, int64_t width, int64_t heads) {
     ModelShape shape = shape_of_family(p->family);
     int64_t group = p->heads / p->kv_heads;
     shape.layers = layers;
-    shape.width = width;
+    shape.d_model = width;
     shape.heads = heads;
     shape.kv_heads = heads % group == 0 ? heads / group : heads;
     shape.head_size = width / heads;
-    shape.hidden = ceil_div(p->hidden * width, p->width);
+    shape.d_ff = ceil_div(p->hidden * width, p->width);
     shape.vocab = p->vocab;
-    shape.context = p->context;
+    shape.max_seq_len = p->context;
     if (family_of(&shape)->rotary) {
-        shape.hidden = round_up(shape.hidden, 8);
-        shape.rotation.theta = p->theta;
+        shape.d_ff = round_up(shape.d_ff, 8);
+        shape.rope.theta = p->theta;
         shape.norm_eps = 1e-5;
     }
     if (sees_images(&shape)) {
@@ -81,8 +81,8 @@ ModelShape preset_shape(const Preset *p, int64_t layers, int64_t width, int64_t 
  * backward. So does each channel of the keys and values that a query sees: all T, or on average
  * half. */
 double model_flops_per_token(const ModelShape *s, int64_t seq_len) {
-    int64_t weights = s->width * (qkv_width(s) + query_width(s) + up_width(s) + s->hidden);
+    int64_t weights = s->d_model * (qkv_width(s) + query_width(s) + up_width(s) + s->d_ff);
     double seen = (double)(query_width(s) * seq_len) * (sees_images(s) ? 2 : 1);
-    double at_the_ends = (double)(s->width * (sees_images(s) ? patch_width(s) : s->vocab));
+    double at_the_ends = (double)(s->d_model * (sees_images(s) ? patch_width(s) : s->vocab));
     return 6 * ((double)s->layers * ((double)weights + seen) + at_the_ends);
 }

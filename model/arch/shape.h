@@ -23,19 +23,19 @@ typedef struct {
     double factor;  /* 1 for none */
     double context; /* 0 slows every pair fully */
     double few_turns, many_turns;
-} Rotation;
+} RopeConfig;
 
 typedef struct {
     Family family;
     int64_t layers;
-    int64_t width; /* C */
+    int64_t d_model; /* C */
     int64_t heads, kv_heads, head_size;
-    int64_t hidden;  /* the width inside a block's MLP */
-    int64_t vocab;   /* V: the tokens, or an image's classes */
-    int64_t context; /* the most positions; for an image, its patches and the class token */
+    int64_t d_ff;        /* the width inside a block's MLP */
+    int64_t vocab;       /* V: the tokens, or an image's classes */
+    int64_t max_seq_len; /* the most positions; for an image, its patches and the class token */
     int64_t image_size, patch_size, channels;
     Activation activation;
-    Rotation rotation;
+    RopeConfig rope;
     double norm_eps;
     int32_t padding; /* a token whose embedding does not learn from being read, or NO_ID */
     bool qkv_bias, attention_out_bias, mlp_bias;
@@ -66,7 +66,7 @@ static inline int64_t qkv_width(const ModelShape *shape) {
 
 /* The columns that the MLP widens to: twice `hidden` if it is gated. */
 static inline int64_t up_width(const ModelShape *shape) {
-    return shape->hidden * (family_of(shape)->names->up[1] ? 2 : 1);
+    return shape->d_ff * (family_of(shape)->names->up[1] ? 2 : 1);
 }
 
 /* The numbers in one patch of an image. */

@@ -19,14 +19,14 @@ static const struct {
     int64_t limit, fallback[FAMILY_COUNT];
 } SIZES[] = {
     {"num_hidden_layers", "n_layer", AT(layers), MAX_LAYERS, {12, 32, 32, 12}},
-    {"hidden_size", "n_embd", AT(width), MAX_WIDTH, {768, 4096, 4096, 768}},
+    {"hidden_size", "n_embd", AT(d_model), MAX_WIDTH, {768, 4096, 4096, 768}},
     {"num_attention_heads", "n_head", AT(heads), MAX_WIDTH, {12, 32, 32, 12}},
     {"num_key_value_heads", NULL, AT(kv_heads), MAX_WIDTH, {UNUSED, DERIVED, DERIVED, UNUSED}},
     {"head_dim", NULL, AT(head_size), MAX_WIDTH, {UNUSED, DERIVED, DERIVED, UNUSED}},
-    {"n_inner", NULL, AT(hidden), MAX_HIDDEN, {DERIVED, UNUSED, UNUSED, UNUSED}},
-    {"intermediate_size", NULL, AT(hidden), MAX_HIDDEN, {UNUSED, 11008, 22016, 3072}},
+    {"n_inner", NULL, AT(d_ff), MAX_HIDDEN, {DERIVED, UNUSED, UNUSED, UNUSED}},
+    {"intermediate_size", NULL, AT(d_ff), MAX_HIDDEN, {UNUSED, 11008, 22016, 3072}},
     {"vocab_size", NULL, AT(vocab), MAX_VOCAB, {50257, 32000, 151936, UNUSED}},
-    {"max_position_embeddings", "n_positions", AT(context), MAX_CONTEXT, {1024, 2048, 32768, UNUSED}},
+    {"max_position_embeddings", "n_positions", AT(max_seq_len), MAX_CONTEXT, {1024, 2048, 32768, UNUSED}},
     {"image_size", NULL, AT(image_size), MAX_IMAGE_SIDE, {UNUSED, UNUSED, UNUSED, 224}},
     {"patch_size", NULL, AT(patch_size), MAX_PATCH, {UNUSED, UNUSED, UNUSED, 16}},
     {"num_channels", NULL, AT(channels), 3, {UNUSED, UNUSED, UNUSED, 3}},
@@ -131,12 +131,12 @@ static bool read_sizes(ModelShape *shape, const json_t *config, Error *err) {
 
 static bool derive_sizes(ModelShape *shape, Error *err) {
     bool is_gpt2 = shape->family == FAMILY_GPT2;
-    if (shape->head_size == DERIVED && shape->width % shape->heads != 0)
+    if (shape->head_size == DERIVED && shape->d_model % shape->heads != 0)
         return fail(err, is_gpt2 ? "n_embd must be a multiple of n_head"
                                  : "hidden_size must be a multiple of num_attention_heads");
-    if (shape->head_size == DERIVED) shape->head_size = shape->width / shape->heads;
+    if (shape->head_size == DERIVED) shape->head_size = shape->d_model / shape->heads;
     if (shape->kv_heads == DERIVED) shape->kv_heads = shape->heads;
-    if (shape->hidden == DERIVED) shape->hidden = 4 * shape->width;
+    if (shape->d_ff == DERIVED) shape->d_ff = 4 * shape->d_model;
     if (shape->heads % shape->kv_heads != 0)
         return fail(err, "num_attention_heads must be a multiple of num_key_value_heads");
     if (query_width(shape) > MAX_WIDTH)
@@ -161,7 +161,7 @@ static bool read_number(double *number, const json_t *config, const char *key, d
 }
 
 /* transformers 5 has all of it in rope_parameters. Before that, rope_theta stood by itself. */
-static bool read_rotation(Rotation *r, const json_t *config, int64_t context, Error *err) {
+static bool read_rotation(RopeConfig *r, const json_t *config, int64_t context, Error *err) {
     const json_t *rope = json_get(config, "rope_scaling");
     if (!rope || (json_is_object(rope) && json_object_size(rope) == 0))
         rope = json_get(config, "rope_parameters");
@@ -224,7 +224,7 @@ static bool read_all(ModelShape *shape, const json_t *config, Error *err) {
     if (padding < 0 && json_is_integer(json_get(config, "pad_token_id")))
         padding += shape->vocab; /* PyTorch counts it from the end */
     if (padding >= 0 && padding < shape->vocab) shape->padding = (int32_t)padding;
-    return read_rotation(&shape->rotation, config, shape->context, err);
+    return read_rotation(&shape->rope, config, shape->max_seq_len, err);
 }
 
 bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err) {
@@ -238,7 +238,7 @@ bool hf_config_check_inference(const ModelShape *shape, const json_t *config, co
     bool reads_windows =
         !sees_images(shape) && shape->family != FAMILY_QWEN2 && !json_get(config, "layer_types");
     for (int64_t i = 0; reads_windows && i < COUNT(windows); i++)
-        if (json_get_integer(config, windows[i], shape->context) < shape->context)
+        if (json_get_integer(config, windows[i], shape->max_seq_len) < shape->max_seq_len)
             return fail(err,
                         "%s/config.json: %s is not supported; set it to null to attend to the "
                         "whole context",
@@ -258,7 +258,7 @@ bool hf_config_check_inference(const ModelShape *shape, const json_t *config, co
 }
 
 /* In the older layout, which transformers 4 and 5 both read. */
-static void write_rotation(json_t **config, const Rotation *r) {
+static void write_rotation(json_t **config, const RopeConfig *r) {
     json_t *scaling =
         r->factor == 1 && r->context == 0 ? json_null()
         : r->context == 0
@@ -288,7 +288,7 @@ void hf_config_write(json_t **config, const ModelShape *shape) {
             json_set_or_drop(config, activation_key(shape), json_string(ACTIVATIONS[i].name));
     json_set_or_drop(config, EPS_KEYS[shape->family], json_real(shape->norm_eps));
     if (!family->rotary) return;
-    write_rotation(config, &shape->rotation);
+    write_rotation(config, &shape->rope);
     json_set_or_drop(config, "pad_token_id",
                      shape->padding == NO_ID ? json_null() : json_integer(shape->padding));
 }

@@ -23,15 +23,15 @@ static bool read_row(float *row, const Safetensors *file, const Param *p, int64_
 
 /* Overwrites the table in the file of weights. */
 static bool normalise_table(const Model *model, const char *weights_path,
-                            const char *embedding_path, Pool *pool, Error *err) {
+                            const char *embedding_path, Arena *arena, Error *err) {
     const Norm *norm = &model->token_norm;
-    int64_t C = model->shape.width;
-    float *row = pool_array(pool, 4 * C, sizeof *row, err);
+    int64_t C = model->shape.d_model;
+    float *row = arena_array(arena, 4 * C, sizeof *row, err);
     Safetensors embedding, weights;
     Writer *writer;
-    if (!row || !safetensors_open(&embedding, embedding_path, pool, err) ||
-        !safetensors_open(&weights, weights_path, pool, err) ||
-        !(writer = writer_join(weights_path, pool, err)))
+    if (!row || !safetensors_open(&embedding, embedding_path, arena, err) ||
+        !safetensors_open(&weights, weights_path, arena, err) ||
+        !(writer = writer_join(weights_path, arena, err)))
         return false;
     float *weight = row + C, *bias = row + 2 * C, *converted = row + 3 * C;
     if (!read_row(weight, &embedding, norm->weight, 0, err) ||
@@ -50,13 +50,13 @@ static bool normalise_table(const Model *model, const char *weights_path,
 }
 
 static bool write_with_norm_folded(const Model *model, DType dtype, const char *folder,
-                                   const Staging *staging, Pool *pool, Error *err) {
+                                   const Staging *staging, Arena *arena, Error *err) {
     const Params *params = model->params;
     const Norm *norm = &model->token_norm;
     const NamedTensor embedding[] = {named_param(model->token_table, DTYPE_F32),
                                      named_param(norm->weight, DTYPE_F32),
                                      named_param(norm->bias, DTYPE_F32)};
-    NamedTensor *tensors = pool_array(pool, params->count, sizeof *tensors, err);
+    NamedTensor *tensors = arena_array(arena, params->count, sizeof *tensors, err);
     if (!tensors) return false;
     int64_t count = 0;
     for (int64_t i = 0; i < params->count; i++)
@@ -70,26 +70,26 @@ static bool write_with_norm_folded(const Model *model, DType dtype, const char *
     Checksum unused;
     if (!path_join(&weights_path, folder, WEIGHTS_FILE, err) ||
         !path_join(&embedding_path, folder, EMBEDDING_FILE, err) ||
-        !tensor_file_write(&unused, weights_path.text, tensors, count, staging, pool, err) ||
-        !tensor_file_write(&unused, embedding_path.text, embedding, COUNT(embedding), staging, pool,
-                           err))
+        !tensor_file_write(&unused, weights_path.text, tensors, count, staging, arena, err) ||
+        !tensor_file_write(&unused, embedding_path.text, embedding, COUNT(embedding), staging,
+                           arena, err))
         return false;
     if (ranks()->rank != 0) return true;
-    Pool files = {0}; /* a network file system keeps a file that is removed while it is open */
+    Arena files = {0}; /* a network file system keeps a file that is removed while it is open */
     bool ok = normalise_table(model, weights_path.text, embedding_path.text, &files, err);
-    pool_free(&files);
+    arena_free(&files);
     return ok && path_remove(embedding_path.text, err);
 }
 
-bool export_write(const Model *model, const ModelCard *card, DType dtype, const char *folder,
-                  const Staging *staging, Pool *pool, Error *err) {
+bool export_write(const Model *model, const ModelMetadata *meta, DType dtype, const char *folder,
+                  const Staging *staging, Arena *arena, Error *err) {
     bool folds = model->shape.stable_embedding;
-    ModelCard exported = *card;
+    ModelMetadata exported = *meta;
     exported.is_export = true;
-    exported.shape.tied = card->shape.tied && !folds;
+    exported.shape.tied = meta->shape.tied && !folds;
     exported.shape.stable_embedding = false;
     Checksum unused;
-    return (folds ? write_with_norm_folded(model, dtype, folder, staging, pool, err)
-                  : weights_file_write(&unused, model, dtype, folder, staging, pool, err)) &&
-           (ranks()->rank != 0 || card_write(&exported, dtype, folder, pool, err));
+    return (folds ? write_with_norm_folded(model, dtype, folder, staging, arena, err)
+                  : weights_file_write(&unused, model, dtype, folder, staging, arena, err)) &&
+           (ranks()->rank != 0 || metadata_write(&exported, dtype, folder, arena, err));
 }

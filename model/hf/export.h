@@ -7,5 +7,5 @@
 #include "model/hf/weights.h"
 
 /* All ranks call this, and the folder is rank 0's. */
-bool export_write(const Model *model, const ModelCard *card, DType dtype, const char *folder,
-                  const Staging *staging, Pool *pool, Error *err);
+bool export_write(const Model *model, const ModelMetadata *meta, DType dtype, const char *folder,
+                  const Staging *staging, Arena *arena, Error *err);

@@ -13,7 +13,7 @@
 
 enum { MAX_END_TOKENS = 64 };
 
-/* It travels between ranks: a new pointer needs a line in share_card (train/load/model.c). */
+/* It travels between ranks: a new pointer needs a line in share_metadata (train/load/model.c). */
 typedef struct {
     ModelShape shape;
     Tokenizer tokenizer;
@@ -33,16 +33,17 @@ typedef struct {
     const json_t *original; /* a config.json whose other settings are passed on, or NULL */
     Bytes generation;       /* a generation_config.json to pass on, or no data */
     bool is_export;         /* it is for other programs, and no run will resume from it */
-} ModelCard;
+} ModelMetadata;
 
-ModelCard card_for_shape(ModelShape shape);
+ModelMetadata metadata_for_shape(ModelShape shape);
 
 /* Refuses any setting that changes the arithmetic in a way that we do not implement. */
-bool card_read(ModelCard *card, const char *folder, Pool *pool, Error *err);
+bool metadata_read(ModelMetadata *meta, const char *folder, Arena *arena, Error *err);
 
-bool card_write(const ModelCard *card, DType weights, const char *folder, Pool *pool, Error *err);
+bool metadata_write(const ModelMetadata *meta, DType weights, const char *folder, Arena *arena,
+                    Error *err);
 
 /* Has an image model tell these classes apart, with a head that starts afresh. */
-void card_set_labels(ModelCard *card, Strings labels);
+void metadata_set_labels(ModelMetadata *meta, Strings labels);
 
-bool card_is_end_token(const ModelCard *card, int32_t token);
+bool metadata_is_end_token(const ModelMetadata *meta, int32_t token);

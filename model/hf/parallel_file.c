@@ -37,36 +37,36 @@ static bool invite(Invitation *to, int descriptor, const char *path, Error *err)
 }
 
 /* Whatever goes wrong here, rank 0 can stand in. */
-static void try_to_open(SharedFile *file, const Invitation *to, bool writes, Pool *pool) {
+static void try_to_open(SharedFile *file, const Invitation *to, bool writes, Arena *arena) {
     Error ignored;
     Identity found;
     const char *path = to->path.text;
-    const Reader *reader = writes ? NULL : reader_open(path, pool, &ignored);
-    Writer *writer = writes ? writer_join(path, pool, &ignored) : NULL;
+    const Reader *reader = writes ? NULL : reader_open(path, arena, &ignored);
+    Writer *writer = writes ? writer_join(path, arena, &ignored) : NULL;
     if ((reader || writer) &&
         identify(&found, reader ? reader->descriptor : writer->descriptor, path, &ignored) &&
         memcmp(&found, &to->identity, sizeof found) == 0)
         *file = (SharedFile){reader, writer};
 }
 
-static bool meet(SharedFile *file, Invitation *to, bool writes, Pool *pool, Error *err) {
+static bool meet(SharedFile *file, Invitation *to, bool writes, Arena *arena, Error *err) {
     if (!ranks_broadcast(to, sizeof *to, 0, err)) return false;
-    if (ranks()->rank > 0 && trusts_disk) try_to_open(file, to, writes, pool);
+    if (ranks()->rank > 0 && trusts_disk) try_to_open(file, to, writes, arena);
     bool is_direct = file->reader || file->writer;
     file->size = to->identity.size;
-    return (file->is_direct = pool_array(pool, ranks()->count, sizeof is_direct, err)) &&
-           (file->piece = pool_array(pool, ranks()->count > 1 ? PIECE_BYTES : 0, 1, err)) &&
+    return (file->is_direct = arena_array(arena, ranks()->count, sizeof is_direct, err)) &&
+           (file->piece = arena_array(arena, ranks()->count > 1 ? PIECE_BYTES : 0, 1, err)) &&
            ranks_gather(file->is_direct, &is_direct, sizeof is_direct, err);
 }
 
-bool shared_file_for_reading(SharedFile *file, const Reader *reader, Pool *pool, Error *err) {
+bool shared_file_for_reading(SharedFile *file, const Reader *reader, Arena *arena, Error *err) {
     Invitation to = {0};
     *file = (SharedFile){.reader = reader};
     return (!reader || invite(&to, reader->descriptor, reader->path, err)) &&
-           meet(file, &to, false, pool, err);
+           meet(file, &to, false, arena, err);
 }
 
-bool shared_file_for_writing(SharedFile *file, Writer *writer, Pool *pool, Error *err) {
+bool shared_file_for_writing(SharedFile *file, Writer *writer, Arena *arena, Error *err) {
     Invitation to = {0};
     *file = (SharedFile){.writer = writer};
     Path real; /* rank 0 may write by a path that only its own process can follow */
@@ -74,7 +74,7 @@ bool shared_file_for_writing(SharedFile *file, Writer *writer, Pool *pool, Error
                        : realpath(writer->path, real.text) ? real.text
                                                            : writer->path;
     return (!writer || invite(&to, writer->descriptor, path, err)) &&
-           meet(file, &to, true, pool, err);
+           meet(file, &to, true, arena, err);
 }
 
 /* What a rank asks of rank 0. One for no bytes ends its round. */
@@ -132,10 +132,10 @@ bool shared_file_finish(const SharedFile *file, Error *err) {
 }
 
 bool checksum_add_ranks(Checksum *sum, Checksum own, Error *err) {
-    Pool pool = {0};
-    Checksum *all = pool_array(&pool, ranks()->count, sizeof own, err);
+    Arena arena = {0};
+    Checksum *all = arena_array(&arena, ranks()->count, sizeof own, err);
     bool ok = all && ranks_gather(all, &own, sizeof own, err);
     for (int rank = 0; ok && rank < ranks()->count; rank++) checksum_join(sum, all[rank]);
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }

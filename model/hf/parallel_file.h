@@ -18,8 +18,8 @@ typedef struct {
 void shared_files_trust_disk(bool trust);
 
 /* All ranks call these, and only rank 0 has the second argument. */
-bool shared_file_for_reading(SharedFile *file, const Reader *reader, Pool *pool, Error *err);
-bool shared_file_for_writing(SharedFile *file, Writer *writer, Pool *pool, Error *err);
+bool shared_file_for_reading(SharedFile *file, const Reader *reader, Arena *arena, Error *err);
+bool shared_file_for_writing(SharedFile *file, Writer *writer, Arena *arena, Error *err);
 
 /* Work goes in rounds. Each rank reads or writes any ranges, or none, and then all end the round,
  * saying how they fared. That is when rank 0 serves those that are cut off. */

@@ -7,14 +7,14 @@
 
 #include "model/hf/metadata.h"
 
-/* Fills in the card's end tokens, its BOS and its padding token, and has the tokenizer's files name
- * the end token. Call it once, when the card has its tokenizer. The first end token may be NO_ID,
- * or beyond the embeddings: whoever needs it must refuse that. */
-bool special_tokens_resolve(ModelCard *card, Pool *pool, Error *err);
+/* Fills in the model's end tokens, its BOS and its padding token, and has the tokenizer's files
+ * name the end token. Call it once, when the metadata has its tokenizer. The first end token may be
+ * NO_ID, or beyond the embeddings: whoever needs it must refuse that. */
+bool special_tokens_resolve(ModelMetadata *meta, Arena *arena, Error *err);
 
 /* Puts them into a config.json, which becomes NULL if memory runs out. */
-void special_tokens_set_config(json_t **config, const ModelCard *card);
+void special_tokens_set_config(json_t **config, const ModelMetadata *meta);
 
 /* Writes generation_config.json, if the model came with one or has several end tokens. */
-bool special_tokens_write_generation(const ModelCard *card, const char *folder, Pool *pool,
+bool special_tokens_write_generation(const ModelMetadata *meta, const char *folder, Arena *arena,
                                      Error *err);

@@ -68,20 +68,20 @@ static bool write_tensor(Checksum *written, const SharedFile *file, const NamedT
 }
 
 /* A file of its full size, of which only the header is written. */
-static Writer *start_file(const char *path, const StoredTensor *entries, int64_t count, Pool *pool,
-                          Error *err) {
+static Writer *start_file(const char *path, const StoredTensor *entries, int64_t count,
+                          Arena *arena, Error *err) {
     int64_t bytes = 0;
     for (int64_t i = 0; i < count; i++) bytes += entries[i].bytes;
-    Writer *writer = writer_open(path, false, pool, err);
-    bool ok = writer && safetensors_write_header(writer, entries, count, pool, err) &&
+    Writer *writer = writer_open(path, false, arena, err);
+    bool ok = writer && safetensors_write_header(writer, entries, count, arena, err) &&
               writer_make_room(writer, bytes, err);
     return ok ? writer : NULL;
 }
 
 bool tensor_file_write(Checksum *written, const char *path, const NamedTensor *tensors,
-                       int64_t count, const Staging *staging, Pool *pool, Error *err) {
-    StoredTensor *entries = pool_array(pool, count, sizeof *entries, err);
-    const NamedTensor **order = pool_array(pool, count, sizeof(NamedTensor *), err);
+                       int64_t count, const Staging *staging, Arena *arena, Error *err) {
+    StoredTensor *entries = arena_array(arena, count, sizeof *entries, err);
+    const NamedTensor **order = arena_array(arena, count, sizeof(NamedTensor *), err);
     if (!entries || !order) return false;
     /* The widest dtypes go first, so that every tensor is aligned for readers that map the file. */
     for (int64_t size = 4, next = 0; size >= 1; size /= 2) {
@@ -93,9 +93,10 @@ bool tensor_file_write(Checksum *written, const char *path, const NamedTensor *t
     }
     Writer *writer = NULL;
     SharedFile file;
-    if (ranks()->rank == 0 && !(writer = start_file(path, entries, count, pool, err))) return false;
+    if (ranks()->rank == 0 && !(writer = start_file(path, entries, count, arena, err)))
+        return false;
     *written = (Checksum){0};
-    if (!shared_file_for_writing(&file, writer, pool, err) ||
+    if (!shared_file_for_writing(&file, writer, arena, err) ||
         !checksum_add_ranks(written, writer ? writer->written : *written, err))
         return false;
     for (int64_t i = 0; i < count; i++)

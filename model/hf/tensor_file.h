@@ -1,5 +1,5 @@
 /* model/hf/tensor_file.h: moves tensors between a device and safetensors files.
- * They pass through a small buffer, so the host never holds a whole tensor of a card's. All ranks
+ * They pass through a small buffer, so the host never holds a whole tensor of a GPU's. All ranks
  * read and write together, each its own elements. */
 #pragma once
 
@@ -31,7 +31,7 @@ int64_t named_tensor_bytes(const NamedTensor *named);
 
 /* The file is rank 0's `path`. */
 bool tensor_file_write(Checksum *written, const char *path, const NamedTensor *tensors,
-                       int64_t count, const Staging *staging, Pool *pool, Error *err);
+                       int64_t count, const Staging *staging, Arena *arena, Error *err);
 
 /* Whether `found` has the shape of `wanted`, and a dtype that can become its tensor's. */
 bool tensor_file_check(const char *path, const StoredTensor *found, const NamedTensor *wanted,

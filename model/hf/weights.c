@@ -6,7 +6,7 @@
 #include "model/hf/resize_positions.h"
 
 NamedTensor named_param(const Param *p, DType dtype) {
-    NamedTensor named = named_tensor(p->name, p->stored, p->axes, dtype);
+    NamedTensor named = named_tensor(p->name, p->master, p->axes, dtype);
     named.first = p->first;
     named.is_copy = p->is_copy;
     return named;
@@ -60,13 +60,13 @@ static bool is_in_a_block(const char *name, const ModelShape *shape) {
 }
 
 /* A block that lost a tensor would no longer compute what it was trained to. */
-static bool check_unused(const WeightsFile *weights, const Model *model, Pool *pool, Error *err) {
+static bool check_unused(const WeightsFile *weights, const Model *model, Arena *arena, Error *err) {
     int64_t sources = model->params->count;
     const Shards *shards = &weights->shards;
     int64_t unused = 0;
     const char *example = NULL;
     for (const Safetensors *file = shards->files; file < shards->files + shards->count; file++) {
-        bool *used = pool_array(pool, file->count, sizeof *used, err);
+        bool *used = arena_array(arena, file->count, sizeof *used, err);
         if (!used) return false;
         for (const Source *source = weights->sources; source < weights->sources + sources; source++)
             if (source->file == file) used[source->tensor - file->tensors] = true;
@@ -86,34 +86,35 @@ static bool check_unused(const WeightsFile *weights, const Model *model, Pool *p
     return true;
 }
 
-bool weights_file_lacks_head(ModelCard *card, Pool *pool) {
+bool weights_file_lacks_head(ModelMetadata *meta, Arena *arena) {
     Shards shards;
     Error later; /* weights_file_open will report it */
-    if (!sees_images(&card->shape) || !card->folder ||
-        !shards_open(&shards, card->folder, pool, &later))
+    if (!sees_images(&meta->shape) || !meta->folder ||
+        !shards_open(&shards, meta->folder, arena, &later))
         return false;
-    card->shards = shards;
+    meta->shards = shards;
     return !shards_find(&shards, "classifier.weight").tensor;
 }
 
-bool weights_file_open(WeightsFile *weights, const Model *model, const ModelCard *card, Pool *pool,
-                       Error *err) {
+bool weights_file_open(WeightsFile *weights, const Model *model, const ModelMetadata *meta,
+                       Arena *arena, Error *err) {
     const Params *params = model->params;
     const Shards *shards = &weights->shards;
-    weights->shards = card->shards;
-    weights->sources = pool_array(pool, params->count, sizeof(Source), err);
+    weights->shards = meta->shards;
+    weights->sources = arena_array(arena, params->count, sizeof(Source), err);
     if (!weights->sources ||
-        (shards->count == 0 && !shards_open(&weights->shards, card->folder, pool, err)))
+        (shards->count == 0 && !shards_open(&weights->shards, meta->folder, arena, err)))
         return false;
     ModelShape saved = model->shape;
-    if (sees_images(&saved)) shape_set_image_size(&saved, card->saved_image_size);
+    if (sees_images(&saved)) shape_set_image_size(&saved, meta->saved_image_size);
 
     for (int64_t i = 0; i < params->count; i++) {
         const Param *p = params->all[i];
-        if (card->has_new_head && (p == model->classifier.weight || p == model->classifier.bias))
+        if (meta->has_new_head && (p == model->classifier.weight || p == model->classifier.bias))
             continue;
-        NamedTensor wanted = named_param(p, p->stored.dtype);
-        if (p == model->position_table) wanted.stored.shape[wanted.stored.rank - 2] = saved.context;
+        NamedTensor wanted = named_param(p, p->master.dtype);
+        if (p == model->position_table)
+            wanted.stored.shape[wanted.stored.rank - 2] = saved.max_seq_len;
         Source source = weights->sources[i] = find_source(shards, model, p);
         if (!tensor_file_check(source.tensor ? source.file->reader->path : shards->path,
                                source.tensor, &wanted, err))
@@ -121,7 +122,7 @@ bool weights_file_open(WeightsFile *weights, const Model *model, const ModelCard
         if (model->shape.tied && p == model->token_table && !check_tied_copy(shards, source, err))
             return false;
     }
-    return check_unused(weights, model, pool, err);
+    return check_unused(weights, model, arena, err);
 }
 
 static int64_t patches_across(int64_t positions) {
@@ -130,10 +131,10 @@ static int64_t patches_across(int64_t positions) {
 
 /* The table is small, so every host may hold it whole. */
 static bool load_regridded(const Param *table, const SharedFile *file, const StoredTensor *saved,
-                           const Staging *staging, Pool *pool, Error *err) {
-    void *raw = pool_array(pool, saved->bytes, 1, err);
-    float *before = pool_array(pool, saved->count, sizeof(float), err);
-    float *after = pool_array(pool, table->count, sizeof(float), err);
+                           const Staging *staging, Arena *arena, Error *err) {
+    void *raw = arena_array(arena, saved->bytes, 1, err);
+    float *before = arena_array(arena, saved->count, sizeof(float), err);
+    float *after = arena_array(arena, table->count, sizeof(float), err);
     if (!raw || !before || !after ||
         !shared_file_end_round(file, shared_file_read(file, saved->offset, raw, saved->bytes, err),
                                err))
@@ -144,7 +145,7 @@ static bool load_regridded(const Param *table, const SharedFile *file, const Sto
     regrid_positions(after, to_side, before, from_side, width);
     notice("positions  interpolated from %d x %d patches to %d x %d", (int)from_side,
            (int)from_side, (int)to_side, (int)to_side);
-    return tensor_upload(table->stored, after + table->first, staging, err);
+    return tensor_upload(table->master, after + table->first, staging, err);
 }
 
 /* A Source as rank 0 tells it to the others, without pointers. */
@@ -162,25 +163,25 @@ static Origin origin_of(const Shards *shards, Source source) {
 
 static bool load_file(const Params *params, const Origin *origins, int64_t number,
                       const Reader *reader, const Staging *staging, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     SharedFile file;
-    bool ok = shared_file_for_reading(&file, reader, &pool, err);
+    bool ok = shared_file_for_reading(&file, reader, &arena, err);
     for (int64_t i = 0; ok && i < params->count; i++) {
         const Param *p = params->all[i];
         const StoredTensor *from = &origins[i].tensor;
         if (origins[i].file != number) continue;
         ok = from->count == p->count
-                 ? tensor_file_read(p->stored, p->first, &file, from, staging, err)
-                 : load_regridded(p, &file, from, staging, &pool, err);
+                 ? tensor_file_read(p->master, p->first, &file, from, staging, err)
+                 : load_regridded(p, &file, from, staging, &arena, err);
     }
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 
 bool weights_file_load(const WeightsFile *weights, Model *model, int64_t seed,
                        const Staging *staging, Error *err) {
     Params *params = model->params;
-    Origin *origins = pool_array(params->pool, params->count, sizeof *origins, err);
+    Origin *origins = arena_array(params->arena, params->count, sizeof *origins, err);
     if (!origins) return false;
     for (int64_t i = 0; weights && i < params->count; i++)
         origins[i] = origin_of(&weights->shards, weights->sources[i]);
@@ -199,19 +200,19 @@ bool weights_file_load(const WeightsFile *weights, Model *model, int64_t seed,
 }
 
 bool weights_file_write(Checksum *written, const Model *model, DType dtype, const char *folder,
-                        const Staging *staging, Pool *pool, Error *err) {
+                        const Staging *staging, Arena *arena, Error *err) {
     const Params *params = model->params;
-    NamedTensor *tensors = pool_array(pool, params->count, sizeof *tensors, err);
+    NamedTensor *tensors = arena_array(arena, params->count, sizeof *tensors, err);
     Path path;
     if (!tensors || !path_join(&path, folder, WEIGHTS_FILE, err)) return false;
     for (int64_t i = 0; i < params->count; i++) tensors[i] = named_param(params->all[i], dtype);
-    return tensor_file_write(written, path.text, tensors, params->count, staging, pool, err);
+    return tensor_file_write(written, path.text, tensors, params->count, staging, arena, err);
 }
 
 int64_t weights_file_bytes(const Model *model) {
     int64_t bytes = 0;
     for (int64_t i = 0; i < model->params->count; i++) {
-        NamedTensor named = named_param(model->params->all[i], model->params->precision.stored);
+        NamedTensor named = named_param(model->params->all[i], model->params->precision.master);
         bytes += named_tensor_bytes(&named);
     }
     return bytes;

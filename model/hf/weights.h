@@ -15,14 +15,14 @@ typedef struct {
 
 NamedTensor named_param(const Param *p, DType dtype);
 
-/* Whether this is an image model's body alone, as pretrained ones often are. The card keeps the
+/* Whether this is an image model's body alone, as pretrained ones often are. The metadata keeps the
  * headers that this reads. */
-bool weights_file_lacks_head(ModelCard *card, Pool *pool);
+bool weights_file_lacks_head(ModelMetadata *meta, Arena *arena);
 
-/* Finds each of the model's tensors in card->folder, and checks its shape. Needs no memory on the
+/* Finds each of the model's tensors in meta->folder, and checks its shape. Needs no memory on the
  * device. */
-bool weights_file_open(WeightsFile *weights, const Model *model, const ModelCard *card, Pool *pool,
-                       Error *err);
+bool weights_file_open(WeightsFile *weights, const Model *model, const ModelMetadata *meta,
+                       Arena *arena, Error *err);
 
 /* Every rank loads its shards, and all but rank 0 have no `weights`. A new head starts from `seed`.
  */
@@ -31,5 +31,5 @@ bool weights_file_load(const WeightsFile *weights, Model *model, int64_t seed,
 
 /* As one file, by all ranks. */
 bool weights_file_write(Checksum *written, const Model *model, DType dtype, const char *folder,
-                        const Staging *staging, Pool *pool, Error *err);
+                        const Staging *staging, Arena *arena, Error *err);
 int64_t weights_file_bytes(const Model *model);

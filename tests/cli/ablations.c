@@ -123,15 +123,15 @@ static const char *const ALL_AT_ONCE[] = {
     "--optim adamw8bit --scales tensor",
 };
 
-/* The card updates in one run and the host in the other. */
+/* The GPU updates in one run and the host in the other. */
 static void offload_changes_no_bit(void **state) {
     needs_gpu();
     for (int i = 0; i < COUNT(ALL_AT_ONCE); i++) {
         const char *train =
             formatted(SHORT_RUN "--layers 1 --batch-size 1 --device cuda %s", ALL_AT_ONCE[i]);
-        succeeds(ON_GPU "%s --out card", train);
+        succeeds(ON_GPU "%s --out GPU", train);
         succeeds(ON_GPU "NIBBLE_EMULATOR_STREAMS=random:4 %s --offload weights --out host", train);
-        expect_same_run("card", "host", 3);
+        expect_same_run("GPU", "host", 3);
     }
 }
 

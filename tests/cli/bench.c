@@ -46,8 +46,8 @@ static double peak_of(const json_t *bench) {
 }
 
 /* NVIDIA gives 989 TFLOP/s in bf16 and 67 in fp32 for an H100. It counts the first at a lower
- * clock than the card's highest, by under a tenth. */
-static void a_cards_peak_follows_the_precision(void **state) {
+ * clock than the GPU's highest, by under a tenth. */
+static void a_gpus_peak_follows_the_precision(void **state) {
     needs_emulator();
     expect_near(peak_of(json_from(ON_EMULATOR BENCH_SMALL)), 989e12, 99e12);
     expect_near(peak_of(json_from(ON_EMULATOR BENCH_SMALL "--precision fp32")), 67e12, 1e12);
@@ -111,7 +111,7 @@ static void a_profile_accounts_for_the_step(void **state) {
 
 /* Its weights lie the other way. The patches need no gradient, and blocks but the last go forward
  * twice. NVIDIA gives 3.35 TB/s for an H100. */
-static void a_card_is_profiled_with_images_and_offload(void **state) {
+static void a_gpu_is_profiled_with_images_and_offload(void **state) {
     needs_emulator();
     const char *command = ON_EMULATOR "bench --model vit-tiny --layers 2 --width 32 --heads 1 "
                                       "--image-size 14 --batch-size 2 --threads 1 --steps 1 "
@@ -134,7 +134,7 @@ static void each_line_of_input_gets_another_report(void **state) {
     for (const char *line = succeeds(BENCH_SMALL "--device cpu --turns --json").out; *line;
          line = strchr(line, '\n') + 1, reports++) {
         Bytes text = {(void *)line, (int64_t)strcspn(line, "\n")};
-        expect_consistent(json_parse_object(text, "a report", &cli_pool, &test_error), 2);
+        expect_consistent(json_parse_object(text, "a report", &cli_arena, &test_error), 2);
     }
     assert_int_equal(reports, 3);
 }
@@ -157,10 +157,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(a_cpu_has_figures_but_no_peak),
         cli_test(it_needs_no_model_and_takes_any),
-        cli_test(a_cards_peak_follows_the_precision),
+        cli_test(a_gpus_peak_follows_the_precision),
         cli_test(every_offload_level_is_timed),
         cli_test(a_profile_accounts_for_the_step),
-        cli_test(a_card_is_profiled_with_images_and_offload),
+        cli_test(a_gpu_is_profiled_with_images_and_offload),
         cli_test(each_line_of_input_gets_another_report),
         cli_test(what_cannot_be_timed_is_refused),
     };

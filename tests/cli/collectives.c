@@ -29,12 +29,12 @@ static float sum_of_terms(int64_t i) {
 }
 
 /* Each rank's `own` and `whole` start as its terms, and the parcels lie end to end in them. */
-static bool check_parcel(Exchange what, const Parcel *p, int64_t first) {
+static bool check_parcel(Collective what, const CommBuffer *p, int64_t first) {
     const float *own = p->own, *whole = p->whole;
     int64_t count = ranks()->count, own_part = count * first + ranks()->rank * p->count;
     bool ok = true;
     for (int64_t i = 0; i < p->count; i++) {
-        if (what == ALL_SUM) ok &= own[i] == sum_of_terms(first + i);
+        if (what == ALL_REDUCE_SUM) ok &= own[i] == sum_of_terms(first + i);
         if (what == REDUCE_SCATTER) ok &= own[i] == sum_of_terms(own_part + i);
         for (int rank = 0; rank < count && what == ALL_GATHER; rank++)
             ok &= whole[rank * p->count + i] == term(rank, first + i);
@@ -42,19 +42,19 @@ static bool check_parcel(Exchange what, const Parcel *p, int64_t first) {
     return ok;
 }
 
-static bool check_exchange(Exchange what, Pool *pool, Error *err) {
+static bool check_exchange(Collective what, Arena *arena, Error *err) {
     int64_t count = ranks()->count;
-    Team team;
-    Device *d = cpu_open(NULL, 1, pool, err);
-    float *own = pool_array(pool, (1 + count) * ROOM, sizeof *own, err);
-    if (!d || !own || !d->collectives->join(&team, d, 0, pool, err)) return false;
+    ProcessGroup team;
+    Device *d = cpu_open(NULL, 1, arena, err);
+    float *own = arena_array(arena, (1 + count) * ROOM, sizeof *own, err);
+    if (!d || !own || !d->collectives->join(&team, d, 0, arena, err)) return false;
     float *whole = own + ROOM;
     for (int64_t i = 0; i < count * ROOM; i++) whole[i] = term(team.rank, i);
     memcpy(own, whole, ROOM * sizeof *own);
-    Parcel parcels[PARCELS];
+    CommBuffer parcels[PARCELS];
     for (int64_t i = 0, first = 0; i < PARCELS; first += parcels[i++].count)
-        parcels[i] = (Parcel){own + first, whole + count * first, parcel_count((int)i), OF_F32};
-    d->collectives->exchange(&d->communicate, &team, what, parcels, PARCELS);
+        parcels[i] = (CommBuffer){own + first, whole + count * first, parcel_count((int)i), OF_F32};
+    d->collectives->run(&d->communicate, &team, what, parcels, PARCELS);
     if (!d->synchronize(&d->communicate, err)) return false;
     for (int i = 0; i < PARCELS; i++)
         if (!check_parcel(what, &parcels[i], (float *)parcels[i].own - own))
@@ -63,9 +63,9 @@ static bool check_exchange(Exchange what, Pool *pool, Error *err) {
 }
 
 /* From the last rank to all, and then from the first to the second. */
-static bool check_transfers(Pool *pool, Error *err) {
+static bool check_transfers(Arena *arena, Error *err) {
     int rank = ranks()->rank, last = ranks()->count - 1;
-    float *data = pool_array(pool, LONG, sizeof *data, err);
+    float *data = arena_array(arena, LONG, sizeof *data, err);
     int64_t bytes = LONG * sizeof *data;
     for (int64_t i = 0; data && i < LONG; i++) data[i] = term(rank, i);
     if (!data || !ranks_broadcast(data, bytes, last, err)) return false;
@@ -98,20 +98,21 @@ static bool check_agreement(Error *err) {
 }
 
 static int be_a_rank(const char *task) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error err;
     double value = 0;
     bool ok = ranks_start(&err);
     if (text_is(task, "check"))
-        ok = ok && check_agreement(&err) && check_tallies(&err) && check_transfers(&pool, &err) &&
-             check_exchange(ALL_GATHER, &pool, &err) &&
-             check_exchange(REDUCE_SCATTER, &pool, &err) && check_exchange(ALL_SUM, &pool, &err);
+        ok = ok && check_agreement(&err) && check_tallies(&err) && check_transfers(&arena, &err) &&
+             check_exchange(ALL_GATHER, &arena, &err) &&
+             check_exchange(REDUCE_SCATTER, &arena, &err) &&
+             check_exchange(ALL_REDUCE_SUM, &arena, &err);
     else if (ok && ranks()->rank == 0) /* the others skip this */
         ok = ranks_broadcast(&value, sizeof value, 0, &err);
     ok = ok && ranks_agree(true, &err);
     if (ok) printf("%d ranks agree\n", ranks()->count);
     if (!ok && ranks_fail(&err)) notice_own("nibble: %s", err.message);
-    pool_free(&pool);
+    arena_free(&arena);
     return ranks_finish(!ok);
 }
 

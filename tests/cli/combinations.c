@@ -51,12 +51,12 @@ static int count_levels(int factor) {
 
 typedef struct {
     int of[FACTORS];
-} Draw;
+} BatchRequest;
 
 typedef bool Met[FACTORS][MOST_LEVELS][FACTORS][MOST_LEVELS];
 
 /* The pairs of the draw that have not been met. */
-static int new_pairs(Met met, const Draw *draw, bool marks) {
+static int new_pairs(Met met, const BatchRequest *draw, bool marks) {
     int count = 0;
     for (int a = 0; a < FACTORS; a++)
         for (int b = 0; b < a; b++) {
@@ -67,12 +67,12 @@ static int new_pairs(Met met, const Draw *draw, bool marks) {
 }
 
 /* A random walk that changes one setting at a time, and never to the worse. */
-static Draw draw_the_newest(Met met, RandomKey key) {
-    Draw best = {0};
+static BatchRequest draw_the_newest(Met met, RandomKey key) {
+    BatchRequest best = {0};
     for (int f = 0; f < FACTORS; f++)
         best.of[f] = (int)(random_bits(key, (uint64_t)f) % (uint32_t)count_levels(f));
     for (uint64_t i = FACTORS; i < 2000; i++) {
-        Draw next = best;
+        BatchRequest next = best;
         int f = (int)(i % FACTORS);
         next.of[f] = (int)(random_bits(key, i) % (uint32_t)count_levels(f));
         if (new_pairs(met, &next, false) >= new_pairs(met, &best, false)) best = next;
@@ -91,7 +91,7 @@ static bool is_block_matrix(const Weight *w) {
 
 /* Otherwise a draw could pass in plain fp32, whatever it asked for. Only Llama's keys and values
  * are too small to be quantised. */
-static void expect_formats_in_use(const Draw *draw, Outcome run) {
+static void expect_formats_in_use(const BatchRequest *draw, Outcome run) {
     const char *folder = formatted("several/checkpoints/step-%d", STEPS);
     const char *header = contents(formatted("%s/optimizer.safetensors", folder)).data + 8;
     const char *const *state = STATE[draw->of[OPTIMIZER]];
@@ -162,7 +162,7 @@ static void expect_the_twins_weights(const char *start, int step, double error, 
 }
 
 /* The weights before any update, which depend on the model and on their dtype alone. */
-static const char *first_weights(const Draw *draw, const char *train) {
+static const char *first_weights(const BatchRequest *draw, const char *train) {
     bool is_bf16 = strstr(train, "bf16-true");
     const char *out = formatted("start-%d-%d", draw->of[MODEL], is_bf16);
     if (!path_exists(out))
@@ -170,7 +170,7 @@ static const char *first_weights(const Draw *draw, const char *train) {
     return formatted("%s/model", out);
 }
 
-static void expect_the_twins_results(const Draw *draw) {
+static void expect_the_twins_results(const BatchRequest *draw) {
     const char *train =
         formatted("train --layers %d --width 64 --heads 2 --steps %d --lr 3e-4 "
                   "--grad-clip 0.25 --batch-size 1 "
@@ -222,7 +222,7 @@ static void every_pair_of_settings_agrees_with_one_process(void **state) {
     RandomKey key = random_fold_name(0, seed ? seed : "0");
     Met met = {0};
     for (uint64_t number = 0; unmet > 0; number++) {
-        Draw draw = draw_the_newest(met, random_fold(key, number));
+        BatchRequest draw = draw_the_newest(met, random_fold(key, number));
         int fresh = new_pairs(met, &draw, true);
         if (fresh > 0) expect_the_twins_results(&draw);
         unmet -= fresh;

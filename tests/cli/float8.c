@@ -230,7 +230,7 @@ static void the_saving_in_the_plan_shows_in_the_peak(void **state) {
     expect_near(peak[0] - peak[1], planned[0] - planned[1], 0x1p22);
 }
 
-static void a_plan_for_a_card_warns_of_a_narrow_model(void **state) {
+static void a_plan_for_a_gpu_warns_of_a_narrow_model(void **state) {
     needs_emulator();
     const char *plan = ON_EMULATOR "plan --device cuda --device-memory 80GiB --float8";
     expect_phrases(succeeds("%s tensorwise --model gpt2-124m", plan).err,
@@ -254,7 +254,7 @@ int main(void) {
         cli_test(the_metrics_count_underflow_and_saturation),
         cli_test(a_block_keeps_a_byte_for_each_input),
         cli_test(the_saving_in_the_plan_shows_in_the_peak),
-        cli_test(a_plan_for_a_card_warns_of_a_narrow_model),
+        cli_test(a_plan_for_a_gpu_warns_of_a_narrow_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

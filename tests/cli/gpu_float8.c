@@ -49,21 +49,21 @@ static int64_t reported(const char *name) {
     return json_integer_value(count ? count : json_object_get(member_at(report, "kernels"), name));
 }
 
-static bool scales_lines(const char *card) {
-    return strcmp(card, "sm_90") == 0 && TOOLKIT_SCALES_LINES;
+static bool scales_lines(const char *gpu) {
+    return strcmp(gpu, "sm_90") == 0 && TOOLKIT_SCALES_LINES;
 }
 
 /* Losses this close to bf16's do not show that the products were in float8, or who scaled them. */
-static void expect_float8_products(int64_t layers, int recipe, const char *card) {
+static void expect_float8_products(int64_t layers, int recipe, const char *gpu) {
     int64_t products = layers * (recipe == 2 ? 2 : 3);
-    bool rescales = recipe > 0 && !scales_lines(card);
+    bool rescales = recipe > 0 && !scales_lines(gpu);
     assert_int_equal(reported("float8_gemms"), products);
     assert_int_equal(reported("fast_gemms"), layers);
     assert_int_equal(reported("rescale"), rescales ? products : 0);
     assert_int_equal(reported("plain_matmul"), 0);
 }
 
-static void every_recipe_matches_the_cpu_on_every_card(void **state) {
+static void every_recipe_matches_the_cpu_on_every_gpu(void **state) {
     needs_gpu();
     static const struct {
         const char *train;
@@ -76,16 +76,15 @@ static void every_recipe_matches_the_cpu_on_every_card(void **state) {
             double gap = FLOAT8_GAP + (models[m].in_bf16 ? BF16_GAP : 0);
             succeeds("%s --device cpu --out cpu", train);
             expect_cpu_to_learn(gap);
-            for (int c = 0; c < (tests_use_card() ? 1 : COUNT(CARDS)); c++) {
+            for (int c = 0; c < (tests_use_gpu() ? 1 : COUNT(CARDS)); c++) {
                 succeeds(ON_CARD "%s --device cuda --out gpu", CARDS[c], train);
                 expect_like_cpu(gap, formatted("%s on %s", train, CARDS[c]));
-                if (!tests_use_card())
-                    expect_float8_products(STEPS * models[m].layers, r, CARDS[c]);
+                if (!tests_use_gpu()) expect_float8_products(STEPS * models[m].layers, r, CARDS[c]);
             }
         }
 }
 
-/* Each model, recipe and card meets each other once. With three blocks, the first and the last
+/* Each model, recipe and GPU meets each other once. With three blocks, the first and the last
  * share a slot. */
 static void offload_recomputation_and_schedules_change_no_bit(void **state) {
     needs_gpu();
@@ -195,12 +194,12 @@ static void an_offloaded_run_allocates_what_was_planned(void **state) {
     }
 }
 
-static void older_cards_refuse_and_narrow_models_are_warned(void **state) {
+static void older_gpus_refuse_and_narrow_models_are_warned(void **state) {
     needs_emulator();
     for (int i = 0; i < 2; i++) {
-        const char *card = i ? "sm_86" : "sm_80";
-        expect_error(nibble(DRY GPT2 "--float8 rowwise --out run", card), 1,
-                     formatted("%s|8.9 or later|--float8 off|--device cpu", card));
+        const char *gpu = i ? "sm_86" : "sm_80";
+        expect_error(nibble(DRY GPT2 "--float8 rowwise --out run", gpu), 1,
+                     formatted("%s|8.9 or later|--float8 off|--device cpu", gpu));
         assert_false(path_exists("run"));
     }
     Outcome o = succeeds(DRY GPT2 "--float8 tensorwise --no-save --out run", "sm_100");
@@ -230,11 +229,11 @@ static void a_lesser_library_fails_no_step(void **state) {
 #define LLAMA_8B                                                                                   \
     "--model llama3-8b --batch-size 1 --precision bf16-true --optim adamw8bit --device cuda "
 
-static void run_full_size(const char *card, const char *options) {
+static void run_full_size(const char *gpu, const char *options) {
     const json_t *plan = json_from("plan " LLAMA_8B "--device-memory 80GiB %s", options);
     Outcome o = succeeds(DRY "train " LLAMA_8B "--tokenizer bytes --data long.txt --val-fraction 0 "
                              "--steps 1 --no-save --overwrite --out run %s",
-                         card, options);
+                         gpu, options);
     assert_null(strstr(o.err, "gains little"));
     assert_int_equal(reported("peak_bytes"), planned_bytes(plan, "device"));
     assert_int_equal(reported("plain_matmul"), 0);
@@ -252,7 +251,7 @@ static void full_size_steps_keep_to_the_limits_and_the_plan(void **state) {
          * norms' outputs and of all three wide matrices come free, but a norm leaves those of
          * columns to a search. */
         assert_int_equal(reported("float8_cast"), BLOCKS * (4 + 7 + 2 * 7 + (r < 2)));
-        assert_int_equal(reported("find_largest"), BLOCKS * (1 + 5 + 7 + (r == 1 ? 2 : 0)));
+        assert_int_equal(reported("find_amax"), BLOCKS * (1 + 5 + 7 + (r == 1 ? 2 : 0)));
     }
     /* Of ragged tokens, only the last 15 go through the workspace: for y and for dx. */
     run_full_size("sm_90", "--seq-len 591 --layers 2 --float8 tensorwise");
@@ -263,14 +262,14 @@ static void full_size_steps_keep_to_the_limits_and_the_plan(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cli_test(every_recipe_matches_the_cpu_on_every_card),
+        cli_test(every_recipe_matches_the_cpu_on_every_gpu),
         cli_test(offload_recomputation_and_schedules_change_no_bit),
         cli_test(ragged_shapes_are_padded_and_listed),
         cli_test(a_second_pass_gives_the_bits_of_native_scales),
         cli_test(a_vit_matches_the_cpu),
         cli_test(zeros_give_finite_gradients),
         cli_test(an_offloaded_run_allocates_what_was_planned),
-        cli_test(older_cards_refuse_and_narrow_models_are_warned),
+        cli_test(older_gpus_refuse_and_narrow_models_are_warned),
         cli_test(a_lesser_library_fails_no_step),
         cli_test(full_size_steps_keep_to_the_limits_and_the_plan),
     };

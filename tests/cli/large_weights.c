@@ -9,8 +9,8 @@ static void put_behind_a_hole(const char *path, const Weights *weights) {
                                                       .shape = {1 << 30},
                                                       .bytes = INT64_C(1) << 32}};
     for (int i = 0; i < weights->count; i++) tensors[1 + i] = weights->all[i].stored;
-    Writer *writer = writer_open(path, false, &cli_pool, &test_error);
-    expect_ok(writer && safetensors_write_header(writer, tensors, 1 + weights->count, &cli_pool,
+    Writer *writer = writer_open(path, false, &cli_arena, &test_error);
+    expect_ok(writer && safetensors_write_header(writer, tensors, 1 + weights->count, &cli_arena,
                                                  &test_error));
     int64_t offset = contents(path).size + tensors[0].bytes;
     for (const Weight *w = weights->all; w < weights->all + weights->count; w++) {

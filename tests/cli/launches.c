@@ -1,4 +1,4 @@
-/* What a step asks of the card, and in which order. The emulator checks each request and runs none,
+/* What a step asks of the GPU, and in which order. The emulator checks each request and runs none,
  * so the shapes can be of full size. */
 #include "tests/support/cli_files.h"
 
@@ -13,7 +13,7 @@
  * for copies on the upload and download streams, and S where the host waits. */
 static char *requests(void) {
     Bytes trace = contents("trace");
-    char *letters = pool_array(&cli_pool, trace.size, 1, &test_error), *next = letters;
+    char *letters = arena_array(&cli_arena, trace.size, 1, &test_error), *next = letters;
     expect_ok(letters);
     for (const char *line = trace.data; *line; line = strchr(line, '\n') + 1) {
         const char *what = strchr(line, ' ') + 1;
@@ -46,7 +46,7 @@ static void expect_valid(const char *options, int64_t products, int64_t launches
     const json_t *report = valid_step(options);
     /* No product is left to the plain kernel, the classifier's with its 50,257 tokens included. */
     assert_int_equal(integer_at(report, "gemms"), 3 * products);
-    /* Before the step come one launch that tries the card, and those that fill the weights. */
+    /* Before the step come one launch that tries the GPU, and those that fill the weights. */
     int64_t fills = integer_at(member_at(report, "kernels"), "fill_normal");
     assert_int_equal(integer_at(report, "launches") - 1 - fills, launches);
 }
@@ -80,7 +80,7 @@ static void lean_steps_keep_to_the_limits(void **state) {
     const char *lean = "--model llama3-8b --seq-len 4096 --batch-size 1 --lean";
     enum { MATRICES = 32 * 7, ITERATIONS = 5 };
     const json_t *factored = valid_step(lean);
-    assert_int_equal(integer_at(factored, "kernels/sum_margins"), MATRICES + 2);
+    assert_int_equal(integer_at(factored, "kernels/sum_factored_stats"), MATRICES + 2);
     assert_int_equal(integer_at(factored, "kernels/advance_margins"), 32 + 2);
     /* None of Muon's products is left to the plain kernel. */
     const json_t *muon = valid_step(formatted("%s --optim muon4bit", lean));

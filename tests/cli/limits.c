@@ -30,7 +30,7 @@ static void put_zeros(const char *path, int64_t size) {
 
 /* `count` items, each of which is its number between two texts. */
 static const char *numbered(const char *before, const char *after, int count) {
-    char *all = pool_array(&cli_pool, count, strlen(before) + strlen(after) + 12, &test_error);
+    char *all = arena_array(&cli_arena, count, strlen(before) + strlen(after) + 12, &test_error);
     expect_ok(all);
     char *end = all;
     for (int i = 0; i < count; i++) end += sprintf(end, "%s%s%d%s", i ? "," : "", before, i, after);
@@ -90,7 +90,7 @@ static void weights_have_limits_on_tensors_and_shards(void **state) {
     for (int i = 0; i <= 1000; i++)
         json_object_set_new(map, formatted("%d", i), json_sprintf("%d.safetensors", i));
     const json_t *index =
-        json_in_pool(json_pack("{s:o}", "weight_map", map), &cli_pool, &test_error);
+        json_in_arena(json_pack("{s:o}", "weight_map", map), &cli_arena, &test_error);
     expect_ok(json_write_file("m", "model.safetensors.index.json", index, &test_error));
     expect_refusal("inspect m", 1, "index.json|over 1,000 files");
 }

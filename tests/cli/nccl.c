@@ -1,4 +1,4 @@
-/* Several emulated GPUs: which card each rank takes, the exchanges and their order, and how a job
+/* Several emulated GPUs: which GPU each rank takes, the exchanges and their order, and how a job
  * ends. */
 #include "tests/support/cli_files.h"
 
@@ -30,7 +30,7 @@ static void a_wrong_result_is_reported(void **state) {
     expect_phrases(outcome.out, "FAIL  sum of bf16, among all ranks: byte ");
 }
 
-static void each_rank_takes_a_card_of_its_own(void **state) {
+static void each_rank_takes_a_gpu_of_its_own(void **state) {
     needs_nccl();
     Outcome shown_one = succeeds(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_CARDS= selftest");
     assert_true(starts_with(shown_one.out, "cuda:0, Emulated"));
@@ -38,14 +38,14 @@ static void each_rank_takes_a_card_of_its_own(void **state) {
     assert_true(starts_with(offset.out, "cuda:2, Emulated"));
     expect_error(nibble(ON_EMULATOR "RANKS=2 " SELFTEST ":1"), 1, "rank 1|the last here is cuda:1");
     expect_error(nibble(ON_EMULATOR "RANKS=3 NIBBLE_EMULATOR_CARDS=2 " SELFTEST), 1,
-                 "ranks 0 and 2 would share a card|--device cpu");
+                 "ranks 0 and 2 would share a GPU|--device cpu");
 }
 
-static void what_one_rank_lacks_keeps_all_from_their_cards(void **state) {
+static void what_one_rank_lacks_keeps_all_from_their_gpus(void **state) {
     needs_nccl();
     Outcome outcome = succeeds(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_CARD_1=no-card selftest");
     assert_true(starts_with(outcome.out, "cpu, "));
-    expect_phrases(outcome.out, "no GPU: rank 1|sees no card|14 of 14 checks passed");
+    expect_phrases(outcome.out, "no GPU: rank 1|sees no GPU|14 of 14 checks passed");
     expect_error(nibble(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_CARD_1=no-nccl " SELFTEST), 1,
                  "rank 1|need NCCL|LD_LIBRARY_PATH");
     expect_error(nibble(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_CARD=old-nccl " SELFTEST), 1,
@@ -154,8 +154,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(exchanges_are_right_whatever_each_ranks_schedule),
         cli_test(a_wrong_result_is_reported),
-        cli_test(each_rank_takes_a_card_of_its_own),
-        cli_test(what_one_rank_lacks_keeps_all_from_their_cards),
+        cli_test(each_rank_takes_a_gpu_of_its_own),
+        cli_test(what_one_rank_lacks_keeps_all_from_their_gpus),
         cli_test(no_schedule_changes_a_bit),
         cli_test(a_call_that_fails_on_one_rank_ends_all_with_its_cause),
         cli_test(a_rank_that_stalls_is_named_at_the_deadline),

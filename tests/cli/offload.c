@@ -72,7 +72,7 @@ static void no_schedule_changes_a_bit(void **state) {
     }
 }
 
-/* Plans come from the ordinary binary, which needs no card for them. */
+/* Plans come from the ordinary binary, which needs no GPU for them. */
 static json_t *plan_for(const char *level) {
     return json_from("plan " DEEP "--device-memory 1GiB --threads 2 --offload %s", level);
 }
@@ -150,7 +150,7 @@ static void without_clipping_it_does_not_matter_when_a_unit_is_updated(void **st
                               "during/checkpoints/step-2/optimizer.safetensors"));
 }
 
-static void a_model_too_large_for_the_card_trains_with_the_option_named(void **state) {
+static void a_model_too_large_for_the_gpu_trains_with_the_option_named(void **state) {
     needs_emulator();
     succeeds(ON_EMULATOR TRAIN_DEEP "--steps 1 --out roomy");
     for (int64_t i = 0; i < COUNT(LEVELS); i++) {
@@ -179,7 +179,7 @@ static void a_model_too_large_for_the_card_trains_with_the_option_named(void **s
     assert_false(path_exists("no"));
 }
 
-static void each_level_takes_its_part_off_the_card(void **state) {
+static void each_level_takes_its_part_off_the_gpu(void **state) {
     const char *plan = "plan --model gpt2-1558m --device cuda --device-memory 24GiB --offload";
     const json_t *none = json_from("%s none", plan), *optimizer = json_from("%s optimizer", plan);
     const json_t *gradients = json_from("%s gradients", plan),
@@ -197,7 +197,7 @@ static void each_level_takes_its_part_off_the_card(void **state) {
     expect_near(number_at(gradients, "bytes/device/gradients") / staying, 4, 0.01);
     expect_near(number_at(weights, "bytes/device/weights") / staying, 2, 0.01);
     expect_phrases(succeeds("%s weights", plan).out,
-                   "a CUDA card|pinned main memory|it fits in 24.0 GiB");
+                   "a CUDA GPU|pinned main memory|it fits in 24.0 GiB");
 }
 
 static void a_model_is_scored_and_sampled_from_the_host(void **state) {
@@ -229,8 +229,8 @@ int main(void) {
         cli_test(the_lean_optimizers_keep_their_bits_and_their_plans),
         cli_test(they_do_so_among_ranks_too),
         cli_test(without_clipping_it_does_not_matter_when_a_unit_is_updated),
-        cli_test(a_model_too_large_for_the_card_trains_with_the_option_named),
-        cli_test(each_level_takes_its_part_off_the_card),
+        cli_test(a_model_too_large_for_the_gpu_trains_with_the_option_named),
+        cli_test(each_level_takes_its_part_off_the_gpu),
         cli_test(a_model_is_scored_and_sampled_from_the_host),
         cli_test(on_the_cpu_it_has_nothing_to_do),
     };

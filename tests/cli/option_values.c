@@ -56,7 +56,7 @@ static void saved_and_overridden_settings_may_be_idle(void **state) {
 }
 
 static void a_tilde_is_the_home_folder(void **state) {
-    const char *home = formatted("HOME=%s", path_absolute("home", &cli_pool, &test_error));
+    const char *home = formatted("HOME=%s", path_absolute("home", &cli_arena, &test_error));
     put_model("base");
     put_prose("home/book.txt", TEXT_BYTES, 1);
     put_prose("home/val.txt", 100, 2);

@@ -347,8 +347,8 @@ static void other_ranks_make_another_arm(void **state) {
 
 static Histogram *divisors_after_one_step(const char *options) {
     succeeds(TRAIN_SMALL "--steps 1 --layers 1 --val-fraction 0 --overwrite --out run %s", options);
-    Histogram *h = pool_array(&cli_pool, 1, sizeof *h, &test_error);
-    RunRecord *run = record_read("run", &cli_pool, &test_error);
+    Histogram *h = arena_array(&cli_arena, 1, sizeof *h, &test_error);
+    RunRecord *run = record_read("run", &cli_arena, &test_error);
     expect_ok(h && run && divisors_add(h, run, &test_error));
     return h;
 }
@@ -388,7 +388,7 @@ static void divisors_are_decoded_from_each_format(void **state) {
     replace_in_file(formatted("%s/" OPTIMIZER_FILE, folder), ".v.l4", ".v.z4");
     remove_path(formatted("%s/" MANIFEST_FILE, folder));
     Manifest manifest = {.step = 1, .data = "", .validation = "", .files = json_object()};
-    expect_ok(manifest_write(&manifest, folder, &cli_pool, &test_error));
+    expect_ok(manifest_write(&manifest, folder, &cli_arena, &test_error));
     fclose(make_run("unsaved", "", 0));
     expect_phrases(succeeds("report run unsaved --plot divisor --out plot.svg").err,
                    "format that cannot be decoded|unsaved: it has no checkpoint");

@@ -33,9 +33,9 @@ static void each_failure_is_named_and_the_checks_go_on(void **state) {
     expect_phrases(outcome.err, "failed on cuda:0");
 }
 
-/* One call fails, well after the card has opened. Some calls' failures last as long as the process,
+/* One call fails, well after the GPU has opened. Some calls' failures last as long as the process,
  * so this looks for one among neighbours whose failure does not. */
-static void the_card_is_reopened_after_a_failed_call(void **state) {
+static void the_gpu_is_reopened_after_a_failed_call(void **state) {
     needs_emulator();
     for (int call = 100; call < 120; call++) {
         Outcome outcome =
@@ -56,7 +56,7 @@ static void checks_can_be_chosen(void **state) {
     expect_phrases(outcome.err, "NIBBLE_CHECKS=glue");
 }
 
-static void a_missing_card_is_no_pass(void **state) {
+static void a_missing_gpu_is_no_pass(void **state) {
     expect_error(nibble("selftest --device cuda:99"), 1, "--device cuda:99");
     expect_error(nibble("selftest --model gpt2-tiny"), 2, "--model");
 }
@@ -65,9 +65,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(the_cpu_passes),
         cli_test(each_failure_is_named_and_the_checks_go_on),
-        cli_test(the_card_is_reopened_after_a_failed_call),
+        cli_test(the_gpu_is_reopened_after_a_failed_call),
         cli_test(checks_can_be_chosen),
-        cli_test(a_missing_card_is_no_pass),
+        cli_test(a_missing_gpu_is_no_pass),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

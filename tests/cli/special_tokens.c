@@ -230,7 +230,7 @@ static void a_pattern_has_bounded_work_for_each_byte(void **state) {
 
 static uint32_t vocabulary_in(const char *folder) {
     Tokenizer tokenizer;
-    expect_ok(tokenizer_read(&tokenizer, folder, &cli_pool, &test_error) &&
+    expect_ok(tokenizer_read(&tokenizer, folder, &cli_arena, &test_error) &&
               tokenizer_load(&tokenizer, &test_error));
     return tokenizer_vocabulary_checksum(&tokenizer);
 }

@@ -143,8 +143,8 @@ static Dataset held_out_of(Dataset *training, const char *options) {
 
 /* How often each byte occurs in a sequence. */
 static int64_t *histogram(const Dataset *data) {
-    int32_t *ids = pool_array(&cli_pool, data->tokens, sizeof *ids, &test_error);
-    int64_t *counts = pool_array(&cli_pool, 256, sizeof *counts, &test_error);
+    int32_t *ids = arena_array(&cli_arena, data->tokens, sizeof *ids, &test_error);
+    int64_t *counts = arena_array(&cli_arena, 256, sizeof *counts, &test_error);
     expect_ok(
         ids && counts &&
         corpus_read(ids, &data->corpus, data->first, data->tokens, &(Cursor){0}, &test_error));

@@ -86,7 +86,7 @@ static void links_within_a_folder_and_to_its_blobs_work(void **state) {
 static void expect_entry_stays_in(const char *entry, const char *const *commands) {
     const char *path = formatted("run/%s", entry);
     move_path(path, "moved");
-    put_link(path, path_absolute("moved", &cli_pool, &test_error));
+    put_link(path, path_absolute("moved", &cli_arena, &test_error));
     for (; *commands; commands++) expect_refused(nibble("%s", *commands), path);
     remove_path(path);
     move_path("moved", path);

@@ -92,7 +92,7 @@ static void what_it_refuses_leaves_the_files_as_they_were(void **state) {
 
 static void the_header_is_never_made_to_wrap(void **state) {
     TokenWriter writer;
-    expect_ok(token_writer_open(&writer, "a.bin", 256, &cli_pool, &test_error));
+    expect_ok(token_writer_open(&writer, "a.bin", 256, &cli_arena, &test_error));
     writer.count = INT32_MAX - 1;
     expect_ok(token_writer_add(&writer, &(int32_t){1}, 1, &test_error));
     assert_false(token_writer_add(&writer, &(int32_t){1}, 1, &test_error));

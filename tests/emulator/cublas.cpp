@@ -70,7 +70,7 @@ size_t cublasLtGetVersion() {
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *out) {
-    return card_status() == cudaSuccess ? create(out, Library{}) : CUBLAS_STATUS_NOT_INITIALIZED;
+    return gpu_status() == cudaSuccess ? create(out, Library{}) : CUBLAS_STATUS_NOT_INITIALIZED;
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t library) {

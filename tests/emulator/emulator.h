@@ -1,5 +1,5 @@
 /* tests/emulator/emulator.h: what the parts of the emulated GPU share. See docs/emulator.md.
- * One host thread makes all the calls, and the card's work runs on that thread too. */
+ * One host thread makes all the calls, and the GPU's work runs on that thread too. */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -37,8 +37,8 @@ struct Profile {
 struct Settings {
     Profile profile;
     Missing missing;
-    int64_t cards, memory;
-    bool shares_cards;      /* with the other processes, rather than being shown its own */
+    int64_t gpus, memory;
+    bool shares_gpus;       /* with the other processes, rather than being shown its own */
     int64_t rank;           /* as mpirun says */
     uint64_t eager_streams; /* a bit for each stream whose work runs as soon as it is queued */
     bool random_streams;
@@ -57,12 +57,12 @@ const Settings &settings();
 
 bool call_fails();                     /* counts a fallible call; true for the one chosen to fail */
 cudaError_t failure(cudaError_t code); /* also keeps it for cudaGetLastError */
-cudaError_t card_status();             /* whether there is a driver and a card */
+cudaError_t gpu_status();              /* whether there is a driver and a GPU */
 
 /* Opens each fallible call of the runtime. */
 #define MAY_FAIL(code)                                                                             \
     do {                                                                                           \
-        if (card_status() != cudaSuccess) return failure(card_status());                           \
+        if (gpu_status() != cudaSuccess) return failure(gpu_status());                             \
         if (call_fails()) return failure(code);                                                    \
     } while (0)
 
@@ -73,8 +73,8 @@ void handle_remove(const void *handle, const char *kind);
 
 /* gpu.cpp */
 
-int current_card();
-cudaUUID_t card_identity(int card);
+int current_gpu();
+cudaUUID_t gpu_identity(int gpu);
 
 /* memory.cpp */
 
@@ -120,7 +120,7 @@ struct Meeting {
 };
 Point enqueue_meeting(cudaStream_t stream, int64_t bytes, Meeting meeting); /* gives its end */
 
-/* A card would go on while its host waits for other processes, and they may depend on that. */
+/* A GPU would go on while its host waits for other processes, and they may depend on that. */
 extern "C" void attend_meetings();
 
 /* threads.cpp */

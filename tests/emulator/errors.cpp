@@ -42,7 +42,7 @@ bool call_fails() {
     return ++counts.calls == settings().failing_call;
 }
 
-cudaError_t card_status() {
+cudaError_t gpu_status() {
     Missing missing = settings().missing;
     if (missing == DRIVER || missing == NEW_DRIVER) return cudaErrorInsufficientDriver;
     return missing == CARD ? cudaErrorNoDevice : cudaSuccess;

@@ -1,4 +1,4 @@
-/* The runtime's answers about the driver and the cards. */
+/* The runtime's answers about the driver and the GPUs. */
 #include "tests/emulator/emulator.h"
 
 #include <stdio.h>
@@ -7,19 +7,19 @@
 
 static int current;
 
-int current_card() {
+int current_gpu() {
     return current;
 }
 
-cudaUUID_t card_identity(int card) {
-    const int numbers[] = {card, settings().shares_cards ? 0 : getpid()};
+cudaUUID_t gpu_identity(int gpu) {
+    const int numbers[] = {gpu, settings().shares_gpus ? 0 : getpid()};
     cudaUUID_t uuid = {};
     memcpy(&uuid, numbers, sizeof numbers);
     return uuid;
 }
 
-static bool exists(int card) {
-    return card >= 0 && card < settings().cards;
+static bool exists(int gpu) {
+    return gpu >= 0 && gpu < settings().gpus;
 }
 
 cudaError_t cudaDriverGetVersion(int *version) {
@@ -31,24 +31,24 @@ cudaError_t cudaDriverGetVersion(int *version) {
 
 cudaError_t cudaGetDeviceCount(int *count) {
     MAY_FAIL(cudaErrorInitializationError); /* which leaves the count unwritten */
-    *count = (int)settings().cards;
+    *count = (int)settings().gpus;
     return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int card) {
+cudaError_t cudaSetDevice(int gpu) {
     MAY_FAIL(cudaErrorDevicesUnavailable);
-    if (!exists(card)) return failure(cudaErrorInvalidDevice);
-    current = card;
+    if (!exists(gpu)) return failure(cudaErrorInvalidDevice);
+    current = gpu;
     return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int card) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int gpu) {
     MAY_FAIL(cudaErrorUnknown);
-    if (!exists(card)) return failure(cudaErrorInvalidDevice);
+    if (!exists(gpu)) return failure(cudaErrorInvalidDevice);
     const Profile &profile = settings().profile;
     *properties = {};
     snprintf(properties->name, sizeof properties->name, "%s", profile.name);
-    properties->uuid = card_identity(card);
+    properties->uuid = gpu_identity(gpu);
     properties->major = profile.major;
     properties->minor = profile.minor;
     properties->multiProcessorCount = profile.processors;
@@ -58,9 +58,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int card) {
     return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int card) {
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int gpu) {
     MAY_FAIL(cudaErrorUnknown);
-    if (!exists(card)) return failure(cudaErrorInvalidDevice);
+    if (!exists(gpu)) return failure(cudaErrorInvalidDevice);
     const Profile &profile = settings().profile;
     switch (attribute) {
     case cudaDevAttrClockRate: *value = profile.kilohertz; break;

@@ -12,7 +12,7 @@ enum { SHARED_WITHOUT_ASKING = 48 << 10, MOST_ARGUMENT_BYTES = 4096 };
 
 static std::map<const void *, size_t> shared_limits;
 
-/* bf16 tensor cores and cp.async start at sm_80, so no code exists for older cards. */
+/* bf16 tensor cores and cp.async start at sm_80, so no code exists for older GPUs. */
 static bool has_code() {
     return settings().profile.major >= 8;
 }
@@ -20,12 +20,12 @@ static bool has_code() {
 cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute attribute, int value) {
     MAY_FAIL(cudaErrorUnknown);
     if (!has_code()) return failure(cudaErrorNoKernelImageForDevice);
-    const Profile &card = settings().profile;
+    const Profile &gpu = settings().profile;
     require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize,
             "function attribute %d is not emulated", attribute);
-    require(value >= 0 && value <= card.shared_kib << 10,
+    require(value >= 0 && value <= gpu.shared_kib << 10,
             "%s asks for %d bytes of shared memory, and sm_%d%d allows %d KiB",
-            kernel_name(kernel).c_str(), value, card.major, card.minor, card.shared_kib);
+            kernel_name(kernel).c_str(), value, gpu.major, gpu.minor, gpu.shared_kib);
     shared_limits[kernel] = value;
     return cudaSuccess;
 }
@@ -84,10 +84,9 @@ void emulator::check_pointers(const void *kernel, const void *argument, size_t b
     for (size_t at = 0; at + sizeof(void *) <= bytes; at += sizeof(void *)) {
         char *word;
         memcpy(&word, (const char *)argument + at, sizeof word);
-        require(
-            is_emulated_memory(word) || !points_to_used_page(word),
-            "%s is given pageable memory, which a card cannot reach, in byte %zu of an argument",
-            kernel_name(kernel).c_str(), at);
+        require(is_emulated_memory(word) || !points_to_used_page(word),
+                "%s is given pageable memory, which a GPU cannot reach, in byte %zu of an argument",
+                kernel_name(kernel).c_str(), at);
     }
 }
 

@@ -14,7 +14,7 @@ struct Allocation {
     char *pages; /* NULL if they are the program's own, which it has registered */
     int64_t bytes;
     Space space;
-    int card;
+    int gpu;
     bool freed;
 };
 
@@ -63,7 +63,7 @@ static cudaError_t allocate(void **out, int64_t bytes, Space space) {
     if (!dry && on_device) protect_from_host(pages);
     ASAN_POISON_MEMORY_REGION(pages, start - pages);
     ASAN_POISON_MEMORY_REGION(start + bytes, pages + size - (start + bytes));
-    allocations[start] = {pages, bytes, space, current_card()};
+    allocations[start] = {pages, bytes, space, current_gpu()};
     (on_device ? counts.device_bytes : counts.pinned_bytes) += bytes;
     counts.peak_bytes = std::max(counts.peak_bytes, counts.device_bytes);
     counts.pinned_peak_bytes = std::max(counts.pinned_peak_bytes, counts.pinned_bytes);
@@ -88,7 +88,7 @@ static cudaError_t release(void *start, Space space, const char *call) {
 static size_t free_bytes() {
     int64_t left = settings().memory;
     for (const auto &[start, a] : allocations)
-        if (a.space == ON_DEVICE && a.card == current_card() && !a.freed) left -= a.bytes;
+        if (a.space == ON_DEVICE && a.gpu == current_gpu() && !a.freed) left -= a.bytes;
     return left;
 }
 
@@ -116,7 +116,7 @@ cudaError_t cudaHostRegister(void *start, size_t size, unsigned flags) {
     MAY_FAIL(cudaErrorMemoryAllocation);
     require(flags == cudaHostRegisterDefault, "cudaHostRegister with flags %#x", flags);
     require(size > 0 && !allocations.count((char *)start), "memory is pinned twice, or is empty");
-    allocations[(char *)start] = {NULL, (int64_t)size, PINNED, current_card()};
+    allocations[(char *)start] = {NULL, (int64_t)size, PINNED, current_gpu()};
     counts.pinned_bytes += (int64_t)size;
     counts.pinned_peak_bytes = std::max(counts.pinned_peak_bytes, counts.pinned_bytes);
     return cudaSuccess;

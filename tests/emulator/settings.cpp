@@ -73,16 +73,16 @@ static bool is_random(const Variable &v, uint64_t *seed) {
     return seeded || v.value == "random";
 }
 
-static void read_card(Settings *s) {
+static void read_gpu(Settings *s) {
     Variable v = variable("CARD", "sm_90");
     for (const auto &row : FAULTS)
         if (v.value == row.setting) s->missing = row.missing;
     for (const auto &row : PROFILES)
         if ((s->missing ? "sm_90" : v.value) == row.setting) s->profile = row.profile;
     if (!s->profile.name) refuse(v);
-    s->cards = number(variable("CARDS", "1"));
-    s->shares_cards = !variable("CARDS", "").value.empty();
-    if (s->cards == 0) s->missing = CARD;
+    s->gpus = number(variable("CARDS", "1"));
+    s->shares_gpus = !variable("CARDS", "").value.empty();
+    if (s->gpus == 0) s->missing = CARD;
     s->memory = number(variable("MEMORY", "80GiB"));
 }
 
@@ -107,7 +107,7 @@ static void read_threads(Settings *s) {
 static Settings read_settings() {
     Settings s = {};
     s.rank = number(launched_rank());
-    read_card(&s);
+    read_gpu(&s);
     read_streams(&s);
     read_threads(&s);
     s.dry = number(variable("DRY", "0"));

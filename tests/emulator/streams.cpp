@@ -178,7 +178,7 @@ static bool is_taken(int number) {
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags) {
     MAY_FAIL(cudaErrorMemoryAllocation);
     require(flags == cudaStreamNonBlocking, "a stream that blocks on the default stream");
-    int number = 0; /* the lowest free one, so that a card opened again gets the same schedule */
+    int number = 0; /* the lowest free one, so that a GPU opened again gets the same schedule */
     while (is_taken(number)) number++;
     streams.push_back({number});
     handle_add(*out = &streams.back(), "stream");
@@ -200,7 +200,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *out, unsigned flags, int 
     return cudaStreamCreateWithFlags(out, flags);
 }
 
-/* As on a card, this does not wait: what is queued stays queued. */
+/* As on a GPU, this does not wait: what is queued stays queued. */
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     handle_remove(stream, "stream");
     stream->destroyed = true;

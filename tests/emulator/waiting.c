@@ -1,4 +1,4 @@
-/* The emulated card works only when the host calls it, so the linker's --wrap has the host do that
+/* The emulated GPU works only when the host calls it, so the linker's --wrap has the host do that
  * whenever it polls for a message from another rank. */
 #include "kernels/comm/mpi/library.h"
 

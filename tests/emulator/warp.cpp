@@ -8,13 +8,13 @@ using namespace emulator;
 
 static const uint32_t ALL_LANES = 0xffffffff;
 
-struct Exchange {
+struct Collective {
     uint64_t given, taken;
     int source;
 };
 
 static void exchange(void *const operands[LANES]) {
-    Exchange *const *lanes = (Exchange *const *)operands;
+    Collective *const *lanes = (Collective *const *)operands;
     for (int lane = 0; lane < LANES; lane++) {
         if (!lanes[lane]) continue;
         int source = lanes[lane]->source;
@@ -41,7 +41,7 @@ uint64_t emulator::shuffle(Shuffle kind, uint32_t mask, uint64_t value, int argu
                                           {"__shfl_up_sync", exchange},
                                           {"__shfl_down_sync", exchange}};
     require(width > 0 && width <= LANES && !(width & (width - 1)), "a shuffle of width %d", width);
-    Exchange mine = {value, 0, source_lane(kind, thread_number() % LANES, argument, width)};
+    Collective mine = {value, 0, source_lane(kind, thread_number() % LANES, argument, width)};
     warp_meet(KINDS[kind], mask, &mine, site);
     return mine.taken;
 }

@@ -35,7 +35,7 @@ static const Scene SCENES[] = {{NULL, "--steps 1", 1},
 
 static void link_tree(const char *from, const char *to) {
     Strings names;
-    expect_ok(folder_list(&names, from, &cli_pool, &test_error) && folder_create(to, &test_error));
+    expect_ok(folder_list(&names, from, &cli_arena, &test_error) && folder_create(to, &test_error));
     for (int64_t i = 0; i < names.count; i++) {
         const char *source = formatted("%s/%s", from, names.items[i]);
         const char *copy = formatted("%s/%s", to, names.items[i]);
@@ -105,11 +105,11 @@ static void sweep_scene(const Scene *scene, const char *kind, const char *cause)
         call = strtol(list + strlen("fault "), &end, 10);
         if (*end != '*' && !all) continue;
         /* Thousands of tries would fill the pool, and forks would slow down. */
-        Pool kept = cli_pool;
-        cli_pool = (Pool){0};
+        Arena kept = cli_arena;
+        cli_arena = (Arena){0};
         try_fault(scene, kind, call, cause);
-        pool_free(&cli_pool);
-        cli_pool = kept;
+        arena_free(&cli_arena);
+        cli_arena = kept;
         tried++;
     }
     expect(tried > 0, "no call was intercepted");

@@ -8,7 +8,7 @@
 #include "train/trainer.h"
 
 /* False if nibble refused the input, which it must then have explained in `err`. */
-typedef bool Target(Bytes input, Pool *pool, Error *err);
+typedef bool Target(Bytes input, Arena *arena, Error *err);
 
 Target fuzz_safetensors, fuzz_shards, fuzz_model;                /* models.c */
 Target fuzz_tokenizer, fuzz_text, fuzz_jsonl, fuzz_tokens;       /* text.c */
@@ -27,10 +27,10 @@ const char *put(const char *name, Bytes contents);
 const char *put_tensors(const char *name, Bytes header);
 
 /* A copy of just this size, so that AddressSanitizer sees a read past its end. */
-Bytes exactly(Bytes bytes, Pool *pool);
+Bytes exactly(Bytes bytes, Arena *arena);
 
-/* Settles the settings and plans the memory, on a CPU or, for `--device cuda`, a card. */
-bool plan(Trainer *t, Config *config, const ModelCard *card, Pool *pool, Error *err);
+/* Settles the settings and plans the memory, on a CPU or, for `--device cuda`, a GPU. */
+bool plan(Trainer *t, Config *config, const ModelMetadata *meta, Arena *arena, Error *err);
 
 /* libFuzzer's side. */
 int LLVMFuzzerInitialize(int *argc, char ***argv);

@@ -15,15 +15,15 @@ static void prepare(const Picture *picture, const ImageRecipe *recipe) {
 }
 
 /* preprocessor_config.json. At any size, what is accepted must be accepted again once saved. */
-bool fuzz_recipe(Bytes input, Pool *pool, Error *err) {
+bool fuzz_recipe(Bytes input, Arena *arena, Error *err) {
     static const uint8_t levels[5 * 2 * COLOUR_LANES] = {255, 0, 255};
     ImageRecipe recipe = image_recipe_default(SIDE, 3), saved = recipe;
     put(IMAGE_RECIPE_FILE, input);
-    if (!image_recipe_read(&recipe, in_folder(""), pool, err)) return false;
+    if (!image_recipe_read(&recipe, in_folder(""), arena, err)) return false;
     ImageRecipe largest = recipe;
     image_recipe_resize(&largest, MAX_IMAGE_SIDE);
-    expect_ok(image_recipe_write(&largest, in_folder(""), pool, &test_error) &&
-              image_recipe_read(&saved, in_folder(""), pool, &test_error));
+    expect_ok(image_recipe_write(&largest, in_folder(""), arena, &test_error) &&
+              image_recipe_read(&saved, in_folder(""), arena, &test_error));
     expect(saved.scaled == largest.scaled && saved.side == largest.side, "the sizes have changed");
     image_recipe_resize(&recipe, SIDE);
     Picture picture = picture_view(levels, 5, 2, COLOUR_LANES, 1);
@@ -32,15 +32,15 @@ bool fuzz_recipe(Bytes input, Pool *pool, Error *err) {
 }
 
 /* The labels, and then the images. */
-bool fuzz_idx(Bytes input, Pool *pool, Error *err) {
+bool fuzz_idx(Bytes input, Arena *arena, Error *err) {
     Bytes labels = next_part(&input);
     put("train-labels-idx1-ubyte", slice(labels, 0, size_max(labels.size - 1, 0)));
     const char *path = put("train-images-idx3-ubyte", input);
     ImageSet set, held;
-    if (!images_open(&set, &(Strings){&path, 1}, (ImageSearch){PART_TRAINING, CHECK_ENDS}, pool,
+    if (!images_open(&set, &(Strings){&path, 1}, (ImageSearch){PART_TRAINING, CHECK_ENDS}, arena,
                      err))
         return false;
-    expect_ok(images_hold_out(&set, &held, 0.5, 0, false, pool, &test_error));
+    expect_ok(images_hold_out(&set, &held, 0.5, 0, false, arena, &test_error));
     ImageRecipe recipe = image_recipe_default(SIDE, 1);
     for (int64_t i = 0; i < set.count; i++) {
         float pixels[SIDE * SIDE];
@@ -51,10 +51,10 @@ bool fuzz_idx(Bytes input, Pool *pool, Error *err) {
     return true;
 }
 
-bool fuzz_exif(Bytes input, Pool *pool, Error *err) {
+bool fuzz_exif(Bytes input, Arena *arena, Error *err) {
     int orientation = exif_orientation(input);
     expect(orientation >= 1 && orientation <= 8, "the orientation is %d", orientation);
-    Bytes levels = exactly(literal("abcdef"), pool);
+    Bytes levels = exactly(literal("abcdef"), arena);
     Picture picture = picture_view((const uint8_t *)levels.data, 3, 2, 1, orientation);
     ImageRecipe recipe = image_recipe_default(SIDE, 1);
     prepare(&picture, &recipe);
@@ -75,8 +75,8 @@ static void seal_png(Bytes file) {
 }
 
 /* The outline is also what keeps from stb_image the files that it is not safe on. */
-bool fuzz_image(Bytes input, Pool *pool, Error *err) {
-    Bytes file = exactly(input, pool);
+bool fuzz_image(Bytes input, Arena *arena, Error *err) {
+    Bytes file = exactly(input, arena);
     if (bytes_start_with(file, "\x89PNG")) seal_png(file);
     const char *path = put("image", file);
     const ImageFormat *format = image_format(file);
@@ -85,7 +85,7 @@ bool fuzz_image(Bytes input, Pool *pool, Error *err) {
     ImageOutline outline = image_outline(format, file);
     if (!outline.problem && outline.width * outline.height > MOST_PIXELS) return true; /* slow */
     Picture picture;
-    if (!image_file_decode(&picture, path, pool, err)) return false;
+    if (!image_file_decode(&picture, path, arena, err)) return false;
     ImageRecipe recipe = image_recipe_default(SIDE, 3);
     prepare(&picture, &recipe);
     return true;

@@ -35,7 +35,7 @@ enum { MOST_TENSOR_BYTES = 1 << 17 };
 Error test_error;
 static Target *target;
 static Path folder;
-static Pool paths;
+static Arena paths;
 
 void fail_test(const char *file, int line, const char *format, ...) {
     va_list args;
@@ -56,7 +56,7 @@ Bytes next_part(Bytes *rest) {
 }
 
 const char *in_folder(const char *name) {
-    const char *path = pool_format(&paths, &test_error, "%s/%s", folder.text, name);
+    const char *path = arena_format(&paths, &test_error, "%s/%s", folder.text, name);
     expect_ok(path);
     return path;
 }
@@ -111,22 +111,22 @@ const char *put_tensors(const char *name, Bytes header) {
     return file->path;
 }
 
-Bytes exactly(Bytes bytes, Pool *pool) {
-    Bytes copy = {pool_array(pool, bytes.size, 1, &test_error), bytes.size};
+Bytes exactly(Bytes bytes, Arena *arena) {
+    Bytes copy = {arena_array(arena, bytes.size, 1, &test_error), bytes.size};
     expect_ok(copy.data);
     memcpy(copy.data, bytes.data, (size_t)bytes.size);
     return copy;
 }
 
-bool plan(Trainer *t, Config *config, const ModelCard *card, Pool *pool, Error *err) {
+bool plan(Trainer *t, Config *config, const ModelMetadata *meta, Arena *arena, Error *err) {
     config->threads = 1;
     config->device_memory = INT64_C(1) << 26;
-    Device *device =
-        text_is(config->device, "cuda") ? cuda_imagine(0, pool, err) : cpu_open(NULL, 1, pool, err);
+    Device *device = text_is(config->device, "cuda") ? cuda_imagine(0, arena, err)
+                                                     : cpu_open(NULL, 1, arena, err);
     expect(device, "%s", err->message);
     device->capacity = config->device_memory;
-    return config_settle(config, card, device, err) &&
-           trainer_plan(t, config, device, card, pool, err) && trainer_check_fit(t, err);
+    return config_settle(config, meta, device, err) &&
+           trainer_plan(t, config, device, meta, arena, err) && trainer_check_fit(t, err);
 }
 
 static void remove_folder(void) {
@@ -147,19 +147,19 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     return 0;
 }
 
-static bool remove_entry(void *context, const char *name, int type, Pool *pool, Error *err) {
+static bool remove_entry(void *context, const char *name, int type, Arena *arena, Error *err) {
     return path_remove(in_folder(name), err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error err = {0};
-    bool ok = target((Bytes){(char *)data, (int64_t)size}, &pool, &err);
+    bool ok = target((Bytes){(char *)data, (int64_t)size}, &arena, &err);
     expect(ok || *err.message, "the input was refused without a message");
     /* So that a seed is known to reach the code that uses what was read. */
     if (machine_setting("NIBBLE_FUZZ_SEEDS")) expect(ok, "a seed is refused: %s", err.message);
-    pool_free(&pool);
+    arena_free(&arena);
     expect_ok(folder_visit(folder.text, remove_entry, NULL, &paths, &test_error));
-    pool_free(&paths);
+    arena_free(&paths);
     return 0;
 }

@@ -2,37 +2,37 @@
 #include "tests/fuzz/fuzz.h"
 
 /* A header, or a whole file. */
-bool fuzz_safetensors(Bytes input, Pool *pool, Error *err) {
+bool fuzz_safetensors(Bytes input, Arena *arena, Error *err) {
     Safetensors file;
-    if (!safetensors_open(&file, put_tensors(WEIGHTS_FILE, input), pool, err)) return false;
+    if (!safetensors_open(&file, put_tensors(WEIGHTS_FILE, input), arena, err)) return false;
     for (const StoredTensor *t = file.tensors; t < file.tensors + file.count; t++) {
         expect(safetensors_find(&file, t->name) == t, "%s is not found", t->name);
         expect(*show_shape(t).text, "%s has no shape to show", t->name);
         bool is_known = t->dtype < DTYPE_COUNT;
         int64_t bytes = is_known ? t->count * DTYPES[t->dtype].size : t->bytes;
-        void *data = pool_array(pool, bytes, 1, &test_error);
+        void *data = arena_array(arena, bytes, 1, &test_error);
         expect_ok(data && reader_read(file.reader, t->offset, data, bytes, &test_error));
     }
     return true;
 }
 
 /* config.json, the index, a.safetensors and b.safetensors. A small model is loaded from them. */
-bool fuzz_shards(Bytes input, Pool *pool, Error *err) {
+bool fuzz_shards(Bytes input, Arena *arena, Error *err) {
     put("config.json", next_part(&input));
     put(WEIGHTS_FILE ".index.json", next_part(&input));
     put_tensors("a.safetensors", next_part(&input));
     put_tensors("b.safetensors", next_part(&input));
-    ModelCard card;
+    ModelMetadata meta;
     Config config;
     Trainer t;
-    if (!card_read(&card, in_folder(""), pool, err)) return false;
-    if (card.shape.layers > 2) return true; /* only slower */
-    card.has_new_head = weights_file_lacks_head(&card, pool);
-    if (sees_images(&card.shape)) { /* so that its positions are interpolated */
-        shape_set_image_size(&card.shape, 3 * card.shape.patch_size);
-        image_recipe_resize(&card.recipe, card.shape.image_size);
+    if (!metadata_read(&meta, in_folder(""), arena, err)) return false;
+    if (meta.shape.layers > 2) return true; /* only slower */
+    meta.has_new_head = weights_file_lacks_head(&meta, arena);
+    if (sees_images(&meta.shape)) { /* so that its positions are interpolated */
+        shape_set_image_size(&meta.shape, 3 * meta.shape.patch_size);
+        image_recipe_resize(&meta.recipe, meta.shape.image_size);
     }
-    return config_start(&config, EVAL, pool, err) && plan(&t, &config, &card, pool, err) &&
+    return config_start(&config, EVAL, arena, err) && plan(&t, &config, &meta, arena, err) &&
            trainer_start(&t, err);
 }
 
@@ -43,17 +43,17 @@ static bool same_sizes(const ModelShape *a, const ModelShape *b) {
 }
 
 /* config.json and generation_config.json. What is accepted must be accepted again once saved. */
-bool fuzz_model(Bytes input, Pool *pool, Error *err) {
+bool fuzz_model(Bytes input, Arena *arena, Error *err) {
     put("config.json", next_part(&input));
     if (input.size > 0) put("generation_config.json", input);
-    ModelCard card, saved;
+    ModelMetadata meta, saved;
     Config config;
     Trainer t;
-    if (!card_read(&card, in_folder(""), pool, err)) return false;
-    if (card.labels.count > 1000) return true; /* only slower */
-    expect_ok(card_write(&card, DTYPE_BF16, in_folder(""), pool, &test_error) &&
-              card_read(&saved, in_folder(""), pool, &test_error));
-    expect(same_sizes(&card.shape, &saved.shape), "the saved model has another shape");
-    card.shape.layers = size_min(card.shape.layers, 2);
-    return config_start(&config, PLAN, pool, err) && plan(&t, &config, &card, pool, err);
+    if (!metadata_read(&meta, in_folder(""), arena, err)) return false;
+    if (meta.labels.count > 1000) return true; /* only slower */
+    expect_ok(metadata_write(&meta, DTYPE_BF16, in_folder(""), arena, &test_error) &&
+              metadata_read(&saved, in_folder(""), arena, &test_error));
+    expect(same_sizes(&meta.shape, &saved.shape), "the saved model has another shape");
+    meta.shape.layers = size_min(meta.shape.layers, 2);
+    return config_start(&config, PLAN, arena, err) && plan(&t, &config, &meta, arena, err);
 }

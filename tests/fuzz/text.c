@@ -5,34 +5,35 @@
 
 enum { LENGTH = 8, VOCAB = 300 };
 
-static bool add_ids(Vector *ids, Encoder *encoder, Bytes text, int flags, Pool *pool, Error *err) {
+static bool add_ids(Vector *ids, Encoder *encoder, Bytes text, int flags, Arena *arena,
+                    Error *err) {
     TokenIds more;
-    return encode(&more, encoder, exactly(text, pool), flags, err) &&
+    return encode(&more, encoder, exactly(text, arena), flags, err) &&
            vector_add(ids, more.ids, more.count * (int64_t)sizeof *more.ids, err);
 }
 
 /* tokenizer.json, a text and tokenizer_config.json. Cut in two, the text must give the same ids. */
-bool fuzz_tokenizer(Bytes input, Pool *pool, Error *err) {
+bool fuzz_tokenizer(Bytes input, Arena *arena, Error *err) {
     put("tokenizer.json", next_part(&input));
-    Bytes text = exactly(next_part(&input), pool);
+    Bytes text = exactly(next_part(&input), arena);
     if (input.size > 0) put("tokenizer_config.json", input);
     Tokenizer tokenizer;
     Encoder *encoder;
-    if (!tokenizer_read(&tokenizer, in_folder(""), pool, err) ||
-        !(encoder = encoder_create(&tokenizer, pool, err)) ||
-        !tokenizer_make_portable(&tokenizer, pool, err))
+    if (!tokenizer_read(&tokenizer, in_folder(""), arena, err) ||
+        !(encoder = encoder_create(&tokenizer, arena, err)) ||
+        !tokenizer_make_portable(&tokenizer, arena, err))
         return false;
     expect(tokenizer_end_token(&tokenizer) < tokenizer_size(&tokenizer), "no such end token");
     if (!is_utf8(text)) return true;
 
-    Vector *whole = pool_array(pool, 2, sizeof *whole, &test_error), *parts = whole + 1;
-    expect_ok(whole && vector_in_pool(whole, pool, &test_error) &&
-              vector_in_pool(parts, pool, &test_error));
-    int64_t cut = encoder_find_cut(encoder, exactly(slice(text, 0, text.size * 2 / 3), pool));
-    if (!add_ids(whole, encoder, text, ENCODE_WHOLE, pool, err) ||
-        !add_ids(parts, encoder, slice(text, 0, cut), ENCODE_OPENING, pool, err) ||
+    Vector *whole = arena_array(arena, 2, sizeof *whole, &test_error), *parts = whole + 1;
+    expect_ok(whole && vector_in_arena(whole, arena, &test_error) &&
+              vector_in_arena(parts, arena, &test_error));
+    int64_t cut = encoder_find_cut(encoder, exactly(slice(text, 0, text.size * 2 / 3), arena));
+    if (!add_ids(whole, encoder, text, ENCODE_WHOLE, arena, err) ||
+        !add_ids(parts, encoder, slice(text, 0, cut), ENCODE_OPENING, arena, err) ||
         !add_ids(parts, encoder, slice(text, cut, text.size),
-                 ENCODE_CLOSING | (cut > 0 ? ENCODE_CONTINUED : 0), pool, err))
+                 ENCODE_CLOSING | (cut > 0 ? ENCODE_CONTINUED : 0), arena, err))
         return false;
     expect(same_bytes(vector_text(whole), vector_text(parts)), "a cut at %d changes the ids",
            (int)cut);
@@ -51,17 +52,17 @@ static bool check_piece(void *context, Bytes text, bool last, Error *err) {
 }
 
 /* In any encoding, gzipped or not. Under this name it may turn out to be records, or to be text. */
-bool fuzz_text(Bytes input, Pool *pool, Error *err) {
+bool fuzz_text(Bytes input, Arena *arena, Error *err) {
     const char *path = put("data.json", input);
     return documents_visit(&(Strings){&path, 1}, check_piece, NULL, err);
 }
 
 /* As training does: through the cache, if it is not a token file. */
-static bool read_samples(const char *path, Pool *pool, Error *err) {
+static bool read_samples(const char *path, Arena *arena, Error *err) {
     const Tokenizer bytes = {TOKENIZER_BYTES};
     TextRules rules = {.tokenizer = &bytes, .vocab = VOCAB, .threads = 1};
     Corpus corpus;
-    if (!corpus_open(&corpus, &(Strings){&path, 1}, &rules, pool, err)) return false;
+    if (!corpus_open(&corpus, &(Strings){&path, 1}, &rules, arena, err)) return false;
     Dataset data = {corpus, .tokens = corpus.tokens, .samples = corpus.samples.count,
                     .length = LENGTH};
     for (int64_t i = 0; i < dataset_samples(&data); i++) {
@@ -76,19 +77,19 @@ static bool read_samples(const char *path, Pool *pool, Error *err) {
     return true;
 }
 
-bool fuzz_jsonl(Bytes input, Pool *pool, Error *err) {
-    return read_samples(put("data.jsonl", input), pool, err);
+bool fuzz_jsonl(Bytes input, Arena *arena, Error *err) {
+    return read_samples(put("data.jsonl", input), arena, err);
 }
 
 /* Most of llm.c's header is zeros. A line of `--` after its three numbers stands for them. */
-bool fuzz_tokens(Bytes input, Pool *pool, Error *err) {
+bool fuzz_tokens(Bytes input, Arena *arena, Error *err) {
     enum { HEADER_BYTES = 1024 };
     Bytes start = next_part(&input);
-    if (input.size == 0) return read_samples(put("data.bin", start), pool, err);
-    Bytes file = {pool_array(pool, HEADER_BYTES + input.size, 1, &test_error),
+    if (input.size == 0) return read_samples(put("data.bin", start), arena, err);
+    Bytes file = {arena_array(arena, HEADER_BYTES + input.size, 1, &test_error),
                   HEADER_BYTES + input.size};
     expect_ok(file.data);
     memcpy(file.data, start.data, (size_t)size_min(start.size, HEADER_BYTES));
     memcpy(file.data + HEADER_BYTES, input.data, (size_t)input.size);
-    return read_samples(put("data.bin", file), pool, err);
+    return read_samples(put("data.bin", file), arena, err);
 }

@@ -18,17 +18,17 @@ static void the_wrappers_keep_to_their_definitions(void **state) {
 }
 
 int main(void) {
-    Pool pool = {0};
-    Device *device = cuda_open(0, &pool, &test_error);
+    Arena arena = {0};
+    Device *device = cuda_open(0, &arena, &test_error);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(the_kernels_match_the_reference, device),
         cmocka_unit_test_prestate(the_wrappers_keep_to_their_definitions, device),
     };
-    int status = strstr(cuda_version(), "emulator") ? 1 : SKIPPED; /* that card is always there */
+    int status = strstr(cuda_version(), "emulator") ? 1 : SKIPPED; /* that GPU is always there */
     if (device)
         status = cmocka_run_group_tests(tests, NULL, NULL);
     else
         print_error("%s\n", test_error.message);
-    pool_free(&pool);
+    arena_free(&arena);
     return status;
 }

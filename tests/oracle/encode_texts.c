@@ -48,12 +48,12 @@ static bool print_pieces(Encoder *encoder, Bytes text, Error *err) {
     return true;
 }
 
-static bool encode_texts(const char *tokenizer_path, const char *texts_path, Pool *pool,
+static bool encode_texts(const char *tokenizer_path, const char *texts_path, Arena *arena,
                          Error *err) {
     Tokenizer tokenizer;
-    if (!tokenizer_read_file(&tokenizer, tokenizer_path, pool, err)) return false;
-    Encoder *encoder = encoder_create(&tokenizer, pool, err);
-    const json_t *file = encoder ? json_read_object(texts_path, pool, err) : NULL;
+    if (!tokenizer_read_file(&tokenizer, tokenizer_path, arena, err)) return false;
+    Encoder *encoder = encoder_create(&tokenizer, arena, err);
+    const json_t *file = encoder ? json_read_object(texts_path, arena, err) : NULL;
     if (!file) return false;
     const json_t *texts = json_object_get(file, "texts");
     for (size_t i = 0; i < json_array_size(texts); i++) {
@@ -66,10 +66,10 @@ static bool encode_texts(const char *tokenizer_path, const char *texts_path, Poo
 }
 
 int main(int argc, char **argv) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error err = {.message = "usage: encode-texts TOKENIZER.json TEXTS.json"};
-    bool ok = argc == 3 && encode_texts(argv[1], argv[2], &pool, &err);
+    bool ok = argc == 3 && encode_texts(argv[1], argv[2], &arena, &err);
     if (!ok) fprintf(stderr, "%s\n", err.message);
-    pool_free(&pool);
+    arena_free(&arena);
     return !ok;
 }

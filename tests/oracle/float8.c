@@ -17,7 +17,7 @@
 typedef struct {
     const char *folder, *operation, *kind;
     bool has_flag;
-    Pool *pool;
+    Arena *arena;
     Stream *stream;
     Memory memory;
     Staging staging;
@@ -34,9 +34,9 @@ static Tensor named(const Job *job, const char *name) {
 static bool reserve(Job *job, Error *err) {
     Path path;
     if (!path_join(&path, job->folder, "before", err) ||
-        !safetensors_open(&job->file, path.text, job->pool, err))
+        !safetensors_open(&job->file, path.text, job->arena, err))
         return false;
-    job->tensors = pool_array(job->pool, job->file.count, sizeof *job->tensors, err);
+    job->tensors = arena_array(job->arena, job->file.count, sizeof *job->tensors, err);
     if (!job->tensors) return false;
     for (int64_t i = 0; i < job->file.count; i++) {
         const StoredTensor *t = &job->file.tensors[i];
@@ -53,7 +53,7 @@ static bool load(Job *job, KernelLimits limits, Error *err) {
     memory_workspace(&job->memory, job->memory.device, PLACE_DEVICE, limits);
     SharedFile shared;
     if (!memory_allocate(&job->memory, err) ||
-        !shared_file_for_reading(&shared, job->file.reader, job->pool, err))
+        !shared_file_for_reading(&shared, job->file.reader, job->arena, err))
         return false;
     for (int64_t i = 0; i < job->file.count; i++)
         if (!tensor_file_read(job->tensors[i].tensor, 0, &shared, &job->file.tensors[i],
@@ -118,11 +118,11 @@ static bool run_layer(Job *job, Error *err) {
 }
 
 static bool run(Job *job, const char *machine, Error *err) {
-    Device *device = text_is(machine, "cuda") ? cuda_open(0, job->pool, err)
-                                              : cpu_open(machine, 0, job->pool, err);
+    Device *device = text_is(machine, "cuda") ? cuda_open(0, job->arena, err)
+                                              : cpu_open(machine, 0, job->arena, err);
     if (!device) return false;
     job->stream = &device->compute;
-    job->memory = (Memory){.device = device, .pool = job->pool};
+    job->memory = (Memory){.device = device, .arena = job->arena};
     bool (*operate)(Job *, Error *) = text_is(job->operation, "cast")       ? cast
                                       : text_is(job->operation, "multiply") ? multiply
                                                                             : run_layer;
@@ -130,15 +130,15 @@ static bool run(Job *job, const char *machine, Error *err) {
     Checksum written;
     return reserve(job, err) && operate(job, err) && path_join(&path, job->folder, "after", err) &&
            tensor_file_write(&written, path.text, job->tensors, job->file.count, &job->staging,
-                             job->pool, err);
+                             job->arena, err);
 }
 
 int main(int argc, char **argv) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error err;
-    bool ok = argc > 4 ? run(&(Job){argv[1], argv[3], argv[4], argc > 5, &pool}, argv[2], &err)
+    bool ok = argc > 4 ? run(&(Job){argv[1], argv[3], argv[4], argc > 5, &arena}, argv[2], &err)
                        : fail(&err, "usage: float8 FOLDER MACHINE OPERATION KIND [FLAG]");
-    pool_free(&pool);
+    arena_free(&arena);
     if (!ok) notice("float8: %s", err.message);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -9,15 +9,15 @@
 
 #include "data/images/images.h"
 
-static bool prepare(int count, char **words, Pool *pool, Error *err) {
+static bool prepare(int count, char **words, Arena *arena, Error *err) {
     if (count < 5) return fail_usage(err, "give SIDE CHANNELS FOLDER OUT_FOLDER IMAGE...");
     ImageRecipe recipe =
         image_recipe_default(strtol(words[1], NULL, 10), strtol(words[2], NULL, 10));
-    if (!image_recipe_read(&recipe, words[3], pool, err) ||
-        !image_recipe_write(&recipe, words[4], pool, err))
+    if (!image_recipe_read(&recipe, words[3], arena, err) ||
+        !image_recipe_write(&recipe, words[4], arena, err))
         return false;
     int64_t values = recipe.channels * recipe.side * recipe.side;
-    float *pixels = pool_array(pool, values, sizeof *pixels, err);
+    float *pixels = arena_array(arena, values, sizeof *pixels, err);
     if (!pixels) return false;
     for (int i = 5; i < count; i++) {
         if (!image_file_read(words[i], &recipe, pixels, err)) return false;
@@ -28,10 +28,10 @@ static bool prepare(int count, char **words, Pool *pool, Error *err) {
 }
 
 int main(int argc, char **argv) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error err;
-    bool ok = prepare(argc, argv, &pool, &err);
-    pool_free(&pool);
+    bool ok = prepare(argc, argv, &arena, &err);
+    arena_free(&arena);
     if (!ok) notice("prepare: %s", err.message);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -15,7 +15,7 @@
 
 typedef struct {
     const char *folder;
-    Pool *pool;
+    Arena *arena;
     Config config;
     Memory memory;
     Staging staging;
@@ -26,12 +26,12 @@ typedef struct {
     int64_t output_count;
 } Replay;
 
-static bool read_settings(Config *config, Arguments flags, Pool *pool, Error *err) {
-    ModelCard card =
-        card_for_shape(preset_shape(&PRESETS[0], 1, 1, 1)); /* decides only what is unused */
-    return config_start(config, TRAIN, pool, err) &&
-           config_read_arguments(config, &flags, pool, err) &&
-           config_settle(config, &card, &(Device){.is_host = true}, err);
+static bool read_settings(Config *config, Arguments flags, Arena *arena, Error *err) {
+    ModelMetadata meta =
+        metadata_for_shape(preset_shape(&PRESETS[0], 1, 1, 1)); /* decides only what is unused */
+    return config_start(config, TRAIN, arena, err) &&
+           config_read_arguments(config, &flags, arena, err) &&
+           config_settle(config, &meta, &(Device){.is_host = true}, err);
 }
 
 static bool declare(Replay *r, const Safetensors *weights, Error *err) {
@@ -50,15 +50,15 @@ static bool load(Replay *r, const Safetensors *file, const Param *p, Tensor to, 
     const StoredTensor *found = safetensors_find(file, p->name);
     SharedFile shared;
     return tensor_file_check(file->reader->path, found, &wanted, err) &&
-           shared_file_for_reading(&shared, file->reader, r->pool, err) &&
+           shared_file_for_reading(&shared, file->reader, r->arena, err) &&
            tensor_file_read(to, 0, &shared, found, &r->staging, err);
 }
 
 static bool set_up(Replay *r, Error *err) {
-    Device *device = cpu_open(getenv("NIBBLE_KERNELS"), 0, r->pool, err);
+    Device *device = cpu_open(getenv("NIBBLE_KERNELS"), 0, r->arena, err);
     if (!device) return false;
-    r->memory = (Memory){.device = device, .pool = r->pool};
-    r->params = (Params){r->pool,
+    r->memory = (Memory){.device = device, .arena = r->arena};
+    r->params = (Params){r->arena,
                          &device->compute,
                          &device->compute,
                          OFFLOAD_NONE,
@@ -68,7 +68,7 @@ static bool set_up(Replay *r, Error *err) {
     Safetensors weights;
     Path path;
     if (!path_join(&path, r->folder, "weights", err) ||
-        !safetensors_open(&weights, path.text, r->pool, err) || !declare(r, &weights, err) ||
+        !safetensors_open(&weights, path.text, r->arena, err) || !declare(r, &weights, err) ||
         !params_cut(&r->params, err) ||
         !optimizer_plan(&r->optimizer, &settings, &r->params, &r->memory, err))
         return false;
@@ -78,14 +78,14 @@ static bool set_up(Replay *r, Error *err) {
         !params_start(&r->params, err))
         return false;
     for (int64_t i = 0; i < r->params.count; i++)
-        if (!load(r, &weights, r->params.all[i], r->params.all[i]->stored, err)) return false;
+        if (!load(r, &weights, r->params.all[i], r->params.all[i]->master, err)) return false;
     return true;
 }
 
 static bool add_output(Replay *r, const char *name, const char *suffix, Tensor tensor, Error *err) {
     if (!tensor.data) return true;
-    const char *full = pool_format(r->pool, err, "%s%s", name, suffix);
-    r->outputs = pool_grow(r->pool, r->outputs, r->output_count, sizeof *r->outputs, err);
+    const char *full = arena_format(r->arena, err, "%s%s", name, suffix);
+    r->outputs = arena_grow(r->arena, r->outputs, r->output_count, sizeof *r->outputs, err);
     if (!full || !r->outputs) return false;
     r->outputs[r->output_count++] =
         named_tensor(full, tensor_flat(tensor), (Axes){1, {tensor_count(tensor)}}, tensor.dtype);
@@ -93,19 +93,19 @@ static bool add_output(Replay *r, const char *name, const char *suffix, Tensor t
 }
 
 static bool add_moment(Replay *r, const Param *p, const char *part, const Moment *m, Error *err) {
-    const char *name = pool_format(r->pool, err, "%s.%s", p->name, part);
-    const float *book = state_book(m->format);
-    int64_t entries = book ? 1 << STATE_FORMATS[m->format].bits : 0;
+    const char *name = arena_format(r->arena, err, "%s.%s", p->name, part);
+    const float *codebook = state_codebook(m->format);
+    int64_t entries = codebook ? 1 << STATE_FORMATS[m->format].bits : 0;
     return name && add_output(r, name, "", m->values, err) &&
            add_output(r, name, ".scales", m->scales, err) &&
-           add_output(r, name, ".book", tensor_make((void *)book, DTYPE_F32, 1, entries), err);
+           add_output(r, name, ".book", tensor_make((void *)codebook, DTYPE_F32, 1, entries), err);
 }
 
 static bool list_outputs(Replay *r, Error *err) {
     for (int64_t i = 0; i < r->optimizer.count; i++) {
         const Param *p = r->optimizer.owners[i];
         const AdamTensor *t = &r->optimizer.tensors[i];
-        if (!add_output(r, p->name, "", p->stored, err) || !add_moment(r, p, "m", &t->m, err) ||
+        if (!add_output(r, p->name, "", p->master, err) || !add_moment(r, p, "m", &t->m, err) ||
             !add_moment(r, p, "v", &t->v, err) || !add_moment(r, p, "v_max", &t->v_max, err))
             return false;
     }
@@ -117,7 +117,7 @@ static bool take_step(Replay *r, int64_t step, Error *err) {
     Safetensors gradients;
     Path path;
     if (!path_format(&path, err, "%s/gradients-%" PRId64, r->folder, step) ||
-        !safetensors_open(&gradients, path.text, r->pool, err))
+        !safetensors_open(&gradients, path.text, r->arena, err))
         return false;
     optimizer_begin(&r->optimizer, r->config.lr);
     params_begin_micro_batch(&r->params, true, true);
@@ -134,19 +134,19 @@ static bool take_step(Replay *r, int64_t step, Error *err) {
     if (optimizer_finish(&r->optimizer).skipped) return fail(err, "%s is not finite", path.text);
     Checksum written;
     return path_format(&path, err, "%s/after-%" PRId64, r->folder, step) &&
-           tensor_file_write(&written, path.text, r->outputs, r->output_count, &r->staging, r->pool,
-                             err);
+           tensor_file_write(&written, path.text, r->outputs, r->output_count, &r->staging,
+                             r->arena, err);
 }
 
 int main(int argc, char **argv) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error err;
-    Replay r = {.folder = argv[1], .pool = &pool};
+    Replay r = {.folder = argv[1], .arena = &arena};
     bool ok = (argc > 2 || fail(&err, "usage: replay FOLDER --steps N --lr F [options]")) &&
-              read_settings(&r.config, (Arguments){argc - 2, argv + 2}, &pool, &err) &&
+              read_settings(&r.config, (Arguments){argc - 2, argv + 2}, &arena, &err) &&
               set_up(&r, &err) && list_outputs(&r, &err);
     for (int64_t step = 1; ok && step <= r.config.steps; step++) ok = take_step(&r, step, &err);
-    pool_free(&pool);
+    arena_free(&arena);
     if (!ok) notice("replay: %s", err.message);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -21,7 +21,7 @@ struct Child {
 
 enum { MOST_WORDS = 128, FREE_WORDS = 4 };
 
-Pool cli_pool;
+Arena cli_arena;
 static Path scratch;
 
 /* On a disk, a small run spends nine tenths of its time waiting for fsync. */
@@ -44,14 +44,14 @@ int cli_enter(void **state) {
 }
 
 int cli_leave(void **state) {
-    pool_free(&cli_pool);
+    arena_free(&cli_arena);
     return chdir("..") == 0 && path_remove(scratch.text, &test_error) ? 0 : -1;
 }
 
 static const char *format_list(const char *format, va_list args) {
     char *text = NULL;
     expect(vasprintf(&text, format, args) >= 0, "out of memory");
-    expect_ok(pool_adopt(&cli_pool, free, text, &test_error));
+    expect_ok(arena_adopt(&cli_arena, free, text, &test_error));
     return text;
 }
 
@@ -86,15 +86,15 @@ static void split_words(char **words, const char *command) {
 #define NIBBLE_MPIRUN ""
 #endif
 
-bool tests_use_card(void) {
+bool tests_use_gpu(void) {
     const char *setting = getenv("NIBBLE_TEST_CARD");
     return setting && text_is(setting, "1");
 }
 
 void needs_emulator(void) {
-    if (*NIBBLE_EMULATED_BINARY && !tests_use_card()) return;
+    if (*NIBBLE_EMULATED_BINARY && !tests_use_gpu()) return;
     print_message("skipped: this needs the emulated GPU, which %s\n",
-                  tests_use_card() ? "NIBBLE_TEST_CARD turns off" : "needs CUDA's headers");
+                  tests_use_gpu() ? "NIBBLE_TEST_CARD turns off" : "needs CUDA's headers");
     skip();
 }
 
@@ -105,7 +105,7 @@ void needs_true_peaks(void) {
 }
 
 void needs_gpu(void) {
-    if (!tests_use_card()) needs_emulator();
+    if (!tests_use_gpu()) needs_emulator();
 }
 
 void needs_ranks(void) {
@@ -165,10 +165,10 @@ static _Noreturn void become_nibble(const Child *child, char **words, int64_t la
     /* Only a command that asks for a GPU sees one, so that the rest mean the same on
      * any machine. */
     const char *asks = getenv("GPU");
-    bool on_card = asks && text_is(asks, "any") && tests_use_card();
-    if (!on_card) setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    bool on_gpu = asks && text_is(asks, "any") && tests_use_gpu();
+    if (!on_gpu) setenv("CUDA_VISIBLE_DEVICES", "", 1);
     char *program = getenv("PROGRAM"), *count = getenv("RANKS");
-    *--words = program ? program : asks && !on_card ? NIBBLE_EMULATED_BINARY : NIBBLE_BINARY;
+    *--words = program ? program : asks && !on_gpu ? NIBBLE_EMULATED_BINARY : NIBBLE_BINARY;
     if (count) words = under_mpirun(words, count);
     execv(*words, words);
     _exit(127);
@@ -194,14 +194,14 @@ Child *child_start(const char *command, Surroundings surroundings) {
     static int serial;
     char *words[FREE_WORDS + MOST_WORDS];
     split_words(words + FREE_WORDS, command);
-    Child *child = pool_array(&cli_pool, 1, sizeof *child, &test_error);
+    Child *child = arena_array(&cli_arena, 1, sizeof *child, &test_error);
     expect_ok(child);
     serial++;
     /* The dots hide these files from a command that reads the whole folder. */
     *child = (Child){command, formatted("%s/.out-%d", scratch.text, serial),
                      formatted("%s/.err-%d", scratch.text, serial),
                      .terminal = surroundings.on_terminal ? open_terminal() : -1};
-    expect_ok(pool_adopt(&cli_pool, end_child, child, &test_error));
+    expect_ok(arena_adopt(&cli_arena, end_child, child, &test_error));
     put_text(child->out, ""), put_text(child->err, ""); /* it may be killed before it opens them */
     fflush(NULL);
     child->pid = fork();
@@ -283,7 +283,7 @@ json_t *json_from(const char *format, ...) {
     FORMAT_INTO(command, format);
     const char *out = succeeds("%s --json", command).out;
     json_t *value = json_parse_object((Bytes){(char *)out, (int64_t)strlen(out)}, command,
-                                      &cli_pool, &test_error);
+                                      &cli_arena, &test_error);
     expect_ok(value);
     return value;
 }

@@ -16,7 +16,7 @@
 #define cli_test(function) cmocka_unit_test_setup_teardown(function, cli_enter, cli_leave)
 int cli_enter(void **state);
 int cli_leave(void **state);
-extern Pool cli_pool;
+extern Arena cli_arena;
 
 /* A model that trains in milliseconds, yet whose matrices all have quantised state. Every test
  * finds TEXT_BYTES of text in text.txt. A later flag overrides an earlier one, or adds to
@@ -40,14 +40,14 @@ PRINTF_LIKE(1) Outcome succeeds(const char *format, ...);
 PRINTF_LIKE(1) json_t *json_from(const char *format, ...); /* adds --json */
 
 /* A command that starts with one of these runs nibble-emulated. Under NIBBLE_TEST_CARD=1, ON_GPU
- * runs nibble on a real card instead. A test first calls the function that skips it if need be. */
+ * runs nibble on a real GPU instead. A test first calls the function that skips it if need be. */
 #define ON_GPU "GPU=any "
 #define ON_EMULATOR "GPU=emulated "
 void needs_gpu(void);
 void needs_emulator(void);
-bool tests_use_card(void);
+bool tests_use_gpu(void);
 
-/* A leading RANKS=3 runs a command under mpirun, with an emulated card for each rank. A leading
+/* A leading RANKS=3 runs a command under mpirun, with an emulated GPU for each rank. A leading
  * PROGRAM=path runs that in place of nibble. */
 void needs_ranks(void);
 void needs_nccl(void); /* for ranks on the emulator */

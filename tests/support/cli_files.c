@@ -7,14 +7,14 @@
 #include "base/random.h"
 
 static void *zeros(int64_t bytes) {
-    void *data = pool_array(&cli_pool, bytes, 1, &test_error);
+    void *data = arena_array(&cli_arena, bytes, 1, &test_error);
     expect_ok(data);
     return data;
 }
 
 Bytes contents(const char *path) {
     Bytes bytes;
-    expect_ok(file_read(&bytes, path, 1 << 26, &cli_pool, &test_error));
+    expect_ok(file_read(&bytes, path, 1 << 26, &cli_arena, &test_error));
     return bytes;
 }
 
@@ -26,7 +26,7 @@ bool same_contents(const char *a, const char *b) {
 
 const char *listing(const char *folder) {
     Strings names;
-    expect_ok(folder_list(&names, folder, &cli_pool, &test_error));
+    expect_ok(folder_list(&names, folder, &cli_arena, &test_error));
     const char *text = "";
     for (int64_t i = 0; i < names.count; i++)
         text = formatted("%s%s%s", text, i ? " " : "", names.items[i]);
@@ -106,7 +106,7 @@ void remove_path(const char *path) {
 
 void copy_folder(const char *from, const char *to) {
     Strings names;
-    expect_ok(folder_list(&names, from, &cli_pool, &test_error));
+    expect_ok(folder_list(&names, from, &cli_arena, &test_error));
     remove_path(to);
     for (int64_t i = 0; i < names.count; i++) {
         Bytes file = contents(formatted("%s/%s", from, names.items[i]));
@@ -117,8 +117,8 @@ void copy_folder(const char *from, const char *to) {
 Weights *read_weights(const char *folder) {
     Safetensors file;
     Weights *weights = zeros(sizeof *weights);
-    expect_ok(
-        safetensors_open(&file, formatted("%s/model.safetensors", folder), &cli_pool, &test_error));
+    expect_ok(safetensors_open(&file, formatted("%s/model.safetensors", folder), &cli_arena,
+                               &test_error));
     expect(file.count <= COUNT(weights->all) / 2, "%s leaves no room to add tensors", folder);
     for (const StoredTensor *t = file.tensors; t < file.tensors + file.count; t++) {
         void *raw = zeros(t->bytes);
@@ -155,8 +155,8 @@ void put_weights(const char *folder, const Weights *weights) {
         dtype_convert(data[count++], t->dtype, w->values, DTYPE_F32, t->count);
     }
     Writer *file =
-        writer_open(formatted("%s/model.safetensors", folder), false, &cli_pool, &test_error);
-    expect_ok(file && safetensors_write_header(file, entries, count, &cli_pool, &test_error));
+        writer_open(formatted("%s/model.safetensors", folder), false, &cli_arena, &test_error);
+    expect_ok(file && safetensors_write_header(file, entries, count, &cli_arena, &test_error));
     for (int i = 0; i < count; i++)
         expect_ok(writer_write(file, data[i], entries[i].bytes, &test_error));
 }

@@ -7,7 +7,7 @@
 
 void put_image(const char *path, int width, int height, int tint, int seed) {
     int64_t count = INT64_C(3) * width * height;
-    uint8_t *levels = pool_array(&cli_pool, count, 1, &test_error);
+    uint8_t *levels = arena_array(&cli_arena, count, 1, &test_error);
     expect_ok(levels);
     for (int64_t i = 0; i < count; i++)
         levels[i] = (uint8_t)((i % 3 == tint ? 160 : 32) +

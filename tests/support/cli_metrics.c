@@ -6,10 +6,10 @@
 #include "tests/support/cli_files.h"
 
 json_t *events(const char *run, const char *event) {
-    json_t *found = json_in_pool(json_array(), &cli_pool, &test_error);
+    json_t *found = json_in_arena(json_array(), &cli_arena, &test_error);
     const char *path = formatted("%s/metrics.jsonl", run);
     for (char *line = contents(path).data, *end; (end = strchr(line, '\n')); line = end + 1) {
-        json_t *value = json_parse_object((Bytes){line, end - line}, path, &cli_pool, &test_error);
+        json_t *value = json_parse_object((Bytes){line, end - line}, path, &cli_arena, &test_error);
         expect_ok(value);
         if (text_is(text_at(value, "event"), event)) json_array_append(found, value);
     }
@@ -23,7 +23,7 @@ json_t *last_event(const char *run, const char *event) {
 }
 
 static const char *shown(const json_t *value) {
-    return json_to_text(value, JSON_ENCODE_ANY, &cli_pool, &test_error);
+    return json_to_text(value, JSON_ENCODE_ANY, &cli_arena, &test_error);
 }
 
 json_t *member_at(const json_t *value, const char *path) {
@@ -85,7 +85,7 @@ void expect_same_run(const char *a, const char *b, int64_t step) {
 }
 
 json_t *json_in_file(const char *path) {
-    json_t *value = json_read_object(path, &cli_pool, &test_error);
+    json_t *value = json_read_object(path, &cli_arena, &test_error);
     expect_ok(value);
     return value;
 }

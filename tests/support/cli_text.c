@@ -7,7 +7,7 @@
 #include "train/load/load.h"
 
 static void *zeros(int64_t count, size_t size) {
-    void *data = pool_array(&cli_pool, count, size, &test_error);
+    void *data = arena_array(&cli_arena, count, size, &test_error);
     expect_ok(data);
     return data;
 }
@@ -46,7 +46,7 @@ void put_bpe_model(const char *folder, int64_t vocab) {
              formatted("{\"model_type\": \"gpt2\", \"n_layer\": 1, \"n_embd\": 8, \"n_head\": 1, "
                        "\"n_positions\": 16, \"vocab_size\": %d, \"eos_token_id\": %d}",
                        (int)vocab, (int)vocab - 2));
-    expect_ok(tokenizer_write(&(Tokenizer){TOKENIZER_BYTES}, folder, &cli_pool, &test_error));
+    expect_ok(tokenizer_write(&(Tokenizer){TOKENIZER_BYTES}, folder, &cli_arena, &test_error));
     json_t *rules = json_in_file(formatted("%s/tokenizer.json", folder));
     json_object_set_new(member_at(rules, "model/vocab"), "ab", json_integer(vocab - 1));
     json_array_append_new(member_at(rules, "model/merges"), json_string("a b"));
@@ -62,16 +62,16 @@ static Dataset open_dataset(Dataset *validation, const char *format, va_list arg
         words[arguments.count++] = word;
     setenv("NIBBLE_CACHE", ".cache", 1);
     Config config;
-    ModelCard card;
+    ModelMetadata meta;
     Dataset data;
-    expect_ok(config_start(&config, validation ? TRAIN : EVAL, &cli_pool, &test_error) &&
-              config_read_arguments(&config, &arguments, &cli_pool, &test_error) &&
-              open_model(&card, &config, &cli_pool, &test_error));
+    expect_ok(config_start(&config, validation ? TRAIN : EVAL, &cli_arena, &test_error) &&
+              config_read_arguments(&config, &arguments, &cli_arena, &test_error) &&
+              open_model(&meta, &config, &cli_arena, &test_error));
     if (config.seq_len == AUTO) config.seq_len = 16;
     config.batch_size = config.grad_accum = 1, config.out = "run";
     expect_ok(validation
-                  ? open_split_data(&data, validation, &config, &card, &cli_pool, &test_error)
-                  : open_all_data(&data, &config, &card, &cli_pool, &test_error));
+                  ? open_split_data(&data, validation, &config, &meta, &cli_arena, &test_error)
+                  : open_all_data(&data, &config, &meta, &cli_arena, &test_error));
     return data;
 }
 
@@ -101,7 +101,7 @@ void expect_tokens(const Dataset *data, Bytes wanted) {
 }
 
 const char *fingerprint_of(const Dataset *data) {
-    const char *text = dataset_fingerprint(data, &cli_pool, &test_error);
+    const char *text = dataset_fingerprint(data, &cli_arena, &test_error);
     expect_ok(text);
     return text;
 }

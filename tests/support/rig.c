@@ -19,7 +19,7 @@ Setup drawn_setup(RandomKey key) {
     uint32_t coins = random_bits(key, 0);
     memcpy(s.sizes, (int64_t[]){1, 4096, 4095, 4097, 9003}, 5 * sizeof(int64_t));
     memcpy(s.rows, (int64_t[]){1, 64, 63, 17, 3}, 5 * sizeof(int64_t));
-    s.init.deviation = 0.02f;
+    s.init.std = 0.02f;
     s.precision = (Precision){coins & 1 ? DTYPE_BF16 : DTYPE_F32,
                               .gradient = coins & 2 ? DTYPE_BF16 : DTYPE_F32};
     s.settings.decoupled = coins & 4;
@@ -40,11 +40,11 @@ Setup drawn_setup(RandomKey key) {
 
 void rig_start(Rig *rig, const Setup *setup) {
     *rig = (Rig){0};
-    Device *device = cpu_open(setup->kernels, setup->threads, &rig->pool, &test_error);
+    Device *device = cpu_open(setup->kernels, setup->threads, &rig->arena, &test_error);
     expect_ok(device);
     Stream *s = &device->compute;
-    rig->memory = (Memory){.device = device, .pool = &rig->pool};
-    rig->params = (Params){.pool = &rig->pool,
+    rig->memory = (Memory){.device = device, .arena = &rig->arena};
+    rig->params = (Params){.arena = &rig->arena,
                            .stream = s,
                            .home = s,
                            .precision = setup->precision,
@@ -84,7 +84,7 @@ double one_nan(int64_t step, int64_t i) {
 
 bool rig_step(Rig *rig, GradientAt *gradient_at, int64_t step, double lr) {
     Params *params = &rig->params;
-    const Team *all = &params->mesh.all;
+    const ProcessGroup *all = &params->mesh.all;
     optimizer_begin(&rig->opt, lr);
     params_begin_micro_batch(params, true, true);
     for (Unit *unit = rig->unit; unit; unit = unit->before) {
@@ -97,8 +97,8 @@ bool rig_step(Rig *rig, GradientAt *gradient_at, int64_t step, double lr) {
         params_gradient_ready(params, unit);
     }
     params_end_micro_batch(params);
-    Parcel squares = {rig->opt.grad_squares, NULL, 1, OF_F64};
-    mesh_exchange_now(&params->mesh, params->stream, all, ALL_SUM, &squares, 1);
+    CommBuffer squares = {rig->opt.grad_squares, NULL, 1, OF_F64};
+    mesh_collective_now(&params->mesh, params->stream, all, ALL_REDUCE_SUM, &squares, 1);
     if (!params->update_in_backward) expect_ok(optimizer_update(&rig->opt, &test_error));
     rig->outcome = optimizer_finish(&rig->opt);
     return !rig->outcome.skipped;

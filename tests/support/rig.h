@@ -6,7 +6,7 @@
 
 /* A unit of matrices named a, b, c... with an optimizer. It must stay where it is. */
 typedef struct {
-    Pool pool;
+    Arena arena;
     Memory memory;
     Params params;
     Unit *unit; /* the last */

@@ -14,18 +14,19 @@ static void books_are_pinned(void **state) {
         uint32_t crc32;
         int index;
         float entry;
-    } books[] = {
+    } codebooks[] = {
         {STATE_S8, 0x1b137aeb, 200, 0x1.de6666p-3f},
         {STATE_U8, 0xe871278f, 1, 0x1.5cf754p-22f},
         {STATE_S4, 0x59b750ea, 8, 0x1.6872bp-8f},
         {STATE_U4, 0xb1a09b9b, 0, 0.0625f},
     };
-    for (int64_t i = 0; i < COUNT(books); i++) {
-        const float *book = state_book(books[i].format);
+    for (int64_t i = 0; i < COUNT(codebooks); i++) {
+        const float *codebook = state_codebook(codebooks[i].format);
         Checksum sum = {0};
-        checksum_add(&sum, book, (int64_t)sizeof(float) << STATE_FORMATS[books[i].format].bits);
-        assert_int_equal(sum.crc32, books[i].crc32);
-        assert_true(book[books[i].index] == books[i].entry);
+        checksum_add(&sum, codebook,
+                     (int64_t)sizeof(float) << STATE_FORMATS[codebooks[i].format].bits);
+        assert_int_equal(sum.crc32, codebooks[i].crc32);
+        assert_true(codebook[codebooks[i].index] == codebooks[i].entry);
     }
 }
 
@@ -35,13 +36,13 @@ static void the_ablations_books_are_as_defined(void **state) {
                                      0.08875, 0.15625, 0.26875, 0.38125, 0.49375, 0.60625,
                                      0.71875, 0.83125, 0.94375, 1};
     for (int code = 0; code < 256; code++) {
-        assert_true(state_book(STATE_SL8)[code] == (float)((code - 127) / 127.));
-        assert_true(state_book(STATE_UL8)[code] == (float)(code / 255.));
+        assert_true(state_codebook(STATE_SL8)[code] == (float)((code - 127) / 127.));
+        assert_true(state_codebook(STATE_UL8)[code] == (float)(code / 255.));
         if (code >= 16) continue;
-        assert_true(state_book(STATE_SL4)[code] == (float)((code - 7) / 7.));
-        assert_true(state_book(STATE_UL4)[code] == (float)(code / 15.));
+        assert_true(state_codebook(STATE_SL4)[code] == (float)((code - 7) / 7.));
+        assert_true(state_codebook(STATE_UL4)[code] == (float)(code / 15.));
         /* An entry is six roundings away from its definition. */
-        assert_true(fabs(state_book(STATE_UD4)[code] - dynamic[code]) <=
+        assert_true(fabs(state_codebook(STATE_UD4)[code] - dynamic[code]) <=
                     6 * 0x1p-24 * dynamic[code]);
     }
 }
@@ -88,15 +89,16 @@ static int ascending(const void *a, const void *b) {
 
 static void search_finds_the_nearest_entry_of_any_book(void **state) {
     for (int bits = 4; bits <= 8; bits += 4) {
-        float book[256];
-        for (int c = 0; c < 1 << bits; c++) book[c] = (float)random_uniform(1, (uint64_t)c);
-        qsort(book, (size_t)1 << bits, sizeof *book, ascending);
+        float codebook[256];
+        for (int c = 0; c < 1 << bits; c++) codebook[c] = (float)random_uniform(1, (uint64_t)c);
+        qsort(codebook, (size_t)1 << bits, sizeof *codebook, ascending);
         for (uint64_t i = 0; i < 32768; i++) {
             float y = (float)random_uniform(2, i);
             int nearest = 0;
             for (int c = 1; c < 1 << bits; c++)
-                if (fabs((double)book[c] - y) <= fabs((double)book[nearest] - y)) nearest = c;
-            assert_int_equal(book_nearest(book, bits, y), nearest);
+                if (fabs((double)codebook[c] - y) <= fabs((double)codebook[nearest] - y))
+                    nearest = c;
+            assert_int_equal(codebook_nearest(codebook, bits, y), nearest);
         }
     }
 }
@@ -104,11 +106,11 @@ static void search_finds_the_nearest_entry_of_any_book(void **state) {
 /* Every float within 40 of a tie between two codes, and a spread of all magnitudes, of both signs.
  * Every 16th value is the format's largest, so that each block's scale is exactly 1. */
 static int64_t fill_hard_cases(float *x, StateFormat format) {
-    const float *book = state_book(format), largest = STATE_FORMATS[format].largest;
+    const float *codebook = state_codebook(format), largest = STATE_FORMATS[format].largest;
     int64_t count = 0;
-    for (uint32_t c = 0; c + 1 < (book ? 1u << STATE_FORMATS[format].bits : FLOAT8_NAN); c++) {
-        float tie = book ? (book[c] + book[c + 1]) / 2
-                         : (float8_value(E4M3, c) + float8_value(E4M3, c + 1)) / 2;
+    for (uint32_t c = 0; c + 1 < (codebook ? 1u << STATE_FORMATS[format].bits : FLOAT8_NAN); c++) {
+        float tie = codebook ? (codebook[c] + codebook[c + 1]) / 2
+                             : (float8_value(E4M3, c) + float8_value(E4M3, c + 1)) / 2;
         for (uint32_t k = 0; k < 200; k++) {
             if (count % 16 == 0) x[count++] = largest;
             float near = float_from_bits(float_to_bits(tie) + k / 2 - 40);
@@ -127,12 +129,12 @@ static void vector_code_rounds_like_scalar_code(void **state) {
     for (StateFormat format = STATE_S8; !is_dithered(format); format++) {
         int64_t n = fill_hard_cases(x, format);
         for (int set = 0; cpu_kernel_set(set); set++) {
-            Pool pool = {0};
-            Device *device = cpu_open(cpu_kernel_set(set)->name, 2, &pool, &test_error);
+            Arena arena = {0};
+            Device *device = cpu_open(cpu_kernel_set(set)->name, 2, &arena, &test_error);
             expect_ok(device);
             Stream *s = &device->compute;
             device->workspace =
-                pool_array(&pool, s->run->workspace_bytes(s, (KernelLimits){0}), 1, &test_error);
+                arena_array(&arena, s->run->workspace_bytes(s, (KernelLimits){0}), 1, &test_error);
             memset(got, 0, sizeof got);
             AdamTensor t = {.weight = tensor_make(weights, DTYPE_F32, 1, n),
                             .grad = tensor_make(x, DTYPE_F32, 1, n),
@@ -148,7 +150,7 @@ static void vector_code_rounds_like_scalar_code(void **state) {
             Moment direct = moment_in(format, 16, wanted, scales, n);
             reference_encode(&direct, x, 0, n, 0);
             assert_memory_equal(got, wanted, (size_t)ceil_div(n * STATE_FORMATS[format].bits, 8));
-            pool_free(&pool);
+            arena_free(&arena);
         }
     }
 }

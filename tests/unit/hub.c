@@ -19,13 +19,13 @@ static void put_snapshot(const char *cache) {
 
 static const char *found(bool with_weights) {
     const char *folder = NULL;
-    expect_ok(hub_find(&folder, "made/up", with_weights, &cli_pool, &test_error));
+    expect_ok(hub_find(&folder, "made/up", with_weights, &cli_arena, &test_error));
     return folder;
 }
 
 static void expect_refusal(const char *phrases) {
     const char *folder;
-    assert_false(hub_find(&folder, "made/up", true, &cli_pool, &test_error));
+    assert_false(hub_find(&folder, "made/up", true, &cli_arena, &test_error));
     expect_phrases(test_error.message, phrases);
 }
 

@@ -185,12 +185,12 @@ static void a_saved_recipe_gives_the_same_bits(void **state) {
              "{\"image_processor_type\": \"CLIPImageProcessorFast\", \"size\": 256}");
     put_image("a.png", 40, 30, 0, 0);
     ImageRecipe recipe = image_recipe_default(1, 3), loaded = recipe;
-    expect_ok(image_recipe_read(&recipe, ".", &cli_pool, &test_error));
+    expect_ok(image_recipe_read(&recipe, ".", &cli_arena, &test_error));
     image_recipe_resize(&recipe, SIDE);
     assert_true(recipe.side == SIDE && recipe.scaled == 18); /* 16 * 256 / 224 = 18.3 */
     float before[3 * SIDE * SIDE], after[3 * SIDE * SIDE];
-    expect_ok(image_recipe_write(&recipe, ".", &cli_pool, &test_error) &&
-              image_recipe_read(&loaded, ".", &cli_pool, &test_error) &&
+    expect_ok(image_recipe_write(&recipe, ".", &cli_arena, &test_error) &&
+              image_recipe_read(&loaded, ".", &cli_arena, &test_error) &&
               image_file_read("a.png", &recipe, before, &test_error) &&
               image_file_read("a.png", &loaded, after, &test_error));
     assert_memory_equal(before, after, sizeof before);
@@ -222,7 +222,7 @@ static void settings_that_we_lack_are_refused_by_name(void **state) {
     for (int64_t i = 0; i < COUNT(CASES); i++) {
         put_text(IMAGE_RECIPE_FILE, formatted("{%s}", CASES[i][0]));
         ImageRecipe recipe = image_recipe_default(SIDE, 1);
-        expect(!image_recipe_read(&recipe, ".", &cli_pool, &test_error), "%s passes", CASES[i][0]);
+        expect(!image_recipe_read(&recipe, ".", &cli_arena, &test_error), "%s passes", CASES[i][0]);
         expect_phrases(test_error.message, formatted(IMAGE_RECIPE_FILE "|%s", CASES[i][1]));
     }
 }

@@ -7,7 +7,7 @@
 #include "data/images/images.h"
 
 static bool opens(ImageSet *set, const char *folder, ImagePart part) {
-    return images_open(set, &(Strings){&folder, 1}, (ImageSearch){part, CHECK_ENDS}, &cli_pool,
+    return images_open(set, &(Strings){&folder, 1}, (ImageSearch){part, CHECK_ENDS}, &cli_arena,
                        &test_error);
 }
 
@@ -68,7 +68,7 @@ static void a_split_folder_has_parts_but_a_class_may_be_called_train(void **stat
         put_image(formatted("d/%s/b/%s.png", RISING[i], RISING[i]), 9, 9, 0, 0);
         expect_ok(images_open(&set, &folders,
                               (ImageSearch){PART_VALIDATION, CHECK_ENDS, .by_first_rules = true},
-                              &cli_pool, &test_error));
+                              &cli_arena, &test_error));
         assert_string_equal(samples_of(set), formatted("b:%s.png", RISING[i]));
     }
     assert_string_equal(samples_of(opened("d", PART_SCORED)),
@@ -87,11 +87,11 @@ static void folders_are_joined_by_class_name(void **state) {
     put_idx("idx/train", "", 4, 2);
     ImageSet set;
     Strings folders = {(const char *[]){"y", "x", "idx"}, 2};
-    expect_ok(images_open(&set, &folders, (ImageSearch){PART_TRAINING, CHECK_ENDS}, &cli_pool,
+    expect_ok(images_open(&set, &folders, (ImageSearch){PART_TRAINING, CHECK_ENDS}, &cli_arena,
                           &test_error));
     assert_string_equal(samples_of(set), "a:00.png b:00.png c:00.png c:00.png");
     folders.count = 3;
-    assert_false(images_open(&set, &folders, (ImageSearch){PART_TRAINING, CHECK_ENDS}, &cli_pool,
+    assert_false(images_open(&set, &folders, (ImageSearch){PART_TRAINING, CHECK_ENDS}, &cli_arena,
                              &test_error));
 }
 
@@ -100,7 +100,7 @@ static void the_first_rules_hold_out_the_end_of_each_class_but_never_all(void **
     put_classes("d", "b", 1);
     put_classes("d", "c", 3);
     ImageSet set = opened("d", PART_TRAINING), held;
-    expect_ok(images_hold_out(&set, &held, 0.6, 0, true, &cli_pool, &test_error));
+    expect_ok(images_hold_out(&set, &held, 0.6, 0, true, &cli_arena, &test_error));
     assert_string_equal(samples_of(set), "a:00.png a:01.png b:00.png c:00.png");
     assert_string_equal(samples_of(held), "a:02.png a:03.png c:01.png c:02.png");
 }

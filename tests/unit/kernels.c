@@ -10,13 +10,13 @@ static void every_set_matches_the_reference_at_any_thread_count(void **state) {
     static const int threads[MOST_RUNS] = {3, 1, 4};
     bool sampled = is_sampled();
     for (int set = 0; cpu_kernel_set(set) != &REFERENCE_KERNELS; set++) {
-        Pool pool = {0};
+        Arena arena = {0};
         Selftest test = {.ragged_only = sampled};
         for (int i = 0; i < (sampled ? 1 : MOST_RUNS); i++)
             expect_ok(test.runs[i] =
-                          cpu_open(cpu_kernel_set(set)->name, threads[i], &pool, &test_error));
+                          cpu_open(cpu_kernel_set(set)->name, threads[i], &arena, &test_error));
         expect_sound_kernels(test);
-        pool_free(&pool);
+        arena_free(&arena);
         if (sampled) break;
     }
 }
@@ -27,15 +27,15 @@ static void many_threads_give_the_same_bits(void **state) {
     static const char *const checks[] = {
         "attention, fp32", "sum_rows, fp32",           "add_sum, fp32",
         "layernorm, fp32", "embedding_backward, fp32", "matmul NN, fp32"};
-    Pool pool = {0};
+    Arena arena = {0};
     Selftest test = {.ragged_only = true};
-    expect_ok(test.runs[0] = cpu_open(NULL, 1, &pool, &test_error));
-    expect_ok(test.runs[1] = cpu_open(NULL, 61, &pool, &test_error));
+    expect_ok(test.runs[0] = cpu_open(NULL, 1, &arena, &test_error));
+    expect_ok(test.runs[1] = cpu_open(NULL, 61, &arena, &test_error));
     for (int64_t i = 0; i < COUNT(checks); i++) {
         test.only = checks[i];
         expect_sound_kernels(test);
     }
-    pool_free(&pool);
+    arena_free(&arena);
 }
 
 /* Each of these kernels has one fault. */
@@ -56,7 +56,7 @@ static void outgrows_the_workspace(Stream *s, double *total, const Tensor *xs, i
 }
 
 static void minds_the_threads(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                              Largest of_out) {
+                              Amax of_out) {
     REFERENCE_KERNELS.activation_forward(s, f, out, x, factor, of_out);
     if (f != GELU_TANH) return;
     if (s->device->threads > 1) set_element(out, 0, 0, 1);
@@ -82,9 +82,10 @@ static void has_no_floor(Stream *s, Tensor out, Tensor x, float factor, const do
     REFERENCE_KERNELS.scale(s, out, x, squares ? (float)(factor / sqrt(*squares)) : factor, NULL);
 }
 
-static void starts_at_a_row(Stream *s, Margins margins, Tensor grad, int64_t first,
+static void starts_at_a_row(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
                             const double *grad_squares) {
-    REFERENCE_KERNELS.sum_margins(s, margins, grad, first - first % margins.cols, grad_squares);
+    REFERENCE_KERNELS.sum_factored_stats(s, factored, grad, first - first % factored.cols,
+                                         grad_squares);
 }
 
 static void takes_any_gradient(Stream *s, const AdamTensor *t, const AdamStep *step) {
@@ -117,7 +118,7 @@ static const struct {
     {"adam_update, ", " has the bits "},
     {"factored adam_update, ", " has the bits "},
     {"scale, ", "squares of 0: "},
-    {"sum_margins, ", "804 elements from 4096"},
+    {"sum_factored_stats, ", "804 elements from 4096"},
     {"muon_look_ahead, ", "a norm of nan"},
     {"muon_descend, ", "weight[0]["},
     {"matmul TT + bias, ", "out[0][0] is "},
@@ -144,19 +145,19 @@ static void each_fault_is_reported_and_the_checks_go_on(void **state) {
     faulty.cross_entropy = ignores_a_wide_rows_end;
     faulty.adam_update = forgets_the_slice;
     faulty.scale = has_no_floor;
-    faulty.sum_margins = starts_at_a_row;
+    faulty.sum_factored_stats = starts_at_a_row;
     faulty.muon_look_ahead = takes_any_gradient;
     faulty.muon_descend = never_decays;
     faulty.matmul = drops_one_forms_bias;
-    Pool pool = {0};
+    Arena arena = {0};
     Selftest test = {.ragged_only = true, .report = expect_only_the_faults};
     for (int i = 0; i < 2; i++) {
-        expect_ok(test.runs[i] = cpu_open(NULL, 1 + i, &pool, &test_error));
+        expect_ok(test.runs[i] = cpu_open(NULL, 1 + i, &arena, &test_error));
         test.runs[i]->compute.run = &faulty;
     }
     expect_ok(selftest_kernels(&test, &test_error));
     assert_int_equal(test.failed, 2 * COUNT(FAULTS));
-    pool_free(&pool);
+    arena_free(&arena);
 }
 
 int main(void) {

@@ -14,12 +14,12 @@ enum { LAYERS = 2, VOCAB = 53, CONTEXT = 67 };
 static ModelShape awkward(Family family) {
     ModelShape shape = shape_of_family(family);
     shape.layers = LAYERS;
-    shape.width = 21;
+    shape.d_model = 21;
     shape.heads = shape.kv_heads = 3;
     shape.head_size = 7;
-    shape.hidden = 37;
+    shape.d_ff = 37;
     shape.vocab = VOCAB;
-    shape.context = CONTEXT;
+    shape.max_seq_len = CONTEXT;
     shape.norm_eps = 1e-5;
     if (family_of(&shape)->rotary) shape.heads = 4, shape.kv_heads = 2, shape.head_size = 6;
     if (!sees_images(&shape)) return shape;
@@ -31,9 +31,9 @@ static ModelShape awkward(Family family) {
 #define AWKWARD awkward(FAMILY_GPT2)
 
 typedef struct {
-    Pool pool;
+    Arena arena;
     Config config;
-    ModelCard card;
+    ModelMetadata meta;
     Trainer trainer;
 } Rig;
 
@@ -41,7 +41,7 @@ typedef struct {
 static void shake_weights(Params *params) {
     for (int64_t t = 0; t < params->count; t++) {
         const Param *p = params->all[t];
-        Tensor w = tensor_flat(p->stored);
+        Tensor w = tensor_flat(p->master);
         for (int64_t i = 0; i < w.cols; i++) {
             float x = p->init.mean + 0.25f * random_normal((RandomKey)t, (uint64_t)i);
             set_element(w, 0, i, bf16_to_float(bf16_nearest(x)));
@@ -53,25 +53,25 @@ static void shake_weights(Params *params) {
 /* `flags` are train's. The samples are the same for every rig. */
 static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
     *rig = (Rig){0};
-    char *words[32], *text = pool_format(&rig->pool, &test_error, "%s", flags);
+    char *words[32], *text = arena_format(&rig->arena, &test_error, "%s", flags);
     int count = 0;
     for (char *word = strtok(text, " "); word; word = strtok(NULL, " ")) words[count++] = word;
-    rig->card = card_for_shape(shape);
+    rig->meta = metadata_for_shape(shape);
     Trainer *t = &rig->trainer;
     Device *device = NULL;
     expect_ok(
-        config_start(&rig->config, TRAIN, &rig->pool, &test_error) &&
-        config_read_arguments(&rig->config, &(Arguments){count, words}, &rig->pool, &test_error) &&
-        (device = open_host(&rig->config, &rig->pool, &test_error)) &&
-        config_settle(&rig->config, &rig->card, device, &test_error) &&
-        trainer_plan(t, &rig->config, device, &rig->card, &rig->pool, &test_error) &&
+        config_start(&rig->config, TRAIN, &rig->arena, &test_error) &&
+        config_read_arguments(&rig->config, &(Arguments){count, words}, &rig->arena, &test_error) &&
+        (device = open_host(&rig->config, &rig->arena, &test_error)) &&
+        config_settle(&rig->config, &rig->meta, device, &test_error) &&
+        trainer_plan(t, &rig->config, device, &rig->meta, &rig->arena, &test_error) &&
         trainer_start(t, &test_error));
     shake_weights(&t->params);
     float pixels[3 * 6 * 6];
     for (int64_t row = 0; sees_images(&shape) && row < config_global_batch(&rig->config); row++) {
         for (int i = 0; i < COUNT(pixels); i++)
             pixels[i] = bf16_to_float(bf16_nearest(random_normal((RandomKey)row, (uint64_t)i)));
-        feed_pixels(&t->feed, row, pixels);
+        dataloader_put_image(&t->feed, row, pixels);
     }
     for (int64_t n = 0; n < t->feed.tokens.device.rows; n++) {
         t->feed.tokens.host[n] = (int32_t)(random_bits(1, (uint64_t)n) % shape.vocab);
@@ -83,7 +83,7 @@ static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
 static StepResult step(Rig *rig, int64_t number, double lr) {
     StepResult result;
     Trainer *t = &rig->trainer;
-    feed_upload(&t->feed, t->device, config_global_batch(t->config), t->config->seq_len, 0);
+    dataloader_upload(&t->feed, t->device, config_global_batch(t->config), t->config->seq_len, 0);
     trainer_begin_step(t, number, lr);
     expect_ok(trainer_finish_step(t, &result, &test_error));
     return result;
@@ -98,8 +98,8 @@ static double loss_along(Rig *rig, Tensor w, const double *origin, const double 
 /* Moves one tensor along a direction of length 1: the gradient's own signs, so that the slope is
  * large, times random sizes, so that misplaced elements show. */
 static void check_slope(Rig *rig, const Param *p) {
-    Tensor w = tensor_flat(p->stored), grad = tensor_flat(p->grad);
-    double *origin = pool_array(&rig->pool, 2 * w.cols, sizeof(double), &test_error);
+    Tensor w = tensor_flat(p->master), grad = tensor_flat(p->grad);
+    double *origin = arena_array(&rig->arena, 2 * w.cols, sizeof(double), &test_error);
     expect_ok(origin);
     double *direction = origin + w.cols, length = 0, slope = 0, loss = step(rig, 1, 0).loss;
     for (int64_t i = 0; i < w.cols; i++) {
@@ -135,7 +135,7 @@ static void check_gradients(ModelShape shape, const char *flags) {
         if (!rig.trainer.params.all[t]->frozen &&
             !ends_with(rig.trainer.params.all[t]->name, ".key.bias"))
             check_slope(&rig, rig.trainer.params.all[t]);
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
 }
 
 static void gradients_match_finite_differences(void **state) {
@@ -200,8 +200,8 @@ static void expect_same_step(Rig *a, Rig *b, double allowed) {
     for (int64_t t = 0; t < a->trainer.params.count; t++)
         expect(gradient_gap(a, b, t) <= allowed, "%s is off by %g, where %g is allowed",
                a->trainer.params.all[t]->name, gradient_gap(a, b, t), allowed);
-    pool_free(&a->pool);
-    pool_free(&b->pool);
+    arena_free(&a->arena);
+    arena_free(&b->arena);
 }
 
 /* Finite differences drown in bf16's rounding, so the checked fp32 gradients are the judge. */
@@ -227,7 +227,7 @@ static void uneven_micro_batches_match_one_batch(void **state) {
     rig_start(&rigs[0], AWKWARD, "--seq-len 64 --dropout 0.1 --batch-size 2");
     rig_start(&rigs[1], AWKWARD, "--seq-len 64 --dropout 0.1 --batch-size 1 --grad-accum 2");
     for (int r = 0; r < 2; r++) {
-        for (int n = 3; n < 64 + 3; n++) rigs[r].trainer.feed.targets.host[n] = UNSCORED;
+        for (int n = 3; n < 64 + 3; n++) rigs[r].trainer.feed.targets.host[n] = IGNORE_INDEX;
         assert_int_equal(step(&rigs[r], 1, 0).tokens, 3 + 61);
     }
     expect_same_step(&rigs[0], &rigs[1], allowed_gap(DTYPE_F32));
@@ -238,7 +238,7 @@ static void dropout_changes_with_the_step(void **state) {
     rig_start(&rig, AWKWARD, "--batch-size 2 --dropout 0.5");
     double first = step(&rig, 1, 0).loss;
     assert_true(step(&rig, 2, 0).loss != first && step(&rig, 1, 0).loss == first);
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
 }
 
 /* At this rate no update is half a unit in the last place of a weight above 0.03, so rounding to
@@ -254,7 +254,7 @@ static void bf16_weights_learn_from_small_updates(void **state) {
         gains[i] = step(&rig, 1, 5e-5).loss;
         for (int64_t number = 2; number < 100; number++) step(&rig, number, 5e-5);
         gains[i] -= step(&rig, 100, 5e-5).loss;
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
     expect(gains[0] > 0.1 && fabs(gains[1] / gains[0] - 1) < 0.1 &&
                fabs(gains[2] / gains[0] - 1) < 0.1 && gains[3] < gains[0] / 3,
@@ -264,8 +264,8 @@ static void bf16_weights_learn_from_small_updates(void **state) {
 static void predict(Trainer *t, int64_t cached, int64_t fresh, bool uses_cache) {
     for (int64_t n = 0; n < fresh; n++)
         t->feed.tokens.host[n] = (int32_t)((cached + n) * 7 % VOCAB);
-    feed_upload(&t->feed, t->device, 1, fresh, cached);
-    Batch batch = feed_batch(&t->feed, &t->device->compute, 0, 1);
+    dataloader_upload(&t->feed, t->device, 1, fresh, cached);
+    Batch batch = dataloader_micro_batch(&t->feed, &t->device->compute, 0, 1);
     batch.uses_cache = uses_cache;
     batch.cached = cached;
     model_predict(&t->model, &batch, t->next_logits);
@@ -284,7 +284,7 @@ static void check_cache(ModelShape shape) {
         assert_memory_equal(t->seen_logits, t->next_logits.data,
                             (size_t)tensor_bytes(t->next_logits));
     }
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
 }
 
 static void the_cache_gives_the_logits_of_a_whole_pass(void **state) {

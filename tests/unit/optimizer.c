@@ -8,7 +8,7 @@
 static const Precision BF16 = {DTYPE_BF16, DTYPE_BF16, DTYPE_BF16};
 
 static double weight(const Rig *rig, int tensor, int64_t i) {
-    return element(rig->params.all[tensor]->stored, 0, i);
+    return element(rig->params.all[tensor]->master, 0, i);
 }
 
 static void every_kernel_set_gives_the_references_bits(void **state) {
@@ -25,10 +25,10 @@ static void every_kernel_set_gives_the_references_bits(void **state) {
             for (int step = 1; step <= 3; step++) rig_step(&got, wild, step, 1e-3);
             expect(got.opt.updates == 3 && same_state(&wanted, &got), "%s differs in draw %d",
                    setup.kernels, (int)key);
-            pool_free(&got.pool);
+            arena_free(&got.arena);
             if (is_sampled()) break;
         }
-        pool_free(&wanted.pool);
+        arena_free(&wanted.arena);
     }
 }
 
@@ -51,8 +51,8 @@ static void a_bad_gradient_changes_nothing(void **state) {
             assert_false(rig_step(&troubled, step == 1 ? one_nan : one_huge, step, 1e-3));
             assert_true(same_state(&clean, &troubled));
         }
-        pool_free(&clean.pool);
-        pool_free(&troubled.pool);
+        arena_free(&clean.arena);
+        arena_free(&troubled.arena);
     }
 }
 
@@ -65,7 +65,7 @@ static void a_small_second_moment_never_vanishes(void **state) {
     for (int variant = 0; variant < 8; variant++) {
         Setup setup = setup_with(variant / 4 ? WIDTH_FP8 : WIDTH_8BIT);
         setup.settings.like_torchao = variant % 4 == 1;
-        setup.settings.coding = variant % 4 >= 2 ? CODING_BOOKS : CODING_DITHERED;
+        setup.settings.coding = variant % 4 >= 2 ? CODING_CODEBOOKS : CODING_DITHERED;
         setup.settings.v_may_vanish = variant % 4 == 3;
         Rig rig;
         rig_start(&rig, &setup);
@@ -74,7 +74,7 @@ static void a_small_second_moment_never_vanishes(void **state) {
         rig_step(&rig, small_then_zero, 21, 1e-3);
         double moved = fabs(weight(&rig, 0, 1) - before) / 1e-3;
         expect(variant % 2 ? moved > 10000 : moved <= 1, "moved %g * lr", moved);
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
 }
 
@@ -86,7 +86,7 @@ static double odd_ones_move(Setup setup, GradientAt *gradient_at, int from, int 
         rig_step(&rig, gradient_at, step, step < from ? 0 : 1e-3);
     double moved = 0;
     for (int i = 1; i < 4096; i += 2) moved -= weight(&rig, 0, i) / 1e-3 / 2048;
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
     return moved;
 }
 
@@ -120,7 +120,7 @@ static void dithered_state_follows_fp32_where_books_get_stuck(void **state) {
             Setup setup = setup_with(
                 (StateWidth[]){WIDTH_FP32, WIDTH_8BIT, WIDTH_4BIT, cases[i].worst_books}[variant]);
             setup.settings.beta2 = cases[i].beta2;
-            setup.settings.coding = variant == 3 ? CODING_BOOKS : CODING_DITHERED;
+            setup.settings.coding = variant == 3 ? CODING_CODEBOOKS : CODING_DITHERED;
             double moved = odd_ones_move(setup, cases[i].gradient_at, cases[i].from, cases[i].to);
             if (variant == 0) exact = moved;
             double off = fmax(moved / exact, exact / moved);
@@ -160,7 +160,7 @@ static void plain_state_does_not_stall_beside_bf16_weights(void **state) {
         /* Each step rounds once, and the error then fades over 1 / (1 - beta2) steps. */
         double wanted = like_torchao ? 0.25 : 1 - pow(0.999, 1500);
         assert_true(fabs(element(rig.opt.tensors[0].v.values, 0, 0) - wanted) <= 1000 * 0x1p-24);
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
 }
 
@@ -181,7 +181,7 @@ static void amsgrad_remembers_in_every_format(void **state) {
         rig_step(&rig, loud_then_quiet, 30, 1);
         /* A block of equal values loses only its scale's roundings, two in each step. */
         assert_true(fabs(weight(&rig, 0, 5) / (0.01 / sqrt(0.5)) - 1) <= 64 * 0x1p-24);
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
 }
 
@@ -206,7 +206,7 @@ static void the_format_follows_the_whole_tensor_and_not_the_dtype(void **state) 
         assert_int_equal(t[2].m.format, like_torchao ? plain : coded);
         assert_int_equal(t[2].m.scales.cols, like_torchao ? 0 : 33);
         assert_int_equal(t[3].v.format, STATE_F32);
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
 }
 
@@ -228,7 +228,7 @@ static void small_updates_reach_bf16_weights(void **state) {
         double p = 1e-4 / 0x1p-7,
                binomial = rounding == ROUND_STOCHASTIC ? 1000 * p * (1 - p) * 0x1p-14 : 0;
         expect(fabs(variance - binomial) <= 0.1 * binomial, "the variance is %g", variance);
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
 }
 
@@ -237,22 +237,22 @@ static void slices_draw_the_whole_tensors_random_numbers(void **state) {
     for (int set = 0; cpu_kernel_set(set); set++) {
         Setup setup = setup_with(WIDTH_8BIT);
         setup.precision = BF16;
-        setup.init.deviation = 1;
+        setup.init.std = 1;
         setup.kernels = cpu_kernel_set(set)->name;
         Rig whole, half;
         rig_start(&half, &setup);
         setup.sizes[0] = 8192;
         rig_start(&whole, &setup);
         Stream *s = half.params.stream;
-        Tensor slice = half.params.all[0]->stored;
+        Tensor slice = half.params.all[0]->master;
         s->run->fill_normal(s, slice, 0, 1, random_fold_name(random_key(0, RANDOM_WEIGHTS), "a"),
                             4096);
         half.opt.tensors[0].first = 4096;
         rig_step(&whole, minus_one, 1, 1e-3);
         rig_step(&half, minus_one, 1, 1e-3);
-        assert_true(same_bytes(slice, tensor_cols(whole.params.all[0]->stored, 4096, 4096)));
-        pool_free(&whole.pool);
-        pool_free(&half.pool);
+        assert_true(same_bytes(slice, tensor_cols(whole.params.all[0]->master, 4096, 4096)));
+        arena_free(&whole.arena);
+        arena_free(&half.arena);
     }
 }
 
@@ -269,7 +269,7 @@ static void idle_moments_reach_zero(void **state) {
     for (int step = 1; step <= 1000; step++) rig_step(&rig, once, step, 0); /* 0.9^1000 is 2e-46 */
     const AdamTensor *t = rig.opt.tensors;
     assert_true(element(t->m.values, 0, 0) == 0 && element(t->v.values, 0, 0) == 0);
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
 }
 
 /* Adam's first step is lr, whatever the gradient's size, so each rule can be read off a weight. */
@@ -290,7 +290,7 @@ static void groups_have_their_own_rate_and_decay(void **state) {
         for (int t = 0; t < 4; t++)
             assert_true(fabs(weight(&rig, t, 9) - wanted[t]) <= 0.25 * 1e-5);
         assert_int_equal(rig.memory.bytes[PLACE_DEVICE][USE_GRADIENTS], 3 * 4096 * 4);
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
 }
 
@@ -304,7 +304,7 @@ static void clipping_scales_the_gradient_before_the_moments(void **state) {
         rig_step(&rig, minus_one, 1, 0);
         double wanted = limit == 32 ? -0.05 : -0.1;
         assert_true(fabs(element(rig.opt.tensors[0].m.values, 0, 0) / wanted - 1) <= 4 * 0x1p-24);
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
 }
 
@@ -331,8 +331,8 @@ static void a_factored_moment_is_adams_if_that_has_rank_one(void **state) {
     /* The least g^2 is 1e-8, and a term gains up to 1.5 * 2^-46. Roundings add less than that. */
     for (int64_t i = 0; i < 4096; i++)
         assert_true(fabs(weight(&factored, 0, i) - weight(&plain, 0, i)) <= 10 * 1e-3 * 2.2e-6);
-    pool_free(&plain.pool);
-    pool_free(&factored.pool);
+    arena_free(&plain.arena);
+    arena_free(&factored.arena);
 }
 
 static double two_far_apart(int64_t step, int64_t i) {
@@ -349,7 +349,7 @@ static void a_factored_moment_never_throws_a_weight(void **state) {
         rig_start(&rig, &setup);
         for (int step = 1; step <= 5; step++) rig_step(&rig, two_far_apart, step, 1e-3);
         assert_in_range((int)(-weight(&rig, 0, 65) / 5e-3 * 100), 90, 107); /* see ratio_unit */
-        pool_free(&rig.pool);
+        arena_free(&rig.arena);
     }
 }
 
@@ -365,7 +365,7 @@ static void an_update_in_backward_skips_only_the_bad_unit(void **state) {
     assert_true(weight(&rig, 0, 0) == 0 && weight(&rig, 1, 0) < -0.99e-3);
     assert_true(rig_step(&rig, minus_one, 2, 1e-3) && rig.outcome.skipped_units == 0);
     assert_true(weight(&rig, 0, 77) > 0 && rig.outcome.grad_norm == sqrt(4096 + 64));
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
 }
 
 /* The units' norms are 64 and 8. */
@@ -379,7 +379,7 @@ static void an_update_in_backward_clips_each_unit_by_itself(void **state) {
     rig_step(&rig, minus_one, 1, 0);
     assert_true(fabs(element(rig.opt.tensors[0].m.values, 0, 0) / -0.025 - 1) <= 4 * 0x1p-24);
     assert_true(element(rig.opt.tensors[1].m.values, 0, 0) == -0.1f);
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
 }
 
 int main(void) {

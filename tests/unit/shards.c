@@ -21,7 +21,7 @@ static Setup among_ranks(Setup setup, RandomKey key) {
 static void expect_each_element_to_have_one_speaker(const Rig *rig) {
     for (int64_t i = 0; i < rig->params.count; i++) {
         const Param *p = rig->params.all[i];
-        double elements = p->is_copy ? 0 : (double)p->stored.cols;
+        double elements = p->is_copy ? 0 : (double)p->master.cols;
         expect_ok(ranks_sum(&elements, 1, &test_error));
         assert_int_equal(elements, p->count);
     }
@@ -59,8 +59,8 @@ static void every_format_has_the_bits_of_one_process(void **state) {
             assert_false(rig_step(&part, first_is_nan, step, 1e-3));
             expect(same_state(&whole, &part), "draw %d differs at step %d", (int)key, step);
         }
-        pool_free(&whole.pool);
-        pool_free(&part.pool);
+        arena_free(&whole.arena);
+        arena_free(&part.arena);
     }
 }
 
@@ -70,7 +70,7 @@ static void wide_scales_are_those_of_the_whole_tensor(void **state) {
         Setup setup = setup_with(key / 2 ? WIDTH_8BIT : WIDTH_4BIT);
         memcpy(setup.sizes, (int64_t[]){1601L * 7, 587L * 7}, 2 * sizeof(int64_t));
         setup.rows[0] = setup.rows[1] = 7;
-        setup.settings.coding = CODING_BOOKS;
+        setup.settings.coding = CODING_CODEBOOKS;
         setup.settings.scales = key % 2 ? SCALES_RANK_1 : SCALES_TENSOR;
         setup.settings.amsgrad = key / 2;
         setup.settings.block_size = MAX_BLOCK_SIZE;
@@ -84,8 +84,8 @@ static void wide_scales_are_those_of_the_whole_tensor(void **state) {
             assert_false(rig_step(&part, one_nan, step, 1e-3));
             assert_true(same_state(&whole, &part));
         }
-        pool_free(&whole.pool);
-        pool_free(&part.pool);
+        arena_free(&whole.arena);
+        arena_free(&part.arena);
     }
 }
 
@@ -103,8 +103,8 @@ static void stochastic_rounding_ignores_the_ranks(void **state) {
             assert_true(rig_step(&whole, minus_one, step, 1e-4) &&
                         rig_step(&part, minus_one, step, 1e-4));
         assert_true(same_state(&whole, &part));
-        pool_free(&whole.pool);
-        pool_free(&part.pool);
+        arena_free(&whole.arena);
+        arena_free(&part.arena);
     }
 }
 

@@ -10,12 +10,13 @@ static double uneven(int64_t step, int64_t i) {
 }
 
 /* What x comes back as: the book's nearest entry, times the scale. */
-static float through_book(StateFormat format, float x, float largest) {
-    const float *book = state_book(format), scale = fmaxf(largest, 1e-12f);
+static float through_codebook(StateFormat format, float x, float largest) {
+    const float *codebook = state_codebook(format), scale = fmaxf(largest, 1e-12f);
     int best = 0;
     for (int c = 1; c < 16; c++)
-        if (fabs((double)book[c] - x / scale) <= fabs((double)book[best] - x / scale)) best = c;
-    return book[best] * scale;
+        if (fabs((double)codebook[c] - x / scale) <= fabs((double)codebook[best] - x / scale))
+            best = c;
+    return codebook[best] * scale;
 }
 
 static void quantise(float *x, StateFormat format, StateScales scales, int64_t rows, int64_t cols) {
@@ -26,9 +27,9 @@ static void quantise(float *x, StateFormat format, StateScales scales, int64_t r
         of_all = fmaxf(of_all, fabsf(x[i]));
     }
     for (int64_t i = 0; i < rows * cols; i++)
-        x[i] = through_book(format, x[i],
-                            scales == SCALES_TENSOR ? of_all
-                                                    : fminf(of_rows[i / cols], of_cols[i % cols]));
+        x[i] = through_codebook(
+            format, x[i],
+            scales == SCALES_TENSOR ? of_all : fminf(of_rows[i / cols], of_cols[i % cols]));
 }
 
 /* The twin keeps fp32 state, which the test quantises after each step. */
@@ -40,7 +41,7 @@ static void check_against_twin(StateScales scales, int64_t rows, int64_t cols) {
     rig_start(&twin, &setup);
     setup.settings.v_width = WIDTH_4BIT;
     setup.settings.m_width = scales == SCALES_TENSOR ? WIDTH_4BIT : WIDTH_FP32;
-    setup.settings.coding = CODING_BOOKS;
+    setup.settings.coding = CODING_CODEBOOKS;
     setup.settings.scales = scales;
     rig_start(&rig, &setup);
     const AdamTensor *plain = twin.opt.tensors;
@@ -51,8 +52,8 @@ static void check_against_twin(StateScales scales, int64_t rows, int64_t cols) {
         quantise(plain->v.values.data, STATE_U4, scales, rows, cols);
         if (scales == SCALES_TENSOR) quantise(plain->m.values.data, STATE_S4, scales, rows, cols);
     }
-    pool_free(&twin.pool);
-    pool_free(&rig.pool);
+    arena_free(&twin.arena);
+    arena_free(&rig.arena);
 }
 
 static void the_weights_move_as_the_formulas_say(void **state) {
@@ -66,7 +67,7 @@ static void rank_1_leaves_m_and_vectors_in_blocks(void **state) {
     Setup setup = setup_with(WIDTH_4BIT);
     memcpy(setup.sizes, (int64_t[]){3L * 2048, 4096}, 2 * sizeof(int64_t));
     setup.rows[0] = 3;
-    setup.settings.coding = CODING_BOOKS;
+    setup.settings.coding = CODING_CODEBOOKS;
     setup.settings.scales = SCALES_RANK_1;
     Rig rig;
     rig_start(&rig, &setup);
@@ -74,7 +75,7 @@ static void rank_1_leaves_m_and_vectors_in_blocks(void **state) {
     assert_int_equal(t[0].v.scales.cols, 3 + 2048);
     assert_int_equal(t[0].m.scales.cols, 3 * 2048 / 128);
     assert_int_equal(t[1].v.scales.cols, 4096 / 128);
-    pool_free(&rig.pool);
+    arena_free(&rig.arena);
 }
 
 int main(void) {

@@ -38,21 +38,21 @@ static Bytes json_of(const char *text) {
     return json;
 }
 
-static bool load(Tokenizer *tokenizer, Bytes json, Pool *pool) {
+static bool load(Tokenizer *tokenizer, Bytes json, Arena *arena) {
     put_bytes("rules.json", json.data, json.size);
-    expect_ok(tokenizer_read_file(tokenizer, "rules.json", pool, &test_error));
+    expect_ok(tokenizer_read_file(tokenizer, "rules.json", arena, &test_error));
     return tokenizer_load(tokenizer, &test_error);
 }
 
 static Tokenizer loaded(const char *json) {
     Tokenizer tokenizer;
-    expect_ok(load(&tokenizer, json_of(json), &cli_pool));
+    expect_ok(load(&tokenizer, json_of(json), &cli_arena));
     return tokenizer;
 }
 
 static TokenIds encoded(Tokenizer tokenizer, Bytes text, int flags) {
     TokenIds tokens;
-    Encoder *encoder = encoder_create(&tokenizer, &cli_pool, &test_error);
+    Encoder *encoder = encoder_create(&tokenizer, &cli_arena, &test_error);
     expect_ok(encoder && encode(&tokens, encoder, text, flags, &test_error));
     return tokens;
 }
@@ -121,7 +121,7 @@ static void a_cut_is_late_and_between_words(void **state) {
     };
     for (int64_t i = 0; i < COUNT(cases); i++) {
         Tokenizer tokenizer = loaded(cases[i].json);
-        Encoder *encoder = encoder_create(&tokenizer, &cli_pool, &test_error);
+        Encoder *encoder = encoder_create(&tokenizer, &cli_arena, &test_error);
         assert_int_equal(encoder_find_cut(encoder, literal(cases[i].text)), cases[i].cut);
     }
 }
@@ -157,7 +157,7 @@ static void what_we_cannot_run_is_refused_by_name(void **state) {
     };
     for (int64_t i = 0; i < COUNT(cases); i++) {
         Tokenizer tokenizer;
-        expect(!load(&tokenizer, json_of(cases[i][0]), &cli_pool), "%s was accepted", cases[i][0]);
+        expect(!load(&tokenizer, json_of(cases[i][0]), &cli_arena), "%s was accepted", cases[i][0]);
         expect_phrases(test_error.message, formatted("rules.json|%s", cases[i][1]));
     }
 }
@@ -165,20 +165,20 @@ static void what_we_cannot_run_is_refused_by_name(void **state) {
 static void a_damaged_file_is_refused_or_runs(void **state) {
     Bytes json = json_of(LLAMA2);
     Tokenizer tokenizer;
-    expect_ok(load(&tokenizer, json, &cli_pool));
+    expect_ok(load(&tokenizer, json, &cli_arena));
     for (int64_t at = 0; at < 2 * json.size; at++) {
-        Pool pool = {0};
+        Arena arena = {0};
         TokenIds tokens;
         bool cut = at >= json.size;
-        expect_ok(tokenizer_read_file(&tokenizer, "rules.json", &pool, &test_error));
+        expect_ok(tokenizer_read_file(&tokenizer, "rules.json", &arena, &test_error));
         if (cut) tokenizer.files[0].size = at - json.size;
         if (!cut) tokenizer.files[0].data[at] = "\"\\{]9 ,\xe2"[at % 8];
-        Encoder *encoder = encoder_create(&tokenizer, &pool, &test_error);
+        Encoder *encoder = encoder_create(&tokenizer, &arena, &test_error);
         assert_false(cut && encoder);
         if (encoder)
             expect_ok(encode(&tokens, encoder, literal("a é<s>x"), ENCODE_WHOLE, &test_error));
         if (!encoder) expect_phrases(test_error.message, "rules.json");
-        pool_free(&pool);
+        arena_free(&arena);
     }
 }
 
@@ -195,7 +195,7 @@ static void a_megabyte_without_spaces_is_quick(void **state) {
         {WITH("`normalizer`: {`type`: `NFC`}"), "\xcc\x87\xcc\xa3", 0}, /* marks out of order */
     };
     enum { UNITS = 1 << 18 };
-    Bytes text = {pool_array(&cli_pool, UNITS, 4, &test_error), INT64_C(4) * UNITS};
+    Bytes text = {arena_array(&cli_arena, UNITS, 4, &test_error), INT64_C(4) * UNITS};
     for (int64_t i = 0; i < COUNT(cases); i++) {
         for (int64_t at = 0; at < text.size; at++) text.data[at] = cases[i].unit[at % 4];
         clock_t start = clock();
@@ -206,14 +206,14 @@ static void a_megabyte_without_spaces_is_quick(void **state) {
 
 static Strings just(const char *path) {
     Strings files = {0};
-    expect_ok(strings_add(&files, path, &cli_pool, &test_error));
+    expect_ok(strings_add(&files, path, &cli_arena, &test_error));
     return files;
 }
 
 static Tokenizer learnt(const char *path, int64_t size) {
     Tokenizer tokenizer;
     Strings files = just(path);
-    expect_ok(tokenizer_learn(&tokenizer, &files, size, &cli_pool, &test_error));
+    expect_ok(tokenizer_learn(&tokenizer, &files, size, &cli_arena, &test_error));
     return tokenizer;
 }
 
@@ -223,7 +223,7 @@ enum { LEARNT = 300, LETTERS = 2000 };
  * letters make many runs, in which pairs overlap. */
 static void learning_takes_the_commonest_pair_each_time(void **state) {
     static int counts[LEARNT][LEARNT];
-    Bytes text = {pool_array(&cli_pool, LETTERS, 1, &test_error), LETTERS};
+    Bytes text = {arena_array(&cli_arena, LETTERS, 1, &test_error), LETTERS};
     for (int i = 0; i < LETTERS; i++) {
         int choice = (int)(random_uniform(random_key(1, RANDOM_SAMPLING), (uint64_t)i) * 6);
         text.data[i] = "aaabb "[i > 0 && text.data[i - 1] == ' ' ? choice % 5 : choice];
@@ -253,13 +253,13 @@ static void learning_takes_the_commonest_pair_each_time(void **state) {
 /* 10 MB of words that occur once, between which one word recurs. */
 static void a_full_table_of_words_forgets_the_rare_ones(void **state) {
     enum { WORDS = 50000, SIZE = 200 };
-    char *text = pool_array(&cli_pool, WORDS + 1, SIZE, &test_error);
+    char *text = arena_array(&cli_arena, WORDS + 1, SIZE, &test_error);
     for (int64_t i = 0; i < WORDS; i++)
         snprintf(text + i * SIZE, SIZE + 1, " the %0*d", SIZE - 5, (int)i);
     put_text("many.txt", text);
     WordCounts counts;
     Strings files = just("many.txt");
-    expect_ok(count_words(&counts, &files, &cli_pool, &test_error));
+    expect_ok(count_words(&counts, &files, &cli_arena, &test_error));
     assert_true(counts.count < WORDS / 2);
     assert_memory_equal(counts.text.data, " the", 4);
     assert_int_equal(counts.words[0].count, WORDS);

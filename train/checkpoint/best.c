@@ -22,26 +22,26 @@ typedef struct {
     int64_t count;
 } Bests;
 
-static bool add_earlier(void *context, const char *name, int type, Pool *pool, Error *err) {
+static bool add_earlier(void *context, const char *name, int type, Arena *arena, Error *err) {
     Bests *bests = context;
     if (!starts_with(name, EARLIER_BEST_PREFIX)) return true;
     char *rest = NULL;
     int64_t from = strtoll(name + strlen(EARLIER_BEST_PREFIX), &rest, 10);
     int64_t until = *rest == '-' ? strtoll(rest + 1, &rest, 10) : -1;
     if (*rest || until < 0) return true;
-    bests->earlier = pool_grow(pool, bests->earlier, bests->count, sizeof *bests->earlier, err);
+    bests->earlier = arena_grow(arena, bests->earlier, bests->count, sizeof *bests->earlier, err);
     if (!bests->earlier) return false;
     EarlierBest *added = &bests->earlier[bests->count++];
     *added = (EarlierBest){.from = from, .until = until};
     return path_join(&added->path, bests->run, name, err);
 }
 
-static bool find_bests(Bests *bests, const Run *run, Pool *pool, Error *err) {
+static bool find_bests(Bests *bests, const Run *run, Arena *arena, Error *err) {
     *bests = (Bests){run->folder.path};
     return run_folder_check_exists(&run->folder, err) &&
            path_join(&bests->path, bests->run, BEST_FOLDER, err) &&
-           saved_folder_step(&bests->step, bests->path.text, pool, err) &&
-           folder_visit(bests->run, add_earlier, bests, pool, err);
+           saved_folder_step(&bests->step, bests->path.text, arena, err) &&
+           folder_visit(bests->run, add_earlier, bests, arena, err);
 }
 
 /* The checkpoint of step `from` has these weights itself. */
@@ -49,10 +49,10 @@ static bool serves(const EarlierBest *best, int64_t step) {
     return best->from < step && step < best->until;
 }
 
-static bool prune(const Run *run, Pool *pool, Error *err) {
+static bool prune(const Run *run, Arena *arena, Error *err) {
     Bests bests;
     Checkpoints list;
-    if (!find_bests(&bests, run, pool, err) || !checkpoints_list(&list, bests.run, pool, err))
+    if (!find_bests(&bests, run, arena, err) || !checkpoints_list(&list, bests.run, arena, err))
         return false;
     for (int64_t i = 0; i < bests.count; i++) {
         const EarlierBest *best = &bests.earlier[i];
@@ -67,17 +67,17 @@ static bool prune(const Run *run, Pool *pool, Error *err) {
 }
 
 bool best_prune(const Run *run, Error *err) {
-    Pool pool = {0};
-    bool ok = !is_leader() || prune(run, &pool, err);
-    pool_free(&pool);
+    Arena arena = {0};
+    bool ok = !is_rank0() || prune(run, &arena, err);
+    arena_free(&arena);
     return ok;
 }
 
-static bool restore(Run *run, Pool *pool, Error *err) {
+static bool restore(Run *run, Arena *arena, Error *err) {
     Bests bests;
     Path path;
     if (!path_join(&path, run->folder.path, BEST_FOLDER, err) ||
-        !saved_folder_recover(path.text, err) || !find_bests(&bests, run, pool, err))
+        !saved_folder_recover(path.text, err) || !find_bests(&bests, run, arena, err))
         return false;
     const char *earlier = NULL;
     for (int64_t i = 0; i < bests.count; i++)
@@ -85,8 +85,8 @@ static bool restore(Run *run, Pool *pool, Error *err) {
     bool is_abandoned = bests.step > run->step || (bests.step == 0 && run->step == 0);
     bool restores = earlier && config_keeps_best(&run->config);
     return (!(restores || is_abandoned) || saved_folder_replace(path.text, earlier, NULL, err)) &&
-           saved_folder_step(&run->validations.kept_step, path.text, pool, err) &&
-           prune(run, pool, err);
+           saved_folder_step(&run->validations.kept_step, path.text, arena, err) &&
+           prune(run, arena, err);
 }
 
 /* The present weights take the place of the best, which is set aside. */
@@ -101,18 +101,18 @@ static bool replace(Run *run, Error *err) {
     bool writes = config_keeps_best(&run->config) && run->step < run->schedule.steps;
     v->kept_step = writes ? run->step : -1;
     if (writes) return model_export(run, BEST_FOLDER, aside, err) && best_prune(run, err);
-    return !aside || !is_leader() ||
+    return !aside || !is_rank0() ||
            (saved_folder_replace(path.text, NULL, aside, err) && best_prune(run, err));
 }
 
 bool best_rewind(Run *run, Error *err) {
     Validations *v = &run->validations;
     bool changes_weights = run->config.save || run->config.overwrite;
-    Pool pool = {0};
-    bool ok = !is_leader() || (metrics_validations(v, run->folder.path, err) &&
-                               (!changes_weights || restore(run, &pool, err)));
-    pool_free(&pool);
-    if (!await_leader(ok, err) || !ranks_broadcast(v, sizeof *v, 0, err)) return false;
+    Arena arena = {0};
+    bool ok = !is_rank0() || (metrics_validations(v, run->folder.path, err) &&
+                              (!changes_weights || restore(run, &arena, err)));
+    arena_free(&arena);
+    if (!await_rank0(ok, err) || !ranks_broadcast(v, sizeof *v, 0, err)) return false;
     return !run->config.save || v->lowest_step != run->step || v->kept_step == run->step ||
            replace(run, err);
 }

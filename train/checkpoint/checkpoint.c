@@ -9,7 +9,7 @@
 typedef struct {
     NamedTensor *tensors;
     int64_t count;
-    Pool *pool;
+    Arena *arena;
     Error *err;
 } StateList;
 
@@ -20,7 +20,7 @@ enum { MOST_PER_PARAM = 7 }; /* three moments with their scales, and Kahan's rem
 static bool list_tensor(StateList *list, const Param *owner, const char *part, const char *format,
                         Tensor tensor, int64_t first, int64_t count) {
     if (tensor.rows == 0) return true;
-    const char *name = pool_format(list->pool, list->err, "%s.%s.%s", owner->name, part, format);
+    const char *name = arena_format(list->arena, list->err, "%s.%s.%s", owner->name, part, format);
     NamedTensor *named = &list->tensors[list->count++];
     *named = named_tensor(name, tensor, (Axes){1, {count}}, tensor.dtype);
     named->first = first;
@@ -32,7 +32,7 @@ static bool list_tensor(StateList *list, const Param *owner, const char *part, c
 static bool list_whole(StateList *list, const Param *p, const char *part, const char *format,
                        Tensor tensor) {
     if (!list_tensor(list, p, part, format, tensor, 0, tensor.cols)) return false;
-    list->tensors[list->count - 1].is_copy = !is_leader();
+    list->tensors[list->count - 1].is_copy = !is_rank0();
     return true;
 }
 
@@ -43,16 +43,16 @@ static bool list_moment(StateList *list, const Param *p, const char *part, const
     if (!list_tensor(list, p, part, format, m->values, moment_values(m, p->first),
                      moment_values(m, p->count)))
         return false;
-    if (is_wide(m))
+    if (is_tensor_scaled(m))
         return list_whole(list, p, part, m->scales.cols > 1 ? "rank1_scales" : "tensor_scale",
                           m->scales);
     return list_tensor(list, p, part, "scales", m->scales, moment_scales(m, p->first),
                        moment_scales(m, p->count));
 }
 
-static bool list_state(StateList *list, const Optimizer *opt, Pool *pool, Error *err) {
-    *list = (StateList){pool_array(pool, MOST_PER_PARAM * opt->count, sizeof(NamedTensor), err), 0,
-                        pool, err};
+static bool list_state(StateList *list, const Optimizer *opt, Arena *arena, Error *err) {
+    *list = (StateList){arena_array(arena, MOST_PER_PARAM * opt->count, sizeof(NamedTensor), err),
+                        0, arena, err};
     for (int64_t i = 0; list->tensors && i < opt->count; i++) {
         const AdamTensor *t = &opt->tensors[i];
         const Param *owner = opt->owners[i];
@@ -71,52 +71,52 @@ typedef struct {
     Checksum weights;
 } Saving;
 
-static bool write_model(void *context, const char *folder, Pool *pool, Error *err) {
+static bool write_model(void *context, const char *folder, Arena *arena, Error *err) {
     Saving *s = context;
     const Trainer *t = &s->run->trainer;
-    ModelCard card = s->run->card;
-    card.step = s->run->step;
-    return weights_file_write(&s->weights, &t->model, s->dtype, folder, &t->staging, pool, err) &&
-           (!is_leader() || card_write(&card, s->dtype, folder, pool, err));
+    ModelMetadata meta = s->run->meta;
+    meta.step = s->run->step;
+    return weights_file_write(&s->weights, &t->model, s->dtype, folder, &t->staging, arena, err) &&
+           (!is_rank0() || metadata_write(&meta, s->dtype, folder, arena, err));
 }
 
-static bool write_checkpoint(void *context, const char *folder, Pool *pool, Error *err) {
+static bool write_checkpoint(void *context, const char *folder, Arena *arena, Error *err) {
     Saving *s = context;
     const Run *run = s->run;
     const Trainer *t = &run->trainer;
     Manifest manifest = {.step = run->step,
                          .first_model = run->first_model,
                          .updates = t->optimizer.updates,
-                         .data = dataset_fingerprint(&run->data, pool, err),
-                         .validation = dataset_fingerprint(&run->validation, pool, err)};
+                         .data = dataset_fingerprint(&run->data, arena, err),
+                         .validation = dataset_fingerprint(&run->validation, arena, err)};
     StateList state;
     Path path;
     Checksum state_sum;
-    if (!manifest.data || !manifest.validation || !write_model(s, folder, pool, err) ||
-        !list_state(&state, &t->optimizer, pool, err) ||
+    if (!manifest.data || !manifest.validation || !write_model(s, folder, arena, err) ||
+        !list_state(&state, &t->optimizer, arena, err) ||
         !path_join(&path, folder, OPTIMIZER_FILE, err) ||
-        !tensor_file_write(&state_sum, path.text, state.tensors, state.count, &t->staging, pool,
+        !tensor_file_write(&state_sum, path.text, state.tensors, state.count, &t->staging, arena,
                            err))
         return false;
-    if (!is_leader()) return true;
+    if (!is_rank0()) return true;
     if (!path_join(&path, folder, SETTINGS_FILE, err) ||
         !config_write_file(t->config, path.text, err))
         return false;
     manifest.files = json_object();
     manifest_add(&manifest, WEIGHTS_FILE, s->weights);
     manifest_add(&manifest, OPTIMIZER_FILE, state_sum);
-    return manifest_write(&manifest, folder, pool, err);
+    return manifest_write(&manifest, folder, arena, err);
 }
 
 /* The folder is the leader's. The others add their shards to its files, and then wait until it has
  * been published or cleared away. */
 static bool write_together(const char *path, const char *aside, FolderFiller *fill, Saving saving,
                            Error *err) {
-    Pool pool = {0};
-    bool ok = is_leader() ? run_folder_check_exists(&saving.run->folder, err) &&
-                                saved_folder_write(path, aside, fill, &saving, err)
-                          : fill(&saving, path, &pool, err);
-    pool_free(&pool);
+    Arena arena = {0};
+    bool ok = is_rank0() ? run_folder_check_exists(&saving.run->folder, err) &&
+                               saved_folder_write(path, aside, fill, &saving, err)
+                         : fill(&saving, path, &arena, err);
+    arena_free(&arena);
     return ranks_agree(ok, err);
 }
 
@@ -126,7 +126,7 @@ bool checkpoint_save(const Run *run, Error *err) {
     return path_join(&place.folder, run->folder.path, CHECKPOINTS_FOLDER, err) &&
            checkpoints_path(&path, &place, run->step, err) &&
            write_together(path.text, NULL, write_checkpoint,
-                          (Saving){run, run->trainer.params.precision.stored}, err);
+                          (Saving){run, run->trainer.params.precision.master}, err);
 }
 
 static bool find_state(StoredTensor *found, const Safetensors *file, const NamedTensor *wanted,
@@ -138,15 +138,15 @@ static bool find_state(StoredTensor *found, const Safetensors *file, const Named
     return true;
 }
 
-bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool, Error *err) {
+bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Arena *arena, Error *err) {
     StateList state;
     Safetensors header = {0};
     SharedFile file;
     Path path;
-    if (!list_state(&state, &t->optimizer, pool, err) ||
+    if (!list_state(&state, &t->optimizer, arena, err) ||
         !path_join(&path, manifest->folder, OPTIMIZER_FILE, err) ||
-        (is_leader() && !safetensors_open(&header, path.text, pool, err)) ||
-        !shared_file_for_reading(&file, header.reader, pool, err))
+        (is_rank0() && !safetensors_open(&header, path.text, arena, err)) ||
+        !shared_file_for_reading(&file, header.reader, arena, err))
         return false;
     for (const NamedTensor *wanted = state.tensors; wanted < state.tensors + state.count;
          wanted++) {
@@ -160,21 +160,21 @@ bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool,
     return true;
 }
 
-bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Pool *pool, Error *err) {
+bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Arena *arena, Error *err) {
     StateList state;
-    if (!list_state(&state, &t->optimizer, pool, err)) return false;
+    if (!list_state(&state, &t->optimizer, arena, err)) return false;
     *bytes = weights_file_bytes(&t->model);
     for (int64_t i = 0; i < state.count; i++)
         *bytes = size_add(*bytes, named_tensor_bytes(&state.tensors[i]));
     return true;
 }
 
-static bool write_export(void *context, const char *folder, Pool *pool, Error *err) {
+static bool write_export(void *context, const char *folder, Arena *arena, Error *err) {
     const Saving *s = context;
     const Trainer *t = &s->run->trainer;
-    ModelCard card = s->run->card;
-    card.step = s->run->step;
-    return export_write(&t->model, &card, s->dtype, folder, &t->staging, pool, err);
+    ModelMetadata meta = s->run->meta;
+    meta.step = s->run->step;
+    return export_write(&t->model, &meta, s->dtype, folder, &t->staging, arena, err);
 }
 
 bool model_export(const Run *run, const char *name, const char *aside, Error *err) {

@@ -11,10 +11,10 @@
 bool checkpoint_save(const Run *run, Error *err);
 
 /* The weights come from the same folder, by trainer_start. */
-bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Pool *pool, Error *err);
+bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Arena *arena, Error *err);
 
 /* The size of one, apart from the tokenizer's files. */
-bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Pool *pool, Error *err);
+bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Arena *arena, Error *err);
 
 /* The weights alone, as a Hugging Face folder of this name in the run's. The one that it replaces
  * moves to the path `aside`, unless that is NULL. */

@@ -12,16 +12,16 @@ void manifest_add(Manifest *manifest, const char *name, Checksum sum) {
         json_pack("{s:I, s:I}", "bytes", (json_int_t)sum.bytes, "crc32", (json_int_t)sum.crc32));
 }
 
-bool manifest_checksum_json(Checksum *sum, const json_t *root, Pool *pool, Error *err) {
-    const char *text = json_to_text(root, JSON_COMPACT | JSON_SORT_KEYS, pool, err);
+bool manifest_checksum_json(Checksum *sum, const json_t *root, Arena *arena, Error *err) {
+    const char *text = json_to_text(root, JSON_COMPACT | JSON_SORT_KEYS, arena, err);
     *sum = (Checksum){0};
     if (text) checksum_add(sum, text, (int64_t)strlen(text));
     return text != NULL;
 }
 
-static bool add_other_files(Manifest *manifest, const char *folder, Pool *pool, Error *err) {
+static bool add_other_files(Manifest *manifest, const char *folder, Arena *arena, Error *err) {
     Strings names;
-    if (!folder_list(&names, folder, pool, err)) return false;
+    if (!folder_list(&names, folder, arena, err)) return false;
     for (int64_t i = 0; i < names.count; i++) {
         Path path;
         Checksum sum;
@@ -33,15 +33,16 @@ static bool add_other_files(Manifest *manifest, const char *folder, Pool *pool, 
     return true;
 }
 
-bool manifest_write(Manifest *m, const char *folder, Pool *pool, Error *err) {
-    bool listed = add_other_files(m, folder, pool, err);
+bool manifest_write(Manifest *m, const char *folder, Arena *arena, Error *err) {
+    bool listed = add_other_files(m, folder, arena, err);
     json_t *root = json_pack("{s:i, s:I, s:I, s:s, s:s, s:o}", "format", CHECKPOINT_FORMAT, "step",
                              (json_int_t)m->step, "updates", (json_int_t)m->updates, "data",
                              m->data, "validation", m->validation, "files", m->files);
     if (m->first_model && *m->first_model)
         json_set_or_drop(&root, "first_model", json_string(m->first_model));
     Checksum sum;
-    if (!json_in_pool(root, pool, err) || !listed || !manifest_checksum_json(&sum, root, pool, err))
+    if (!json_in_arena(root, arena, err) || !listed ||
+        !manifest_checksum_json(&sum, root, arena, err))
         return false;
     if (json_object_set_new(root, "crc32", json_integer(sum.crc32)) != 0)
         return fail(err, "out of memory while writing " MANIFEST_FILE);
@@ -64,8 +65,7 @@ static bool verify_files(const Manifest *manifest, Verify verify, Error *err) {
         Path path;
         Checksum sum;
         if (strchr(name, '/')) return fail(err, "%s lists a file outside it", manifest->folder);
-        if (!find_file(&path, manifest->folder, name, err) ||
-            !leader_checksum(&sum, path.text, err))
+        if (!find_file(&path, manifest->folder, name, err) || !rank0_checksum(&sum, path.text, err))
             return false;
         if (sum.bytes != json_get_integer(entry, "bytes", -1) ||
             sum.crc32 != json_get_integer(entry, "crc32", -1))
@@ -82,11 +82,11 @@ bool is_checkpoint(const char *folder) {
     return present >= 2;
 }
 
-bool manifest_read(Manifest *m, const char *folder, Verify verify, Pool *pool, Error *err) {
-    *m = (Manifest){.folder = pool_format(pool, err, "%s", folder)};
+bool manifest_read(Manifest *m, const char *folder, Verify verify, Arena *arena, Error *err) {
+    *m = (Manifest){.folder = arena_format(arena, err, "%s", folder)};
     Path path;
     if (!m->folder || !find_file(&path, folder, MANIFEST_FILE, err)) return false;
-    json_t *root = json_read_object(path.text, pool, err);
+    json_t *root = json_read_object(path.text, arena, err);
     if (!root) return false;
     m->format = json_get_integer(root, "format", 0);
     if (m->format > CHECKPOINT_FORMAT)
@@ -104,7 +104,7 @@ bool manifest_read(Manifest *m, const char *folder, Verify verify, Pool *pool, E
     Checksum sum;
     int64_t claimed = json_get_integer(root, "crc32", -1);
     json_object_del(root, "crc32");
-    if (!manifest_checksum_json(&sum, root, pool, err)) return false;
+    if (!manifest_checksum_json(&sum, root, arena, err)) return false;
     if (sum.crc32 != claimed || m->format < 1 || m->updates < 0 || m->step < m->updates)
         return fail(err, "%s is damaged: it does not match its own checksum", path.text);
     return verify_files(m, verify, err);

@@ -27,10 +27,10 @@ typedef struct {
 void manifest_add(Manifest *manifest, const char *name, Checksum sum);
 
 /* Of a value written compactly with sorted keys, as a file's own checksum is of all else in it. */
-bool manifest_checksum_json(Checksum *sum, const json_t *root, Pool *pool, Error *err);
+bool manifest_checksum_json(Checksum *sum, const json_t *root, Arena *arena, Error *err);
 
 /* Lists all the other files in `folder`, and writes the manifest there. Uses up manifest->files. */
-bool manifest_write(Manifest *manifest, const char *folder, Pool *pool, Error *err);
+bool manifest_write(Manifest *manifest, const char *folder, Arena *arena, Error *err);
 
 /* How much of a checkpoint is about to be used, and so is worth reading through first. */
 typedef enum { VERIFY_MANIFEST, VERIFY_MODEL, VERIFY_ALL } Verify;
@@ -38,5 +38,5 @@ typedef enum { VERIFY_MANIFEST, VERIFY_MODEL, VERIFY_ALL } Verify;
 /* Whether the folder is, or was once, one of our checkpoints. */
 bool is_checkpoint(const char *folder);
 
-/* Of several ranks the leader calls this, while the others are in await_leader. */
-bool manifest_read(Manifest *manifest, const char *folder, Verify verify, Pool *pool, Error *err);
+/* Of several ranks the leader calls this, while the others are in await_rank0. */
+bool manifest_read(Manifest *manifest, const char *folder, Verify verify, Arena *arena, Error *err);

@@ -14,15 +14,15 @@ static int newest_first(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
-bool checkpoints_list(Checkpoints *list, const char *run, Pool *pool, Error *err) {
+bool checkpoints_list(Checkpoints *list, const char *run, Arena *arena, Error *err) {
     *list = (Checkpoints){0};
     Strings names = {0};
     if (!path_join(&list->folder, run, CHECKPOINTS_FOLDER, err) ||
         !check_stays_in(run, list->folder.text, err))
         return false;
     bool is_absent = !path_exists(list->folder.text) && (errno == ENOENT || errno == ENOTDIR);
-    if (!is_absent && !folder_list(&names, list->folder.text, pool, err)) return false;
-    list->steps = pool_array(pool, names.count, sizeof *list->steps, err);
+    if (!is_absent && !folder_list(&names, list->folder.text, arena, err)) return false;
+    list->steps = arena_array(arena, names.count, sizeof *list->steps, err);
     if (!list->steps) return false;
     for (int64_t i = 0; i < names.count; i++) {
         if (!starts_with(names.items[i], "step-")) continue;
@@ -36,7 +36,7 @@ bool checkpoints_list(Checkpoints *list, const char *run, Pool *pool, Error *err
                           : text_is(rest, DAMAGED_SUFFIX) ? &list->damaged
                                                           : NULL;
         if (others && (!path_join(&path, list->folder.text, names.items[i], err) ||
-                       !strings_add(others, path.text, pool, err)))
+                       !strings_add(others, path.text, arena, err)))
             return false;
     }
     qsort(list->steps, (size_t)list->count, sizeof *list->steps, newest_first);
@@ -47,18 +47,18 @@ bool checkpoints_path(Path *path, const Checkpoints *list, int64_t step, Error *
     return path_format(path, err, "%s/step-%" PRId64, list->folder.text, step);
 }
 
-bool checkpoints_newest(Manifest *manifest, const char *run, Verify verify, Pool *pool,
+bool checkpoints_newest(Manifest *manifest, const char *run, Verify verify, Arena *arena,
                         Error *err) {
     Checkpoints list;
     *manifest = (Manifest){0};
-    if (!checkpoints_list(&list, run, pool, err)) return false;
+    if (!checkpoints_list(&list, run, arena, err)) return false;
     for (int64_t i = 0; i < list.partial.count; i++)
         notice("skipping %s, which was not written to its end", list.partial.items[i]);
     for (int64_t i = 0; i < list.count; i++) {
         Path path;
         if (!checkpoints_path(&path, &list, list.steps[i], err)) return false;
         if (check_stays_in(run, path.text, err) &&
-            manifest_read(manifest, path.text, verify, pool, err))
+            manifest_read(manifest, path.text, verify, arena, err))
             return true;
         if (manifest->format > CHECKPOINT_FORMAT || !ranks_are_well(err)) return false;
         if (err->kind != ERROR_FAILURE)
@@ -80,10 +80,10 @@ static void remove_partial(const char *path) {
 }
 
 /* It is renamed first, so that one which is half deleted cannot pass for a checkpoint. */
-static bool remove_unless_shared(const char *path, Pool *pool, Error *err) {
+static bool remove_unless_shared(const char *path, Arena *arena, Error *err) {
     const char *foreign;
     Path partial;
-    if (!saved_folder_find_foreign(&foreign, path, pool, err)) return false;
+    if (!saved_folder_find_foreign(&foreign, path, arena, err)) return false;
     if (foreign) return notice("keeping %s, since nibble did not write %s", path, foreign), true;
     if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path) ||
         !path_publish(path, partial.text, err))
@@ -93,35 +93,35 @@ static bool remove_unless_shared(const char *path, Pool *pool, Error *err) {
 }
 
 bool checkpoints_prune(const char *run, int64_t keep, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     Checkpoints list;
     Path path;
-    bool ok = checkpoints_list(&list, run, &pool, err);
+    bool ok = checkpoints_list(&list, run, &arena, err);
     for (int64_t i = keep; ok && i < list.count; i++)
         ok = checkpoints_path(&path, &list, list.steps[i], err) &&
-             remove_unless_shared(path.text, &pool, err);
-    pool_free(&pool);
+             remove_unless_shared(path.text, &arena, err);
+    arena_free(&arena);
     return ok;
 }
 
-bool checkpoints_find_foreign(const char **found, const char *run, Pool *pool, Error *err) {
+bool checkpoints_find_foreign(const char **found, const char *run, Arena *arena, Error *err) {
     Checkpoints list;
     Path path;
     *found = NULL;
-    if (!checkpoints_list(&list, run, pool, err)) return false;
+    if (!checkpoints_list(&list, run, arena, err)) return false;
     Strings all = list.damaged;
     for (int64_t i = 0; i < list.count; i++)
         if (!checkpoints_path(&path, &list, list.steps[i], err) ||
-            !strings_add(&all, path.text, pool, err))
+            !strings_add(&all, path.text, arena, err))
             return false;
     for (int64_t i = 0; !*found && i < all.count; i++)
-        if (!saved_folder_find_foreign(found, all.items[i], pool, err)) return false;
+        if (!saved_folder_find_foreign(found, all.items[i], arena, err)) return false;
     return true;
 }
 
-bool checkpoints_clear(const char *run, Pool *pool, Error *err) {
+bool checkpoints_clear(const char *run, Arena *arena, Error *err) {
     Checkpoints list;
-    if (!checkpoints_list(&list, run, pool, err)) return false;
+    if (!checkpoints_list(&list, run, arena, err)) return false;
     for (int64_t i = 0; i < list.partial.count; i++)
         if (!path_remove(list.partial.items[i], err)) return false;
     for (int64_t i = 0; i < list.damaged.count; i++)
@@ -131,10 +131,10 @@ bool checkpoints_clear(const char *run, Pool *pool, Error *err) {
     return true;
 }
 
-bool checkpoints_tidy(const char *run, int64_t step, Pool *pool, Error *err) {
+bool checkpoints_tidy(const char *run, int64_t step, Arena *arena, Error *err) {
     Checkpoints list;
     Path path, damaged;
-    if (!checkpoints_list(&list, run, pool, err)) return false;
+    if (!checkpoints_list(&list, run, arena, err)) return false;
     for (int64_t i = 0; i < list.partial.count; i++) remove_partial(list.partial.items[i]);
     for (int64_t i = 0; i < list.count && list.steps[i] > step; i++) {
         if (!checkpoints_path(&path, &list, list.steps[i], err) ||

@@ -17,18 +17,18 @@ static const char *const RUN_ENTRIES[] = {CHECKPOINTS_FOLDER, MODEL_FOLDER, METR
 
 /* Other programs have folders called `model` and `checkpoints` too, so names prove nothing. */
 bool folder_holds_run(const char *path) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error ignored;
     Path file;
     Bytes settings;
     Checkpoints list;
     bool ours =
         (path_join(&file, path, SETTINGS_FILE, &ignored) &&
-         file_map(&settings, file.text, &pool, &ignored) &&
+         file_map(&settings, file.text, &arena, &ignored) &&
          bytes_start_with(settings, CONFIG_HEADER)) ||
-        (checkpoints_list(&list, path, &pool, &ignored) && list.count > 0 &&
+        (checkpoints_list(&list, path, &arena, &ignored) && list.count > 0 &&
          checkpoints_path(&file, &list, list.steps[0], &ignored) && is_checkpoint(file.text));
-    pool_free(&pool);
+    arena_free(&arena);
     return ours;
 }
 
@@ -50,26 +50,26 @@ bool is_part_of_run(const char *path, const char *run) {
     return lies_in_entry(rest, BEST_FOLDER) || starts_with(rest, EARLIER_BEST_PREFIX);
 }
 
-static bool lock(RunFolder *folder, Pool *pool, Error *err) {
+static bool lock(RunFolder *folder, Arena *arena, Error *err) {
     const char *name = folder->name;
-    const int *descriptor = file_open(name, O_RDONLY | O_DIRECTORY, pool, err);
+    const int *descriptor = file_open(name, O_RDONLY | O_DIRECTORY, arena, err);
     if (!descriptor) return false;
     /* Any other failure means a file system without locks, which must still be usable. */
     if (flock(*descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return fail(err, "another run is using %s; wait for it, or choose another --out", name);
     folder->is_locked = true;
-    const char *path = pool_format(pool, err, "/proc/self/fd/%d/.", *descriptor);
+    const char *path = arena_format(arena, err, "/proc/self/fd/%d/.", *descriptor);
     const char *shown =
-        pool_format(pool, err, "%.*s", (int)strlen(name) - ends_with(name, "/"), name);
+        arena_format(arena, err, "%.*s", (int)strlen(name) - ends_with(name, "/"), name);
     if (!path || !shown) return false;
     if (path_is_folder(path)) folder->path = path; /* a chroot may have no /proc */
     messages_rename(path, shown);
     return true;
 }
 
-static bool check_may_overwrite(const char *run, Pool *pool, Error *err) {
+static bool check_may_overwrite(const char *run, Arena *arena, Error *err) {
     const char *foreign;
-    return checkpoints_find_foreign(&foreign, run, pool, err) &&
+    return checkpoints_find_foreign(&foreign, run, arena, err) &&
            (!foreign || fail(err,
                              "--overwrite would delete %s, which nibble did not write; move it, or "
                              "choose another --out",
@@ -77,7 +77,7 @@ static bool check_may_overwrite(const char *run, Pool *pool, Error *err) {
 }
 
 /* A folder that is no run's must hold nothing that a run would replace. */
-static bool check_is_free(const char *out, Pool *pool, Error *err) {
+static bool check_is_free(const char *out, Arena *arena, Error *err) {
     Path best;
     int64_t step;
     for (int64_t i = 0; i < COUNT(RUN_ENTRIES); i++)
@@ -86,33 +86,33 @@ static bool check_is_free(const char *out, Pool *pool, Error *err) {
                 err, "%s has a `%s` that no run of nibble wrote; move it, or choose another --out",
                 out, RUN_ENTRIES[i]);
     return path_join(&best, out, BEST_FOLDER, err) &&
-           saved_folder_step(&step, best.text, pool, err) &&
+           saved_folder_step(&step, best.text, arena, err) &&
            (step < 0 ||
             fail(err, "%s is left from another run; move it, or choose another --out", best.text));
 }
 
-bool run_folder_claim(RunFolder *folder, const Config *config, Pool *pool, Error *err) {
+bool run_folder_claim(RunFolder *folder, const Config *config, Arena *arena, Error *err) {
     const char *out = folder->name;
     if (folder->is_locked || !path_exists(out)) return true;
     if (!path_is_folder(out)) return fail(err, "--out %s is a file; name a folder", out);
-    if (!lock(folder, pool, err)) return false;
+    if (!lock(folder, arena, err)) return false;
     if (is_checkpoint(out))
         return fail_usage(err, "--out %s is a checkpoint; name the folder of its run", out);
-    if (!folder_holds_run(out)) return check_is_free(out, pool, err);
+    if (!folder_holds_run(out)) return check_is_free(out, arena, err);
     if (!config->resume && !config->overwrite)
         return fail_usage(err,
                           "%s already holds a run; add --resume to continue it, or --overwrite to "
                           "delete it",
                           out);
-    return !config->overwrite || check_may_overwrite(out, pool, err);
+    return !config->overwrite || check_may_overwrite(out, arena, err);
 }
 
 /* A user may well have copied a good checkpoint to that name. */
-static bool check_best_is_free(const RunFolder *folder, Pool *pool, Error *err) {
+static bool check_best_is_free(const RunFolder *folder, Arena *arena, Error *err) {
     Path best;
     int64_t step;
     if (!path_join(&best, folder->path, BEST_FOLDER, err) ||
-        !saved_folder_step(&step, best.text, pool, err))
+        !saved_folder_step(&step, best.text, arena, err))
         return false;
     bool is_taken = folder_has(best.text, "config.json") ||
                     (folder_names(folder->path, BEST_FOLDER) && !path_is_folder(best.text));
@@ -121,36 +121,36 @@ static bool check_best_is_free(const RunFolder *folder, Pool *pool, Error *err) 
 }
 
 /* The settings stay until they are replaced: they are what marks the folder as a run's. */
-static bool clear_run(const char *run, Pool *pool, Error *err) {
+static bool clear_run(const char *run, Arena *arena, Error *err) {
     Path metrics;
-    return checkpoints_clear(run, pool, err) && path_join(&metrics, run, METRICS_FILE, err) &&
+    return checkpoints_clear(run, arena, err) && path_join(&metrics, run, METRICS_FILE, err) &&
            path_remove(metrics.text, err);
 }
 
 /* A run that goes back has abandoned its final model, which `--model DIR` would prefer. */
-static bool drop_later_model(const char *run, const Config *config, int64_t step, Pool *pool,
+static bool drop_later_model(const char *run, const Config *config, int64_t step, Arena *arena,
                              Error *err) {
     Path model;
     int64_t exported_at;
     if (!path_join(&model, run, MODEL_FOLDER, err) || !saved_folder_recover(model.text, err) ||
-        !saved_folder_step(&exported_at, model.text, pool, err))
+        !saved_folder_step(&exported_at, model.text, arena, err))
         return false;
     bool is_later = config->save && exported_at > step;
     return !(is_later || config->overwrite) || saved_folder_replace(model.text, NULL, NULL, err);
 }
 
-bool run_folder_prepare(RunFolder *folder, const Config *config, int64_t step, Pool *pool,
+bool run_folder_prepare(RunFolder *folder, const Config *config, int64_t step, Arena *arena,
                         Error *err) {
     Path path;
     if (!(folder->is_locked || folder_create(folder->name, err)) ||
-        !run_folder_claim(folder, config, pool, err) || !run_folder_check_exists(folder, err) ||
-        (config_keeps_best(config) && !check_best_is_free(folder, pool, err)))
+        !run_folder_claim(folder, config, arena, err) || !run_folder_check_exists(folder, err) ||
+        (config_keeps_best(config) && !check_best_is_free(folder, arena, err)))
         return false;
     const char *run = folder->path;
-    return drop_later_model(run, config, step, pool, err) &&
-           (!config->overwrite || clear_run(run, pool, err)) &&
+    return drop_later_model(run, config, step, arena, err) &&
+           (!config->overwrite || clear_run(run, arena, err)) &&
            path_join(&path, run, SETTINGS_FILE, err) && config_write_file(config, path.text, err) &&
-           checkpoints_tidy(run, step, pool, err);
+           checkpoints_tidy(run, step, arena, err);
 }
 
 bool run_folder_check_exists(const RunFolder *folder, Error *err) {

@@ -22,11 +22,11 @@ typedef struct {
 
 /* If the folder exists and is not yet locked: keeps other runs out until the pool is freed, and
  * refuses to go on if that would cost anything that the options did not give up. */
-bool run_folder_claim(RunFolder *folder, const Config *config, Pool *pool, Error *err);
+bool run_folder_claim(RunFolder *folder, const Config *config, Arena *arena, Error *err);
 
 /* The first change to the disk. Creates the folder, clears it if asked, saves the settings, and
  * takes away any checkpoint or final model from after `step`. */
-bool run_folder_prepare(RunFolder *folder, const Config *config, int64_t step, Pool *pool,
+bool run_folder_prepare(RunFolder *folder, const Config *config, int64_t step, Arena *arena,
                         Error *err);
 
 bool run_folder_check_exists(const RunFolder *folder, Error *err);

@@ -44,25 +44,25 @@ static bool names_checkpoint(const char *path) {
 }
 
 /* NULL for a file that is missing or damaged. One that cannot be read just now is an error. */
-static bool read_if_whole(json_t **root, const char *folder, const char *name, Pool *pool,
+static bool read_if_whole(json_t **root, const char *folder, const char *name, Arena *arena,
                           Error *err) {
     Path path;
     Bytes text;
     *root = NULL;
     if (!path_join(&path, folder, name, err)) return false;
     if (type_of(path.text) != S_IFREG) return true;
-    if (file_read(&text, path.text, LARGEST_CONFIG, pool, err))
-        *root = json_parse_object(text, path.text, pool, err);
+    if (file_read(&text, path.text, LARGEST_CONFIG, arena, err))
+        *root = json_parse_object(text, path.text, arena, err);
     return *root || err->kind != ERROR_SYSTEM;
 }
 
 /* `folder` is, or was, at `home`. A list names its folder, so that a user's copy is not taken for
  * nibble's own. */
-static bool read_contents(Contents *c, const char *folder, const char *home, Pool *pool,
+static bool read_contents(Contents *c, const char *folder, const char *home, Arena *arena,
                           Error *err) {
     json_t *root;
     *c = (Contents){folder, names_checkpoint(home), .is_ours = true};
-    if (!read_if_whole(&root, folder, c->is_checkpoint ? MANIFEST_FILE : "config.json", pool, err))
+    if (!read_if_whole(&root, folder, c->is_checkpoint ? MANIFEST_FILE : "config.json", arena, err))
         return false;
     if (c->is_checkpoint) return c->files = json_object_get(root, "files"), true;
     json_t *ours = json_object_get(root, "nibble"), *list = json_object_get(ours, LIST_KEY);
@@ -72,9 +72,9 @@ static bool read_contents(Contents *c, const char *folder, const char *home, Poo
                  (text_is(name, MODEL_FOLDER) || text_is(name, json_get_text(list, "folder", "")));
     if (!list) return true;
     Checksum sum;
-    if (!json_in_pool(json_incref(list), pool, err)) return false;
+    if (!json_in_arena(json_incref(list), arena, err)) return false;
     json_object_del(ours, LIST_KEY);
-    if (!manifest_checksum_json(&sum, root, pool, err)) return false;
+    if (!manifest_checksum_json(&sum, root, arena, err)) return false;
     c->files = json_object_get(list, "files");
     c->has_edited_config = sum.crc32 != json_get_integer(list, "crc32", -1);
     return true;
@@ -104,37 +104,37 @@ static bool check_is_ours(bool *is_ours, const Contents *c, const char *name, Er
     return true;
 }
 
-static bool add_name(void *names, const char *name, int type, Pool *pool, Error *err) {
-    return strings_add(names, name, pool, err);
+static bool add_name(void *names, const char *name, int type, Arena *arena, Error *err) {
+    return strings_add(names, name, arena, err);
 }
 
-static bool list_foreign(Strings *foreign, const Contents *c, Pool *pool, Error *err) {
+static bool list_foreign(Strings *foreign, const Contents *c, Arena *arena, Error *err) {
     Strings names = {0};
     *foreign = (Strings){0};
-    if (!folder_visit(c->folder, add_name, &names, pool, err)) return false;
+    if (!folder_visit(c->folder, add_name, &names, arena, err)) return false;
     for (int64_t i = 0; i < names.count; i++) {
         bool is_ours;
         if (!check_is_ours(&is_ours, c, names.items[i], err) ||
-            (!is_ours && !strings_add(foreign, names.items[i], pool, err)))
+            (!is_ours && !strings_add(foreign, names.items[i], arena, err)))
             return false;
     }
     return true;
 }
 
-bool saved_folder_find_foreign(const char **found, const char *path, Pool *pool, Error *err) {
+bool saved_folder_find_foreign(const char **found, const char *path, Arena *arena, Error *err) {
     Contents contents;
     Strings foreign;
     *found = type_of(path) == S_IFREG ? path : NULL;
     if (type_of(path) != S_IFDIR) return true;
-    return read_contents(&contents, path, path, pool, err) &&
-           list_foreign(&foreign, &contents, pool, err) &&
+    return read_contents(&contents, path, path, arena, err) &&
+           list_foreign(&foreign, &contents, arena, err) &&
            (foreign.count == 0 ||
-            (*found = pool_format(pool, err, "%s/%s", path, foreign.items[0])));
+            (*found = arena_format(arena, err, "%s/%s", path, foreign.items[0])));
 }
 
-bool saved_folder_step(int64_t *step, const char *path, Pool *pool, Error *err) {
+bool saved_folder_step(int64_t *step, const char *path, Arena *arena, Error *err) {
     Contents contents = {0};
-    if (type_of(path) == S_IFDIR && !read_contents(&contents, path, path, pool, err)) return false;
+    if (type_of(path) == S_IFDIR && !read_contents(&contents, path, path, arena, err)) return false;
     *step = contents.is_ours ? contents.step : -1;
     return true;
 }
@@ -152,11 +152,11 @@ static bool keep_beside(const char *from, const char *wanted, Error *err) {
 
 /* Moves the user's files from a folder that has been set aside back to `home`. */
 static bool hand_back(const char *aside, const char *home, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     Contents contents;
     Strings foreign;
-    bool ok = read_contents(&contents, aside, home, &pool, err) &&
-              list_foreign(&foreign, &contents, &pool, err) &&
+    bool ok = read_contents(&contents, aside, home, &arena, err) &&
+              list_foreign(&foreign, &contents, &arena, err) &&
               (foreign.count == 0 || folder_create(home, err));
     for (int64_t i = 0; ok && i < foreign.count; i++) {
         const char *name = foreign.items[i];
@@ -166,21 +166,21 @@ static bool hand_back(const char *aside, const char *home, Error *err) {
                   ? keep_beside(from.text, to.text, err)
                   : path_publish(from.text, to.text, err));
     }
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }
 
 /* The file that tells whose the others are goes last, so that a kill leaves nothing that would pass
  * for the user's. */
 static bool remove_list_last(const char *folder, const char *list, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     Strings names;
     Path path;
-    bool ok = folder_list(&names, folder, &pool, err);
+    bool ok = folder_list(&names, folder, &arena, err);
     for (int64_t i = 0; ok && i < names.count; i++)
         ok = text_is(names.items[i], list) ||
              (path_join(&path, folder, names.items[i], err) && path_remove(path.text, err));
-    pool_free(&pool);
+    arena_free(&arena);
     return ok && path_remove(folder, err);
 }
 
@@ -212,15 +212,15 @@ bool saved_folder_recover(const char *path, Error *err) {
 }
 
 /* The list goes into config.json, so that an export holds no file that Hugging Face's lack. */
-static bool write_list(const char *folder, const char *home, Pool *pool, Error *err) {
+static bool write_list(const char *folder, const char *home, Arena *arena, Error *err) {
     Strings names;
     Path path;
     Checksum own, sum;
     json_t *config = path_join(&path, folder, "config.json", err)
-                         ? json_read_object(path.text, pool, err)
+                         ? json_read_object(path.text, arena, err)
                          : NULL;
-    if (!config || !manifest_checksum_json(&own, config, pool, err) ||
-        !folder_list(&names, folder, pool, err))
+    if (!config || !manifest_checksum_json(&own, config, arena, err) ||
+        !folder_list(&names, folder, arena, err))
         return false;
     Manifest others = {.files = json_object()};
     bool ok = true;
@@ -232,7 +232,7 @@ static bool write_list(const char *folder, const char *home, Pool *pool, Error *
     }
     json_t *list = json_pack("{s:s, s:I, s:o}", "folder", path_base_name(home), "crc32",
                              (json_int_t)own.crc32, "files", others.files);
-    return json_in_pool(list, pool, err) && ok &&
+    return json_in_arena(list, arena, err) && ok &&
            (json_object_set(json_object_get(config, "nibble"), LIST_KEY, list) == 0 ||
             fail(err, "out of memory while building JSON")) &&
            json_write_file(folder, "config.json", config, err);
@@ -245,10 +245,10 @@ bool saved_folder_write(const char *path, const char *aside, FolderFiller *fill,
     if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path) || !path_remove(partial.text, err) ||
         !folder_create(partial.text, err))
         return false;
-    Pool pool = {0};
-    bool filled = fill(context, partial.text, &pool, err) &&
-                  (names_checkpoint(path) || write_list(partial.text, path, &pool, err));
-    pool_free(&pool);
+    Arena arena = {0};
+    bool filled = fill(context, partial.text, &arena, err) &&
+                  (names_checkpoint(path) || write_list(partial.text, path, &arena, err));
+    arena_free(&arena);
     if (filled) return saved_folder_replace(path, partial.text, aside, err);
     Error second; /* the disk may be full: give the space back, and report the first failure */
     path_remove(partial.text, &second);

@@ -10,7 +10,7 @@
 #include "base/file.h"
 
 /* Has `fill` write into an empty temporary folder, which then replaces `path` as below. */
-typedef bool FolderFiller(void *context, const char *folder, Pool *pool, Error *err);
+typedef bool FolderFiller(void *context, const char *folder, Arena *arena, Error *err);
 bool saved_folder_write(const char *path, const char *aside, FolderFiller *fill, void *context,
                         Error *err);
 
@@ -25,7 +25,7 @@ bool saved_folder_delete(const char *aside, const char *path, Error *err);
 bool saved_folder_recover(const char *path, Error *err);
 
 /* The path of something in the folder that nibble did not write, or NULL. */
-bool saved_folder_find_foreign(const char **found, const char *path, Pool *pool, Error *err);
+bool saved_folder_find_foreign(const char **found, const char *path, Arena *arena, Error *err);
 
 /* The step at which nibble exported the model in this folder, or -1 if it did not. */
-bool saved_folder_step(int64_t *step, const char *path, Pool *pool, Error *err);
+bool saved_folder_step(int64_t *step, const char *path, Arena *arena, Error *err);

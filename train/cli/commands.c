@@ -54,30 +54,31 @@ const CommandRow COMMANDS[] = {
     {0},
 };
 
-bool print_json(json_t *value, Pool *pool, Error *err) {
-    const char *text =
-        json_in_pool(value, pool, err) ? json_to_text(value, JSON_SHORT_FLOATS, pool, err) : NULL;
+bool print_json(json_t *value, Arena *arena, Error *err) {
+    const char *text = json_in_arena(value, arena, err)
+                           ? json_to_text(value, JSON_SHORT_FLOATS, arena, err)
+                           : NULL;
     if (text) puts(text);
     return text != NULL;
 }
 
 bool command_train(Invocation *call, Error *err) {
     Run run = {.config = call->config, .started_at = machine_seconds()};
-    return stop_listen(err) && run_set_up(&run, call->arguments, call->pool, err) &&
+    return stop_listen(err) && run_set_up(&run, call->arguments, call->arena, err) &&
            (!run.has_work || run_loop(&run, &call->exit_status, err));
 }
 
-bool open_trainer(Trainer *t, ModelCard *card, Invocation *call, Error *err) {
-    return plan_model(t, card, call, err) && trainer_start(t, err);
+bool open_trainer(Trainer *t, ModelMetadata *meta, Invocation *call, Error *err) {
+    return plan_model(t, meta, call, err) && trainer_start(t, err);
 }
 
 bool command_sample(Invocation *call, Error *err) {
-    ModelCard card;
+    ModelMetadata meta;
     Trainer t;
-    if (!plan_model(&t, &card, call, err) || !check_reads_text(&card, "a sample", err) ||
+    if (!plan_model(&t, &meta, call, err) || !check_reads_text(&meta, "a sample", err) ||
         !trainer_start(&t, err))
         return false;
-    if (!card.folder) announce_model(&card, params_elements(&t.params));
+    if (!meta.folder) announce_model(&meta, params_elements(&t.params));
     if (text_is(call->config.device, "auto")) announce_device(&call->config, &t.memory);
-    return generate(&t, &card, stdout, err);
+    return generate(&t, &meta, stdout, err);
 }

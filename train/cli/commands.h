@@ -6,7 +6,7 @@
 typedef struct {
     Config config;
     Arguments arguments;
-    Pool *pool;
+    Arena *arena;
     int exit_status; /* on success */
 } Invocation;
 
@@ -21,13 +21,13 @@ bool command_report(Invocation *call, Error *err);
 bool command_bench(Invocation *call, Error *err);
 bool command_selftest(Invocation *call, Error *err);
 
-/* The model that --model names, with its memory planned, or also ready on its device. `card` must
+/* The model that --model names, with its memory planned, or also ready on its device. `meta` must
  * stay where it is. */
-bool plan_model(Trainer *t, ModelCard *card, Invocation *call, Error *err);
-bool open_trainer(Trainer *t, ModelCard *card, Invocation *call, Error *err);
+bool plan_model(Trainer *t, ModelMetadata *meta, Invocation *call, Error *err);
+bool open_trainer(Trainer *t, ModelMetadata *meta, Invocation *call, Error *err);
 
 /* Takes over `value`, and prints it as one line of standard output. */
-bool print_json(json_t *value, Pool *pool, Error *err);
+bool print_json(json_t *value, Arena *arena, Error *err);
 
 typedef struct {
     const char *name;

@@ -14,7 +14,7 @@ static bool print_score(const Score *score, const Dataset *data, Invocation *cal
         json_set_or_drop(&facts, "samples",
                          json_integer(data->images ? score->tokens : score->samples));
         if (!data->images) json_set_or_drop(&facts, "tokens", json_integer(score->tokens));
-        return print_json(facts, call->pool, err);
+        return print_json(facts, call->arena, err);
     }
     printf("%s, over %s ", describe_score(score, data).text, show_count(score->tokens).text);
     if (data->images)
@@ -26,22 +26,22 @@ static bool print_score(const Score *score, const Dataset *data, Invocation *cal
 
 bool command_eval(Invocation *call, Error *err) {
     Config *config = &call->config;
-    ModelCard card;
+    ModelMetadata meta;
     Trainer t;
     Dataset data;
     Score score;
-    if (!plan_model(&t, &card, call, err) ||
-        !(sees_images(&card.shape)
-              ? open_scored_images(&data, &card.labels, config, call->pool, err)
-              : open_all_data(&data, config, &card, call->pool, err)) ||
+    if (!plan_model(&t, &meta, call, err) ||
+        !(sees_images(&meta.shape)
+              ? open_scored_images(&data, &meta.labels, config, call->arena, err)
+              : open_all_data(&data, config, &meta, call->arena, err)) ||
         (config->seq_len > t.model.workload.length &&
-         !trainer_plan(&t, config, t.device, &card, call->pool, err)) ||
+         !trainer_plan(&t, config, t.device, &meta, call->arena, err)) ||
         !trainer_start(&t, err))
         return false;
-    announce_model(&card, params_elements(&t.params));
+    announce_model(&meta, params_elements(&t.params));
     announce_device(config, &t.memory);
     float8_announce(&t);
-    if (!score_dataset(&score, &t, &data, score_tokenizer(&card), err)) return false;
+    if (!score_dataset(&score, &t, &data, score_tokenizer(&meta), err)) return false;
     if (score.tokens == 0)
         return fail(err, "nothing in %s could be scored; see the warnings above",
                     config->data.items[0]);

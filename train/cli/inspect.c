@@ -32,35 +32,35 @@ static bool check_finite(const Safetensors *file, const StoredTensor *t, Error *
     return true;
 }
 
-static bool describe_model(json_t **facts, ModelCard *card, Pool *pool, Error *err) {
-    card->has_new_head = weights_file_lacks_head(card, pool);
-    Params params = {.pool = pool};
+static bool describe_model(json_t **facts, ModelMetadata *meta, Arena *arena, Error *err) {
+    meta->has_new_head = weights_file_lacks_head(meta, arena);
+    Params params = {.arena = arena};
     Model model;
     WeightsFile weights;
-    if (!model_declare(&model, &card->shape, &params, err) ||
-        !weights_file_open(&weights, &model, card, pool, err))
+    if (!model_declare(&model, &meta->shape, &params, err) ||
+        !weights_file_open(&weights, &model, meta, arena, err))
         return false;
     for (int64_t i = 0; i < params.count; i++)
         if (weights.sources[i].tensor &&
             !check_finite(weights.sources[i].file, weights.sources[i].tensor, err))
             return false;
 
-    const ModelShape *shape = &card->shape;
+    const ModelShape *shape = &meta->shape;
     json_set_or_drop(facts, "architecture", json_string(family_of(shape)->type));
     add_count(facts, "params", params_elements(&params));
     add_count(facts, "layers", shape->layers);
-    add_count(facts, "width", shape->width);
+    add_count(facts, "width", shape->d_model);
     add_count(facts, "heads", shape->heads);
-    add_count(facts, "positions", shape->context);
+    add_count(facts, "positions", shape->max_seq_len);
     if (sees_images(shape)) {
         add_count(facts, "image_size", shape->image_size);
         add_count(facts, "patch_size", shape->patch_size);
-        add_count(facts, "classes", card->has_new_head ? 0 : shape->vocab);
+        add_count(facts, "classes", meta->has_new_head ? 0 : shape->vocab);
     } else {
         add_count(facts, "kv_heads", shape->kv_heads);
         add_count(facts, "vocab_size", shape->vocab);
         json_set_or_drop(facts, "tied", json_boolean(shape->tied));
-        json_set_or_drop(facts, "tokenizer", json_string(tokenizer_name(&card->tokenizer)));
+        json_set_or_drop(facts, "tokenizer", json_string(tokenizer_name(&meta->tokenizer)));
     }
     json_t *tensors = json_object();
     for (int64_t i = 0; i < params.count; i++) {
@@ -75,11 +75,11 @@ static bool describe_model(json_t **facts, ModelCard *card, Pool *pool, Error *e
 }
 
 /* Bytes by the last part of the tensors' names: a format, or `scales`. */
-static bool describe_optimizer(json_t **facts, const char *folder, Pool *pool, Error *err) {
+static bool describe_optimizer(json_t **facts, const char *folder, Arena *arena, Error *err) {
     Path path;
     Safetensors file;
     if (!path_join(&path, folder, OPTIMIZER_FILE, err) ||
-        !safetensors_open(&file, path.text, pool, err))
+        !safetensors_open(&file, path.text, arena, err))
         return false;
     json_t *bytes = json_object();
     for (const StoredTensor *t = file.tensors; t < file.tensors + file.count; t++) {
@@ -90,38 +90,38 @@ static bool describe_optimizer(json_t **facts, const char *folder, Pool *pool, E
     return true;
 }
 
-static bool describe_checkpoint(json_t **facts, const char *folder, Pool *pool, Error *err) {
+static bool describe_checkpoint(json_t **facts, const char *folder, Arena *arena, Error *err) {
     Manifest manifest;
-    ModelCard card;
-    if (!manifest_read(&manifest, folder, VERIFY_ALL, pool, err)) return false;
+    ModelMetadata meta;
+    if (!manifest_read(&manifest, folder, VERIFY_ALL, arena, err)) return false;
     add_count(facts, "format", manifest.format);
     add_count(facts, "step", manifest.step);
     add_count(facts, "skipped_steps", manifest.step - manifest.updates);
-    return describe_optimizer(facts, folder, pool, err) && card_read(&card, folder, pool, err) &&
-           describe_model(facts, &card, pool, err);
+    return describe_optimizer(facts, folder, arena, err) &&
+           metadata_read(&meta, folder, arena, err) && describe_model(facts, &meta, arena, err);
 }
 
 static bool describe_saved_model(json_t **facts, const char *path, Invocation *call, Error *err) {
-    ModelCard card;
+    ModelMetadata meta;
     call->config.model = path;
-    if (!open_model(&card, &call->config, call->pool, err)) return false;
-    if (card.step > 0) add_count(facts, "step", card.step);
-    return describe_model(facts, &card, call->pool, err);
+    if (!open_model(&meta, &call->config, call->arena, err)) return false;
+    if (meta.step > 0) add_count(facts, "step", meta.step);
+    return describe_model(facts, &meta, call->arena, err);
 }
 
 static bool describe_run(json_t **facts, Invocation *call, Error *err) {
     const char *run = call->config.path;
     Checkpoints list;
     int64_t finished_at = 0;
-    if (!checkpoints_list(&list, run, call->pool, err) ||
-        !metrics_finished_at(&finished_at, run, call->pool, err))
+    if (!checkpoints_list(&list, run, call->arena, err) ||
+        !metrics_finished_at(&finished_at, run, call->arena, err))
         return false;
     for (int64_t i = 0; i < list.count; i++) {
         Path path;
         Manifest manifest;
         if (!checkpoints_path(&path, &list, list.steps[i], err) ||
             !check_stays_in(run, path.text, err) ||
-            !manifest_read(&manifest, path.text, VERIFY_ALL, call->pool, err))
+            !manifest_read(&manifest, path.text, VERIFY_ALL, call->arena, err))
             return false;
     }
     json_t *steps = json_array();
@@ -129,7 +129,7 @@ static bool describe_run(json_t **facts, Invocation *call, Error *err) {
         json_append_or_drop(&steps, json_integer(list.steps[i]));
     json_set_or_drop(facts, "finished", json_boolean(finished_at > 0));
     json_set_or_drop(facts, "checkpoints", steps);
-    const char *model = pool_format(call->pool, err, "%s/" MODEL_FOLDER, run);
+    const char *model = arena_format(call->arena, err, "%s/" MODEL_FOLDER, run);
     if (!model) return false;
     bool has_model = folder_has(model, "config.json");
     /* `--model DIR` is refused here, where the user has begun to go back. */
@@ -160,10 +160,10 @@ static bool describe(json_t **facts, Invocation *call, Error *err) {
                        : folder_holds_run(path) ? "run"
                                                 : "data";
     json_set_or_drop(facts, "kind", json_string(kind));
-    if (text_is(kind, "checkpoint")) return describe_checkpoint(facts, path, call->pool, err);
+    if (text_is(kind, "checkpoint")) return describe_checkpoint(facts, path, call->arena, err);
     if (text_is(kind, "model")) return describe_saved_model(facts, path, call, err);
     if (text_is(kind, "run")) return describe_run(facts, call, err);
-    return (holds_images(path) ? describe_images : describe_text)(facts, path, call->pool, err);
+    return (holds_images(path) ? describe_images : describe_text)(facts, path, call->arena, err);
 }
 
 /* A value on one line. Of an object, only the values are shown. */
@@ -206,8 +206,8 @@ bool command_inspect(Invocation *call, Error *err) {
         json_decref(facts);
         return false;
     }
-    if (call->config.json) return print_json(facts, call->pool, err);
-    if (!json_in_pool(facts, call->pool, err)) return false;
+    if (call->config.json) return print_json(facts, call->arena, err);
+    if (!json_in_arena(facts, call->arena, err)) return false;
     print_facts(facts, false);
     return true;
 }

@@ -40,7 +40,7 @@ static const Markup ROFF = {
                ".SH Synopsis\n.B nibble\n.I COMMAND\n[options]\n.br\n"
                ".B nibble \\-\\-help\n|\n.B \\-\\-version\n"
                ".SH Description\n"
-               "nibble trains GPT\\-2, Llama and ViT on CPUs and CUDA cards, with low\\-bit "
+               "nibble trains GPT\\-2, Llama and ViT on CPUs and CUDA GPUs, with low\\-bit "
                "optimizers, bf16, float8, offload and sharding.\n"
                "It reads and writes Hugging Face folders.\n",
     .closing =

@@ -10,25 +10,25 @@
 #include "train/metrics.h"
 
 /* The classes decide an image model's head. But the data of a plan may be on another machine. */
-static void plan_classes(ModelCard *card, Config *config, Pool *pool) {
+static void plan_classes(ModelMetadata *meta, Config *config, Arena *arena) {
     Dataset data, validation;
     Strings classes;
     Error why;
-    if (open_split_images(&data, &validation, &classes, config, pool, &why))
-        card_set_labels(card, classes);
+    if (open_split_images(&data, &validation, &classes, config, arena, &why))
+        metadata_set_labels(meta, classes);
     else
         notice("warning: planning for the model's own %s classes, since %s",
-               show_count(card->shape.vocab).text, why.message);
+               show_count(meta->shape.vocab).text, why.message);
 }
 
-bool plan_model(Trainer *t, ModelCard *card, Invocation *call, Error *err) {
+bool plan_model(Trainer *t, ModelMetadata *meta, Invocation *call, Error *err) {
     Config *config = &call->config;
     Device *device =
-        open_model(card, config, call->pool, err) ? open_device(config, call->pool, err) : NULL;
-    if (!device || !config_settle(config, card, device, err)) return false;
-    if (config->command == PLAN && sees_images(&card->shape) && config->data.count > 0)
-        plan_classes(card, config, call->pool);
-    return trainer_plan(t, config, device, card, call->pool, err);
+        open_model(meta, config, call->arena, err) ? open_device(config, call->arena, err) : NULL;
+    if (!device || !config_settle(config, meta, device, err)) return false;
+    if (config->command == PLAN && sees_images(&meta->shape) && config->data.count > 0)
+        plan_classes(meta, config, call->arena);
+    return trainer_plan(t, config, device, meta, call->arena, err);
 }
 
 static void print_place(const Memory *memory, Place place, int64_t parameters) {
@@ -62,12 +62,12 @@ static void print_plan(Trainer *t, int64_t checkpoint) {
 }
 
 bool command_plan(Invocation *call, Error *err) {
-    ModelCard card;
+    ModelMetadata meta;
     Trainer t;
     int64_t checkpoint = 0;
-    if (!plan_model(&t, &card, call, err) || !checkpoint_bytes(&checkpoint, &t, call->pool, err))
+    if (!plan_model(&t, &meta, call, err) || !checkpoint_bytes(&checkpoint, &t, call->arena, err))
         return false;
-    for (int i = 0; i < TOKENIZER_FILES; i++) checkpoint += card.tokenizer.files[i].size;
+    for (int i = 0; i < TOKENIZER_FILES; i++) checkpoint += meta.tokenizer.files[i].size;
     if (call->config.offload && t.device->is_host) announce_device(&call->config, &t.memory);
     float8_announce(&t);
     if (!call->config.json) {
@@ -78,5 +78,5 @@ bool command_plan(Invocation *call, Error *err) {
     json_set_or_drop(&plan, "fits", json_boolean(trainer_fits(&t)));
     json_set_or_drop(&plan, "checkpoint_bytes", json_integer(checkpoint));
     json_set_or_drop(&plan, "bytes_sent", json_integer(trainer_step_traffic(&t)));
-    return print_json(plan, call->pool, err);
+    return print_json(plan, call->arena, err);
 }

@@ -77,12 +77,12 @@ static void add_result(json_t **results, const char *path, const char *key, json
 }
 
 /* A bad file is reported and counted. Only a failure of the model ends the command. */
-static bool classify_all(json_t **results, int64_t *bad, Trainer *t, const ModelCard *card,
+static bool classify_all(json_t **results, int64_t *bad, Trainer *t, const ModelMetadata *meta,
                          Invocation *call, Error *err) {
     const Config *config = &call->config;
     const ImageRecipe *recipe = &t->feed.recipe;
     int64_t values = recipe->channels * recipe->side * recipe->side;
-    float *pixels = pool_array(call->pool, values, sizeof *pixels, err);
+    float *pixels = arena_array(call->arena, values, sizeof *pixels, err);
     if (!pixels) return false;
     for (int64_t i = 0; i < config->images.count; i++) {
         const char *path = config->images.items[i];
@@ -91,7 +91,7 @@ static bool classify_all(json_t **results, int64_t *bad, Trainer *t, const Model
         if (path_is_folder(path) ? fail(&problem, "%s is a folder; name the images in it", path)
                                  : image_file_read(path, recipe, pixels, &problem)) {
             if (!trainer_classify(t, pixels, err)) return false;
-            if (!rank(&guesses, t->seen_logits, &card->labels))
+            if (!rank(&guesses, t->seen_logits, &meta->labels))
                 return fail(err, "%s gives scores that are not finite; use earlier weights",
                             config->model);
             if (config->json)
@@ -112,15 +112,15 @@ bool command_predict(Invocation *call, Error *err) {
     if (config->images.count == 0)
         return fail_usage(err,
                           "give one or more images, as in `nibble predict --model run cat.jpg`");
-    ModelCard card;
+    ModelMetadata meta;
     Trainer t;
-    if (!open_trainer(&t, &card, call, err)) return false;
+    if (!open_trainer(&t, &meta, call, err)) return false;
     if (text_is(config->device, "auto")) announce_device(config, &t.memory);
     json_t *results = json_array();
     int64_t bad = 0;
-    bool ok = classify_all(&results, &bad, &t, &card, call, err);
+    bool ok = classify_all(&results, &bad, &t, &meta, call, err);
     if (ok && config->json)
-        ok = print_json(json_pack("{s:o}", "images", results), call->pool, err);
+        ok = print_json(json_pack("{s:o}", "images", results), call->arena, err);
     else
         json_decref(results);
     return ok && (bad == 0 || fail(err, "images that could not be read: %s of %s",

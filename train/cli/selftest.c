@@ -18,30 +18,30 @@ static void print_check(void *listener, const char *check, const char *problem) 
     fflush(stdout);
 }
 
-static Device *reopen(void *listener, Pool *pool, Error *err) {
+static Device *reopen(void *listener, Arena *arena, Error *err) {
     Config config = *(const Config *)listener;
     if (text_is(config.device, "auto")) config.device = "cuda"; /* never the CPU in its place */
-    return open_device(&config, pool, err);
+    return open_device(&config, arena, err);
 }
 
-/* A lone card has a team of one, which shows that NCCL loads, starts and accepts each call. */
+/* A lone GPU has a team of one, which shows that NCCL loads, starts and accepts each call. */
 static void check_nccl(Selftest *test) {
-    Pool pool = {0};
+    Arena arena = {0};
     Error err;
-    Device *card = test->runs[0] = reopen(test->listener, &pool, &err);
-    if (card && !cuda_connect(card, &pool, &err))
+    Device *meta = test->runs[0] = reopen(test->listener, &arena, &err);
+    if (meta && !cuda_connect(meta, &arena, &err))
         printf("skip  exchanges: %s\n", err.message);
-    else if (!card || !selftest_exchanges(test, &pool, &err))
+    else if (!meta || !selftest_collectives(test, &arena, &err))
         selftest_record(test, "exchanges", err.message);
     test->runs[0] = NULL;
-    pool_free(&pool);
+    arena_free(&arena);
 }
 
-/* A fault such as a bad address ends a process's use of the card, and every later check with it.
+/* A fault such as a bad address ends a process's use of the GPU, and every later check with it.
  * NIBBLE_CHECKS, a glob, runs some of the kernels' checks in a process of their own. Several ranks
  * check their exchanges, and nothing else. */
 bool command_selftest(Invocation *call, Error *err) {
-    Device *device = open_device(&call->config, call->pool, err);
+    Device *device = open_device(&call->config, call->arena, err);
     if (!device) return false;
     const char *only = machine_setting("NIBBLE_CHECKS");
     bool is_fast = !device->is_host && !strstr(device->description, "Emulated");
@@ -53,11 +53,11 @@ bool command_selftest(Invocation *call, Error *err) {
                      .reopen = reopen};
 
     printf("%s\n", device->description);
-    bool together = ranks()->count > 1, checks_card = !device->is_host && !only && !together;
-    if (checks_card) cuda_check_wrappers(device, selftest_record, &test);
-    if (together ? !selftest_exchanges(&test, call->pool, err) : !selftest_kernels(&test, err))
+    bool together = ranks()->count > 1, checks_gpu = !device->is_host && !only && !together;
+    if (checks_gpu) cuda_check_wrappers(device, selftest_record, &test);
+    if (together ? !selftest_collectives(&test, call->arena, err) : !selftest_kernels(&test, err))
         return false;
-    if (checks_card) check_nccl(&test);
+    if (checks_gpu) check_nccl(&test);
     if (test.checked == 0)
         return fail_usage(err, "NIBBLE_CHECKS=%s names no check; unset it", only);
     printf("%d of %d checks passed\n", test.checked - test.failed, test.checked);

@@ -46,16 +46,16 @@ bool command_tokenize(Invocation *call, Error *err) {
     const Config *config = &call->config;
     DataFiles found;
     const Strings *files = &found.training;
-    ModelCard card;
+    ModelMetadata meta;
     TextRules rules;
     TokenWriter writer;
     if (!stop_listen(err) || !check_name(config->out, err) ||
-        !find_data(&found, config, call->pool, err) ||
+        !find_data(&found, config, call->arena, err) ||
         !check_is_no_input(config->out, files, err) ||
-        !open_model(&card, config, call->pool, err) ||
-        !text_rules_for(&rules, files, config, &card, call->pool, err) ||
+        !open_model(&meta, config, call->arena, err) ||
+        !text_rules_for(&rules, files, config, &meta, call->arena, err) ||
         !create_parent(config->out, err) ||
-        !token_writer_open(&writer, config->out, card.shape.vocab, call->pool, err) ||
+        !token_writer_open(&writer, config->out, meta.shape.vocab, call->arena, err) ||
         !tokens_visit(files, &rules, write_tokens, &writer, err))
         return false;
     if (writer.count == 0) return fail(err, "%s holds no text; give some", config->data.items[0]);

@@ -2,30 +2,32 @@
 
 #include "train/load/rank0.h"
 
-static bool agree_on(const char *what, const char *own, const char *remedy, Pool *pool,
+static bool agree_on(const char *what, const char *own, const char *remedy, Arena *arena,
                      Error *err) {
     const char *first = own;
-    return own && share_text(&first, pool, err) &&
+    return own && share_text(&first, arena, err) &&
            ranks_agree(text_is(own, first) || fail(err, "%s is %s here, but %s on rank 0; %s", what,
                                                    own, first, remedy),
                        err);
 }
 
 /* What must be the same on every host. The data is compared once it is open. */
-static const char *common_part(const Option *option, const Config *config, Pool *pool, Error *err) {
+static const char *common_part(const Option *option, const Config *config, Arena *arena,
+                               Error *err) {
     static const char *const OWN[] = {"data", "val", "threads", "config"};
     for (int64_t i = 0; i < COUNT(OWN); i++)
         if (text_is(option->name, OWN[i])) return "";
     if (text_is(option->name, "device") && starts_with(config->device, "cuda:")) return "cuda";
-    return option_shown(option, config, pool, err);
+    return option_shown(option, config, arena, err);
 }
 
 /* Lines of `--name is value`. */
-static bool list_settings(Strings *lines, const Config *config, Pool *pool, Error *err) {
+static bool list_settings(Strings *lines, const Config *config, Arena *arena, Error *err) {
     for (const Option *option = OPTIONS; option->name; option++) {
-        const char *value = common_part(option, config, pool, err);
-        const char *line = value ? pool_format(pool, err, "--%s is %s", option->name, value) : NULL;
-        if (!line || !strings_add(lines, line, pool, err)) return false;
+        const char *value = common_part(option, config, arena, err);
+        const char *line =
+            value ? arena_format(arena, err, "--%s is %s", option->name, value) : NULL;
+        if (!line || !strings_add(lines, line, arena, err)) return false;
     }
     return true;
 }
@@ -41,22 +43,22 @@ static bool compare_settings(const Strings *own, const Strings *first, Error *er
     return true;
 }
 
-bool agree_on_settings(const char *command, const Config *config, Pool *pool, Error *err) {
+bool agree_on_settings(const char *command, const Config *config, Arena *arena, Error *err) {
     Strings own = {0};
-    if (!agree_on("the command", command, "start all ranks with the same", pool, err) ||
-        !list_settings(&own, config, pool, err))
+    if (!agree_on("the command", command, "start all ranks with the same", arena, err) ||
+        !list_settings(&own, config, arena, err))
         return false;
     Strings first = own;
-    return share_strings(&first, pool, err) &&
+    return share_strings(&first, arena, err) &&
            ranks_agree(compare_settings(&own, &first, err), err);
 }
 
-static bool agree_on_set(const char *what, const Dataset *set, Pool *pool, Error *err) {
-    return !set || agree_on(what, dataset_fingerprint(set, pool, err),
-                            "give every host the same files", pool, err);
+static bool agree_on_set(const char *what, const Dataset *set, Arena *arena, Error *err) {
+    return !set || agree_on(what, dataset_fingerprint(set, arena, err),
+                            "give every host the same files", arena, err);
 }
 
-bool agree_on_data(const Dataset *data, const Dataset *validation, Pool *pool, Error *err) {
-    return ranks_agree_patiently(true, err) && agree_on_set("--data", data, pool, err) &&
-           agree_on_set("the validation data (--val)", validation, pool, err);
+bool agree_on_data(const Dataset *data, const Dataset *validation, Arena *arena, Error *err) {
+    return ranks_agree_patiently(true, err) && agree_on_set("--data", data, arena, err) &&
+           agree_on_set("the validation data (--val)", validation, arena, err);
 }

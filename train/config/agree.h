@@ -5,8 +5,8 @@
 #include "train/trainer.h"
 
 /* As given, before any is settled. Those that describe a host may differ. */
-bool agree_on_settings(const char *command, const Config *config, Pool *pool, Error *err);
+bool agree_on_settings(const char *command, const Config *config, Arena *arena, Error *err);
 
 /* By contents, wherever they lie. First waits for every rank to open its own, however long that
  * takes. `validation` may be NULL. */
-bool agree_on_data(const Dataset *data, const Dataset *validation, Pool *pool, Error *err);
+bool agree_on_data(const Dataset *data, const Dataset *validation, Arena *arena, Error *err);

@@ -27,7 +27,7 @@ typedef enum {
 /* These follow the order of their options' choices. */
 enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16_MIXED, PRECISION_BF16_TRUE };
 enum { AUGMENT_CROP, AUGMENT_CROP_FLIP, AUGMENT_NONE };
-enum { CODES_AUTO, CODES_DITHERED, CODES_BOOKS, CODES_DYNAMIC, CODES_LINEAR };
+enum { CODES_AUTO, CODES_DITHERED, CODES_CODEBOOKS, CODES_DYNAMIC, CODES_LINEAR };
 enum { SHARD_FULL, SHARD_GRAD_OP, SHARD_NONE, SHARD_HYBRID, SHARD_HYBRID_GRAD_OP };
 enum { REDUCE_EVERY_AUTO, REDUCE_EVERY_MICRO_BATCH, REDUCE_EVERY_STEP };
 enum { CHOSE_AUTO, CHOSE_FIRST }; /* where the choices after "auto" are some other enum's values */
@@ -109,12 +109,12 @@ typedef struct {
     Bytes config_text; /* kept once read: a resume needs it again, and it may come from a pipe */
 } Arguments;
 
-bool config_start(Config *config, Command command, Pool *pool, Error *err);
+bool config_start(Config *config, Command command, Arena *arena, Error *err);
 
 /* Each of these adds a layer. The first is for the settings in a run's folder, which may be a
  * stranger's, and so may name no other file. Each file that the second reads adds one too. */
-bool config_read_text(Config *config, Bytes text, const char *path, Pool *pool, Error *err);
-bool config_read_arguments(Config *config, Arguments *arguments, Pool *pool, Error *err);
+bool config_read_text(Config *config, Bytes text, const char *path, Arena *arena, Error *err);
+bool config_read_arguments(Config *config, Arguments *arguments, Arena *arena, Error *err);
 
 /* These take the names of options that exist. A value is given if the user has chosen it for this
  * command, and saved if it comes from a run's own settings. `auto` is neither. */
@@ -138,10 +138,10 @@ bool config_write_file(const Config *config, const char *path, Error *err);
 
 /* Replaces `auto` by a value wherever that depends only on other settings, the model and the
  * device. */
-bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err);
+bool config_settle(Config *config, const ModelMetadata *meta, const Device *device, Error *err);
 
 /* Refuses an option that the user has given, and that the settled ones leave without effect. */
-bool config_check_effects(const Config *config, const ModelCard *card, Error *err);
+bool config_check_effects(const Config *config, const ModelMetadata *meta, Error *err);
 
 /* Each part of --lean gives way to its own option, if that is given with --lean or after it. */
 bool config_lean_sets(const Config *config, const char *part);

@@ -9,38 +9,38 @@
 
 static const int64_t IMAGINED_CAPACITY = (int64_t)80 << 30;
 
-Device *open_host(const Config *config, Pool *pool, Error *err) {
+Device *open_host(const Config *config, Arena *arena, Error *err) {
     int threads = config->threads == AUTO ? 0 : (int)config->threads;
-    Device *device = cpu_open(machine_setting("NIBBLE_KERNELS"), threads, pool, err);
+    Device *device = cpu_open(machine_setting("NIBBLE_KERNELS"), threads, arena, err);
     if (!device) error_set(err, err->kind, "NIBBLE_KERNELS: %s", err->message);
     return device;
 }
 
 /* The N of cuda:N, 0 for plain cuda, and -1 for anything else. */
-static int card_number(const char *name) {
+static int metadata_number(const char *name) {
     if (!starts_with(name, "cuda:")) return text_is(name, "cuda") ? 0 : -1;
     const char *digits = name + strlen("cuda:");
     size_t count = strspn(digits, "0123456789");
     return count > 0 && count < 5 && !digits[count] ? (int)strtol(digits, NULL, 10) : -1;
 }
 
-static Device *open_cuda(int number, Pool *pool, Error *err) {
-    return (ranks()->count > 1 ? cuda_open_together : cuda_open)(number, pool, err);
+static Device *open_cuda(int number, Arena *arena, Error *err) {
+    return (ranks()->count > 1 ? cuda_open_together : cuda_open)(number, arena, err);
 }
 
-/* If any rank has no card, all take the CPU. */
-static Device *open_best(const Config *config, Pool *pool, Error *err) {
+/* If any rank has no GPU, all take the CPU. */
+static Device *open_best(const Config *config, Arena *arena, Error *err) {
     Error why;
-    Device *device = open_cuda(0, pool, &why);
-    if (device || !(device = open_host(config, pool, err))) return device;
+    Device *device = open_cuda(0, arena, &why);
+    if (device || !(device = open_host(config, arena, err))) return device;
     device->description =
-        pool_format(pool, err, "%s (no GPU: %s)", device->description, why.message);
+        arena_format(arena, err, "%s (no GPU: %s)", device->description, why.message);
     return device->description ? device : NULL;
 }
 
-static Device *open_card(const Config *config, int number, Pool *pool, Error *err) {
+static Device *open_gpu(const Config *config, int number, Arena *arena, Error *err) {
     bool plans = config->command == PLAN;
-    Device *device = plans && config->device_memory != AUTO ? NULL : open_cuda(number, pool, err);
+    Device *device = plans && config->device_memory != AUTO ? NULL : open_cuda(number, arena, err);
     if (device) return device;
     if (!plans) {
         error_set(err, ERROR_FAILURE, "--device %s: %s; mend that, or use --device cpu",
@@ -48,20 +48,20 @@ static Device *open_card(const Config *config, int number, Pool *pool, Error *er
         return NULL;
     }
     if (config->device_memory == AUTO)
-        notice("%s, so this plans for a card of %s; --device-memory sets another size",
-               err->message, show_bytes(IMAGINED_CAPACITY).text);
-    return cuda_imagine(IMAGINED_CAPACITY, pool, err);
+        notice("%s, so this plans for a GPU of %s; --device-memory sets another size", err->message,
+               show_bytes(IMAGINED_CAPACITY).text);
+    return cuda_imagine(IMAGINED_CAPACITY, arena, err);
 }
 
-Device *open_device(const Config *config, Pool *pool, Error *err) {
+Device *open_device(const Config *config, Arena *arena, Error *err) {
     const char *name = config->device;
     Device *device = NULL;
     if (text_is(name, "auto"))
-        device = open_best(config, pool, err);
+        device = open_best(config, arena, err);
     else if (text_is(name, "cpu"))
-        device = open_host(config, pool, err);
-    else if (card_number(name) >= 0)
-        device = open_card(config, card_number(name), pool, err);
+        device = open_host(config, arena, err);
+    else if (metadata_number(name) >= 0)
+        device = open_gpu(config, metadata_number(name), arena, err);
     else
         error_set(err, ERROR_USAGE, "--device must be auto, cpu, cuda or cuda:N, not '%s'", name);
     if (device && config->device_memory != AUTO) device->capacity = config->device_memory;

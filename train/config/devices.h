@@ -4,12 +4,12 @@
 
 #include "train/config/config.h"
 
-/* If `auto` falls back to the CPU, the device's description says why. For `plan`, the card may be
+/* If `auto` falls back to the CPU, the device's description says why. For `plan`, the GPU may be
  * an imagined one. */
-Device *open_device(const Config *config, Pool *pool, Error *err);
+Device *open_device(const Config *config, Arena *arena, Error *err);
 
 /* The CPU, whatever --device says. */
-Device *open_host(const Config *config, Pool *pool, Error *err);
+Device *open_host(const Config *config, Arena *arena, Error *err);
 
 /* Says which device a command runs on and what it takes there, with any option that is idle
  * on it. */

@@ -21,11 +21,11 @@ static bool check_effect(const Config *c, Effect e, Error *err) {
            fail_usage(err, "--%s has no effect here: %s, or leave it out", e.name, e.why);
 }
 
-bool config_check_effects(const Config *c, const ModelCard *card, Error *err) {
+bool config_check_effects(const Config *c, const ModelMetadata *meta, Error *err) {
     OptimizerSettings s = config_optimizer(c);
     bool never_samples = c->command != SAMPLE && c->sample_every == 0;
     bool all_fp32 = s.m_width == WIDTH_FP32 && (s.v_width == WIDTH_FP32 || s.factors_v);
-    bool draws_nothing = c->command & (EVAL | PREDICT) && card->folder;
+    bool draws_nothing = c->command & (EVAL | PREDICT) && meta->folder;
     const char *of_samples = "it is for printed samples; add --sample-every N";
     const char *of_low_bits = "it is for low-bit state; choose an --optim such as adamw8bit";
     const char *of_saving = "--no-save writes no weights; give --save";
@@ -41,7 +41,7 @@ bool config_check_effects(const Config *c, const ModelCard *card, Error *err) {
         {"top-k", c->temperature == 0 && c->top_k > 1, "temperature", of_drawing},
         {"top-p", c->temperature == 0 && c->top_p < 1, "temperature", of_drawing},
         {"seed", draws_nothing, NULL, "trained weights are scored without chance; give a preset"},
-        {"augment", !sees_images(&card->shape), NULL, "it is for images; give a --model of those"},
+        {"augment", !sees_images(&meta->shape), NULL, "it is for images; give a --model of those"},
         {"val-fraction", c->val.count > 0 && c->val_fraction > 0, "val",
          "--val is the validation set; drop --val"},
         {"muon-momentum", !s.uses_muon, "optim", "it is for Muon; choose --optim muon"},

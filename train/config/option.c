@@ -141,10 +141,11 @@ static bool parse_bytes(int64_t *field, const Option *option, const char *text, 
     return true;
 }
 
-bool option_parse(const Option *option, void *settings, const char *text, Pool *pool, Error *err) {
+bool option_parse(const Option *option, void *settings, const char *text, Arena *arena,
+                  Error *err) {
     void *field = (char *)settings + option->offset;
     if (!*text && !option->may_be_empty) return fail_usage(err, "--%s needs a value", option->name);
-    if (option->is_path && !(text = path_expand_home(text, pool, err))) return false;
+    if (option->is_path && !(text = path_expand_home(text, arena, err))) return false;
     bool is_number = option->type != OPT_CHOICE && option->type != OPT_TEXT;
     if (allows_auto(option) && text_is(text, "auto") && is_number) {
         if (option->type == OPT_REAL)
@@ -161,16 +162,16 @@ bool option_parse(const Option *option, void *settings, const char *text, Pool *
     case OPT_STEPS: return parse_steps(field, option, text, err);
     case OPT_DURATION: return parse_duration(field, option, text, err);
     case OPT_BYTES: return parse_bytes(field, option, text, err);
-    case OPT_LIST: return strings_add(field, text, pool, err);
+    case OPT_LIST: return strings_add(field, text, arena, err);
     case OPT_TEXT: break;
     }
-    *(const char **)field = pool_format(pool, err, "%s", text);
+    *(const char **)field = arena_format(arena, err, "%s", text);
     return *(const char **)field != NULL;
 }
 
-bool option_reset(const Option *option, void *settings, Pool *pool, Error *err) {
+bool option_reset(const Option *option, void *settings, Arena *arena, Error *err) {
     if (option->type == OPT_LIST) *(Strings *)((char *)settings + option->offset) = (Strings){0};
-    return !option->initial || option_parse(option, settings, option->initial, pool, err);
+    return !option->initial || option_parse(option, settings, option->initial, arena, err);
 }
 
 /* With as few digits as read back to the same double. */
@@ -207,24 +208,24 @@ static Shown show_scalar(const Option *option, const void *field) {
     }
 }
 
-bool option_values(Strings *values, const Option *option, const void *settings, Pool *pool,
+bool option_values(Strings *values, const Option *option, const void *settings, Arena *arena,
                    Error *err) {
     const void *field = (const char *)settings + option->offset;
     *values = option->type == OPT_LIST ? *(const Strings *)field : (Strings){0};
     if (option->type == OPT_LIST) return true;
     if (option->type != OPT_TEXT)
-        return strings_add(values, show_scalar(option, field).text, pool, err);
+        return strings_add(values, show_scalar(option, field).text, arena, err);
     const char *text = *(const char *const *)field;
-    return !text || strings_add(values, text, pool, err);
+    return !text || strings_add(values, text, arena, err);
 }
 
-const char *option_shown(const Option *option, const void *settings, Pool *pool, Error *err) {
+const char *option_shown(const Option *option, const void *settings, Arena *arena, Error *err) {
     Strings values;
-    if (!option_values(&values, option, settings, pool, err)) return NULL;
+    if (!option_values(&values, option, settings, arena, err)) return NULL;
     if (values.count == 0) return "unset";
     int64_t size = 0;
     for (int64_t i = 0; i < values.count; i++) size += (int64_t)strlen(values.items[i]) + 1;
-    char *text = pool_array(pool, size, 1, err), *end = text;
+    char *text = arena_array(arena, size, 1, err), *end = text;
     for (int64_t i = 0; text && i < values.count; i++)
         end = stpcpy(stpcpy(end, i > 0 ? " " : ""), values.items[i]);
     return text;

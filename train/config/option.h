@@ -46,14 +46,14 @@ typedef struct {
 } Option;
 
 /* Parses into the option's field of `settings`. A list gets one more item. */
-bool option_parse(const Option *option, void *settings, const char *text, Pool *pool, Error *err);
+bool option_parse(const Option *option, void *settings, const char *text, Arena *arena, Error *err);
 
 /* Back to `initial`. */
-bool option_reset(const Option *option, void *settings, Pool *pool, Error *err);
+bool option_reset(const Option *option, void *settings, Arena *arena, Error *err);
 
 /* The field's values, as texts that parse back to the same: none, one, or a list's several. */
-bool option_values(Strings *values, const Option *option, const void *settings, Pool *pool,
+bool option_values(Strings *values, const Option *option, const void *settings, Arena *arena,
                    Error *err);
 
 /* The same in one text, for a message. */
-const char *option_shown(const Option *option, const void *settings, Pool *pool, Error *err);
+const char *option_shown(const Option *option, const void *settings, Arena *arena, Error *err);

@@ -56,7 +56,7 @@ static bool refuse_name(const Config *config, const char *name, const Option *fo
 }
 
 /* Every value enters here. A layer's first item of a list replaces what earlier layers had. */
-static bool set(Config *config, const char *name, const char *text, Pool *pool, Error *err) {
+static bool set(Config *config, const char *name, const char *text, Arena *arena, Error *err) {
     bool negated = false;
     const Option *option = find_spelling(name, &negated);
     if (!option || !(option->commands & config->command))
@@ -68,8 +68,8 @@ static bool set(Config *config, const char *name, const char *text, Pool *pool, 
                           "out, or start it with ~",
                           name, text);
     int *layer = &config->layer_of[option - OPTIONS];
-    if (*layer != config->layer && !option_reset(option, config, pool, err)) return false;
-    if (!option_parse(option, config, text, pool, err)) return false;
+    if (*layer != config->layer && !option_reset(option, config, arena, err)) return false;
+    if (!option_parse(option, config, text, arena, err)) return false;
     if (negated) *(bool *)((char *)config + option->offset) ^= true;
     bool is_auto = text_is(text, "auto") && option->initial && text_is(option->initial, "auto");
     *layer = is_auto ? 0 : config->layer;
@@ -79,7 +79,7 @@ static bool set(Config *config, const char *name, const char *text, Pool *pool, 
     if (config->layer_of[rival - OPTIONS] == config->layer)
         return fail_usage(err, "give --%s or --%s, not both", rival->name, option->name);
     config->layer_of[rival - OPTIONS] = 0;
-    return option_reset(rival, config, pool, err);
+    return option_reset(rival, config, arena, err);
 }
 
 static int layer_of(const Config *config, const char *name) {
@@ -99,11 +99,11 @@ bool config_asks_for(const Config *config, const char *name) {
     if (!config_is_given(config, name) || (config->resume && config_has_first_data_rules(config)))
         return false;
     if (layer_of(config, name) == config->layer || !option->initial) return true;
-    Pool pool = {0};
+    Arena arena = {0};
     Error ignored;
-    const char *value = option_shown(option, config, &pool, &ignored);
+    const char *value = option_shown(option, config, &arena, &ignored);
     bool is_default = value && text_is(value, option->initial);
-    pool_free(&pool);
+    arena_free(&arena);
     return !is_default;
 }
 
@@ -118,10 +118,10 @@ void config_drop_stale(Config *config, const char *name, const char *owner) {
     if (config_overrides(config, owner, name)) option_reset(option, config, NULL, &impossible);
 }
 
-bool config_start(Config *config, Command command, Pool *pool, Error *err) {
+bool config_start(Config *config, Command command, Arena *arena, Error *err) {
     *config = (Config){.command = command};
     for (const Option *option = OPTIONS; option->name; option++)
-        if (!option_reset(option, config, pool, err)) return false;
+        if (!option_reset(option, config, arena, err)) return false;
     return true;
 }
 
@@ -174,9 +174,9 @@ typedef struct {
     bool own_settings;
 } Reading;
 
-static bool read_text(Config *config, Bytes text, Reading reading, Pool *pool, Error *err);
+static bool read_text(Config *config, Bytes text, Reading reading, Arena *arena, Error *err);
 
-static bool read_named(Config *config, const char *name, Reading from, Pool *pool, Error *err) {
+static bool read_named(Config *config, const char *name, Reading from, Arena *arena, Error *err) {
     if (!*name) return fail_usage(err, "config needs a value");
     if (!from.named)
         return fail_usage(err,
@@ -184,22 +184,22 @@ static bool read_named(Config *config, const char *name, Reading from, Pool *poo
     if (from.depth == DEEPEST_CONFIG)
         return fail_usage(err, "over %d config files name one another; is there a loop?",
                           DEEPEST_CONFIG);
-    if (!(name = path_expand_home(name, pool, err))) return false;
+    if (!(name = path_expand_home(name, arena, err))) return false;
     const char *slash = *name == '/' ? NULL : strrchr(from.path, '/');
     int folder = slash ? (int)(slash + 1 - from.path) : 0;
-    const char *path = pool_format(pool, err, "%.*s%s", folder, from.path, name);
+    const char *path = arena_format(arena, err, "%.*s%s", folder, from.path, name);
     Bytes text;
     if (!path) return false;
-    if (!file_read(&text, path, LARGEST_CONFIG, pool, err))
+    if (!file_read(&text, path, LARGEST_CONFIG, arena, err))
         return err->kind == ERROR_SYSTEM && errno == ENOENT ? fail_usage(err, "%s", err->message)
                                                             : false;
     if (++from.named->files > MOST_CONFIGS || (from.named->bytes += text.size) > LARGEST_CONFIG)
         return fail_usage(err, "over %d config files, or %s of them, are named; name each once",
                           MOST_CONFIGS, show_bytes(LARGEST_CONFIG).text);
-    return read_text(config, text, (Reading){path, from.depth + 1, from.named}, pool, err);
+    return read_text(config, text, (Reading){path, from.depth + 1, from.named}, arena, err);
 }
 
-static bool read_line(Config *config, char *line, Reading reading, Pool *pool, Error *err) {
+static bool read_line(Config *config, char *line, Reading reading, Arena *arena, Error *err) {
     line = trim(line);
     if (!*line || *line == '#') return true;
     char *equals = strchr(line, '=');
@@ -209,18 +209,18 @@ static bool read_line(Config *config, char *line, Reading reading, Pool *pool, E
     if (starts_with(name, "--")) name += 2;
     if (!value) return fail_usage(err, "the quotes around the value of %s do not match", name);
     if (text_is(name, "config"))
-        return reading.own_settings || read_named(config, value, reading, pool, err);
-    return !reading.own_settings || set(config, name, value, pool, err);
+        return reading.own_settings || read_named(config, value, reading, arena, err);
+    return !reading.own_settings || set(config, name, value, arena, err);
 }
 
-static bool read_lines(Config *config, Bytes text, Reading reading, Pool *pool, Error *err) {
-    char *line = pool_format(pool, err, "%s", without_mark(text).data);
+static bool read_lines(Config *config, Bytes text, Reading reading, Arena *arena, Error *err) {
+    char *line = arena_format(arena, err, "%s", without_mark(text).data);
     if (!line) return false;
     for (int64_t number = 1; *line; number++) {
         char *end = line + strcspn(line, "\r\n");
         char *next = end + (starts_with(end, "\r\n") ? 2 : *end != '\0');
         *end = '\0';
-        if (!read_line(config, line, reading, pool, err))
+        if (!read_line(config, line, reading, arena, err))
             return err->kind == ERROR_USAGE
                        ? fail_usage(err, "%s:%" PRId64 ": %s", reading.path, number, err->message)
                        : fail(err, "%s:%" PRId64 ": %s", reading.path, number, err->message);
@@ -229,48 +229,48 @@ static bool read_lines(Config *config, Bytes text, Reading reading, Pool *pool, 
     return true;
 }
 
-static bool read_text(Config *config, Bytes text, Reading reading, Pool *pool, Error *err) {
+static bool read_text(Config *config, Bytes text, Reading reading, Arena *arena, Error *err) {
     if (is_utf16(text) || memchr(text.data, '\0', (size_t)text.size))
         return fail_usage(err, "%s is not UTF-8 text; save it as that", reading.path);
-    if (!read_lines(config, text, reading, pool, err)) return false;
+    if (!read_lines(config, text, reading, arena, err)) return false;
     config->layer++;
     if (bytes_start_with(text, CONFIG_HEADER)) config->saved_layer = config->layer;
     reading.own_settings = true;
-    return read_lines(config, text, reading, pool, err);
+    return read_lines(config, text, reading, arena, err);
 }
 
-bool config_read_text(Config *config, Bytes text, const char *path, Pool *pool, Error *err) {
-    return read_text(config, text, (Reading){path, 1}, pool, err);
+bool config_read_text(Config *config, Bytes text, const char *path, Arena *arena, Error *err) {
+    return read_text(config, text, (Reading){path, 1}, arena, err);
 }
 
 /* --name, --name=value, --name value, or for a list, --name and every word up to the next flag. */
-static bool read_flag(Config *config, Arguments arguments, int *at, Pool *pool, Error *err) {
-    char *name = pool_format(pool, err, "%s", arguments.words[(*at)++] + 2);
+static bool read_flag(Config *config, Arguments arguments, int *at, Arena *arena, Error *err) {
+    char *name = arena_format(arena, err, "%s", arguments.words[(*at)++] + 2);
     if (!name) return false;
     char *equals = strchr(name, '=');
     if (equals) *equals = '\0';
-    if (equals) return set(config, name, equals + 1, pool, err);
+    if (equals) return set(config, name, equals + 1, arena, err);
     bool negated = false;
     const Option *option = find_spelling(name, &negated);
-    if (!option || option->type == OPT_SWITCH) return set(config, name, "true", pool, err);
+    if (!option || option->type == OPT_SWITCH) return set(config, name, "true", arena, err);
     int first = *at;
     for (; *at < arguments.count && (*at == first || option->type == OPT_LIST); ++*at) {
         const char *word = arguments.words[*at];
         if (starts_with(word, "--") && isalpha((unsigned char)word[2])) break;
-        if (!set(config, name, word, pool, err)) return false;
+        if (!set(config, name, word, arena, err)) return false;
     }
     return *at > first || fail_usage(err, "--%s needs a value", name);
 }
 
-static bool read_flags(Config *config, Arguments arguments, Pool *pool, Error *err) {
+static bool read_flags(Config *config, Arguments arguments, Arena *arena, Error *err) {
     config->layer++;
     for (int at = 0; at < arguments.count;) {
         const char *word = arguments.words[at];
         if (starts_with(word, "--")) {
-            if (!read_flag(config, arguments, &at, pool, err)) return false;
+            if (!read_flag(config, arguments, &at, arena, err)) return false;
         } else if (config->command == PREDICT || config->command == REPORT) {
             Strings *list = config->command == PREDICT ? &config->images : &config->runs;
-            if (!strings_add(list, arguments.words[at++], pool, err)) return false;
+            if (!strings_add(list, arguments.words[at++], arena, err)) return false;
         } else if (config->command == INSPECT && !config->path) {
             config->path = arguments.words[at++];
         } else {
@@ -281,16 +281,16 @@ static bool read_flags(Config *config, Arguments arguments, Pool *pool, Error *e
     return true;
 }
 
-bool config_read_arguments(Config *config, Arguments *arguments, Pool *pool, Error *err) {
+bool config_read_arguments(Config *config, Arguments *arguments, Arena *arena, Error *err) {
     Config flags_alone;
-    if (!config_start(&flags_alone, config->command, pool, err) ||
-        !read_flags(&flags_alone, *arguments, pool, err))
+    if (!config_start(&flags_alone, config->command, arena, err) ||
+        !read_flags(&flags_alone, *arguments, arena, err))
         return false;
     const char *path = flags_alone.config_file;
     Bytes *text = &arguments->config_text;
-    if (path && !text->data && !file_read(text, path, LARGEST_CONFIG, pool, err)) return false;
-    return (!path || read_text(config, *text, (Reading){path, 1, &(Tally){0}}, pool, err)) &&
-           read_flags(config, *arguments, pool, err);
+    if (path && !text->data && !file_read(text, path, LARGEST_CONFIG, arena, err)) return false;
+    return (!path || read_text(config, *text, (Reading){path, 1, &(Tally){0}}, arena, err)) &&
+           read_flags(config, *arguments, arena, err);
 }
 
 static void print_value(FILE *file, const char *value) {
@@ -303,12 +303,12 @@ static void print_value(FILE *file, const char *value) {
     fputs(plain ? "\n" : "\"\n", file);
 }
 
-static bool print_settings(FILE *file, const Config *config, Pool *pool, Error *err) {
+static bool print_settings(FILE *file, const Config *config, Arena *arena, Error *err) {
     fputs(CONFIG_HEADER, file);
     for (const Option *option = OPTIONS; option->name; option++) {
         Strings values = {0};
         if (option->heading) fprintf(file, "\n# %s\n", option->heading);
-        if (!option->unsaved && !option_values(&values, option, config, pool, err)) return false;
+        if (!option->unsaved && !option_values(&values, option, config, arena, err)) return false;
         for (int64_t i = 0; i < values.count; i++) {
             fprintf(file, "%s = ", option->name);
             print_value(file, values.items[i]);
@@ -322,11 +322,11 @@ bool config_write_file(const Config *config, const char *path, Error *err) {
     size_t size = 0;
     FILE *file = open_memstream(&text, &size);
     if (!file) return fail_system(err, "cannot write %s", path);
-    Pool pool = {0};
-    bool ok = print_settings(file, config, &pool, err);
+    Arena arena = {0};
+    bool ok = print_settings(file, config, &arena, err);
     if (fclose(file) != 0 && ok) ok = fail_system(err, "cannot write %s", path);
     ok = ok && file_write(path, text, (int64_t)size, err);
     free(text);
-    pool_free(&pool);
+    arena_free(&arena);
     return ok;
 }

@@ -62,18 +62,18 @@ static bool settle_lean(Config *c, Error *err) {
                       config_micro_batches(c), config_rank_batch(c));
 }
 
-static bool settle_length(Config *c, const ModelCard *card, Error *err) {
-    bool images = sees_images(&card->shape);
+static bool settle_length(Config *c, const ModelMetadata *meta, Error *err) {
+    bool images = sees_images(&meta->shape);
     if (images) config_drop_stale(c, "seq-len", "image-size");
-    if (images && c->seq_len != AUTO && c->seq_len != card->shape.context)
+    if (images && c->seq_len != AUTO && c->seq_len != meta->shape.max_seq_len)
         return fail_usage(err,
                           "--seq-len is for text; an image's length follows from --image-size");
-    if (images) c->seq_len = card->shape.context;
-    if (c->seq_len == AUTO) c->seq_len = size_min(card->trained_length, USUAL_LONGEST);
-    if (c->seq_len > card->shape.context)
+    if (images) c->seq_len = meta->shape.max_seq_len;
+    if (c->seq_len == AUTO) c->seq_len = size_min(meta->trained_length, USUAL_LONGEST);
+    if (c->seq_len > meta->shape.max_seq_len)
         return fail_usage(
             err, "--seq-len %" PRId64 " is more than the model's %" PRId64 " positions; lower it",
-            c->seq_len, card->shape.context);
+            c->seq_len, meta->shape.max_seq_len);
     return true;
 }
 
@@ -149,11 +149,12 @@ static bool settle_codes(Config *c, Error *err) {
     if (c->compat) config_drop_stale(c, "codes", "compat");
     bool has_blocks = c->scales == SCALES_BLOCKS;
     if (!has_blocks && c->codes == CODES_DITHERED) config_drop_stale(c, "codes", "scales");
-    if (c->codes == CODES_AUTO) c->codes = c->compat || !has_blocks ? CODES_BOOKS : CODES_DITHERED;
+    if (c->codes == CODES_AUTO)
+        c->codes = c->compat || !has_blocks ? CODES_CODEBOOKS : CODES_DITHERED;
     if (!has_blocks && (c->compat || c->codes == CODES_DITHERED))
         return fail_usage(err, "%s has only --scales blocks; leave out one or the other",
                           c->compat ? "--compat torchao" : "--codes dithered");
-    if (c->compat && c->codes != CODES_BOOKS)
+    if (c->compat && c->codes != CODES_CODEBOOKS)
         return fail_usage(err, "--compat torchao has its own codes; leave out --codes");
     OptimizerSettings settings = config_optimizer(c);
     bool has_zero = STATE_FORMATS[optimizer_format(&settings, true)].starts_at_zero;
@@ -164,7 +165,7 @@ static bool settle_codes(Config *c, Error *err) {
     return true;
 }
 
-static bool settle_optimizer(Config *c, const ModelCard *card, Error *err) {
+static bool settle_optimizer(Config *c, const ModelMetadata *meta, Error *err) {
     if (c->block_size != AUTO && (c->block_size & (c->block_size - 1)) != 0)
         return fail_usage(err, "--block-size must be a power of two, not %" PRId64, c->block_size);
     if ((float)c->beta1 == 1 || (float)c->beta2 == 1)
@@ -179,22 +180,22 @@ static bool settle_optimizer(Config *c, const ModelCard *card, Error *err) {
     if (!settle_codes(c, err)) return false;
     /* Adam moves every weight by about the rate, so a layer's output moves by rate times width. */
     if (c->lr == AUTO)
-        c->lr = (card->folder ? 0.0384 : 0.384) / (double)size_max(card->shape.width, 128);
+        c->lr = (meta->folder ? 0.0384 : 0.384) / (double)size_max(meta->shape.d_model, 128);
     if (c->min_lr > c->lr)
         return fail_usage(err, "--min-lr %g is above --lr %g; lower it", c->min_lr, c->lr);
     return true;
 }
 
-bool config_settle(Config *config, const ModelCard *card, const Device *device, Error *err) {
+bool config_settle(Config *config, const ModelMetadata *meta, const Device *device, Error *err) {
     if (config->steps == AUTO && config->epochs == AUTO) config->epochs = 1;
     if (config->data_rules == AUTO) config->data_rules = 2;
     /* Each chunk of logits reads and writes the head's whole gradient. A CPU hardly notices, but a
      * GPU multiplies so fast that it needs this many rows to hide that. */
     if (config->head_rows == AUTO) config->head_rows = device->is_host ? FEWEST_HEAD_ROWS : 2048;
-    return settle_ranks(config, err) && settle_length(config, card, err) &&
-           settle_batch(config, sees_images(&card->shape), err) && settle_lean(config, err) &&
-           settle_precision(config, device, err) && settle_optimizer(config, card, err) &&
-           config_check_effects(config, card, err);
+    return settle_ranks(config, err) && settle_length(config, meta, err) &&
+           settle_batch(config, sees_images(&meta->shape), err) && settle_lean(config, err) &&
+           settle_precision(config, device, err) && settle_optimizer(config, meta, err) &&
+           config_check_effects(config, meta, err);
 }
 
 int64_t config_global_batch(const Config *c) {
@@ -219,7 +220,7 @@ Precision config_precision(const Config *c) {
 }
 
 DType config_export_dtype(const Config *c) {
-    return c->export_dtype == CHOSE_AUTO ? config_precision(c).stored
+    return c->export_dtype == CHOSE_AUTO ? config_precision(c).master
                                          : (DType)(c->export_dtype - CHOSE_FIRST);
 }
 

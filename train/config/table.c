@@ -178,7 +178,7 @@ const Option OPTIONS[] = {
     {"threads", OPT_INT, AT(threads), "auto", .min = 1, .max = 1024, .commands = MODEL_USERS | SELFTEST | TOKENIZE,
      .help = "CPU threads, on which no result depends; auto is OMP_NUM_THREADS, or the cores that this process may use"},
     {"device-memory", OPT_BYTES, AT(device_memory), "auto", .shows = "SIZE", .commands = PLAN, .unsaved = true,
-     .help = "plan for a device with this much memory, such as 24GiB; auto is what it has here, or 80GiB for a card that is absent"},
+     .help = "plan for a device with this much memory, such as 24GiB; auto is what it has here, or 80GiB for a GPU that is absent"},
     {"untimed-steps", OPT_INT, AT(untimed_steps), "2", .max = 1000, .commands = BENCH, .unsaved = true,
      .help = "steps to take first, which load kernels, choose algorithms and touch fresh pages"},
     {"profile", OPT_SWITCH, AT(profile), "true", .commands = BENCH, .unsaved = true,

@@ -13,13 +13,13 @@ enum { MOST_CLASSES_SHOWN = 12, MOST_PROBLEMS_SHOWN = 20, FEWEST_IN_A_CLASS = 5 
 
 bool holds_images(const char *path) {
     if (!path_is_folder(path)) return is_idx_images_file(path) || is_image_file(path);
-    Pool pool = {0};
+    Arena arena = {0};
     Strings names;
     Error unreadable;
     bool has_idx = false;
-    if (folder_list(&names, path, &pool, &unreadable))
+    if (folder_list(&names, path, &arena, &unreadable))
         for (int64_t i = 0; i < names.count; i++) has_idx |= is_idx_images_file(names.items[i]);
-    pool_free(&pool);
+    arena_free(&arena);
     return has_idx || folder_is_mostly_images(path);
 }
 
@@ -59,12 +59,12 @@ static bool fail_empty(const char *folder, Error *err) {
 }
 
 static ImageSet *open_part(const Strings *folders, ImagePart part, const ImageSet *excluded,
-                           const Config *config, Pool *pool, Error *err) {
-    ImageSet *set = pool_array(pool, 1, sizeof *set, err);
+                           const Config *config, Arena *arena, Error *err) {
+    ImageSet *set = arena_array(arena, 1, sizeof *set, err);
     ImageSearch search = {part, CHECK_ENDS, config_has_first_data_rules(config), excluded};
-    if (!set || !images_open(set, folders, search, pool, err)) return NULL;
-    const char *what = pool_format(pool, err, "%s%s", folders->items[0],
-                                   part == PART_VALIDATION ? " (validation)" : "");
+    if (!set || !images_open(set, folders, search, arena, err)) return NULL;
+    const char *what = arena_format(arena, err, "%s%s", folders->items[0],
+                                    part == PART_VALIDATION ? " (validation)" : "");
     if (!what) return NULL;
     report_left_out(set, what);
     if (set->count == 0 && excluded && excluded->count > 0 && set->problems.count == 0)
@@ -109,14 +109,14 @@ static bool match_labels(ImageSet *set, const Strings *labels, const char *folde
 }
 
 /* By default each class gives an image at least, unless the classes are tiny. */
-static bool hold_out(ImageSet *training, ImageSet *held, const Config *config, Pool *pool,
+static bool hold_out(ImageSet *training, ImageSet *held, const Config *config, Arena *arena,
                      Error *err) {
     double fraction = config->val_fraction;
     bool by_first_rules = config_has_first_data_rules(config);
     int64_t fewest = fraction == AUTO && !by_first_rules &&
                      training->count >= FEWEST_IN_A_CLASS * training->classes.count;
     if (!images_hold_out(training, held, fraction == AUTO ? USUAL_HELD_OUT : fraction, fewest,
-                         by_first_rules, pool, err))
+                         by_first_rules, arena, err))
         return false;
     if (held->count == 0 && fraction == AUTO)
         notice(
@@ -143,15 +143,15 @@ static void announce_split(const char *label, const ImageSet *set) {
 }
 
 bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, Config *config,
-                       Pool *pool, Error *err) {
+                       Arena *arena, Error *err) {
     if (!check_given(config, err)) return false;
     const char *folder = config->data.items[0];
     bool is_named = config->val.count > 0;
     const Strings *held_folders = is_named ? &config->val : &config->data;
     ImageSet *held =
-        open_part(held_folders, is_named ? PART_SCORED : PART_VALIDATION, NULL, config, pool, err);
+        open_part(held_folders, is_named ? PART_SCORED : PART_VALIDATION, NULL, config, arena, err);
     ImageSet *training =
-        held ? open_part(&config->data, PART_TRAINING, held, config, pool, err) : NULL;
+        held ? open_part(&config->data, PART_TRAINING, held, config, arena, err) : NULL;
     if (!training) return false;
     if (are_splits(&training->classes) && !config_has_first_data_rules(config))
         return fail(err,
@@ -168,10 +168,10 @@ bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, Con
     if (held->count > 0) announce_split("train on", training), announce_split("validate", held);
     if (held->count > 0 ? !match_labels(held, &training->classes, held_folders->items[0],
                                         "the classes to train on", err)
-                        : !hold_out(training, held, config, pool, err))
+                        : !hold_out(training, held, config, arena, err))
         return false;
     *data = as_dataset(training), *validation = as_dataset(held), *classes = training->classes;
-    if (!agree_on_data(data, validation, pool, err)) return false;
+    if (!agree_on_data(data, validation, arena, err)) return false;
     bool is_auto = !config_is_given(config, "batch-size") && !config_is_saved(config, "batch-size");
     if (is_auto && config->grad_accum == 1)
         config->batch_size = size_min(config->batch_size, training->count);
@@ -193,19 +193,19 @@ bool adopt_labels(Dataset *data, Dataset *validation, const Strings *labels) {
     return true;
 }
 
-bool open_scored_images(Dataset *data, const Strings *labels, const Config *config, Pool *pool,
+bool open_scored_images(Dataset *data, const Strings *labels, const Config *config, Arena *arena,
                         Error *err) {
     if (!check_given(config, err)) return false;
-    ImageSet *set = open_part(&config->data, PART_SCORED, NULL, config, pool, err);
+    ImageSet *set = open_part(&config->data, PART_SCORED, NULL, config, arena, err);
     if (!set || !match_labels(set, labels, config->data.items[0], "the model's labels", err))
         return false;
     *data = as_dataset(set);
-    return agree_on_data(data, NULL, pool, err);
+    return agree_on_data(data, NULL, arena, err);
 }
 
-static bool describe_one_image(json_t **facts, const char *path, Pool *pool, Error *err) {
+static bool describe_one_image(json_t **facts, const char *path, Arena *arena, Error *err) {
     Picture picture;
-    if (!image_file_decode(&picture, path, pool, err)) return false;
+    if (!image_file_decode(&picture, path, arena, err)) return false;
     json_set_or_drop(facts, "images", json_integer(1));
     json_set_or_drop(facts, "width", json_integer(picture.width));
     json_set_or_drop(facts, "height", json_integer(picture.height));
@@ -227,13 +227,13 @@ static json_t *count_classes(const ImageSet *parts, int64_t count) {
     return classes;
 }
 
-bool describe_images(json_t **facts, const char *path, Pool *pool, Error *err) {
+bool describe_images(json_t **facts, const char *path, Arena *arena, Error *err) {
     if (!path_is_folder(path) && !is_idx_images_file(path))
-        return describe_one_image(facts, path, pool, err);
+        return describe_one_image(facts, path, arena, err);
     const Strings folders = {&path, 1};
     ImageSet parts[2], *training = &parts[0], *held = &parts[1];
-    if (!images_open(training, &folders, (ImageSearch){PART_TRAINING, CHECK_PIXELS}, pool, err) ||
-        !images_open(held, &folders, (ImageSearch){PART_VALIDATION, CHECK_PIXELS}, pool, err))
+    if (!images_open(training, &folders, (ImageSearch){PART_TRAINING, CHECK_PIXELS}, arena, err) ||
+        !images_open(held, &folders, (ImageSearch){PART_VALIDATION, CHECK_PIXELS}, arena, err))
         return false;
     for (const ImageSet *set = parts; set < parts + COUNT(parts); set++)
         for (int64_t i = 0; i < set->problems.count; i++) notice("%s", set->problems.items[i]);

@@ -4,9 +4,9 @@
 #include "model/hf/parallel_file.h"
 
 /* Rank 0 alone has a `reader`. If it cannot read its part, all ranks may carry on. */
-static bool sum_together(Checksum *sum, const Reader *reader, Pool *pool, Error *err) {
+static bool sum_together(Checksum *sum, const Reader *reader, Arena *arena, Error *err) {
     SharedFile file;
-    if (!shared_file_for_reading(&file, reader, pool, err)) return false;
+    if (!shared_file_for_reading(&file, reader, arena, err)) return false;
     int64_t place = 0, readers = 0;
     for (int rank = 0; rank < ranks()->count; rank++) {
         readers += file.is_direct[rank];
@@ -17,7 +17,7 @@ static bool sum_together(Checksum *sum, const Reader *reader, Pool *pool, Error 
     Checksum own = *sum = (Checksum){0};
     bool ok = !file.reader ||
               reader_checksum(&own, file.reader, first, size_min(share, file.size - first), err);
-    return (ok || is_leader()) && ranks_agree_patiently(true, err) &&
+    return (ok || is_rank0()) && ranks_agree_patiently(true, err) &&
            checksum_add_ranks(sum, own, err) && ok;
 }
 
@@ -27,48 +27,49 @@ static bool wake(bool *wants_help, Error *err) {
            ranks_broadcast(wants_help, sizeof *wants_help, 0, err);
 }
 
-bool leader_checksum(Checksum *sum, const char *path, Error *err) {
-    Pool pool = {0};
-    const Reader *reader = reader_open(path, &pool, err);
-    bool ok = reader && wake(&(bool){true}, err) && sum_together(sum, reader, &pool, err);
-    pool_free(&pool);
+bool rank0_checksum(Checksum *sum, const char *path, Error *err) {
+    Arena arena = {0};
+    const Reader *reader = reader_open(path, &arena, err);
+    bool ok = reader && wake(&(bool){true}, err) && sum_together(sum, reader, &arena, err);
+    arena_free(&arena);
     return ok;
 }
 
-bool await_leader(bool ok, Error *err) {
+bool await_rank0(bool ok, Error *err) {
     for (bool wants_help = false; ok && wake(&wants_help, err);) {
         if (!wants_help) return true;
-        Pool pool = {0};
-        ok = sum_together(&(Checksum){0}, NULL, &pool, err);
-        pool_free(&pool);
+        Arena arena = {0};
+        ok = sum_together(&(Checksum){0}, NULL, &arena, err);
+        arena_free(&arena);
     }
     return false;
 }
 
-bool share_bytes(Bytes *bytes, Pool *pool, Error *err) {
-    int64_t size = is_leader() && bytes->data ? bytes->size : -1;
+bool share_bytes(Bytes *bytes, Arena *arena, Error *err) {
+    int64_t size = is_rank0() && bytes->data ? bytes->size : -1;
     if (!ranks_broadcast(&size, sizeof size, 0, err)) return false;
     if (size < 0) return *bytes = (Bytes){0}, true;
-    if (!is_leader()) *bytes = (Bytes){pool_array(pool, size + 1, 1, err), size};
+    if (!is_rank0()) *bytes = (Bytes){arena_array(arena, size + 1, 1, err), size};
     return bytes->data && ranks_broadcast(bytes->data, size, 0, err);
 }
 
-bool share_text(const char **text, Pool *pool, Error *err) {
-    Bytes bytes = is_leader() && *text ? literal(*text) : (Bytes){0};
-    if (!share_bytes(&bytes, pool, err)) return false;
+bool share_text(const char **text, Arena *arena, Error *err) {
+    Bytes bytes = is_rank0() && *text ? literal(*text) : (Bytes){0};
+    if (!share_bytes(&bytes, arena, err)) return false;
     *text = bytes.data;
     return true;
 }
 
-bool share_strings(Strings *list, Pool *pool, Error *err) {
+bool share_strings(Strings *list, Arena *arena, Error *err) {
     Strings copy = {0};
     int64_t count = list->count;
     if (!ranks_broadcast(&count, sizeof count, 0, err)) return false;
     for (int64_t i = 0; i < count; i++) {
-        const char *text = is_leader() ? list->items[i] : NULL;
-        if (!share_text(&text, pool, err) || (!is_leader() && !strings_add(&copy, text, pool, err)))
+        const char *text = is_rank0() ? list->items[i] : NULL;
+        if (!share_text(&text, arena, err) ||
+            (!is_rank0() && !strings_add(&copy, text, arena, err)))
             return false;
     }
-    if (!is_leader()) *list = copy;
+    if (!is_rank0()) *list = copy;
     return true;
 }

@@ -14,45 +14,45 @@ static int thread_count(int64_t setting) {
     return setting == AUTO ? machine_threads(THIS_MACHINE, 1) : (int)setting;
 }
 
-static bool choose_tokenizer(TextRules *rules, const Strings *files, const ModelCard *card,
+static bool choose_tokenizer(TextRules *rules, const Strings *files, const ModelMetadata *meta,
                              Error *err) {
     bool has_json = false;
     for (int64_t i = 0; i < files->count; i++) {
         const char *path = files->items[i];
         has_json |= name_kind(path) != NAMED_TEXT;
         if (name_kind(path) != NAMED_TEXT || is_token_file(path)) continue;
-        rules->tokenizer = &card->tokenizer;
-        return check_reads_text(card, path, err);
+        rules->tokenizer = &meta->tokenizer;
+        return check_reads_text(meta, path, err);
     }
     /* Records may turn out to hold ids, which need no tokenizer. */
-    if (has_json && check_reads_text(card, "the data", &rules->no_tokenizer))
-        rules->tokenizer = &card->tokenizer;
+    if (has_json && check_reads_text(meta, "the data", &rules->no_tokenizer))
+        rules->tokenizer = &meta->tokenizer;
     return true;
 }
 
 /* A token file that names its tokenizer is held to the model's, if that is one that we can run. */
 bool text_rules_for(TextRules *rules, const Strings *files, const Config *config,
-                    const ModelCard *card, Pool *pool, Error *err) {
-    *rules = (TextRules){.end_token = card->end_tokens[0],
-                         .vocab = card->shape.vocab,
+                    const ModelMetadata *meta, Arena *arena, Error *err) {
+    *rules = (TextRules){.end_token = meta->end_tokens[0],
+                         .vocab = meta->shape.vocab,
                          .threads = thread_count(config->threads),
                          .by_first_rules = config_has_first_data_rules(config),
-                         .vocabulary_checksum = pool_array(pool, 1, sizeof(uint32_t), err)};
-    if (!rules->vocabulary_checksum || !choose_tokenizer(rules, files, card, err)) return false;
+                         .vocabulary_checksum = arena_array(arena, 1, sizeof(uint32_t), err)};
+    if (!rules->vocabulary_checksum || !choose_tokenizer(rules, files, meta, err)) return false;
     bool asks = config->command == TOKENIZE;
     for (int64_t i = 0; i < files->count; i++) asks |= is_token_file(files->items[i]);
     Error cannot_run;
-    if (asks && check_reads_text(card, "the data", &cannot_run))
-        *rules->vocabulary_checksum = tokenizer_vocabulary_checksum(&card->tokenizer);
+    if (asks && check_reads_text(meta, "the data", &cannot_run))
+        *rules->vocabulary_checksum = tokenizer_vocabulary_checksum(&meta->tokenizer);
     return true;
 }
 
 static bool open_files(Dataset *data, const Strings *files, const Config *config,
-                       const ModelCard *card, Pool *pool, Error *err) {
+                       const ModelMetadata *meta, Arena *arena, Error *err) {
     TextRules rules;
     Corpus corpus;
-    if (!text_rules_for(&rules, files, config, card, pool, err) ||
-        !corpus_open(&corpus, files, &rules, pool, err))
+    if (!text_rules_for(&rules, files, config, meta, arena, err) ||
+        !corpus_open(&corpus, files, &rules, arena, err))
         return false;
     for (int64_t i = 0; i < corpus.caches.count; i++)
         notice("cache      %s", corpus.caches.items[i]);
@@ -77,10 +77,10 @@ static int turn_for(const Strings *files) {
 
 /* With no files, a rank only waits with the others. */
 static bool open_in_turn(Dataset *data, const Strings *files, const Config *config,
-                         const ModelCard *card, Pool *pool, Error *err) {
+                         const ModelMetadata *meta, Arena *arena, Error *err) {
     for (int turn = 0, own = turn_for(files); turn <= LAST_TURN; turn++)
         if ((turn == own && files->count > 0 &&
-             !open_files(data, files, config, card, pool, err)) ||
+             !open_files(data, files, config, meta, arena, err)) ||
             !ranks_agree_patiently(true, err))
             return false;
     return true;
@@ -97,12 +97,12 @@ static bool is_own(const char *path, const void *settings) {
     return is_part_of_run(path, config->out) || (path_is_folder(path) && folder_holds_run(path));
 }
 
-bool find_data(DataFiles *files, const Config *config, Pool *pool, Error *err) {
+bool find_data(DataFiles *files, const Config *config, Arena *arena, Error *err) {
     if (config->data.count == 0)
         return fail_usage(err, "--data is missing; give text, JSONL or token files");
     DataSearch search = {&config->data, &config->val, config_has_first_data_rules(config), is_own,
                          config};
-    return data_files_find(files, &search, pool, err) &&
+    return data_files_find(files, &search, arena, err) &&
            (files->training.count > 0 ||
             fail(err,
                  "all of --data %s is held out for validation, which leaves nothing to train on; "
@@ -128,7 +128,7 @@ void announce_files(const DataFiles *files, bool validates) {
 }
 
 /* Under --seq-len auto no sample is cut. A preset has as many positions as it is asked for. */
-static bool fit_length(Dataset *data, Dataset *validation, Config *config, ModelCard *card,
+static bool fit_length(Dataset *data, Dataset *validation, Config *config, ModelMetadata *meta,
                        Error *err) {
     SampleSurvey training, held;
     if (config_is_given(config, "seq-len") || config_is_saved(config, "seq-len") ||
@@ -138,7 +138,7 @@ static bool fit_length(Dataset *data, Dataset *validation, Config *config, Model
         return false;
     int64_t longest = size_max(training.longest, held.longest);
     if (longest <= config->seq_len) return true;
-    int64_t most = card->folder || config->from_scratch ? card->shape.context : MAX_CONTEXT;
+    int64_t most = meta->folder || config->from_scratch ? meta->shape.max_seq_len : MAX_CONTEXT;
     if (longest > most)
         return fail(
             err,
@@ -147,8 +147,8 @@ static bool fit_length(Dataset *data, Dataset *validation, Config *config, Model
             training.longest > most ? config->data.items[0] : "the validation data",
             show_count(longest + 1).text, show_count(most).text, most);
     config->seq_len = data->length = validation->length = longest;
-    card->shape.context = size_max(card->shape.context, longest);
-    card->trained_length = size_max(card->trained_length, longest);
+    meta->shape.max_seq_len = size_max(meta->shape.max_seq_len, longest);
+    meta->trained_length = size_max(meta->trained_length, longest);
     return true;
 }
 
@@ -193,27 +193,28 @@ static bool check_scorable(Dataset *data, const char *what, const Config *config
                 data->tokens);
 }
 
-bool open_all_data(Dataset *data, Config *config, ModelCard *card, Pool *pool, Error *err) {
+bool open_all_data(Dataset *data, Config *config, ModelMetadata *meta, Arena *arena, Error *err) {
     DataFiles found;
     Strings files;
     if (config->data.count == 0)
         return fail_usage(err, "--data is missing; give text, JSONL or token files");
     DataSearch search = {&config->data, NULL, config_has_first_data_rules(config), is_own, config};
-    if (!data_files_find(&found, &search, pool, err) || !data_files_join(&files, &found, pool, err))
+    if (!data_files_find(&found, &search, arena, err) ||
+        !data_files_join(&files, &found, arena, err))
         return false;
     announce_files(&(DataFiles){.remarks = found.remarks}, false);
     if (found.training.count > 0 && found.validation.count > 0)
         notice("all splits are scored together; give --data %s for the held-out one alone",
                found.validation.items[0]);
-    return open_in_turn(data, &files, config, card, pool, err) &&
-           agree_on_data(data, NULL, pool, err) &&
-           fit_length(data, &(Dataset){0}, config, card, err) &&
+    return open_in_turn(data, &files, config, meta, arena, err) &&
+           agree_on_data(data, NULL, arena, err) &&
+           fit_length(data, &(Dataset){0}, config, meta, err) &&
            check_scorable(data, config->data.items[0], config, err);
 }
 
 #define HELD_OUT "the part that --val-fraction holds out"
 
-static bool split_tokens(Dataset *data, Dataset *validation, const Config *config, Pool *pool,
+static bool split_tokens(Dataset *data, Dataset *validation, const Config *config, Arena *arena,
                          Error *err) {
     double fraction = config->val_fraction;
     int64_t held = (int64_t)((double)data->tokens * fraction);
@@ -222,7 +223,7 @@ static bool split_tokens(Dataset *data, Dataset *validation, const Config *confi
     if (fraction == AUTO && held < 2) held = 0;
     if (config_has_first_data_rules(config) || held == 0)
         hold_out_end(data, validation, held);
-    else if (!hold_out_tokens(data, validation, held, pool, err))
+    else if (!hold_out_tokens(data, validation, held, arena, err))
         return false;
     return fraction <= 0 || check_scorable(validation, HELD_OUT, config, err);
 }
@@ -271,23 +272,23 @@ bool check_no_fraction_given(const Config *config, const char *held_out, Error *
                held_out);
 }
 
-bool open_split_data(Dataset *data, Dataset *validation, Config *config, ModelCard *card,
-                     Pool *pool, Error *err) {
+bool open_split_data(Dataset *data, Dataset *validation, Config *config, ModelMetadata *meta,
+                     Arena *arena, Error *err) {
     DataFiles files;
     const Strings *own = &files.validation; /* the validation set may have files of its own */
     *data = *validation = (Dataset){.length = config->seq_len};
-    if (!find_data(&files, config, pool, err)) return false;
+    if (!find_data(&files, config, arena, err)) return false;
     if (own->count > 0 && !check_no_fraction_given(config, own->items[0], err)) return false;
     announce_files(&files, true);
-    if (!open_in_turn(data, &files.training, config, card, pool, err) ||
-        !open_in_turn(validation, own, config, card, pool, err) ||
-        !agree_on_data(data, validation, pool, err) ||
-        !fit_length(data, validation, config, card, err))
+    if (!open_in_turn(data, &files.training, config, meta, arena, err) ||
+        !open_in_turn(validation, own, config, meta, arena, err) ||
+        !agree_on_data(data, validation, arena, err) ||
+        !fit_length(data, validation, config, meta, err))
         return false;
     bool has_samples = data->samples > 0;
     bool split =
         own->count > 0 || (has_samples ? split_samples(data, validation, config, err)
-                                       : split_tokens(data, validation, config, pool, err));
+                                       : split_tokens(data, validation, config, arena, err));
     if (!split || (has_samples && !check_samples(data, config->data.items[0], config, err)))
         return false;
     if ((own->count > 0 || validation->samples > 0) &&
@@ -318,7 +319,7 @@ static bool add_to_tally(void *tally, const Tokens *t, Error *err) {
 }
 
 /* With no model to ask, text is counted in bytes. */
-bool describe_text(json_t **facts, const char *path, Pool *pool, Error *err) {
+bool describe_text(json_t **facts, const char *path, Arena *arena, Error *err) {
     Strings files, paths = {&path, 1};
     DataFiles found;
     DataSearch search = {&paths, .is_own = is_own, .context = &(Config){INSPECT}};
@@ -328,9 +329,9 @@ bool describe_text(json_t **facts, const char *path, Pool *pool, Error *err) {
                        .threads = thread_count(AUTO),
                        .warns_of_bad_utf8 = true};
     Tally sum = {0};
-    if (!data_files_find(&found, &search, pool, err)) return false;
+    if (!data_files_find(&found, &search, arena, err)) return false;
     announce_files(&found, true);
-    if (!data_files_join(&files, &found, pool, err) || !tokenizer_load(&bytes, err) ||
+    if (!data_files_join(&files, &found, arena, err) || !tokenizer_load(&bytes, err) ||
         !tokens_visit(&files, &rules, add_to_tally, &sum, err))
         return false;
     if (sum.samples > 0 && sum.unscored == sum.samples)

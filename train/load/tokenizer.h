@@ -6,7 +6,7 @@
 /* Gives the model the tokenizer that the options ask for, and resolves its special tokens. Random
  * weights take their vocabulary's size from it; trained ones must have a row for each of its ids.
  */
-bool settle_tokenizer(ModelCard *card, const Config *config, Pool *pool, Error *err);
+bool settle_tokenizer(ModelMetadata *meta, const Config *config, Arena *arena, Error *err);
 
 /* The same for a checkpoint, which keeps its tokenizer. */
-bool settle_saved_tokenizer(ModelCard *card, const Config *config, Pool *pool, Error *err);
+bool settle_saved_tokenizer(ModelMetadata *meta, const Config *config, Arena *arena, Error *err);

@@ -46,10 +46,10 @@ static struct {
     Error cause;
 } post;
 
-bool post_open(Pool *pool, Error *err) {
+bool p2p_open(Arena *arena, Error *err) {
     int64_t count = ranks()->count;
-    post.peers = pool_array(pool, count, sizeof *post.peers, err);
-    post.posted = pool_array(pool, count * 2 * MOST_POSTS, sizeof *post.posted, err);
+    post.peers = arena_array(arena, count, sizeof *post.peers, err);
+    post.posted = arena_array(arena, count * 2 * MOST_POSTS, sizeof *post.posted, err);
     return post.peers && post.posted;
 }
 
@@ -132,15 +132,15 @@ static bool give_up(Reason reason, Error *err) {
     return false;
 }
 
-bool post_fail(Error *err) {
+bool p2p_fail(Error *err) {
     return give_up(FAILED, err);
 }
 
-bool post_give_up(Error *err) {
+bool p2p_give_up(Error *err) {
     return give_up(WAITED_IN_VAIN, err);
 }
 
-bool post_is_sound(Error *err) {
+bool p2p_is_sound(Error *err) {
     if (post.alarmed) *err = post.cause;
     return !post.alarmed;
 }
@@ -151,15 +151,15 @@ static bool hears_alarm(Error *err) {
     return true;
 }
 
-bool post_listen(Error *err) {
-    return post_is_sound(err) && (!hears_alarm(err) || give_up(HEARD_ALARM, err));
+bool p2p_listen(Error *err) {
+    return p2p_is_sound(err) && (!hears_alarm(err) || give_up(HEARD_ALARM, err));
 }
 
-bool post_is_culprit(void) {
+bool p2p_is_culprit(void) {
     return post.culprit == ranks()->rank;
 }
 
-bool post_heard_all(void) {
+bool p2p_heard_all(void) {
     return post.heard_all;
 }
 
@@ -171,14 +171,14 @@ static void add(const void *data, int64_t bytes, int peer, int tag, bool sends) 
     *message = (Message){(void *)data, (int)bytes, peer, tag, sends};
     post.peers[peer].messages += tag == TAG_DATA;
     Error err;
-    if (!mpi_post(message, &err)) post_fail(&err);
+    if (!mpi_post(message, &err)) p2p_fail(&err);
 }
 
-void post_send(const void *data, int64_t bytes, int to) {
+void p2p_send(const void *data, int64_t bytes, int to) {
     add(data, bytes, to, TAG_DATA, true);
 }
 
-void post_receive(void *data, int64_t bytes, int from) {
+void p2p_receive(void *data, int64_t bytes, int from) {
     add(data, bytes, from, TAG_DATA, false);
 }
 
@@ -220,10 +220,10 @@ static bool await_all(const char *what, double deadline, const Error *own, Error
         if (reason != SILENT) give_up(own ? FAILED : reason, err);
     }
     post.count = 0;
-    return post_is_sound(err);
+    return p2p_is_sound(err);
 }
 
-bool post_wait(const char *what, Error *err) {
+bool p2p_wait(const char *what, Error *err) {
     return await_all(what, ranks()->deadline, NULL, err);
 }
 
@@ -246,7 +246,7 @@ static bool vote(const Error *own, const char *what, double deadline, Error *err
     return true;
 }
 
-bool post_agree(bool ok, const char *what, double deadline, Error *err) {
+bool p2p_agree(bool ok, const char *what, double deadline, Error *err) {
     const Ranks *job = ranks();
     Error failure = ok ? (Error){0} : *err;
     const Error *own = ok ? NULL : &failure;

@@ -13,26 +13,26 @@ enum {
     MOST_POSTS = 32,             /* to one rank before a wait, and as many from it */
 };
 
-bool post_open(Pool *pool, Error *err);
+bool p2p_open(Arena *arena, Error *err);
 
 /* An empty message is not sent. */
-void post_send(const void *data, int64_t bytes, int to);
-void post_receive(void *data, int64_t bytes, int from);
+void p2p_send(const void *data, int64_t bytes, int to);
+void p2p_receive(void *data, int64_t bytes, int from);
 
 /* `what` is for the message at the deadline, as in "a broadcast". */
-bool post_wait(const char *what, Error *err);
+bool p2p_wait(const char *what, Error *err);
 
 /* ranks_agree, with a deadline of its own. */
-bool post_agree(bool ok, const char *what, double deadline, Error *err);
+bool p2p_agree(bool ok, const char *what, double deadline, Error *err);
 
 /* Raises the alarm with `err`, and replaces that by the cause settled on. Returns false. */
-bool post_fail(Error *err);
-bool post_give_up(Error *err); /* the same after a wait in vain, which is a lesser cause */
+bool p2p_fail(Error *err);
+bool p2p_give_up(Error *err); /* the same after a wait in vain, which is a lesser cause */
 
-/* False, with the cause, if this rank has met the alarm; post_listen first looks for it. */
-bool post_is_sound(Error *err);
-bool post_listen(Error *err);
+/* False, with the cause, if this rank has met the alarm; p2p_listen first looks for it. */
+bool p2p_is_sound(Error *err);
+bool p2p_listen(Error *err);
 
 /* After the alarm: whether the cause is this rank's, and whether every rank answered. */
-bool post_is_culprit(void);
-bool post_heard_all(void);
+bool p2p_is_culprit(void);
+bool p2p_heard_all(void);

@@ -50,7 +50,7 @@ bool board_join(Board *board, ncclUniqueId id, int rank, int ranks) {
     require(fcntl(file, F_OFD_SETLK, &lock) == 0, "two processes join as rank %d", rank);
     Seat &seat = board->seats[rank];
     seat.ranks = ranks;
-    seat.card = card_identity(current_card());
+    seat.gpu = gpu_identity(current_gpu());
     seat.process = getpid();
     return true;
 }

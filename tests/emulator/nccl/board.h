@@ -15,7 +15,7 @@ enum { MOST_RANKS = 16 };
 struct Seat {
     std::atomic<int> process; /* 0 until the rank has joined; written after the next two */
     int ranks;
-    cudaUUID_t card;
+    cudaUUID_t gpu;
     std::atomic<bool> closing;
     std::atomic<int64_t> announced; /* calls that its host has made */
     std::atomic<int64_t> posted;    /* groups for which its stream has handed in the data */

@@ -1,4 +1,4 @@
-/* What NCCL asks of its callers. On cards, breaking one of these hangs or gives wrong numbers. */
+/* What NCCL asks of its callers. On GPUs, breaking one of these hangs or gives wrong numbers. */
 #include <string.h>
 
 #include <map>
@@ -15,8 +15,8 @@ void check_members(const Board &board) {
         if (rank == board.rank || !other.process) continue;
         require(other.ranks == own.ranks, "ranks %d and %d disagree on the communicator's size",
                 rank, board.rank);
-        require(memcmp(&other.card, &own.card, sizeof own.card) != 0,
-                "ranks %d and %d of a communicator share a card", rank, board.rank);
+        require(memcmp(&other.gpu, &own.gpu, sizeof own.gpu) != 0,
+                "ranks %d and %d of a communicator share a GPU", rank, board.rank);
     }
 }
 
@@ -101,7 +101,7 @@ static void announce(const Board &board, const Call &call, int64_t group_size) {
 void check_group(const Board &board, const std::vector<Call> &calls, cudaStream_t stream) {
     static const int only_stream = stream_number(stream);
     require(stream_number(stream) == only_stream,
-            "NCCL calls on two streams, which cards may run in different orders");
+            "NCCL calls on two streams, which GPUs may run in different orders");
     check_apart(calls, board.ranks);
     for (const Call &call : calls)
         require(is_message(call) == is_message(calls[0]),

@@ -24,7 +24,7 @@ template <int KIB> static void shared_limit() {
     cudaStream_t stream = new_stream();
     ok(enqueue_kernel(nothing, 1, 1, (48 << 10) + planted("over 48 KiB without asking"), stream));
     ok(cudaFuncSetAttribute((const void *)nothing, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                            (KIB << 10) + planted("more shared memory than the card has")));
+                            (KIB << 10) + planted("more shared memory than the GPU has")));
     ok(enqueue_kernel(planted("another kernel opted in") ? nothing_else : nothing, 1, 1,
                       (KIB << 10) + planted("more than was opted into"), stream));
     ok(cudaStreamSynchronize(stream));
@@ -75,7 +75,7 @@ static void arguments_are_copied() {
     want(*downloaded(stream, out, 1) == value - 9);
 }
 
-static const char *const TOO_MUCH = "more shared memory than the card has";
+static const char *const TOO_MUCH = "more shared memory than the GPU has";
 
 const std::vector<Case> CASES = {
     {sizes, "an empty grid", "nothing has a grid of 0 x 1 x 1", "DRY=1"},

@@ -36,7 +36,7 @@ static void become_rank(void (*program)()) {
     ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
     ok(setenv("OMPI_COMM_WORLD_RANK", std::to_string(rank).c_str(), true));
     ok(setenv("NIBBLE_EMULATOR_CARDS", std::to_string(RANKS).c_str(), true));
-    ok(cudaSetDevice(planted("shared card") ? rank / 2 : rank));
+    ok(cudaSetDevice(planted("shared GPU") ? rank / 2 : rank));
     stream = new_stream();
     comm = join(ids[0]);
     program();
@@ -158,7 +158,7 @@ static void waits_for_events() {
     want_sums(x, 0, N);
 }
 
-/* Rank 0 needs the sum before it lets the others go on, and they never wait for their cards. */
+/* Rank 0 needs the sum before it lets the others go on, and they never wait for their GPUs. */
 static int baton[2];
 static void serves_while_waiting() {
     float *x = numbers(N);
@@ -215,7 +215,7 @@ static void times_a_stream() {
 }
 
 const std::vector<Case> CASES = {
-    {on_ranks<gathers>, "shared card", "share a card"},
+    {on_ranks<gathers>, "shared GPU", "share a GPU"},
     {on_ranks<gathers>, "another size", "disagree on the communicator's size"},
     {on_ranks<gathers>, "blocking communicator", "a blocking communicator"},
     {on_ranks<gathers>, "used while joining", "has said that it is ready"},

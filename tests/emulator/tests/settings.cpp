@@ -25,7 +25,7 @@ static void old_driver() {
     want(version > 0 && version / 1000 < CUDART_VERSION / 1000);
 }
 
-static void no_card() {
+static void no_gpu() {
     want(driver_after_failure<cudaErrorNoDevice>() == CUDART_VERSION);
 }
 
@@ -36,13 +36,13 @@ static void no_cublas() {
     want(other && dlsym(other, "cos") && dlclose(other) == 0);
 }
 
-static void two_old_cards() {
+static void two_old_gpus() {
     int count;
-    cudaDeviceProp card;
+    cudaDeviceProp gpu;
     want(cudaGetDeviceCount(&count) == cudaSuccess && count == 2);
     want(cudaSetDevice(2) == cudaErrorInvalidDevice && cudaGetLastError() != cudaSuccess);
-    ok(cudaGetDeviceProperties(&card, 1));
-    want(card.major == 7 && card.minor == 5 && strstr(card.name, "Emulated"));
+    ok(cudaGetDeviceProperties(&gpu, 1));
+    want(gpu.major == 7 && gpu.minor == 5 && strstr(gpu.name, "Emulated"));
     want(enqueue_kernel(nothing, 1, 1, 0, new_stream()) == cudaErrorNoKernelImageForDevice);
 }
 
@@ -52,7 +52,7 @@ static void small_memory() {
     char *most = on_device<char>((1 << 20) - 100);
     want(cudaMemGetInfo(&left, &all) == cudaSuccess && left == 100 && all == 1 << 20);
     want(cudaMalloc(&data, 101) == cudaErrorMemoryAllocation);
-    /* As on a card, the next launch takes the blame for an error that nobody collected. */
+    /* As on a GPU, the next launch takes the blame for an error that nobody collected. */
     want(enqueue_kernel(nothing, 1, 1, 0, new_stream()) == cudaErrorMemoryAllocation);
     ok(cudaMalloc(&data, 100));
     ok(cudaFree(most));
@@ -121,9 +121,9 @@ static void spelling() {
 const std::vector<Case> CASES = {
     {no_driver, "no driver", NULL, "CARD=no-driver"},
     {old_driver, "an old driver", NULL, "CARD=old-driver"},
-    {no_card, "no card", NULL, "CARD=no-card"},
+    {no_gpu, "no GPU", NULL, "CARD=no-card"},
     {no_cublas, "no cuBLASLt", NULL, "CARD=no-cublas"},
-    {two_old_cards, "two old cards", NULL, "CARD=sm_75 CARDS=2"},
+    {two_old_gpus, "two old GPUs", NULL, "CARD=sm_75 CARDS=2"},
     {small_memory, "a limit on memory", NULL, "MEMORY=1MiB"},
     {dry_run, "a dry run touches nothing", NULL, "DRY=1"},
     {third_call_fails, "one call fails", NULL, "FAIL=3"},

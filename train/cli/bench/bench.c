@@ -18,7 +18,7 @@ enum { USUAL_STEPS = 10, MOST_PROFILED_STEPS = 3 };
 /* Tokens, or pixels and classes, as the feed takes them. */
 static void make_up_samples(Trainer *t, int64_t samples, int64_t step) {
     const ModelShape *shape = &t->model.shape;
-    Feed *feed = &t->feed;
+    DataLoader *feed = &t->feed;
     RandomKey key = random_fold(random_key(t->config->seed, RANDOM_DATA_ORDER), (uint64_t)step);
     key = random_fold(key, (uint64_t)t->params.mesh.all.rank);
     for (int64_t n = 0; n < samples * t->config->seq_len; n++) {
@@ -29,7 +29,7 @@ static void make_up_samples(Trainer *t, int64_t samples, int64_t step) {
     for (int64_t row = 0; sees_images(shape) && row < samples; row++) {
         for (int64_t i = 0; i < pixels; i++)
             feed->pixels[i] = (float)random_bits(key, (uint64_t)(row * pixels + i)) * 0x1p-31f - 1;
-        feed_pixels(feed, row, feed->pixels);
+        dataloader_put_image(feed, row, feed->pixels);
     }
 }
 
@@ -42,7 +42,7 @@ static bool time_step(Trainer *t, double *seconds, Error *err) {
     make_up_samples(t, samples, number);
     double began = machine_seconds();
     StepResult result;
-    feed_upload(&t->feed, t->device, samples, config->seq_len, 0);
+    dataloader_upload(&t->feed, t->device, samples, config->seq_len, 0);
     t->feed.scored *= config->ranks;
     trainer_begin_step(t, number, config->lr);
     if (!trainer_finish_step(t, &result, err)) return false;
@@ -70,9 +70,9 @@ static int ascending(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static bool median_seconds(double *median, Timed *timed, Trainer *t, Pool *pool, Error *err) {
+static bool median_seconds(double *median, Timed *timed, Trainer *t, Arena *arena, Error *err) {
     int64_t count = t->config->steps, untimed = t->config->untimed_steps;
-    double *all = pool_array(pool, untimed + count, sizeof *all, err);
+    double *all = arena_array(arena, untimed + count, sizeof *all, err);
     if (!all) return false;
     for (int64_t i = 0; i < untimed + count; i++)
         if (!timed(t, &all[i], err)) return false;
@@ -105,44 +105,44 @@ static bool profile_steps(Timings *timings, Trainer *t, Error *err) {
 }
 
 /* An update in backward leaves no gradient to apply again. */
-static bool take_turn(Timings *timings, Trainer *t, Pool *pool, Error *err) {
+static bool take_turn(Timings *timings, Trainer *t, Arena *arena, Error *err) {
     timings->update = NAN;
-    return median_seconds(&timings->step, time_step, t, pool, err) &&
+    return median_seconds(&timings->step, time_step, t, arena, err) &&
            (!t->config->profile || profile_steps(timings, t, err)) &&
            (t->params.update_in_backward ||
-            median_seconds(&timings->update, time_update, t, pool, err)) &&
-           report_timings(timings, t, pool, err);
+            median_seconds(&timings->update, time_update, t, arena, err)) &&
+           report_timings(timings, t, arena, err);
 }
 
 /* Sleeps until rank 0 has read a line, or the end of its input. */
 static bool await_turn(bool *comes, Error *err) {
     if (fflush(stdout) != 0) return fail_system(err, "cannot write the output");
     int c = 0;
-    while (is_leader() && c != '\n' && c != EOF) c = getchar();
+    while (is_rank0() && c != '\n' && c != EOF) c = getchar();
     *comes = c == '\n';
-    return await_leader(true, err) && ranks_broadcast(comes, sizeof *comes, 0, err);
+    return await_rank0(true, err) && ranks_broadcast(comes, sizeof *comes, 0, err);
 }
 
 bool command_bench(Invocation *call, Error *err) {
     Config *config = &call->config;
-    Pool *pool = call->pool;
-    Device *device = open_device(config, pool, err);
+    Arena *arena = call->arena;
+    Device *device = open_device(config, arena, err);
     if (!device) return false;
     if (!config->model) config->model = device->is_host ? "gpt2-tiny" : "gpt2-124m";
     if (config->steps == AUTO) config->steps = USUAL_STEPS;
-    ModelCard card;
+    ModelMetadata meta;
     Trainer t;
     Timings timings = {0};
-    if (!open_model(&card, config, pool, err) || !config_settle(config, &card, device, err) ||
-        !trainer_plan(&t, config, device, &card, pool, err) || !trainer_check_fit(&t, err) ||
+    if (!open_model(&meta, config, arena, err) || !config_settle(config, &meta, device, err) ||
+        !trainer_plan(&t, config, device, &meta, arena, err) || !trainer_check_fit(&t, err) ||
         (config->profile && !find_ceilings(&timings, &t, err)) || !trainer_start(&t, err))
         return false;
-    announce_model(&card, params_elements(&t.params));
+    announce_model(&meta, params_elements(&t.params));
     announce_device(config, &t.memory);
     float8_announce(&t);
     for (bool again = true; again;) {
         again = config->turns;
-        if (!take_turn(&timings, &t, pool, err) || (again && !await_turn(&again, err)))
+        if (!take_turn(&timings, &t, arena, err) || (again && !await_turn(&again, err)))
             return false;
     }
     return true;

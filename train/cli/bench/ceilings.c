@@ -23,13 +23,13 @@ static double best_rate(Stream *s, Resource resource, Tensor room) {
 static bool measure(Ceilings *ceilings, Device *device, Error *err) {
     int64_t bytes = size_max(LEAST_ROOM / device->threads, ROOM_A_THREAD);
     Tensor room = tensor_make(NULL, DTYPE_F32, device->threads, round_up(bytes / 4, 1024));
-    Pool pool = {0};
-    room.data = machine_pages(tensor_bytes(room), &pool, err);
+    Arena arena = {0};
+    room.data = machine_pages(tensor_bytes(room), &arena, err);
     /* Writing comes first: until then, all the pages are one page of zeros. */
     const Resource order[] = {REWRITING, READING, ARITHMETIC};
     for (int64_t i = 0; room.data && i < COUNT(order); i++)
         ceilings->of[order[i]] = best_rate(&device->compute, order[i], room);
-    pool_free(&pool);
+    arena_free(&arena);
     return room.data != NULL;
 }
 

@@ -8,6 +8,6 @@ typedef struct {
     double of[RESOURCE_COUNT];
 } Ceilings;
 
-/* A card's follow from its attributes, for products in `dtype`. A processor's are measured, on the
+/* A GPU's follow from its attributes, for products in `dtype`. A processor's are measured, on the
  * device's threads and in fp32, with memory that is given back at once. */
 bool ceilings_find(Ceilings *ceilings, Device *device, DType dtype, Error *err);

@@ -129,9 +129,9 @@ static void add_sum(Stream *s, double *total, const Tensor *xs, int64_t count, S
     end(s, tap, (Lap){name, READING, list_bytes(xs, count)});
 }
 
-static void find_largest(Stream *s, Largest largest, Tensor x) {
+static void find_amax(Stream *s, Amax largest, Tensor x) {
     Tap *tap = begin(s);
-    s->run->find_largest(s, largest, x);
+    s->run->find_amax(s, largest, x);
     end(s, tap, (Lap){"largest magnitudes", READING, bytes(x)});
 }
 
@@ -163,7 +163,7 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
 }
 
 static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
-                         Tensor weight, Tensor bias, float eps, Largest of_out) {
+                         Tensor weight, Tensor bias, float eps, Amax of_out) {
     Tap *tap = begin(s);
     s->run->norm_forward(s, kind, out, stats, x, weight, bias, eps, of_out);
     end(s, tap, (Lap){"norm forward", REWRITING, bytes(out) + bytes(x)});
@@ -177,23 +177,23 @@ static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweigh
 }
 
 static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                               Largest of_out) {
+                               Amax of_out) {
     Tap *tap = begin(s);
     s->run->activation_forward(s, f, out, x, factor, of_out);
     end(s, tap, (Lap){"activation forward", REWRITING, bytes(out) + bytes(x) + bytes(factor)});
 }
 
 static void activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                                Largest of_dx, Largest of_dfactor) {
+                                Amax of_dx, Amax of_dfactor) {
     Tap *tap = begin(s);
     s->run->activation_backward(s, f, x, factor, dout, of_dx, of_dfactor);
     double moved = 2 * (bytes(x) + bytes(factor)) + bytes(dout);
     end(s, tap, (Lap){"activation backward", REWRITING, moved});
 }
 
-static void rotate(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
+static void rope(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
     Tap *tap = begin(s);
-    s->run->rotate(s, x, positions, angles, turn);
+    s->run->rope(s, x, positions, angles, turn);
     end(s, tap, (Lap){"rotate", REWRITING, 2 * bytes(x)});
 }
 
@@ -229,10 +229,10 @@ static void scale(Stream *s, Tensor out, Tensor x, float factor, const double *s
     end(s, tap, (Lap){"scale", REWRITING, bytes(out) + bytes(x)});
 }
 
-static void sum_margins(Stream *s, Margins margins, Tensor grad, int64_t first,
-                        const double *squares) {
+static void sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
+                               const double *squares) {
     Tap *tap = begin(s);
-    s->run->sum_margins(s, margins, grad, first, squares);
+    s->run->sum_factored_stats(s, factored, grad, first, squares);
     end(s, tap, (Lap){"margins", READING, bytes(grad)});
 }
 
@@ -249,17 +249,17 @@ static void muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step) {
     end(s, tap, (Lap){"update", REWRITING, moved});
 }
 
-static void wide_decode(Stream *s, const WideMoment *w) {
+static void tensor_scaled_decode(Stream *s, const TensorScaledMoment *w) {
     Tap *tap = begin(s);
-    s->run->wide_decode(s, w);
+    s->run->tensor_scaled_decode(s, w);
     end(s, tap,
         (Lap){"state to and from floats", REWRITING, bytes(w->x) + moment_bytes(&w->moment)});
 }
 
-static void wide_encode(Stream *s, const WideMoment *w, const float *largest,
-                        const double *squares) {
+static void tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
+                                 const double *squares) {
     Tap *tap = begin(s);
-    s->run->wide_encode(s, w, largest, squares);
+    s->run->tensor_scaled_encode(s, w, largest, squares);
     end(s, tap,
         (Lap){"state to and from floats", REWRITING, bytes(w->x) + moment_bytes(&w->moment)});
 }
@@ -275,7 +275,7 @@ static void attach(Tap *tap, Profile *profile, Stream *s) {
     k->convert = convert;
     k->convert_all = convert_all;
     k->add_sum = add_sum;
-    k->find_largest = find_largest;
+    k->find_amax = find_amax;
     k->float8_cast = float8_cast;
     k->sum_rows = sum_rows;
     k->embedding_forward = embedding_forward;
@@ -284,16 +284,16 @@ static void attach(Tap *tap, Profile *profile, Stream *s) {
     k->norm_backward = norm_backward;
     k->activation_forward = activation_forward;
     k->activation_backward = activation_backward;
-    k->rotate = rotate;
+    k->rope = rope;
     k->dropout = dropout;
     k->cross_entropy = cross_entropy;
     k->scale = scale;
-    k->sum_margins = sum_margins;
+    k->sum_factored_stats = sum_factored_stats;
     k->adam_update = adam_update;
     k->muon_look_ahead = muon_look_ahead;
     k->muon_descend = muon_descend;
-    k->wide_decode = wide_decode;
-    k->wide_encode = wide_encode;
+    k->tensor_scaled_decode = tensor_scaled_decode;
+    k->tensor_scaled_encode = tensor_scaled_encode;
     s->run = k;
 }
 

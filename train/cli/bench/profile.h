@@ -2,7 +2,7 @@
  *
  * A stream is given a table of kernels that times each call and passes it on, so neither the model
  * nor the kernels know that they are watched. The host waits for the device around every call:
- * on a card, a launch's latency counts, and nothing overlaps. */
+ * on a GPU, a launch's latency counts, and nothing overlaps. */
 #pragma once
 
 #include "model/model.h"

@@ -181,8 +181,8 @@ static void print_text(const Timings *timings, const Trainer *t) {
     print_table(timings, true);
 }
 
-bool report_timings(const Timings *timings, const Trainer *t, Pool *pool, Error *err) {
-    if (t->config->json) return print_json(as_json(timings, t), pool, err);
+bool report_timings(const Timings *timings, const Trainer *t, Arena *arena, Error *err) {
+    if (t->config->json) return print_json(as_json(timings, t), arena, err);
     print_text(timings, t);
     return true;
 }

@@ -15,4 +15,4 @@ typedef struct {
     double profiled_seconds; /* of them all */
 } Timings;
 
-bool report_timings(const Timings *timings, const Trainer *t, Pool *pool, Error *err);
+bool report_timings(const Timings *timings, const Trainer *t, Arena *arena, Error *err);

@@ -72,8 +72,8 @@ static int from_the_top(const void *left, const void *right) {
                                     : (a > b) - (a < b);
 }
 
-static bool place_in_column(Callout *all, int64_t count, Box area, Pool *pool, Error *err) {
-    Callout **order = pool_array(pool, count, sizeof(Callout *), err);
+static bool place_in_column(Callout *all, int64_t count, Box area, Arena *arena, Error *err) {
+    Callout **order = arena_array(arena, count, sizeof(Callout *), err);
     if (!order) return false;
     for (int64_t i = 0; i < count; i++) order[i] = &all[i];
     qsort((void *)order, (size_t)count, sizeof(Callout *), from_the_top);
@@ -84,8 +84,8 @@ static bool place_in_column(Callout *all, int64_t count, Box area, Pool *pool, E
     return true;
 }
 
-bool callouts_place(Callout *all, int64_t count, Box area, Pool *pool, Error *err) {
-    if (count > MOST_SCATTERED_CALLOUTS) return place_in_column(all, count, area, pool, err);
+bool callouts_place(Callout *all, int64_t count, Box area, Arena *arena, Error *err) {
+    if (count > MOST_SCATTERED_CALLOUTS) return place_in_column(all, count, area, arena, err);
     for (int64_t i = 0; i < ROUNDS * count; i++) place(&all[i % count], all, count, area);
     return true;
 }

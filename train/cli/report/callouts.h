@@ -18,4 +18,4 @@ enum { MOST_SCATTERED_CALLOUTS = 32 };
 /* Puts each label inside `area`, clear of the other labels and figures, and near to its point. The
  * labels of more points than that stand in a column: `area` must then have a line for each, and no
  * point in its right half. */
-bool callouts_place(Callout *all, int64_t count, Box area, Pool *pool, Error *err);
+bool callouts_place(Callout *all, int64_t count, Box area, Arena *arena, Error *err);

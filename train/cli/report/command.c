@@ -23,9 +23,9 @@ bool command_report(Invocation *call, Error *err) {
     Draft *draft;
     Bytes text;
     return check_options(config, is_svg, err) &&
-           study_read(&study, &config->runs, call->pool, err) &&
-           (draft = draft_open(call->pool, err)) &&
-           (is_svg ? plot_write(draft->out, plot, true, &study, call->pool, err)
-                   : page_write(draft->out, plot, &study, call->pool, err)) &&
+           study_read(&study, &config->runs, call->arena, err) &&
+           (draft = draft_open(call->arena, err)) &&
+           (is_svg ? plot_write(draft->out, plot, true, &study, call->arena, err)
+                   : page_write(draft->out, plot, &study, call->arena, err)) &&
            draft_finish(&text, draft, err) && file_write(config->out, text.data, text.size, err);
 }

@@ -26,31 +26,31 @@ static Strings scored_paths(const Config *config, Metric metric) {
 }
 
 /* Without --val, what is held out also follows from the share and from the data rules. */
-static const char *data_key(const Config *config, Metric metric, Pool *pool, Error *err) {
+static const char *data_key(const Config *config, Metric metric, Arena *arena, Error *err) {
     if (metric != METRIC_LOSS && !is_validated(metric)) return "";
     Strings paths = scored_paths(config, metric);
-    const char *key = key_of(&paths, 1, pool, err);
+    const char *key = key_of(&paths, 1, arena, err);
     if (!key || !is_validated(metric) || config->val.count > 0) return key;
-    return pool_format(pool, err, "%s%.9g %d", key, config->val_fraction,
-                       config_has_first_data_rules(config));
+    return arena_format(arena, err, "%s%.9g %d", key, config->val_fraction,
+                        config_has_first_data_rules(config));
 }
 
 /* Runs whose settings give the same words here have the same tokenizer. */
-static const char *name_tokenizer(const Config *config, Pool *pool, Error *err) {
+static const char *name_tokenizer(const Config *config, Arena *arena, Error *err) {
     if (config->vocab_size != AUTO) {
-        const char *data = key_of(&config->data, 1, pool, err);
+        const char *data = key_of(&config->data, 1, arena, err);
         Checksum sum = {0};
         if (!data) return NULL;
         checksum_add(&sum, data, (int64_t)strlen(data));
-        return pool_format(pool, err, "%" PRId64 " tokens, learnt (%08x)", config->vocab_size,
-                           (unsigned)sum.crc32);
+        return arena_format(arena, err, "%" PRId64 " tokens, learnt (%08x)", config->vocab_size,
+                            (unsigned)sum.crc32);
     }
     if (config->tokenizer && !text_is(config->tokenizer, "auto")) return config->tokenizer;
     const Preset *preset = config->model ? preset_find(config->model) : NULL;
     if (!preset) return config->model ? config->model : "";
     return preset->vocab == BYTE_TOKENS
                ? "bytes"
-               : pool_format(pool, err, "%" PRId64 " tokens", preset->vocab);
+               : arena_format(arena, err, "%" PRId64 " tokens", preset->vocab);
 }
 
 /* To have diverged is a result too, even before the first validation. */
@@ -59,14 +59,14 @@ static bool has_result(const RunRecord *run, Metric metric) {
            (is_loss(metric) && isinf(record_final_loss(run, metric)));
 }
 
-static bool find_basis(Basis *basis, const Arm *arm, Metric metric, Pool *pool, Error *err) {
+static bool find_basis(Basis *basis, const Arm *arm, Metric metric, Arena *arena, Error *err) {
     for (int64_t i = 0; i < arm->count && !basis->run; i++)
         if (has_result(arm->runs[i], metric)) basis->run = arm->runs[i];
     if (!basis->run) return true;
     const Config *config = &basis->run->config;
     bool is_per_token = is_loss(metric) && !basis->run->sees_images;
-    basis->data = data_key(config, metric, pool, err);
-    basis->tokenizer = is_per_token ? name_tokenizer(config, pool, err) : "";
+    basis->data = data_key(config, metric, arena, err);
+    basis->tokenizer = is_per_token ? name_tokenizer(config, arena, err) : "";
     return basis->data && basis->tokenizer;
 }
 
@@ -86,24 +86,24 @@ static bool has_bits_per_byte(const Arm *arm) {
     return true;
 }
 
-static bool add_arm(Study *study, const Arm *arm, Pool *pool, Error *err) {
-    if (!(study->arms = pool_grow(pool, study->arms, study->arm_count, sizeof *arm, err)))
+static bool add_arm(Study *study, const Arm *arm, Arena *arena, Error *err) {
+    if (!(study->arms = arena_grow(arena, study->arms, study->arm_count, sizeof *arm, err)))
         return false;
     study->arms[study->arm_count++] = *arm;
     for (int64_t i = 0; i < arm->count; i++) {
-        study->runs = pool_grow(pool, study->runs, study->run_count, sizeof(RunRecord *), err);
+        study->runs = arena_grow(arena, study->runs, study->run_count, sizeof(RunRecord *), err);
         if (!study->runs) return false;
         study->runs[study->run_count++] = arm->runs[i];
     }
     return true;
 }
 
-static bool find_bases(Basis *bases, const Study *study, Metric metric, Pool *pool, Error *err) {
-    Lookup *by_data = lookup_open(pool, err);
+static bool find_bases(Basis *bases, const Study *study, Metric metric, Arena *arena, Error *err) {
+    Lookup *by_data = lookup_open(arena, err);
     if (!by_data) return false;
     for (int64_t a = 0; a < study->arm_count; a++) {
         Basis *basis = &bases[a];
-        if (!find_basis(basis, &study->arms[a], metric, pool, err)) return false;
+        if (!find_basis(basis, &study->arms[a], metric, arena, err)) return false;
         if (!basis->run) continue;
         basis->first = a;
         if (!lookup_or_add(&basis->first, by_data, basis->data, err)) return false;
@@ -112,11 +112,12 @@ static bool find_bases(Basis *bases, const Study *study, Metric metric, Pool *po
     return true;
 }
 
-bool comparisons_find(Comparisons *all, const Study *study, Metric metric, Pool *pool, Error *err) {
-    *all = (Comparisons){pool_array(pool, study->arm_count, sizeof(Comparison), err)};
-    Basis *bases = pool_array(pool, study->arm_count, sizeof *bases, err);
-    Lookup *by_basis = lookup_open(pool, err);
-    if (!all->items || !bases || !by_basis || !find_bases(bases, study, metric, pool, err))
+bool comparisons_find(Comparisons *all, const Study *study, Metric metric, Arena *arena,
+                      Error *err) {
+    *all = (Comparisons){arena_array(arena, study->arm_count, sizeof(Comparison), err)};
+    Basis *bases = arena_array(arena, study->arm_count, sizeof *bases, err);
+    Lookup *by_basis = lookup_open(arena, err);
+    if (!all->items || !bases || !by_basis || !find_bases(bases, study, metric, arena, err))
         return false;
     for (int64_t a = 0; a < study->arm_count; a++) {
         const Basis *basis = &bases[a];
@@ -130,11 +131,11 @@ bool comparisons_find(Comparisons *all, const Study *study, Metric metric, Pool 
                 own.tokenizer = basis->tokenizer;
         }
         int64_t place = all->count;
-        const char *key = pool_format(pool, err, "%" PRId64 " %d %s", basis->first, (int)own.metric,
-                                      own.tokenizer ? own.tokenizer : "");
+        const char *key = arena_format(arena, err, "%" PRId64 " %d %s", basis->first,
+                                       (int)own.metric, own.tokenizer ? own.tokenizer : "");
         if (!lookup_or_add(&place, by_basis, key, err)) return false;
         if (place == all->count) all->items[all->count++] = own;
-        if (!add_arm(&all->items[place].study, &study->arms[a], pool, err)) return false;
+        if (!add_arm(&all->items[place].study, &study->arms[a], arena, err)) return false;
     }
     return true;
 }

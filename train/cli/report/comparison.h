@@ -20,4 +20,5 @@ typedef struct {
 
 /* Puts each arm that has a result for `metric` into one comparison. Metrics that say nothing of a
  * model's quality, such as speed, give at most one. */
-bool comparisons_find(Comparisons *all, const Study *study, Metric metric, Pool *pool, Error *err);
+bool comparisons_find(Comparisons *all, const Study *study, Metric metric, Arena *arena,
+                      Error *err);

@@ -13,7 +13,7 @@ typedef struct {
     Histogram histogram;
     const Config *config;
     Safetensors state;
-    Pool scratch; /* for one weight */
+    Arena scratch; /* for one weight */
 } Census;
 
 double divisors_value(double i) {
@@ -44,7 +44,7 @@ static bool read_floats(Second *v, const StoredTensor *tensor, int64_t count, Ce
                         Error *err) {
     if (!tensor || tensor->dtype != DTYPE_F32 || tensor->count != count)
         return fail(err, "the v of %s is scaled in a way that cannot be decoded", v->weight->name);
-    float *floats = pool_array(&census->scratch, count, sizeof *floats, err);
+    float *floats = arena_array(&census->scratch, count, sizeof *floats, err);
     return (v->floats = floats) &&
            reader_read(census->state.reader, tensor->offset, floats, tensor->bytes, err);
 }
@@ -56,13 +56,13 @@ static void find_sides(Second *v, int64_t rows_and_cols) {
         v->rows *= v->weight->shape[i], v->cols /= v->weight->shape[i];
 }
 
-static bool count_factored(Census *census, Second *v, const StoredTensor *margins, Error *err) {
-    find_sides(v, margins->count - 1);
-    if (!read_floats(v, margins, v->rows + v->cols + 1, census, err)) return false;
+static bool count_factored(Census *census, Second *v, const StoredTensor *factored, Error *err) {
+    find_sides(v, factored->count - 1);
+    if (!read_floats(v, factored, v->rows + v->cols + 1, census, err)) return false;
     const float *columns = v->floats + v->rows;
     for (int64_t i = 0; i < v->rows; i++)
         for (int64_t j = 0; j < v->cols; j++)
-            count_element(census, margin_share(v->floats[i], columns[v->cols]) * columns[j]);
+            count_element(census, factored_row_share(v->floats[i], columns[v->cols]) * columns[j]);
     return true;
 }
 
@@ -80,8 +80,8 @@ static bool read_scales(Census *census, Second *v, int64_t *block, Error *err) {
 }
 
 static float scale_at(const Second *v, int64_t block, int64_t i) {
-    WideMoment wide = {.moment.scales.data = (void *)v->floats, .cols = v->cols};
-    return !v->floats ? 1 : v->cols > 0 ? wide_scale(&wide, i) : v->floats[i / block];
+    TensorScaledMoment wide = {.moment.scales.data = (void *)v->floats, .cols = v->cols};
+    return !v->floats ? 1 : v->cols > 0 ? tensor_scale_at(&wide, i) : v->floats[i / block];
 }
 
 /* Codes are decoded as one block with a scale of 1, and then given their own. */
@@ -124,36 +124,36 @@ static bool count_weight(Census *census, const StoredTensor *weight, Error *err)
             return format == STATE_FACTORED ? count_factored(census, &v, values, err)
                                             : count_elements(census, &v, values, format, err);
     }
-    const char *prefix = pool_format(&census->scratch, err, "%s.v.", weight->name);
+    const char *prefix = arena_format(&census->scratch, err, "%s.v.", weight->name);
     return prefix && (!bsearch(prefix, census->state.tensors, (size_t)census->state.count,
                                sizeof *weight, by_prefix) ||
                       fail(err, "the v of %s is in a format that cannot be decoded", weight->name));
 }
 
-static bool count_run(Census *census, const char *run, Pool *pool, Error *err) {
+static bool count_run(Census *census, const char *run, Arena *arena, Error *err) {
     Manifest manifest;
     Safetensors weights;
     Path path;
-    if (!checkpoints_newest(&manifest, run, VERIFY_ALL, pool, err)) return false;
+    if (!checkpoints_newest(&manifest, run, VERIFY_ALL, arena, err)) return false;
     if (!manifest.folder) return fail(err, "it has no checkpoint");
     if (!path_join(&path, manifest.folder, OPTIMIZER_FILE, err) ||
-        !safetensors_open(&census->state, path.text, pool, err) ||
+        !safetensors_open(&census->state, path.text, arena, err) ||
         !path_join(&path, manifest.folder, WEIGHTS_FILE, err) ||
-        !safetensors_open(&weights, path.text, pool, err))
+        !safetensors_open(&weights, path.text, arena, err))
         return false;
     for (int64_t i = 0; i < weights.count; i++) {
         bool ok = count_weight(census, &weights.tensors[i], err);
-        pool_free(&census->scratch);
+        arena_free(&census->scratch);
         if (!ok) return false;
     }
     return census->histogram.total > 0 || fail(err, "its optimizer keeps no second moment");
 }
 
 bool divisors_add(Histogram *histogram, const RunRecord *run, Error *err) {
-    Pool pool = {0};
+    Arena arena = {0};
     Census census = {.config = &run->config};
-    bool ok = count_run(&census, run->path, &pool, err);
-    pool_free(&pool);
+    bool ok = count_run(&census, run->path, &arena, err);
+    arena_free(&arena);
     if (!ok) return false;
     for (int i = 0; i < DIVISOR_BINS; i++) histogram->counts[i] += census.histogram.counts[i];
     histogram->total += census.histogram.total;

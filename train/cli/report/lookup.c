@@ -2,8 +2,8 @@
 
 #include "train/cli/report/markup.h"
 
-Lookup *lookup_open(Pool *pool, Error *err) {
-    return json_in_pool(json_object(), pool, err);
+Lookup *lookup_open(Arena *arena, Error *err) {
+    return json_in_arena(json_object(), arena, err);
 }
 
 bool lookup_or_add(int64_t *number, Lookup *lookup, const char *key, Error *err) {
@@ -15,8 +15,8 @@ bool lookup_or_add(int64_t *number, Lookup *lookup, const char *key, Error *err)
            fail(err, "out of memory while sorting the runs");
 }
 
-const char *key_of(const Strings *lists, int64_t count, Pool *pool, Error *err) {
-    Pool scratch = {0};
+const char *key_of(const Strings *lists, int64_t count, Arena *arena, Error *err) {
+    Arena scratch = {0};
     Draft *draft = draft_open(&scratch, err);
     for (const Strings *list = lists; draft && list < lists + count; list++) {
         for (int64_t i = 0; i < list->count; i++)
@@ -25,7 +25,7 @@ const char *key_of(const Strings *lists, int64_t count, Pool *pool, Error *err) 
     }
     Bytes text;
     const char *key =
-        draft && draft_finish(&text, draft, err) ? pool_format(pool, err, "%s", text.data) : NULL;
-    pool_free(&scratch);
+        draft && draft_finish(&text, draft, err) ? arena_format(arena, err, "%s", text.data) : NULL;
+    arena_free(&scratch);
     return key;
 }

@@ -6,7 +6,7 @@
 
 typedef json_t Lookup;
 
-Lookup *lookup_open(Pool *pool, Error *err);
+Lookup *lookup_open(Arena *arena, Error *err);
 
 static inline bool lookup_has(const Lookup *lookup, const char *key) {
     return json_object_get(lookup, key) != NULL;
@@ -17,4 +17,4 @@ static inline bool lookup_has(const Lookup *lookup, const char *key) {
 bool lookup_or_add(int64_t *number, Lookup *lookup, const char *key, Error *err);
 
 /* A key that no other lists give. */
-const char *key_of(const Strings *lists, int64_t count, Pool *pool, Error *err);
+const char *key_of(const Strings *lists, int64_t count, Arena *arena, Error *err);

@@ -58,12 +58,12 @@ static void release_draft(void *object) {
     free(draft->data);
 }
 
-Draft *draft_open(Pool *pool, Error *err) {
-    Draft *draft = pool_array(pool, 1, sizeof *draft, err);
+Draft *draft_open(Arena *arena, Error *err) {
+    Draft *draft = arena_array(arena, 1, sizeof *draft, err);
     if (!draft) return NULL;
     draft->out = open_memstream(&draft->data, &draft->size);
     if (!draft->out) error_set(err, ERROR_SYSTEM, "cannot start the report");
-    return draft->out && pool_adopt(pool, release_draft, draft, err) ? draft : NULL;
+    return draft->out && arena_adopt(arena, release_draft, draft, err) ? draft : NULL;
 }
 
 bool draft_finish(Bytes *text, Draft *draft, Error *err) {

@@ -25,5 +25,5 @@ typedef struct {
     size_t size;
 } Draft;
 
-Draft *draft_open(Pool *pool, Error *err);
+Draft *draft_open(Arena *arena, Error *err);
 bool draft_finish(Bytes *text, Draft *draft, Error *err);

@@ -86,10 +86,10 @@ static void write_summary(FILE *out, const Study *study) {
 }
 
 /* The table lists every run's own figures, which a reader would otherwise take for a ranking. */
-static bool write_caution(FILE *out, const Study *study, Pool *pool, Error *err) {
+static bool write_caution(FILE *out, const Study *study, Arena *arena, Error *err) {
     Metric metric = study_has(study, METRIC_VALIDATION) ? METRIC_VALIDATION : METRIC_LOSS;
     Comparisons all;
-    if (!comparisons_find(&all, study, metric, pool, err)) return false;
+    if (!comparisons_find(&all, study, metric, arena, err)) return false;
     if (all.count > 1)
         fputs("<div>These runs differ in their data or tokenizers, so not all of their losses can "
               "be compared. Those that can be share a panel below.</div>\n",
@@ -138,16 +138,16 @@ static void write_common_settings(FILE *out, const Study *study) {
     fputs("</table></div></details>\n", out);
 }
 
-bool page_write(FILE *out, Plot plot, const Study *study, Pool *pool, Error *err) {
+bool page_write(FILE *out, Plot plot, const Study *study, Arena *arena, Error *err) {
     fprintf(out, "%s%s\n</style>\n</head>\n<body>\n<h1>nibble report</h1>\n", HEAD, CHART_STYLE);
     write_summary(out, study);
-    if (!write_caution(out, study, pool, err)) return false;
+    if (!write_caution(out, study, arena, err)) return false;
     write_differences(out, study);
     write_common_settings(out, study);
     fputs("<div class=\"plots\">\n", out);
     for (Plot each = PLOT_LOSS; each < PLOT_COUNT; each++) {
         bool is_wanted = plot == PLOT_ALL ? each != PLOT_DIVISOR : each == plot;
-        if (is_wanted && !plot_write(out, each, false, study, pool, err)) return false;
+        if (is_wanted && !plot_write(out, each, false, study, arena, err)) return false;
     }
     fputs("</div>\n</body>\n</html>\n", out);
     return true;

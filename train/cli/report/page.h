@@ -3,4 +3,4 @@
 
 #include "train/cli/report/plots.h"
 
-bool page_write(FILE *out, Plot plot, const Study *study, Pool *pool, Error *err);
+bool page_write(FILE *out, Plot plot, const Study *study, Arena *arena, Error *err);

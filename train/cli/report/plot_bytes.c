@@ -36,11 +36,12 @@ static Axis choose_scale(const Outcome *all, int64_t count, double *losses) {
     return axis_linear(low - (high - low) / 10, high + (high - low) / 10, 0);
 }
 
-static bool prepare_callout(Callout *callout, Outcome *o, const Chart *c, Pool *pool, Error *err) {
+static bool prepare_callout(Callout *callout, Outcome *o, const Chart *c, Arena *arena,
+                            Error *err) {
     if (isinf(o->loss))
-        o->label = pool_format(pool, err, "%s (diverged)", o->label);
+        o->label = arena_format(arena, err, "%s (diverged)", o->label);
     else if (o->loss > c->y.high)
-        o->label = pool_format(pool, err, "%s (%.3g)", o->label, o->loss);
+        o->label = arena_format(arena, err, "%s (%.3g)", o->label, o->loss);
     if (!o->label) return false;
     Point at = chart_place(c, o->bytes, o->loss);
     Box figure = {at.x - 5, fmin(chart_place(c, 0, o->high).y, at.y - 5), at.x + 5,
@@ -80,7 +81,7 @@ static void add_notes(Chart *c, const Study *study, Metric metric) {
     if (has_ranks) chart_note(c, "With several ranks, the bytes are those of one.", NULL);
 }
 
-static bool draw_comparison(Chart *c, const Comparisons *comparisons, int64_t which, Pool *pool,
+static bool draw_comparison(Chart *c, const Comparisons *comparisons, int64_t which, Arena *arena,
                             Error *err) {
     static const char *const TITLES[METRIC_COUNT] = {
         [METRIC_LOSS] = "Final training loss (nats)",
@@ -89,9 +90,9 @@ static bool draw_comparison(Chart *c, const Comparisons *comparisons, int64_t wh
     };
     const Study *study = &comparisons->items[which].study;
     Metric metric = comparisons->items[which].metric;
-    Outcome *all = pool_array(pool, study->arm_count, sizeof *all, err);
-    Callout *callouts = pool_array(pool, study->arm_count, sizeof *callouts, err);
-    double *scratch = pool_array(pool, study->arm_count, sizeof *scratch, err), most_bytes = 0;
+    Outcome *all = arena_array(arena, study->arm_count, sizeof *all, err);
+    Callout *callouts = arena_array(arena, study->arm_count, sizeof *callouts, err);
+    double *scratch = arena_array(arena, study->arm_count, sizeof *scratch, err), most_bytes = 0;
     if (!all || !callouts || !scratch) return false;
     int64_t count = 0;
     for (int64_t a = 0; a < study->arm_count; a++) {
@@ -104,19 +105,19 @@ static bool draw_comparison(Chart *c, const Comparisons *comparisons, int64_t wh
                     axis_linear(0, (count > MOST_SCATTERED_CALLOUTS ? 2 : 1.125) * most_bytes, 0),
                     choose_scale(all, count, scratch), fmax(360, (double)(LINE_HEIGHT * count))});
     for (int64_t i = 0; i < count; i++)
-        if (!prepare_callout(&callouts[i], &all[i], c, pool, err)) return false;
-    if (!callouts_place(callouts, count, c->panel, pool, err)) return false;
+        if (!prepare_callout(&callouts[i], &all[i], c, arena, err)) return false;
+    if (!callouts_place(callouts, count, c->panel, arena, err)) return false;
     for (int64_t i = 0; i < count; i++) draw_outcome(c, &all[i], &callouts[i]);
     note_comparison(c, comparisons, which);
     return true;
 }
 
-bool draw_loss_against_bytes(Chart *c, const Study *study, Pool *pool, Error *err) {
+bool draw_loss_against_bytes(Chart *c, const Study *study, Arena *arena, Error *err) {
     Metric metric = study_has(study, METRIC_VALIDATION) ? METRIC_VALIDATION : METRIC_LOSS;
     Comparisons all;
-    if (!comparisons_find(&all, study, metric, pool, err)) return false;
+    if (!comparisons_find(&all, study, metric, arena, err)) return false;
     for (int64_t i = 0; i < all.count; i++)
-        if (!draw_comparison(c, &all, i, pool, err)) return false;
+        if (!draw_comparison(c, &all, i, arena, err)) return false;
     if (c->panel.right > 0) add_notes(c, study, metric);
     return true;
 }

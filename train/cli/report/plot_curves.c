@@ -194,15 +194,16 @@ static bool has_points(const Study *study, Metric metric) {
     return false;
 }
 
-bool draw_curves(Chart *c, const Study *study, Metric first, Metric last, Pool *pool, Error *err) {
-    double *scratch = pool_array(pool, study->run_count, sizeof *scratch, err), steps = 1;
+bool draw_curves(Chart *c, const Study *study, Metric first, Metric last, Arena *arena,
+                 Error *err) {
+    double *scratch = arena_array(arena, study->run_count, sizeof *scratch, err), steps = 1;
     if (!scratch) return false;
     for (int64_t i = 0; i < study->run_count; i++)
         steps = fmax(steps, (double)study->runs[i]->curves[METRIC_LR].last_step);
     for (Metric asked = first; asked <= last; asked++) {
         Comparisons all = {0};
         /* Bits per byte come in place of validation loss, where they are needed. */
-        if (asked != METRIC_BITS_PER_BYTE && !comparisons_find(&all, study, asked, pool, err))
+        if (asked != METRIC_BITS_PER_BYTE && !comparisons_find(&all, study, asked, arena, err))
             return false;
         for (int64_t i = 0; i < all.count; i++) {
             const Study *part = &all.items[i].study;

@@ -26,8 +26,8 @@ static void draw_outline(Chart *c, const Histogram *h, int64_t series, int first
     path_end(c);
 }
 
-bool draw_divisors(Chart *c, const Study *study, Pool *pool, Error *err) {
-    Histogram *all = pool_array(pool, study->arm_count, sizeof *all, err);
+bool draw_divisors(Chart *c, const Study *study, Arena *arena, Error *err) {
+    Histogram *all = arena_array(arena, study->arm_count, sizeof *all, err);
     if (!all) return false;
     Strings left_out = {0};
     int first = DIVISOR_BINS, last = 0;
@@ -38,7 +38,7 @@ bool draw_divisors(Chart *c, const Study *study, Pool *pool, Error *err) {
             Error why;
             if (divisors_add(&all[a], run, &why)) continue;
             notice("warning: the plot leaves out %s: %s", run->path, why.message);
-            if (!strings_add(&left_out, run->name, pool, err)) return false;
+            if (!strings_add(&left_out, run->name, arena, err)) return false;
         }
         if (all[a].total > 0) chart_key(c, KEY_LINE, a, study->arms[a].label);
         for (int i = 3; i < DIVISOR_BINS - 2; i++) {

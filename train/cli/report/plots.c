@@ -19,26 +19,26 @@ void note_comparison(Chart *c, const Comparisons *all, int64_t which) {
     if (own->tokenizer) chart_note(c, "Tokenizer:", own->tokenizer);
 }
 
-static bool draw(Chart *c, Plot plot, const Study *s, Pool *pool, Error *err) {
+static bool draw(Chart *c, Plot plot, const Study *s, Arena *arena, Error *err) {
     switch (plot) {
-    case PLOT_LOSS: return draw_curves(c, s, METRIC_LOSS, METRIC_ACCURACY, pool, err);
-    case PLOT_GRAD_NORM: return draw_curves(c, s, METRIC_GRAD_NORM, METRIC_GRAD_NORM, pool, err);
-    case PLOT_LR: return draw_curves(c, s, METRIC_LR, METRIC_LR, pool, err);
-    case PLOT_SPEED: return draw_curves(c, s, METRIC_TOKEN_RATE, METRIC_IMAGE_RATE, pool, err);
+    case PLOT_LOSS: return draw_curves(c, s, METRIC_LOSS, METRIC_ACCURACY, arena, err);
+    case PLOT_GRAD_NORM: return draw_curves(c, s, METRIC_GRAD_NORM, METRIC_GRAD_NORM, arena, err);
+    case PLOT_LR: return draw_curves(c, s, METRIC_LR, METRIC_LR, arena, err);
+    case PLOT_SPEED: return draw_curves(c, s, METRIC_TOKEN_RATE, METRIC_IMAGE_RATE, arena, err);
     case PLOT_MEMORY: return draw_memory(c, s), true;
-    case PLOT_BYTES: return draw_loss_against_bytes(c, s, pool, err);
-    default: return draw_divisors(c, s, pool, err);
+    case PLOT_BYTES: return draw_loss_against_bytes(c, s, arena, err);
+    default: return draw_divisors(c, s, arena, err);
     }
 }
 
 /* The body comes first, since the element starts with its height. */
-bool plot_write(FILE *out, Plot plot, bool stands_alone, const Study *study, Pool *pool,
+bool plot_write(FILE *out, Plot plot, bool stands_alone, const Study *study, Arena *arena,
                 Error *err) {
-    Draft *draft = draft_open(pool, err);
+    Draft *draft = draft_open(arena, err);
     if (!draft) return false;
     Chart chart = {draft->out, stands_alone};
     Bytes body;
-    if (!draw(&chart, plot, study, pool, err)) return false;
+    if (!draw(&chart, plot, study, arena, err)) return false;
     if (chart.panel.right == 0) chart_note(&chart, "Nothing to plot yet:", TITLES[plot]);
     if (!draft_finish(&body, draft, err)) return false;
     chart_finish(out, &chart, TITLES[plot], body);

@@ -9,21 +9,21 @@
 
 enum { LONGEST_LINE = 1 << 16 }; /* of the metrics; a longer one counts as garbled */
 
-static bool read_settings(RunRecord *run, Pool *pool, Error *err) {
+static bool read_settings(RunRecord *run, Arena *arena, Error *err) {
     Path path;
     Bytes text;
     if (!path_join(&path, run->path, SETTINGS_FILE, err) ||
-        !own_file_read(&text, path.text, LARGEST_CONFIG, pool, err) ||
-        !config_start(&run->config, TRAIN, pool, err))
+        !own_file_read(&text, path.text, LARGEST_CONFIG, arena, err) ||
+        !config_start(&run->config, TRAIN, arena, err))
         return false;
-    if (!config_read_text(&run->config, text, path.text, pool, err))
+    if (!config_read_text(&run->config, text, path.text, arena, err))
         return fail(err, "%s (if a newer nibble wrote this run, report with that)", err->message);
     if (run->config.data_rules == AUTO) run->config.data_rules = 1; /* it was saved without them */
     /* A resume saves the same batch in other words, which must not part a run from its arm. */
     config_fold_batch(&run->config);
     for (const Option *o = OPTIONS; o->name; o++)
         if (o->commands & TRAIN && !o->unsaved &&
-            !option_values(&run->settings[o - OPTIONS], o, &run->config, pool, err))
+            !option_values(&run->settings[o - OPTIONS], o, &run->config, arena, err))
             return false;
     return true;
 }
@@ -118,10 +118,10 @@ static bool read_metrics(RunRecord *run, Error *err) {
     Path path;
     if (!path_join(&path, run->path, METRICS_FILE, err)) return false;
     if (!path_exists(path.text)) return true;
-    Pool pool = {0};
-    const Reader *file = own_file_open(path.text, &pool, err);
+    Arena arena = {0};
+    const Reader *file = own_file_open(path.text, &arena, err);
     bool ok = file && take_lines(run, file, err);
-    pool_free(&pool);
+    arena_free(&arena);
     if (run->garbled_lines > 0)
         notice("warning: left out %s garbled line%s of %s", show_count(run->garbled_lines).text,
                run->garbled_lines == 1 ? "" : "s", path.text);
@@ -135,11 +135,11 @@ static bool check_is_run(const char *path, Error *err) {
            fail(err, "%s holds no run; name folders that were the --out of `nibble train`", path);
 }
 
-RunRecord *record_read(const char *path, Pool *pool, Error *err) {
-    RunRecord *run = check_is_run(path, err) ? pool_array(pool, 1, sizeof *run, err) : NULL;
+RunRecord *record_read(const char *path, Arena *arena, Error *err) {
+    RunRecord *run = check_is_run(path, err) ? arena_array(arena, 1, sizeof *run, err) : NULL;
     if (!run) return NULL;
     run->path = run->name = path;
-    return read_settings(run, pool, err) && read_metrics(run, err) ? run : NULL;
+    return read_settings(run, arena, err) && read_metrics(run, err) ? run : NULL;
 }
 
 double record_final_loss(const RunRecord *run, Metric metric) {

@@ -39,7 +39,7 @@ typedef struct {
     int64_t peak_bytes;
 } RunRecord;
 
-RunRecord *record_read(const char *path, Pool *pool, Error *err);
+RunRecord *record_read(const char *path, Arena *arena, Error *err);
 
 /* The last validation loss after an update, or the mean training loss of the last tenth of the
  * steps, up to RECENT_LOSSES of them. NaN if there is none, and infinite if the run has diverged.

@@ -20,7 +20,7 @@ typedef struct {
 } Study;
 
 /* A folder that is named twice counts once. */
-bool study_read(Study *study, const Strings *folders, Pool *pool, Error *err);
+bool study_read(Study *study, const Strings *folders, Arena *arena, Error *err);
 
 /* Whether the runs disagree on this row of OPTIONS. */
 bool study_varies(const Study *study, const Option *option);
