@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-SCRIPTS = Path(__file__).resolve().parent
+SCRIPTS = Path(__file__).resolve().parents[1]
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 GPT2 = {"layers": 12, "width": 768, "heads": 12, "vocab": 50257, "context": 1024}
 TINY = {"layers": 2, "width": 64, "heads": 2, "vocab": 256, "context": 256}
@@ -122,6 +122,8 @@ def peer_environment() -> dict[str, str]:
     tuning = {"hugetlb": 1, "mmap_max": 0, "trim_threshold": 1 << 34}
     env = dict(os.environ)
     env["GLIBC_TUNABLES"] = ":".join(f"glibc.malloc.{k}={v}" for k, v in tuning.items())
+    # peer_fsdp.py imports peer_step.py from the folder above its own.
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SCRIPTS), env.get("PYTHONPATH")]))
     if (sleef := Path(sys.prefix) / "lib" / "libsleef.so").exists():
         env["LD_PRELOAD"] = str(sleef)
     return env
@@ -170,7 +172,7 @@ class Peer(Contender):
         self, case: Case, flags: list[str], stack: ExitStack, patience: float | None = None
     ) -> None:
         self.steps = case.steps
-        script = SCRIPTS / ("peer_fsdp.py" if "--shard" in flags else "peer_step.py")
+        script = SCRIPTS / ("bench/peer_fsdp.py" if "--shard" in flags else "peer_step.py")
         sizes = [f"--{name}={size}" for name, size in case.sizes.items()]
         command = [sys.executable, str(script), *sizes, *flags]
         super().__init__("PyTorch", command, stack, peer_environment(), patience)

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import peer_step
 import torch
-from peer_models import make_model
 from torch import distributed, multiprocessing, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -24,7 +23,7 @@ RANKS = 2
 class ShardedTrainer(peer_step.Trainer):
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.on_gpu, self.micro_batches = args, False, 1
-        self.model = make_model(args)
+        self.model = peer_step.make_model(args)
         mesh = init_device_mesh("cpu", (RANKS,))
         blocks: list[nn.Module] = list(self.model.body)[:-1]
         for block in blocks:
