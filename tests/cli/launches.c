@@ -81,7 +81,7 @@ static void lean_steps_keep_to_the_limits(void **state) {
     enum { MATRICES = 32 * 7, ITERATIONS = 5 };
     const json_t *factored = valid_step(lean);
     assert_int_equal(integer_at(factored, "kernels/sum_factored_stats"), MATRICES + 2);
-    assert_int_equal(integer_at(factored, "kernels/advance_margins"), 32 + 2);
+    assert_int_equal(integer_at(factored, "kernels/advance_factored_stats"), 32 + 2);
     /* None of Muon's products is left to the plain kernel. */
     const json_t *muon = valid_step(formatted("%s --optim muon4bit", lean));
     assert_int_equal(integer_at(muon, "kernels/look_ahead"), MATRICES);
