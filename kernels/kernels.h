@@ -1,13 +1,16 @@
 /* kernels/kernels.h: every operation that the model and the optimizer ask of a device.
  *
- * An operation is queued on a stream and may run later; if it fails, the stream's next
- * synchronisation says so. Its descriptors are read before the call returns.
- * Outputs come first. Floating-point tensors are fp32 or bf16 unless a
- * type is named; sums are carried in fp32 or better and rounded once. Every sum has a fixed order,
- * so the thread count never changes a result.
+ * Kernels, at the end of this file, is a table of function pointers, which the model calls as in
+ * s->run->matmul(s, &op). Three back ends fill in the table: reference/ has plain loops and is the
+ * one to read, cpu/ has SIMD and threads, and cuda/ has the GPU's kernels.
  *
- * N is the number of tokens in a batch, C the model's width and V its vocabulary.
- * kernels/reference/ gives the mathematics of each operation in plain loops. */
+ *   - An operation is queued on a stream and may run later. The stream's next synchronisation
+ *     reports any failure. Argument structs are read before the call returns.
+ *   - Outputs come first. Tensors are fp32 or bf16 unless a type is named.
+ *   - Sums are accumulated in fp32 or better, and in a fixed order, so the number of threads
+ *     never changes a result.
+ *
+ * N is the number of tokens in a batch, C is d_model, and V is the size of the vocabulary. */
 #pragma once
 
 #include "kernels/math/adam.h"
@@ -31,7 +34,8 @@ typedef struct {
     bool accumulate;
 } Gradient;
 
-/* Element i is dropped or kept according to element `first + i` of the key's stream. */
+/* The mask is a function, so it is never stored: element i is dropped or kept according to
+ * random_bits(key, first + i). */
 typedef struct {
     float rate;
     RandomKey key;
@@ -47,46 +51,48 @@ ELEMENTWISE float dropout_factor(Dropout dropout, uint64_t i) {
     return dropout_drops(dropout, i) ? 0 : 1 / (1 - dropout.rate);
 }
 
-/* Attention over `batch` sequences. Heads lie side by side in a row. If there are more keys than
- * queries, the queries are the last positions and the earlier keys come from a cache. If k and v
- * have fewer heads than q, each serves a group of consecutive query heads. */
+/* Scaled dot-product attention over `batch` sequences. A row holds all of a token's heads, side by
+ * side. If there are more keys than queries, the earlier keys come from a KV cache and the queries
+ * are the last positions. If k and v have fewer heads than q, each KV head serves a group of
+ * consecutive query heads (GQA). */
 typedef struct {
     Tensor out, q; /* (batch * queries, C) */
-    Tensor k, v;   /* (batch * keys, C / the size of a group) */
-    Tensor lse;    /* (batch * queries, heads) fp32: log sum exp of the scores, kept for backward */
+    Tensor k, v;   /* (batch * keys, C / attention_group) */
+    Tensor lse;    /* (batch * queries, heads) fp32: the scores' log-sum-exp, saved for backward */
     int64_t batch, heads;
     Dropout dropout;    /* of the probabilities, indexed as (batch, heads, keys, queries) */
-    bool bidirectional; /* a query sees every key, not just those up to its own position */
+    bool bidirectional; /* no causal mask: a query sees every key */
 } Attention;
 
 typedef struct {
     Tensor dq, dk, dv, dout;
 } AttentionGradients;
 
-/* How many query heads share one head of k and v. */
+/* How many query heads share one KV head: 1 without GQA. */
 static inline int64_t attention_group(const Attention *op) {
     return op->q.cols / op->k.cols;
 }
 
-/* Query i sees the keys up to i + lead, of those that there are. */
-static inline int64_t attention_lead(const Attention *op) {
+/* The mask: query i sees key j if j <= i + attention_offset. The offset is 0 in causal training,
+ * the length of the KV cache in generation, and all the keys if attention is bidirectional. */
+static inline int64_t attention_offset(const Attention *op) {
     return (op->k.rows - (op->bidirectional ? 0 : op->q.rows)) / op->batch;
 }
 
-/* The part of `t` that belongs to head number `index`, counting through all the sequences. */
+/* The (queries, head size) block of `t` for one head. index = sequence * heads + head. */
 static inline Tensor attention_slice(Tensor t, const Attention *op, int64_t index) {
     int64_t rows = t.rows / op->batch, cols = t.cols / op->heads;
     return tensor_block(t, index / op->heads * rows, rows, index % op->heads * cols, cols);
 }
 
-/* The same for a tensor of k's shape: the part that serves that head's group. */
+/* The same for a tensor shaped like k: the block of the KV head that serves query head `index`. */
 static inline Tensor attention_key_slice(Tensor t, const Attention *op, int64_t index) {
     int64_t rows = t.rows / op->batch, cols = op->q.cols / op->heads;
     int64_t head = index % op->heads / attention_group(op);
     return tensor_block(t, index / op->heads * rows, rows, head * cols, cols);
 }
 
-/* That head as a problem of its own. */
+/* Head `index` as an attention problem of its own, with one sequence and one head. */
 static inline Attention attention_head(const Attention *op, int64_t index) {
     Attention head = *op;
     head.out = attention_slice(op->out, op, index);
@@ -107,7 +113,8 @@ static inline AttentionGradients attention_head_gradients(const AttentionGradien
     return head;
 }
 
-/* Each is x times a gate that rises from 0 to 1. kernels/reference/layers.c has the gates. */
+/* Each activation is x * gate(x), for a gate that rises from 0 to 1
+ * (kernels/reference/layers.c). */
 typedef enum { GELU_TANH, GELU_EXACT, SILU } Activation;
 
 /* RMSNorm is LayerNorm that takes the mean to be 0. */
@@ -121,7 +128,7 @@ enum { IGNORE_INDEX = -100 }; /* a target that adds nothing to the loss or its g
 
 typedef enum { SUM_VALUES, SUM_SQUARES } SumOf;
 
-/* What Kernels.scale multiplies by. The floor is torch.optim.Muon's. */
+/* The multiplier in Kernels.scale. The floor under `squares` is torch.optim.Muon's. */
 ELEMENTWISE float scale_factor(float factor, const double *squares) {
     return squares ? (float)(factor / sqrt(*squares > 1e-14 ? *squares : 1e-14)) : factor;
 }
@@ -132,12 +139,12 @@ typedef enum { ARITHMETIC, READING, REWRITING, RESOURCE_COUNT } Resource;
 /* The largest shapes that will be asked for, from which a back end sizes its workspace. */
 typedef struct {
     int64_t tokens, width, table_rows, seq_len, head_size, heads;
-    /* Padded: the columns of a matrix that float8 layers read or write, and the elements of one
-     * that they write. 0 if there are none. */
+    /* For float8 layers, with padding: the most columns of any input or output, and the most
+     * elements of any output. 0 without such layers. */
     int64_t float8_width, float8_outputs;
 } KernelLimits;
 
-enum { MIN_AMAX_COLS = 4096 }; /* the columns that find_amax takes under any limits */
+enum { MIN_AMAX_COLS = 4096 }; /* find_amax accepts this many columns under any limits */
 
 typedef struct {
     const char *name;
@@ -145,56 +152,60 @@ typedef struct {
 
     void (*convert)(Stream *s, Tensor out, Tensor x);
 
-    /* The same for a list of single rows, none empty. On a GPU it is one launch. */
+    /* `convert` changes the dtype. `convert_all` converts a list of non-empty single rows, in one
+     * launch on a GPU. */
     void (*convert_all)(Stream *s, const Tensor *outs, const Tensor *xs, int64_t count);
 
-    /* out = x * factor, which may be in place. Given `squares`, in the device's memory, it is also
-     * divided by their root. Neither tensor has gaps. */
+    /* out = x * factor, or x * factor / sqrt(*squares) if `squares`, in device memory, is given.
+     * Both tensors are contiguous, and `out` may be x. */
     void (*scale)(Stream *s, Tensor out, Tensor x, float factor, const double *squares);
 
-    /* Element i becomes mean + deviation * random_normal(key, first + i). */
+    /* Element i becomes mean + std * random_normal(key, first + i). */
     void (*fill_normal)(Stream *s, Tensor out, float mean, float std, RandomKey key, int64_t first);
 
-    /* *total += the sum over xs, none empty or with gaps. `total` is in the device's memory. */
+    /* *total += the sum over the tensors xs, each contiguous and non-empty. `total` is in device
+     * memory. */
     void (*add_sum)(Stream *s, double *total, const Tensor *xs, int64_t count, SumOf what);
 
     void (*matmul)(Stream *s, const Matmul *op);
 
-    /* An operation that takes a Largest raises it just as this would, given the output that was
-     * stored. That saves reading the output again, and changes none of its bits. */
-    void (*find_amax)(Stream *s, Amax largest, Tensor x);
+    /* Float8 (kernels/math/float8.h). find_amax raises `amax` to cover x. Any other operation that
+     * takes an Amax does the same for the output that it stores, which saves reading that output
+     * again. NO_AMAX turns this off. */
+    void (*find_amax)(Stream *s, Amax amax, Tensor x);
     void (*float8_cast)(Stream *s, const Float8Cast *op);
     void (*float8_matmul)(Stream *s, const Float8Matmul *op);
 
-    /* out (1, cols) gets the sum of x's rows. A single row may be wider than the limits. */
+    /* out (1, cols) = the sum of x's rows. If x has one row, it may be wider than KernelLimits. */
     void (*sum_rows)(Stream *s, Gradient out, Tensor x);
 
-    /* out[n] = table[ids[n]] + addend[n]. ids: (N, 1) int32; addend is optional.
-     * Uses of `padding`, unless that is NO_ID, add nothing to the gradient. */
+    /* out[n] = table[ids[n]] + addend[n]. ids: (N, 1) int32; addend is optional. The row `padding`
+     * gets no gradient, like PyTorch's padding_idx; NO_ID means there is no such row. */
     void (*embedding_forward)(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend);
     void (*embedding_backward)(Stream *s, Gradient dtable, Tensor dout, Tensor ids,
                                int32_t padding);
 
-    /* stats: (N, 2) fp32, each row's mean and 1 / deviation. The bias is optional. */
+    /* LayerNorm or RMSNorm. stats: (N, 2) fp32, each row's mean and rstd, saved for backward. The
+     * bias is optional. */
     void (*norm_forward)(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
-                         Tensor weight, Tensor bias, float eps, Amax of_out);
+                         Tensor weight, Tensor bias, float eps, Amax out_amax);
     void (*norm_backward)(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
                           Tensor dout, Tensor x, Tensor weight, Tensor stats);
 
-    /* out = f(x) * factor, which is optional. Backward overwrites x and factor with their
-     * gradients. */
-    void (*activation_forward)(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                               Amax of_out);
-    void (*activation_backward)(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                                Amax of_dx, Amax of_dfactor);
+    /* out = f(x) * up, where `up` is optional and makes a gated MLP such as SwiGLU. Backward
+     * overwrites x and up with their gradients. */
+    void (*activation_forward)(Stream *s, Activation f, Tensor out, Tensor x, Tensor up,
+                               Amax out_amax);
+    void (*activation_backward)(Stream *s, Activation f, Tensor x, Tensor up, Tensor dout,
+                                Amax dx_amax, Amax dup_amax);
 
-    /* Turns elements d and d + D / 2 of each head of x, in place, by an angle that depends on d and
-     * on the row's position. angles: (positions, D) fp32, the cosines and then the sines. A `turn`
-     * of -1 in place of 1 turns back, which is the backward pass. */
-    void (*rope)(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn);
+    /* RoPE, in place: rotates elements d and d + D / 2 of each head of size D by an angle that
+     * depends on d and on the row's position. cos_sin: (positions, D) fp32, the cosines and then
+     * the sines. `direction` is 1 for forward and -1 for backward. */
+    void (*rope)(Stream *s, Tensor x, Tensor positions, Tensor cos_sin, float direction);
 
-    /* out = dropout(x) + addend, which is its own backward pass. addend is optional; out may
-     * be x. */
+    /* out = dropout(x) + addend; addend is optional, and out may be x. The backward pass is the
+     * same call on the gradient. */
     void (*dropout)(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout dropout);
 
     void (*attention_forward)(Stream *s, const Attention *op);
@@ -205,27 +216,27 @@ typedef struct {
     void (*cross_entropy)(Stream *s, Tensor losses, Tensor logits, Tensor targets,
                           float grad_scale);
 
-    /* The optimizer's operations change nothing unless the gradient is usable.
-     * This adds to margins.sums for `grad`, the matrix's elements from number `first` on. */
+    /* The optimizer's operations change nothing unless gradient_is_usable. This one adds grad^2 to
+     * Adafactor's row and column sums; `grad` is a shard that starts at element `first`. */
     void (*sum_factored_stats)(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
                                const double *grad_squares);
 
-    /* Clips, decodes, updates, encodes and rounds in one pass over each tensor. A factored v's
-     * margins advance first, even for a shard that is empty. */
+    /* Clips, decodes, updates, encodes and rounds in one pass over each tensor. The statistics of a
+     * factored v advance first, even if the shard is empty. */
     void (*adam_update)(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step);
 
-    /* Muon's halves: the first advances m and overwrites the gradient with a direction, and the
-     * second moves the weights by what it finds there. The shard may be empty. */
+    /* Muon, before and after Newton-Schulz: look_ahead advances m and overwrites the gradient with
+     * a direction, and descend moves the weights along that buffer. The shard may be empty. */
     void (*muon_look_ahead)(Stream *s, const AdamTensor *t, const AdamStep *step);
     void (*muon_descend)(Stream *s, const AdamTensor *t, const AdamStep *step);
 
-    /* The first fills w->x, whatever the gradient. The second sets the scales from `largest`, which
-     * has a magnitude for each, and then the codes from w->x. */
+    /* Per-tensor and rank-1 scales. decode fills w->x, even if the gradient is unusable. encode
+     * sets each scale from its `amax`, and then the codes from w->x. */
     void (*tensor_scaled_decode)(Stream *s, const TensorScaledMoment *w);
-    void (*tensor_scaled_encode)(Stream *s, const TensorScaledMoment *w, const float *largest,
+    void (*tensor_scaled_encode)(Stream *s, const TensorScaledMoment *w, const float *amax,
                                  const double *grad_squares);
 
-    /* Only the CPU's fast kernels have this. It works a resource flat out for a moment, each thread
-     * in an fp32 row of `room`, and returns the operations done or the bytes moved. */
-    double (*probe)(Stream *s, Resource resource, Tensor room);
+    /* A microbenchmark, in the CPU's fast kernels only. It saturates one resource for a moment,
+     * each thread in an fp32 row of `scratch`, and returns the FLOPs done or the bytes moved. */
+    double (*probe)(Stream *s, Resource resource, Tensor scratch);
 } Kernels;

@@ -6,8 +6,8 @@ const char *const PLACE_NAMES[PLACE_COUNT] = {"device", "pinned", "host"};
 const char *const USE_NAMES[USE_COUNT] = {"weights", "gradients", "optimizer", "activations",
                                           "other"};
 
-/* At least one byte follows each buffer. The gap also staggers buffers whose sizes are powers of
- * two, which would otherwise compete for the same cache sets. */
+/* At least one byte follows each buffer, so that AddressSanitizer sees an overrun. The gap also
+ * staggers buffers whose sizes are powers of two, which would otherwise compete for cache sets. */
 static int64_t padded(int64_t bytes) {
     return round_up(size_add(bytes, 1), MEMORY_ALIGNMENT);
 }

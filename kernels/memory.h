@@ -1,8 +1,11 @@
 /* kernels/memory.h: memory is planned first, then allocated once.
  *
- * Set-up code reserves every buffer that it will need, saying where its address should be written.
- * At that point the totals are exact and nothing large exists yet, which is all that `nibble plan`
- * needs. memory_allocate then fills in the addresses; a training step allocates nothing. */
+ *   1. At start-up, each part of the program reserves the buffers that it will need, giving a name,
+ *      a size, and the pointer that should receive the address.
+ *   2. Now the totals are exact, although nothing large exists yet. `nibble plan` stops here.
+ *   3. memory_allocate makes one allocation for each Place, and fills in all the pointers.
+ *
+ * A training step allocates nothing. */
 #pragma once
 
 #include "kernels/device.h"
@@ -42,14 +45,14 @@ typedef struct {
 void memory_reserve(Memory *memory, void *address_slot, const char *name, Place place, Use use,
                     int64_t bytes);
 
-/* Shapes *tensor now, and reserves its data. */
+/* Sets the shape of *tensor now. Its `data` is filled in by memory_allocate. */
 void memory_tensor(Memory *memory, Tensor *tensor, const char *name, Place place, Use use,
                    DType dtype, int64_t rows, int64_t cols);
 
 /* Reserves the scratch memory that this device's kernels need for shapes within the limits. */
 void memory_workspace(Memory *memory, Device *device, Place place, KernelLimits limits);
 
-/* Whether the plan is whole, and small enough to be counted. */
+/* Fails if a reservation could not be recorded, or if a total overflows 64 bits. */
 bool memory_check(const Memory *memory, Error *err);
 
 int64_t memory_total(const Memory *memory, Place place);

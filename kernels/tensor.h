@@ -1,7 +1,8 @@
 /* kernels/tensor.h: a view of a row-major matrix in a device's memory.
  *
- * Host code may slice a tensor but never follows `data`: only kernels and copies do. A vector is
- * one row. Where an argument is optional, NO_TENSOR leaves it out. */
+ * A Tensor owns nothing and is passed by value. It always has two dimensions: a vector is one row,
+ * and activations of shape (B, T, C) are (B * T, C). Host code may slice a tensor, but only kernels
+ * and copies dereference `data`. NO_TENSOR stands for an optional argument that is left out. */
 #pragma once
 
 #include <assert.h>
@@ -49,7 +50,7 @@ static inline Tensor tensor_cols(Tensor t, int64_t first, int64_t count) {
     return tensor_block(t, 0, t.rows, first, count);
 }
 
-/* All the elements of a tensor without gaps, as one row. */
+/* All the elements of a contiguous tensor, as one row. */
 static inline Tensor tensor_flat(Tensor t) {
     assert(t.stride == t.cols || t.rows == 1);
     return tensor_make(t.data, t.dtype, 1, tensor_count(t));

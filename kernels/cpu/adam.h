@@ -106,13 +106,13 @@ INLINE void advance_lanes(const AdamStep *step, AdamRates rates, bool is_factore
         EACH_LANE {
             AdamElement e = {0, ms[lane], vs[lane], zs[lane]};
             e = adam_factored_moments(step, rates, e, g[lane]);
-            ms[lane] = e.m, zs[lane] = e.z;
+            ms[lane] = e.m, zs[lane] = e.v_max;
         }
     } else {
         EACH_LANE {
             AdamElement e = {0, ms[lane], vs[lane], zs[lane]};
             e = adam_moments(step, rates, e, g[lane]);
-            ms[lane] = e.m, vs[lane] = e.v, zs[lane] = e.z;
+            ms[lane] = e.m, vs[lane] = e.v, zs[lane] = e.v_max;
         }
     }
     *m = ms, *v = vs, *z = zs;
@@ -120,17 +120,17 @@ INLINE void advance_lanes(const AdamStep *step, AdamRates rates, bool is_factore
 
 /* With known formats, the settings are the usual ones too, which the copy of `step` tells the
  * compiler. */
-INLINE void update_run(StateFormat m_format, StateFormat v_format, const Update *u, Run run) {
+INLINE void update_run(StateFormat m_format, StateFormat v_format, bool holds_ratio,
+                       const Update *u, Run run) {
     const AdamTensor *t = u->tensor;
     AdamScratch *scratch = u->scratch;
     AdamStep step = u->step;
     AdamRates rates = u->rates;
     if (m_format != ANY_FORMAT) {
         step.like_torchao = step.amsgrad = false;
-        rates.flushes = m_format == STATE_F32;
+        rates.flush_subnormals = m_format == STATE_F32;
         if (!(step.m_rate < 0.5f && step.v_rate < 0.5f)) __builtin_unreachable();
     }
-    bool holds_ratio = is_ratio(m_format == ANY_FORMAT ? t->m.format : m_format);
     bool is_factored = (v_format == ANY_FORMAT ? t->v.format : v_format) == STATE_FACTORED;
     float *p = weights_open(u, run), clip = step.decoupled ? rates.clip : 1;
     const float *g = gradient_open(u, run, p);
@@ -143,6 +143,7 @@ INLINE void update_run(StateFormat m_format, StateFormat v_format, const Update 
     if (step.amsgrad)
         z = codec_open(ANY_FORMAT, &t->v_max, run, u->dithers[MOMENT_V_MAX],
                        &scratch->moments[MOMENT_V_MAX]);
+    float v_min_value = STATE_FORMATS[t->v.format].min_value;
     float *new_m = holds_ratio ? scratch->m : m.values;
     Scout grads = scout_for(t->grad, run), weights = scout_for(t->weight, run);
 
@@ -150,8 +151,7 @@ INLINE void update_run(StateFormat m_format, StateFormat v_format, const Update 
         int64_t end = size_min(start + u->stretch, run.count);
         codec_enter(m_format, &m, start), codec_enter(v_format, &v, start),
             codec_enter(ANY_FORMAT, &z, start);
-        float least_v =
-            least_second_moment(v_format == ANY_FORMAT ? t->v.format : v_format, v.scale);
+        float min_v = v.scale * v_min_value;
         for (int64_t i = start; i < end; i += LANES) {
             Vec gs = vec_load(g + i) * clip, ms = codec_read(m_format, &m, i),
                 vs = codec_read(v_format, &v, i);
@@ -161,7 +161,7 @@ INLINE void update_run(StateFormat m_format, StateFormat v_format, const Update 
             if (holds_ratio) EACH_LANE ms[lane] *= ratio_unit(units[lane]);
             advance_lanes(&step, rates, is_factored, &ms, &vs, &zs, gs);
             if (holds_ratio) vec_store(new_m + i, ms);
-            if (holds_ratio) EACH_LANE ms[lane] = ratio_of(ms[lane], vs[lane], least_v);
+            if (holds_ratio) EACH_LANE ms[lane] = ratio_of(ms[lane], vs[lane], min_v);
             codec_hold(m_format, &m, i, ms, run), codec_hold(v_format, &v, i, vs, run);
             if (step.amsgrad) codec_hold(ANY_FORMAT, &z, i, zs, run);
         }
@@ -194,16 +194,16 @@ INLINE void update_run(StateFormat m_format, StateFormat v_format, const Update 
 
 typedef void RunUpdater(const Update *u, Run run);
 
-#define UPDATER(name, m_format, v_format)                                                          \
+#define UPDATER(name, m_format, v_format, holds_ratio)                                             \
     static void name(const Update *u, Run run) {                                                   \
-        update_run(m_format, v_format, u, run);                                                    \
+        update_run(m_format, v_format, holds_ratio, u, run);                                       \
     }
-UPDATER(update_fp32, STATE_F32, STATE_F32)
-UPDATER(update_8bit, STATE_R8, STATE_L8)
-UPDATER(update_4bit, STATE_R4, STATE_L4)
-UPDATER(update_fp8, STATE_F8, STATE_P8)
-UPDATER(update_factored, STATE_R4, STATE_FACTORED)
-UPDATER(update_any, ANY_FORMAT, ANY_FORMAT)
+UPDATER(update_fp32, STATE_F32, STATE_F32, false)
+UPDATER(update_8bit, STATE_R8, STATE_L8, true)
+UPDATER(update_4bit, STATE_R4, STATE_L4, true)
+UPDATER(update_fp8, STATE_F8, STATE_P8, false)
+UPDATER(update_factored, STATE_R4, STATE_FACTORED, true)
+UPDATER(update_any, ANY_FORMAT, ANY_FORMAT, moment_kind(&u->tensor->m) == STORES_RATIO)
 
 static RunUpdater *choose_updater(const AdamTensor *t, const AdamStep *step) {
     StateFormat m = t->m.format, v = t->v.format;
@@ -222,8 +222,7 @@ static void share_runs(Stream *s, const AdamTensor *t, const AdamStep *step, Run
                        RunUpdater *ragged) {
     int64_t length = size_max(SHORTEST_RUN, size_max(t->m.block_size, t->v.block_size));
     length = size_max(length, t->v_max.block_size);
-    Update u = {t, *step, adam_rates(step, t->lr_scale, t->decay, t->m.format, t->v.format),
-                .stretch = length,
+    Update u = {t, *step, adam_tensor_rates(step, t), .stretch = length,
                 .scratch = (AdamScratch *)s->device->workspace + omp_get_thread_num()};
     const Moment *moments[MOMENTS] = {&t->m, &t->v, &t->v_max};
     for (int i = 0; i < MOMENTS; i++) {
@@ -238,10 +237,10 @@ static void share_runs(Stream *s, const AdamTensor *t, const AdamStep *step, Run
 }
 
 static void advance_factored_stats(const AdamTensor *t, const AdamStep *step) {
-    float *kept = t->v.values.data, clip = adam_clip(step);
-    memcpy(t->factored.previous, kept, (size_t)tensor_bytes(t->v.values));
+    float *stats = t->v.values.data, clip = adam_clip(step);
+    memcpy(t->factored.previous, stats, (size_t)tensor_bytes(t->v.values));
     for (int64_t k = 0; k < t->v.values.cols; k++)
-        kept[k] = adam_margin(step, clip, kept[k], t->factored.sums[k]);
+        stats[k] = adam_factored_stat(step, clip, stats[k], t->factored.sums[k]);
 }
 
 static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step) {

@@ -74,7 +74,7 @@ static void product(HeadScratch *h, Tensor out, bool accumulate, Tensor a, bool 
 /* Where a tile lies in its head. */
 typedef struct {
     int64_t query, queries, key, keys;
-    int64_t lead; /* the head's attention_lead */
+    int64_t lead; /* the head's attention_offset */
 } TilePlace;
 
 /* The stairs of a tile are this many queries wide and keys high. An unmasked tile is one stair. */
@@ -289,7 +289,7 @@ static void run_task(Stream *s, const AttentionGradients *all, const Attention *
     HeadScratch h = head_scratch(memory, head.k.rows, head.k.cols);
 
     /* Gathers the keys and values in sight, which lie scattered among those of the other heads. */
-    int64_t lead = attention_lead(op), end = task.queries.first + task.queries.count;
+    int64_t lead = attention_offset(op), end = task.queries.first + task.queries.count;
     Span keys = {task.keys.first, size_min(task.keys.count, end + lead - task.keys.first)};
     pack_rows(rows_in(h.k, keys).data, h.k.stride, rows_in(head.k, keys));
     pack_rows(rows_in(h.v, keys).data, h.v.stride, rows_in(head.v, keys));

@@ -43,12 +43,12 @@ static void fit_lines(CodebookLines *lines, const float *codebook, int size) {
 
 static void fit_all_lines(void) {
     for (StateFormat format = 0; format < STATE_FORMAT_COUNT; format++)
-        if (STATE_FORMATS[format].has_codebook)
+        if (state_codebook(format))
             fit_lines(&all_lines[format], state_codebook(format), 1 << STATE_FORMATS[format].bits);
 }
 
 const CodebookLines *codebook_lines(StateFormat format) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fit_all_lines);
-    return STATE_FORMATS[format].has_codebook ? &all_lines[format] : NULL;
+    return state_codebook(format) ? &all_lines[format] : NULL;
 }

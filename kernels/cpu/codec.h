@@ -9,6 +9,8 @@
  * each call. */
 #pragma once
 
+#include <stdlib.h>
+
 #include "kernels/cpu/codebook_search.h"
 
 #define ANY_FORMAT STATE_FORMAT_COUNT
@@ -118,9 +120,8 @@ INLINE void codec_enter(StateFormat format, Codec *c, int64_t start) {
 
 INLINE void codec_find_scale(StateFormat format, Codec *c, int64_t end, Run run) {
     if (!has_codes(format, c) || (end < run.count && end & (c->moment->block_size - 1))) return;
-    StateFormat known = format == ANY_FORMAT ? c->moment->format : format;
-    *scale_at(c, end - 1) =
-        block_scale(known, vec_largest(c->largest), STATE_FORMATS[known].largest);
+    const StateTraits *traits = &STATE_FORMATS[format == ANY_FORMAT ? c->moment->format : format];
+    *scale_at(c, end - 1) = block_scale(traits->kind, vec_largest(c->largest), traits->max_value);
     c->largest = vec_all(0);
 }
 
@@ -132,32 +133,33 @@ INLINE Vec values_of(StateFormat format, VecBits codes) {
 
 INLINE VecBits codes_of(StateFormat format, Vec x, float scale, VecBits dither) {
     VecBits codes = {0};
-    EACH_LANE codes[lane] = state_code(format, NULL, x[lane], scale, dither[lane]);
+    EACH_LANE codes[lane] = state_code(format, NULL, 0, x[lane], scale, dither[lane]);
     return codes;
 }
 
-/* Returns what a function gives with a format that has no book as a constant. */
-#define RETURN_FOR(format, function, ...)                                                          \
-    switch (format) {                                                                              \
-    case STATE_R8: return function(STATE_R8, __VA_ARGS__);                                         \
-    case STATE_R4: return function(STATE_R4, __VA_ARGS__);                                         \
-    case STATE_L8: return function(STATE_L8, __VA_ARGS__);                                         \
-    case STATE_L4: return function(STATE_L4, __VA_ARGS__);                                         \
-    case STATE_F8: return function(STATE_F8, __VA_ARGS__);                                         \
-    case STATE_P8: return function(STATE_P8, __VA_ARGS__);                                         \
-    default: return function(STATE_E4M3, __VA_ARGS__);                                             \
-    }
-
 INLINE Vec values_of_any(const Codec *c, VecBits codes) {
-    if (!c->codebook) RETURN_FOR(c->moment->format, values_of, codes)
-    return STATE_FORMATS[c->moment->format].bits == 4 ? vec_look_up_16(c->codebook, (VecInt)codes)
-                                                      : vec_look_up_256(c->codebook, (VecInt)codes);
+#define DECODE(format, bits)                                                                       \
+    case format: return values_of(format, codes);
+    if (c->codebook)
+        return STATE_FORMATS[c->moment->format].bits == 4
+                   ? vec_look_up_16(c->codebook, (VecInt)codes)
+                   : vec_look_up_256(c->codebook, (VecInt)codes);
+    switch (c->moment->format) {
+        COMPUTED_FORMATS(DECODE)
+    default: abort();
+    }
 }
 
 INLINE VecBits codes_of_any(const Codec *c, Vec x) {
-    if (!c->codebook) RETURN_FOR(c->moment->format, codes_of, x, c->scale, c->dither)
-    return (VecBits)codebook_codes(c->lines, c->codebook, STATE_FORMATS[c->moment->format].bits,
-                                   x / c->scale);
+#define ENCODE(format, bits)                                                                       \
+    case format: return codes_of(format, x, c->scale, c->dither);
+    if (c->codebook)
+        return (VecBits)codebook_codes(c->lines, c->codebook, STATE_FORMATS[c->moment->format].bits,
+                                       x / c->scale);
+    switch (c->moment->format) {
+        COMPUTED_FORMATS(ENCODE)
+    default: abort();
+    }
 }
 
 INLINE Vec codec_read(StateFormat format, const Codec *c, int64_t i) {

@@ -57,9 +57,9 @@ static void tensor_scaled_decode(Stream *s, const TensorScaledMoment *w) {
 static void tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
                                  const double *grad_squares) {
     if (!gradient_is_usable(*grad_squares)) return;
-    StateFormat format = w->moment.format;
+    const StateTraits *traits = &STATE_FORMATS[w->moment.format];
     float *scales = w->moment.scales.data;
     for (int64_t i = 0; i < w->moment.scales.cols; i++)
-        scales[i] = block_scale(format, largest[i], STATE_FORMATS[format].largest);
+        scales[i] = block_scale(traits->kind, largest[i], traits->max_value);
     recode(s, w, true);
 }

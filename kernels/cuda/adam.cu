@@ -29,24 +29,24 @@ static __global__ void advance_factored_stats(const __grid_constant__ Jobs jobs,
     const Job &job = find_job(jobs);
     int64_t i = (blockIdx.x - job.first_block) * blockDim.x + threadIdx.x;
     if (!gradient_is_usable(*step.grad_squares) || i >= factored_count(job.factored)) return;
-    float *kept = (float *)job.moments[MOMENT_V].values;
-    job.factored.previous[i] = kept[i];
-    kept[i] = adam_margin(&step, adam_clip(&step), kept[i], job.factored.sums[i]);
+    float *stats = (float *)job.moments[MOMENT_V].values;
+    job.factored.previous[i] = stats[i];
+    stats[i] = adam_factored_stat(&step, adam_clip(&step), stats[i], job.factored.sums[i]);
 }
 
 /* A pack of the v that the margins `kept` stand for, with zeros past the matrix's end. */
-DEVICE Pack expand(const FactoredStats &factored, float *kept, int64_t row, int64_t col) {
-    float *columns = kept + factored.rows, total = columns[factored.cols];
+DEVICE Pack expand(const FactoredStats &factored, float *stats, int64_t row, int64_t col) {
+    float *columns = stats + factored.rows, total = columns[factored.cols];
     Pack v;
     if (row < factored.rows && col + PACK <= factored.cols) {
-        float share = factored_row_share(kept[row], total);
+        float share = factored_row_share(stats[row], total);
         v = load_pack(flat(columns + col, DTYPE_F32, PACK), 0, 0);
         EACH_OF_PACK
             v.at[k] *= share;
         return v;
     }
     EACH_OF_PACK {
-        v.at[k] = row < factored.rows ? factored_row_share(kept[row], total) * columns[col] : 0;
+        v.at[k] = row < factored.rows ? factored_row_share(stats[row], total) * columns[col] : 0;
         if (++col == factored.cols) col = 0, row++;
     }
     return v;
@@ -70,7 +70,7 @@ DEVICE void update_pack(const Job &job, const AdamStep &step, AdamRates rates, i
                         Shared *shared) {
     const State *moments = job.moments;
     const float *m_codebook = shared->codebooks[0], *v_codebook = shared->codebooks[1];
-    bool m_is_ratio = is_ratio((StateFormat)moments[MOMENT_M].format);
+    bool m_is_ratio = moments[MOMENT_M].kind == STORES_RATIO;
     Coded of_m = fetch(moments[0], at, job.count);
     Coded of_v = FACTORED ? Coded{} : fetch(moments[1], at, job.count);
     Pack p = load_pack(weights_of(job), 0, at), g = load_pack(gradient_of(job), 0, at);
@@ -81,13 +81,12 @@ DEVICE void update_pack(const Job &job, const AdamStep &step, AdamRates rates, i
                  ? decode(moments[2], fetch(moments[2], at, job.count), v_codebook, at, job.count)
                  : Pack{};
     p = with_remainder(job, at, p);
-    float least_v =
-        FACTORED ? 0 : least_second_moment((StateFormat)moments[MOMENT_V].format, of_v.scale);
+    float min_v = FACTORED ? 0 : of_v.scale * moments[MOMENT_V].min_value;
     EACH_OF_PACK {
         if (m_is_ratio && !FACTORED) m.at[k] *= ratio_unit(v.at[k]);
         AdamElement e = adam_element(&step, rates, {p.at[k], m.at[k], v.at[k], z.at[k]}, g.at[k]);
-        p.at[k] = e.p, m.at[k] = e.m, v.at[k] = e.v, z.at[k] = e.z;
-        if (m_is_ratio) m.at[k] = ratio_of(e.m, e.v, least_v);
+        p.at[k] = e.p, m.at[k] = e.m, v.at[k] = e.v, z.at[k] = e.v_max;
+        if (m_is_ratio) m.at[k] = ratio_of(e.m, e.v, min_v);
     }
     store_weights(job, step, at, p);
 #pragma unroll 1 /* one copy of the encoder is enough */
@@ -108,9 +107,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     fill_codebook(shared->codebooks[1], job.moments[FACTORED ? MOMENT_V_MAX : MOMENT_V]);
     __syncthreads();
 
-    AdamRates rates =
-        adam_rates(&step, job.lr_scale, job.decay, (StateFormat)job.moments[MOMENT_M].format,
-                   (StateFormat)job.moments[MOMENT_V].format);
+    AdamRates rates = rates_of(job, step);
     rates.is_factored = FACTORED; /* as it was, but now the compiler knows */
     each_pack(job, [&](int64_t at) { update_pack<FACTORED>(job, step, rates, at, shared); });
 }

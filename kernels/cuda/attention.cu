@@ -16,7 +16,7 @@ static AttentionJob describe(const Attention *op) {
     job.heads = (int)op->heads;
     job.group = (int)attention_group(op);
     job.size = (int)size;
-    job.lead = (int)attention_lead(op);
+    job.lead = (int)attention_offset(op);
     job.scale = (float)(1 / sqrt((double)size));
     job.scale_base_2 = (float)(M_LOG2E / sqrt((double)size));
     job.boost = 1 / (1 - op->dropout.rate);

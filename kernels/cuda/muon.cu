@@ -29,9 +29,7 @@ static __global__ void __launch_bounds__(MOST_THREADS)
 static __global__ void __launch_bounds__(USUAL_THREADS)
     descend(const __grid_constant__ Job job, const __grid_constant__ AdamStep step) {
     if (!gradient_is_usable(*step.grad_squares)) return;
-    AdamRates rates =
-        adam_rates(&step, job.lr_scale, job.decay, (StateFormat)job.moments[MOMENT_M].format,
-                   (StateFormat)job.moments[MOMENT_V].format);
+    AdamRates rates = rates_of(job, step);
     each_pack(job, [&](int64_t at) {
         Pack p = load_pack(weights_of(job), 0, at), d = load_pack(gradient_of(job), 0, at);
         p = with_remainder(job, at, p);

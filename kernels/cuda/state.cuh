@@ -17,10 +17,10 @@ enum {
 struct State {
     void *values;
     float *scales;
-    float largest;
+    float max_value, min_value;
     int16_t block_size;
-    uint8_t format, bits;
-    bool has_codebook, keep_positive;
+    uint8_t format, kind, bits;
+    bool keep_positive;
 };
 
 struct Job {
@@ -36,9 +36,9 @@ struct Job {
 
 static inline State state_of(const Moment *moment) {
     const StateTraits *traits = &STATE_FORMATS[moment->format];
-    return {moment->values.data,         (float *)moment->scales.data, traits->largest,
-            (int16_t)moment->block_size, (uint8_t)moment->format,      (uint8_t)traits->bits,
-            traits->has_codebook,        moment->keep_positive};
+    return {moment->values.data,   (float *)moment->scales.data, traits->max_value,
+            traits->min_value,     (int16_t)moment->block_size,  (uint8_t)moment->format,
+            (uint8_t)traits->kind, (uint8_t)traits->bits,        moment->keep_positive};
 }
 
 static inline Job job_of(const AdamTensor *t, int64_t first_block) {
@@ -82,7 +82,7 @@ struct Shared {
 
 /* A barrier must follow. */
 DEVICE void fill_codebook(float *codebook, const State &state) {
-    if (state.has_codebook && threadIdx.x < 1u << state.bits)
+    if (state.kind == STORES_CODEBOOK && threadIdx.x < 1u << state.bits)
         codebook[threadIdx.x] =
             codebook_entry((StateFormat)state.format, state.bits, (int)threadIdx.x);
 }
@@ -138,14 +138,10 @@ DEVICE void store_codes(const CodeBytes &bytes, uint64_t codes) {
 /* Calls work(format, bits) with constants, so that a pack asks for its format once, and not once
  * for each element. Books of one size are read alike. */
 template <typename Work> DEVICE void in_format(const State &state, Work work) {
+#define WORK_IN(format, bits)                                                                      \
+    case format: return work(format, bits);
     switch (state.format) {
-    case STATE_R8: return work(STATE_R8, 8);
-    case STATE_R4: return work(STATE_R4, 4);
-    case STATE_L8: return work(STATE_L8, 8);
-    case STATE_L4: return work(STATE_L4, 4);
-    case STATE_F8: return work(STATE_F8, 8);
-    case STATE_P8: return work(STATE_P8, 8);
-    case STATE_E4M3: return work(STATE_E4M3, 8);
+        COMPUTED_FORMATS(WORK_IN)
     default: return state.bits == 8 ? work(STATE_S8, 8) : work(STATE_S4, 4);
     }
 }
@@ -210,17 +206,23 @@ DEVICE void encode(const State &state, const float *codebook, int64_t at, int64_
     peak = block_peak(peak, state.block_size, warp_peaks);
     if (filled == 0) return;
 
-    float scale = block_scale((StateFormat)state.format, peak, state.largest);
+    float scale = block_scale((StateKind)state.kind, peak, state.max_value);
     uint64_t codes = 0;
     in_format(state, [&](StateFormat format, int bits) {
         EACH_OF_PACK {
-            uint32_t code = state_code(format, codebook, x.at[k], scale, dither_at(dither, at + k));
+            uint32_t code =
+                state_code(format, codebook, bits, x.at[k], scale, dither_at(dither, at + k));
             if (state.keep_positive) code = code_kept_positive(code, x.at[k]);
             codes |= (uint64_t)(k < filled ? code : 0) << code_shift(bits, k);
         }
     });
     store_codes(find_codes(state, at, count), codes);
     if ((at & (state.block_size - 1)) == 0) *scale_of(state, at) = scale;
+}
+
+DEVICE AdamRates rates_of(const Job &job, const AdamStep &step) {
+    return adam_rates(&step, job.lr_scale, job.decay, (StateKind)job.moments[MOMENT_M].kind,
+                      (StateKind)job.moments[MOMENT_V].kind);
 }
 
 DEVICE Tensor weights_of(const Job &job) {

@@ -4,9 +4,9 @@
 enum { THREADS = 256 }; /* enough to fill a book at once */
 
 /* Nothing may be read from the book until the whole block has been here. */
-DEVICE const float *fill_codebook(StateFormat format, int bits) {
+DEVICE const float *fill_codebook(StateFormat format, StateKind kind, int bits) {
     float *codebook = (float *)shared_memory();
-    if (format != STATE_E4M3 && threadIdx.x < 1u << bits)
+    if (kind == STORES_CODEBOOK && threadIdx.x < 1u << bits)
         codebook[threadIdx.x] = codebook_entry(format, bits, (int)threadIdx.x);
     __syncthreads();
     return codebook;
@@ -18,8 +18,8 @@ DEVICE int64_t my_place() {
 
 /* The first code of a byte has its highest bits. */
 static __global__ void tensor_scaled_decode(const __grid_constant__ TensorScaledMoment w,
-                                            int bits) {
-    const float *codebook = fill_codebook(w.moment.format, bits);
+                                            StateKind kind, int bits) {
+    const float *codebook = fill_codebook(w.moment.format, kind, bits);
     int64_t byte = my_place(), i = byte * (8 / bits);
     for (int shift = 8 - bits; shift >= 0 && i < w.x.cols; shift -= bits, i++) {
         uint32_t code = ((const uint8_t *)w.moment.values.data)[byte] >> shift & ((1u << bits) - 1);
@@ -28,22 +28,22 @@ static __global__ void tensor_scaled_decode(const __grid_constant__ TensorScaled
     }
 }
 
-static __global__ void set_scales(Moment moment, const float *largest, float largest_value,
-                                  const double *grad_squares) {
+static __global__ void set_scales(Moment moment, const float *largest, StateKind kind,
+                                  float max_value, const double *grad_squares) {
     int64_t i = my_place();
     if (i < moment.scales.cols && gradient_is_usable(*grad_squares))
-        ((float *)moment.scales.data)[i] = block_scale(moment.format, largest[i], largest_value);
+        ((float *)moment.scales.data)[i] = block_scale(kind, largest[i], max_value);
 }
 
-static __global__ void tensor_scaled_encode(const __grid_constant__ TensorScaledMoment w, int bits,
-                                            const double *grad_squares) {
-    const float *codebook = fill_codebook(w.moment.format, bits);
+static __global__ void tensor_scaled_encode(const __grid_constant__ TensorScaledMoment w,
+                                            StateKind kind, int bits, const double *grad_squares) {
+    const float *codebook = fill_codebook(w.moment.format, kind, bits);
     int64_t byte = my_place(), i = byte * (8 / bits);
     if (i >= w.x.cols || !gradient_is_usable(*grad_squares)) return;
     uint32_t codes = 0;
     for (int shift = 8 - bits; shift >= 0 && i < w.x.cols; shift -= bits, i++) {
         float x = ((const float *)w.x.data)[i];
-        uint32_t code = state_code(w.moment.format, codebook, x, tensor_scale_at(&w, i), 0);
+        uint32_t code = state_code(w.moment.format, codebook, bits, x, tensor_scale_at(&w, i), 0);
         codes |= (w.moment.keep_positive ? code_kept_positive(code, x) : code) << shift;
     }
     ((uint8_t *)w.moment.values.data)[byte] = (uint8_t)codes;
@@ -56,15 +56,15 @@ static Grid one_each(Tensor row) {
 void cuda_tensor_scaled_decode(Stream *s, const TensorScaledMoment *w) {
     if (w->x.cols > 0)
         launch(s, "tensor_scaled_decode", tensor_scaled_decode, one_each(w->moment.values), *w,
-               STATE_FORMATS[w->moment.format].bits);
+               moment_kind(&w->moment), STATE_FORMATS[w->moment.format].bits);
 }
 
 void cuda_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
                                const double *grad_squares) {
     const StateTraits *traits = &STATE_FORMATS[w->moment.format];
     launch(s, "tensor_scaled_encode", set_scales, one_each(w->moment.scales), w->moment, largest,
-           traits->largest, grad_squares);
+           traits->kind, traits->max_value, grad_squares);
     if (w->x.cols > 0)
         launch(s, "tensor_scaled_encode", tensor_scaled_encode, one_each(w->moment.values), *w,
-               traits->bits, grad_squares);
+               traits->kind, traits->bits, grad_squares);
 }

@@ -1,11 +1,10 @@
-/* kernels/math/tensor_scales.h: optimizer state whose scales belong to the whole tensor, and not to
- * blocks.
+/* kernels/math/tensor_scales.h: optimizer state with per-tensor or rank-1 scales, not blocks.
  *
- *     one scale (arXiv 2110.02861):  from the tensor's largest magnitude
- *     rank 1 (arXiv 2309.01507):     element (i, j) has the smaller of row i's and column j's
+ *     per-tensor (arXiv 2110.02861):  one scale, from the tensor's amax
+ *     rank-1 (arXiv 2309.01507):      element (i, j) takes min(row i's scale, column j's scale)
  *
- * No code is known until every element is, so such a moment cannot be updated in one pass. It is
- * decoded to floats, and encoded again once their largest magnitudes have been found. */
+ * No scale is known until every element has been updated, so the update takes several passes:
+ * decode the moment to floats, update it, find the amaxes, and encode it again. */
 #pragma once
 
 #include "kernels/math/adam.h"
@@ -14,19 +13,19 @@ static inline bool is_tensor_scaled(const Moment *moment) {
     return STATE_FORMATS[moment->format].block_size > 0 && moment->block_size == 0;
 }
 
-/* A slice of such a moment, beside its floats. */
+/* A shard of such a moment, with a buffer for its decoded values. */
 typedef struct {
-    Moment moment; /* in a format that is not dithered, and with all the tensor's scales */
-    Tensor x;      /* (1, elements) fp32; there may be none */
-    int64_t first; /* where the slice starts in the tensor: an even number */
-    int64_t cols;  /* the scales are of so many columns, and then of the rows; 0 for one scale */
+    Moment moment; /* not dithered; `scales` covers the whole tensor */
+    Tensor x;      /* (1, elements) fp32; may be empty */
+    int64_t first; /* the shard's offset in the tensor: an even number */
+    int64_t cols;  /* rank-1: `scales` has this many for columns, then the rows'. Per-tensor: 0 */
 } TensorScaledMoment;
 
-/* That of element i of the slice. */
+/* The scale of element i of the shard. */
 ELEMENTWISE float tensor_scale_at(const TensorScaledMoment *w, int64_t i) {
     const float *scales = (const float *)w->moment.scales.data;
     if (w->cols == 0) return scales[0];
-    float of_row = scales[w->cols + (w->first + i) / w->cols],
-          of_col = scales[(w->first + i) % w->cols];
-    return of_row < of_col ? of_row : of_col;
+    float row_scale = scales[w->cols + (w->first + i) / w->cols],
+          col_scale = scales[(w->first + i) % w->cols];
+    return row_scale < col_scale ? row_scale : col_scale;
 }

@@ -1,10 +1,12 @@
-/* The reference for attention. In one head of size D, query i sees the keys j up to its position,
- * or all of them if attention is bidirectional:
+/* The reference for attention. Each head of each sequence is a problem of its own, in which q, k, v
+ * and out have a row of D elements for each token. For query i:
  *
- *     s[j] = q[i] . k[j] / sqrt(D)     p = softmax(s)     out[i] = sum of keep[j] * p[j] * v[j]
+ *     1. scores:   s[j] = q[i] . k[j] / sqrt(D)     for the keys j <= i, under the causal mask
+ *     2. softmax:  p[j] = exp(s[j] - lse)           where lse = log sum exp(s)
+ *     3. output:   out[i] = sum of keep[j] * p[j] * v[j]
  *
- * where `keep` is dropout's factor. Only lse = log sum exp(s) is saved, since p = exp(s - lse) can
- * be had again from it: no table of T x T scores ever exists. */
+ * `keep` is dropout's factor, which is 1 without dropout. As in FlashAttention, only lse is saved,
+ * and the backward pass recomputes p from it, so no T x T matrix is ever stored. */
 #include "kernels/reference/reference.h"
 
 static double score(const Attention *head, int64_t i, int64_t j) {
@@ -16,16 +18,16 @@ static double keep(const Attention *head, int64_t i, int64_t j) {
 }
 
 static int64_t visible_keys(const Attention *head, int64_t i) {
-    return size_min(head->k.rows, i + attention_lead(head) + 1);
+    return size_min(head->k.rows, i + attention_offset(head) + 1);
 }
 
 static void one_head_forward(const Attention *head, double *weights) {
     for (int64_t i = 0; i < head->q.rows; i++) {
         int64_t keys = visible_keys(head, i);
-        double peak = -INFINITY, sum = 0;
-        for (int64_t j = 0; j < keys; j++) peak = larger(peak, score(head, i, j));
-        for (int64_t j = 0; j < keys; j++) sum += exp(score(head, i, j) - peak);
-        double lse = peak + log(sum);
+        double max = -INFINITY, sum = 0;
+        for (int64_t j = 0; j < keys; j++) max = larger(max, score(head, i, j));
+        for (int64_t j = 0; j < keys; j++) sum += exp(score(head, i, j) - max);
+        double lse = max + log(sum);
         set_element(head->lse, i, 0, lse);
         for (int64_t j = 0; j < keys; j++)
             weights[j] = keep(head, i, j) * exp(score(head, i, j) - lse);
@@ -37,13 +39,14 @@ static void one_head_forward(const Attention *head, double *weights) {
     }
 }
 
-/* dp[j] = keep[j] * dout[i] . v[j], and through the softmax ds[j] = p[j] * (dp[j] - sum of p * dp).
- * That last sum equals dout[i] . out[i]. Then
+/* The forward steps in reverse, for query i:
  *
- *     dq[i] += ds[j] * k[j] / sqrt(D)    dk[j] += ds[j] * q[i] / sqrt(D)
- *     dv[j] += keep[j] * p[j] * dout[i]
+ *     3. dp[j] = keep[j] * dout[i] . v[j]           dv[j] += keep[j] * p[j] * dout[i]
+ *     2. ds[j] = p[j] * (dp[j] - sum of p * dp)     and that sum equals dout[i] . out[i]
+ *     1. dq[i] += ds[j] * k[j] / sqrt(D)            dk[j] += ds[j] * q[i] / sqrt(D)
  *
- * This stores dq, and adds to the sums in dk and dv. */
+ * dq, dk and dv are accumulators in double. This function stores dq; its caller stores the
+ * others. */
 static void one_head_backward(const AttentionGradients *grads, const Attention *head, double *dq,
                               double *dk, double *dv) {
     int64_t D = head->q.cols;
@@ -64,7 +67,8 @@ static void one_head_backward(const AttentionGradients *grads, const Attention *
     }
 }
 
-/* The heads from `first` on that share one k and v, whose gradients are the sums over them all. */
+/* Under GQA, a group of query heads from `first` on shares one KV head, so dk and dv are summed
+ * over the group. Without GQA the group is one head. */
 static void group_backward(const AttentionGradients *all, const Attention *op, int64_t first,
                            double *sums) {
     AttentionGradients shared = attention_head_gradients(all, op, first);
@@ -94,6 +98,6 @@ void reference_attention_backward(Stream *s, const AttentionGradients *grads, co
         group_backward(grads, op, h, s->device->workspace);
 }
 
-int64_t reference_attention_workspace(KernelLimits limits) {
+int64_t reference_attention_workspace(const Stream *s, KernelLimits limits) {
     return size_mul(size_mul(limits.seq_len, limits.head_size), 3 * sizeof(double));
 }

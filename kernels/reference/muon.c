@@ -1,4 +1,5 @@
-/* The reference for Muon's two halves. optim/muon.c has what lies between them. */
+/* The reference for Muon's elementwise steps (kernels/math/muon.h): momentum before the
+ * Newton-Schulz iteration of optim/muon.c, and the weight update after it. */
 #include "kernels/math/muon.h"
 
 #include "kernels/reference/reference.h"
@@ -22,7 +23,7 @@ void reference_muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *s
 
 void reference_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
-    AdamRates rates = adam_rates(step, t->lr_scale, t->decay, t->m.format, t->v.format);
+    AdamRates rates = adam_tensor_rates(step, t);
     for (int64_t i = 0; i < t->weight.cols; i++) {
         float d = (float)element(t->grad, 0, i);
         reference_store_weight(t, step, i, muon_weight(rates, reference_load_weight(t, i), d));

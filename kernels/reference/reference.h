@@ -1,7 +1,8 @@
 /* kernels/reference/: every operation of kernels/kernels.h as plain loops on one thread.
  *
- * This is the code to read first, and the judge of every faster version. It sums in double, since
- * a judge must be more exact than what it judges. */
+ * Read these kernels first; NIBBLE_KERNELS=reference trains with them. The self-test compares every
+ * faster kernel against them, so they sum in double, to be more exact than what they check.
+ * `element` and `set_element` read and write one value of an fp32 or bf16 tensor. */
 #pragma once
 
 #include "kernels/device.h"
@@ -30,22 +31,22 @@ static inline void set_element(Tensor t, int64_t row, int64_t col, double value)
         *(float *)tensor_at(t, row, col) = (float)value;
 }
 
-/* Row i of a with row j of b. */
+/* The dot product of row i of a and row j of b. */
 static inline double dot_rows(Tensor a, int64_t i, Tensor b, int64_t j) {
     double sum = 0;
     for (int64_t d = 0; d < a.cols; d++) sum += element(a, i, d) * element(b, j, d);
     return sum;
 }
 
-void reference_find_amax(Stream *s, Amax largest, Tensor x);
+void reference_find_amax(Stream *s, Amax amax, Tensor x);
 void reference_tensor_scaled_decode(Stream *s, const TensorScaledMoment *w);
-void reference_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
+void reference_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *amax,
                                     const double *grad_squares);
 void reference_float8_cast(Stream *s, const Float8Cast *op);
 void reference_float8_matmul(Stream *s, const Float8Matmul *op);
 void reference_attention_forward(Stream *s, const Attention *op);
 void reference_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op);
-int64_t reference_attention_workspace(KernelLimits limits);
+int64_t reference_attention_workspace(const Stream *s, KernelLimits limits);
 void reference_adam_update(Stream *s, const AdamTensor *tensors, int64_t count,
                            const AdamStep *step);
 
@@ -54,7 +55,7 @@ void reference_sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad
 void reference_muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *step);
 void reference_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step);
 
-/* With Kahan's remainder, if there is one, and with the step's rounding. */
+/* Element i of the weight, for Adam and Muon alike. */
 float reference_load_weight(const AdamTensor *t, int64_t i);
 void reference_store_weight(const AdamTensor *t, const AdamStep *step, int64_t i, float p);
 

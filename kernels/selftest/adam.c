@@ -3,11 +3,19 @@
 
 #include "kernels/selftest/checks.h"
 
-static const StateFormat M_FORMATS[] = {STATE_F32, STATE_BF16, STATE_S8, STATE_S4,  STATE_E4M3,
-                                        STATE_R8,  STATE_R4,   STATE_F8, STATE_SL8, STATE_SL4};
-static const StateFormat V_FORMATS[] = {STATE_F32,  STATE_BF16, STATE_U8, STATE_U4,
-                                        STATE_E4M3, STATE_L8,   STATE_L4, STATE_P8,
-                                        STATE_UL8,  STATE_UL4,  STATE_UD4};
+/* The formats that can hold a moment, FOR_M or FOR_V, element by element. */
+typedef struct {
+    StateFormat at[STATE_FORMAT_COUNT];
+    int count;
+} Formats;
+
+static Formats formats_for(int moment) {
+    Formats formats = {0};
+    for (StateFormat format = 0; format < STATE_FORMAT_COUNT; format++)
+        if (STATE_FORMATS[format].moments & moment && format != STATE_FACTORED)
+            formats.at[formats.count++] = format;
+    return formats;
+}
 
 /* More than one launch holds on a GPU. Five updates cover all the pairs of formats. */
 enum { TENSORS = 22, LONGEST = 16411 };
@@ -140,8 +148,9 @@ static AdamTensorPair draw_tensor(Bench *b, Update update, int number, const Ada
     if (b->dtype == DTYPE_BF16 && step->rounding == ROUND_KAHAN)
         t.remainder = pair_random(b, DTYPE_BF16, 1, count, 1e-4);
     bool is_new = draw(b, 8) == 0;
-    Moment m = draw_form(b, M_FORMATS[number % COUNT(M_FORMATS)], false);
-    Moment v = draw_form(b, V_FORMATS[number / COUNT(M_FORMATS) % COUNT(V_FORMATS)], true);
+    Formats of_m = formats_for(FOR_M), of_v = formats_for(FOR_V);
+    Moment m = draw_form(b, number == FAR ? STATE_R4 : of_m.at[number % of_m.count], false);
+    Moment v = draw_form(b, of_v.at[number / of_m.count % of_v.count], true);
     t.m = moment_twin(b, m, count, false, is_new);
     if (is_factored) draw_margins(b, &t, shard, is_new);
     if (has_v && !is_factored) t.v = moment_twin(b, v, count, true, is_new);
@@ -189,6 +198,7 @@ static void expect_same_tensor(Bench *b, int number, const AdamTensorPair *t) {
 
 static void try_update(Bench *b, Update update, AdamStep step, double grad_squares, int first,
                        int count) {
+    assert(count <= TENSORS);
     static const char *const roundings[] = {"stochastic", "nearest", "kahan"};
     bench_case(b, (KernelLimits){0}, "%s%s, %s rounding, a norm of %g against %g",
                step.decoupled ? "adamw" : "adam", step.amsgrad ? " with amsgrad" : "",
@@ -229,6 +239,7 @@ static void try_unusable(Bench *b, Update update) {
 }
 
 void check_adam_update(Bench *b) {
+    assert(formats_for(FOR_M).count * formats_for(FOR_V).count <= 12 * TENSORS);
     for (int variant = 0; variant < 12; variant++)
         try_update(b, ADAM, draw_step(b, variant), 49, variant * TENSORS, TENSORS);
     try_unusable(b, ADAM);
@@ -325,7 +336,7 @@ void check_update_at_full_size(Bench *b) {
 static void try_variants(Bench *b, Update update) {
     static const int variants[] = {2, 7, 9};
     for (int k = 0; k < COUNT(variants); k++)
-        try_update(b, update, draw_step(b, variants[k]), 49, 24 + k * 31, COUNT(M_FORMATS));
+        try_update(b, update, draw_step(b, variants[k]), 49, 24 + k * 31, formats_for(FOR_M).count);
     try_unusable(b, update);
 }
 

@@ -68,7 +68,7 @@ static void square_terms(const Squares *all, const Attention *op, Tensor all_dou
     double root = sqrt((double)head.q.cols);
     for (int64_t i = 0; i < head.q.rows; i++) {
         double expected_dp = dot_rows(dout, i, head.out, i);
-        for (int64_t j = 0; j < head.k.rows && j <= i + attention_lead(op); j++) {
+        for (int64_t j = 0; j < head.k.rows && j <= i + attention_offset(op); j++) {
             double p = exp(dot_rows(head.q, i, head.k, j) / root - element(head.lse, i, 0));
             double keep = dropout_factor(head.dropout, (uint64_t)(j * head.q.rows + i));
             double ds = p * (keep * dot_rows(dout, i, head.v, j) - expected_dp) / root;

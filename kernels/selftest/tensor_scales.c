@@ -43,7 +43,10 @@ static void try_slice(Bench *b, StateFormat format, Slice at, bool keep_positive
 void check_tensor_scales(Bench *b) {
     static const Slice slices[] = {{0, 0, 1024, 1031},    {0, 0, 0, 1},     {70, 33, 100, 2101},
                                    {3, 1500, 1024, 2048}, {600, 1, 0, 600}, {5, 7, 34, 0}};
-    for (StateFormat format = STATE_S8; !is_dithered(format); format++)
+    for (StateFormat format = 0; format < STATE_FORMAT_COUNT; format++) {
+        StateKind kind = STATE_FORMATS[format].kind;
+        if (kind != STORES_CODEBOOK && kind != STORES_NEAREST) continue;
         for (int k = (int)(format + b->dtype) % 2; k < COUNT(slices); k += 2)
             try_slice(b, format, slices[k], STATE_FORMATS[format].starts_at_zero && k % 3 == 0);
+    }
 }

@@ -106,7 +106,7 @@ static void search_finds_the_nearest_entry_of_any_book(void **state) {
 /* Every float within 40 of a tie between two codes, and a spread of all magnitudes, of both signs.
  * Every 16th value is the format's largest, so that each block's scale is exactly 1. */
 static int64_t fill_hard_cases(float *x, StateFormat format) {
-    const float *codebook = state_codebook(format), largest = STATE_FORMATS[format].largest;
+    const float *codebook = state_codebook(format), largest = STATE_FORMATS[format].max_value;
     int64_t count = 0;
     for (uint32_t c = 0; c + 1 < (codebook ? 1u << STATE_FORMATS[format].bits : FLOAT8_NAN); c++) {
         float tie = codebook ? (codebook[c] + codebook[c + 1]) / 2
@@ -126,7 +126,9 @@ static void vector_code_rounds_like_scalar_code(void **state) {
     enum { MOST = 256 * 220 };
     static float x[MOST], weights[MOST], v[MOST], scales[MOST];
     static uint8_t wanted[MOST], got[MOST];
-    for (StateFormat format = STATE_S8; !is_dithered(format); format++) {
+    for (StateFormat format = 0; format < STATE_FORMAT_COUNT; format++) {
+        StateKind kind = STATE_FORMATS[format].kind;
+        if (kind != STORES_CODEBOOK && kind != STORES_NEAREST) continue;
         int64_t n = fill_hard_cases(x, format);
         for (int set = 0; cpu_kernel_set(set); set++) {
             Arena arena = {0};
@@ -158,8 +160,9 @@ static void vector_code_rounds_like_scalar_code(void **state) {
 /* What sharding relies on: a run of whole blocks has the same codes wherever it lies. */
 static void slicing_commutes_with_coding(void **state) {
     enum { N = 4096, HALF = N / 2 };
-    for (StateFormat format = STATE_S8; format < STATE_FORMAT_COUNT; format++) {
+    for (StateFormat format = 0; format < STATE_FORMAT_COUNT; format++) {
         const StateTraits *traits = &STATE_FORMATS[format];
+        if (traits->block_size == 0) continue;
         float x[N], scales[N], half_scales[N], whole[N], part[HALF];
         uint8_t codes[N], half_codes[N];
         for (int i = 0; i < N; i++) x[i] = random_normal(3, (uint64_t)i) * (float)(i + 1);
@@ -187,16 +190,16 @@ static const struct {
 /* Saved state depends on these values. */
 static void dithered_codes_are_pinned(void **state) {
     for (uint32_t code = 0; code < 256; code++) {
-        assert_true(dithered_value(STATE_R8, code) == (float)code - 128);
-        assert_true(dithered_value(STATE_L8, code) ==
+        assert_true(state_value(STATE_R8, NULL, code) == (float)code - 128);
+        assert_true(state_value(STATE_L8, NULL, code) ==
                     ldexpf((float)(8 + (code + 1) % 8), (int)(code + 1) / 8 - 35));
         if ((code & FLOAT8_NAN) != FLOAT8_NAN)
-            assert_true(dithered_value(STATE_F8, code) == float8_value(E4M3, code));
+            assert_true(state_value(STATE_F8, NULL, code) == float8_value(E4M3, code));
         if (code < FLOAT8_NAN)
-            assert_true(dithered_value(STATE_P8, code) == float8_value(E4M3, code));
+            assert_true(state_value(STATE_P8, NULL, code) == float8_value(E4M3, code));
         if (code >= 16) continue;
-        assert_true(dithered_value(STATE_R4, code) == (float)code - 8);
-        assert_true(dithered_value(STATE_L4, code) ==
+        assert_true(state_value(STATE_R4, NULL, code) == (float)code - 8);
+        assert_true(state_value(STATE_L4, NULL, code) ==
                     ldexpf(1, code < 8 ? 2 * (int)code - 23 : (int)code - 15));
     }
     assert_true(ratio_unit(4) == 2 && ratio_unit(2) == 1.5f && ratio_unit(0) > 0);
@@ -208,14 +211,16 @@ static void dithering_is_unbiased(void **state) {
     enum { DRAWS = 8192 };
     for (int i = 0; i < COUNT(DITHERED); i++) {
         StateFormat format = DITHERED[i].format;
-        assert_true(dithered_value(format, DITHERED[i].least) == DITHERED[i].least_value);
-        assert_true(dithered_value(format, DITHERED[i].most) == STATE_FORMATS[format].largest);
+        assert_true(state_value(format, NULL, DITHERED[i].least) == DITHERED[i].least_value);
+        assert_true(state_value(format, NULL, DITHERED[i].most) == STATE_FORMATS[format].max_value);
         for (uint32_t code = DITHERED[i].least; code < DITHERED[i].most; code++) {
-            float low = dithered_value(format, code), step = dithered_value(format, code + 1) - low;
+            float low = state_value(format, NULL, code),
+                  step = state_value(format, NULL, code + 1) - low;
             float share = (float)(random_bits(5, code) % 8) / 8, ups = 0;
             for (int draw = 0; draw < DRAWS; draw++) {
                 uint32_t up =
-                    dithered_code(format, low + share * step, 1, dither_at(code, draw)) - code;
+                    state_code(format, NULL, 0, low + share * step, 1, dither_at(code, draw)) -
+                    code;
                 assert_true(up <= (share > 0));
                 ups += (float)up;
             }
@@ -229,12 +234,12 @@ static void dithering_is_unbiased(void **state) {
 static void dithered_codes_stay_in_range(void **state) {
     for (int i = 0; i < COUNT(DITHERED); i++) {
         StateFormat format = DITHERED[i].format;
-        float beyond = STATE_FORMATS[format].largest * (1 + 0x1p-20f);
-        assert_int_equal(dithered_code(format, beyond, 1, UINT32_MAX), DITHERED[i].most);
+        float beyond = STATE_FORMATS[format].max_value * (1 + 0x1p-20f);
+        assert_int_equal(state_code(format, NULL, 0, beyond, 1, UINT32_MAX), DITHERED[i].most);
         if (DITHERED[i].least_value > 0)
-            assert_int_equal(dithered_code(format, 0, 1, 0), DITHERED[i].least);
+            assert_int_equal(state_code(format, NULL, 0, 0, 1, 0), DITHERED[i].least);
     }
-    assert_int_equal(dithered_code(STATE_F8, -20, 1, 0), float8_nearest(E4M3, -20));
+    assert_int_equal(state_code(STATE_F8, NULL, 0, -20, 1, 0), float8_nearest(E4M3, -20));
 }
 
 static void e4m3_rounds_to_even_and_saturates(void **state) {

@@ -32,7 +32,7 @@ static Attention attention_of(const Step *step) {
 static int64_t work_of(const Attention *op, bool backward, AttentionTask task) {
     int64_t pairs = 0;
     for (int64_t i = task.queries.first; i < task.queries.first + task.queries.count; i++) {
-        int64_t seen = i + 1 + attention_lead(op) - task.keys.first;
+        int64_t seen = i + 1 + attention_offset(op) - task.keys.first;
         pairs += size_max(size_min(seen, task.keys.count), 0);
     }
     return task.heads.count * pairs * (1 + backward + task.for_queries + 2 * task.for_keys);
