@@ -1,18 +1,27 @@
-/* model/block.h: one transformer block. Its weights must have been acquired. */
+/* model/block.h: one transformer block. Two branches add to the residual stream in turn:
+ *
+ *     middle = x + attention(norm(x))        out = middle + mlp(norm(middle))
+ *
+ * A sum passes its gradient to both terms unchanged. So the stream's gradient flows down the model
+ * in one buffer, `dresidual`, and each branch adds its own contribution on the way. */
 #pragma once
 
-#include "model/model.h"
+#include "model/attention.h"
+#include "model/mlp.h"
 
-/* From *block->in to *block->out. */
-void block_forward(Model *model, const Block *block, const Batch *batch);
+typedef struct Block {
+    Unit *unit;
+    int64_t number;
+    bool is_recomputed; /* later blocks overwrite this block's activations */
+    SelfAttention attention;
+    Tensor middle; /* (N, C) */
+    Mlp mlp;
+} Block;
 
-/* The same, short of the output, which the backward pass does not read. */
-void block_recompute(Model *model, const Block *block, const Batch *batch);
+void block_declare(ModelBuilder *b, Block *block, int64_t number, const Rope *rope);
+void block_reserve(ModelBuilder *b, Block *block);
 
-/* Turns model->dstream from the gradient of the output into that of the input, and uses up the
- * saved activations. */
-void block_backward(Model *model, const Block *block, const Batch *batch);
-
-/* The dropout at one place in the model, which sees `per_sample` elements of each sample. */
-typedef enum { SITE_EMBEDDING, SITE_SCORES, SITE_ATTENTION, SITE_MLP } DropoutSite;
-Dropout batch_dropout(const Batch *batch, int64_t layer, DropoutSite site, int64_t per_sample);
+/* Without an `out`, forward computes only what backward will read. Backward turns dresidual from
+ * the gradient of `out` into the gradient of x. */
+void block_forward(Stream *s, const Block *block, Tensor out, Tensor x, const Batch *batch);
+void block_backward(Stream *s, const Block *block, Tensor dresidual, Tensor x, const Batch *batch);

@@ -1,16 +1,25 @@
-/* model/embedding.h: the first unit, from tokens or patches to the residual stream. Its weights
- * must have been acquired. */
+/* model/embedding.h: the first unit, which turns tokens or patches into the residual stream. */
 #pragma once
 
-#include "model/model.h"
+#include "model/norm.h"
 
-void embedding_unit_forward(Model *model, const Batch *batch, Tensor x);
+typedef struct Embedding {
+    Unit *unit;
+    Param *token_table;    /* (V, C); NULL for images */
+    Param *position_table; /* (max_seq_len, C); NULL under RoPE */
+    int32_t padding;       /* nn.Embedding's padding_idx, or NO_ID */
 
-/* Uses up model->dstream and model->dnormed. */
-void embedding_unit_backward(Model *model, const Batch *batch);
+    Norm stable_norm;             /* a stable embedding's; otherwise its weight is NULL */
+    Tensor looked_up, dlooked_up; /* (N, C): that norm's input */
 
-/* The row at `position` of each sample of x. */
-static inline Tensor rows_at_position(Tensor x, const Batch *batch, int64_t position) {
-    return (Tensor){tensor_at(x, position, 0), x.dtype, batch->size, x.cols,
-                    batch->length * x.stride};
-}
+    Linear patch_proj;  /* for images */
+    Param *class_token; /* (1, C); NULL for text */
+    Tensor zeros;       /* (1, C) */
+} Embedding;
+
+void embedding_declare(ModelBuilder *b, Embedding *e);
+void embedding_reserve(ModelBuilder *b, Embedding *e);
+
+/* x and dx: (N, C). Backward overwrites dx. */
+void embedding_forward(Stream *s, const Embedding *e, Tensor x, const Batch *batch);
+void embedding_backward(Stream *s, const Embedding *e, Tensor dx, const Batch *batch);

@@ -1,7 +1,7 @@
 #include "model/float8_linear.h"
 
-/* torchao's three, and the first without its scales. E5M2 gives a gradient the range that one scale
- * cannot. */
+/* torchao's three recipes, and the first without its scales. E5M2 gives a gradient the range that
+ * a single scale cannot. */
 // clang-format off
 const Float8Recipe FLOAT8_RECIPES[FLOAT8_RECIPE_COUNT] = {
     /*                 x: for y, for dW                  W: for y, for dx                  dy: for dx, for dW */
@@ -13,33 +13,157 @@ const Float8Recipe FLOAT8_RECIPES[FLOAT8_RECIPE_COUNT] = {
 // clang-format on
 
 /* The recipe is written for W as (out, in). */
-static Casting weight_casting(const Float8 *f8, const Linear *layer) {
+static Casting weight_casting(const Float8 *f8, const Float8Linear *layer) {
     Casting c = f8->recipe->weight;
     return layer->transposed ? c : (Casting){c.format, c.transposed, c.straight};
 }
 
-static bool casts_for_dw(const Float8 *f8, const Linear *layer) {
-    return layer->weight->in_float8 && !layer->weight->frozen && f8->recipe->x.transposed != UNCAST;
+static bool dw_is_float8(const Float8 *f8, const Float8Linear *layer) {
+    return !layer->weight->frozen && f8->recipe->x.transposed != UNCAST;
 }
 
-/* A Largest lies in one run of floats: of all, and then those of the rows and of the columns that
- * the casting needs. */
-static int64_t largest_count(Casting c, int64_t rows, int64_t cols) {
+/* An Amax is one array: the whole matrix's, then each row's and each column's if `c` needs them. */
+static int64_t amax_count(Casting c, int64_t rows, int64_t cols) {
     return 1 + (c.straight == LINE_SCALES ? rows : 0) + (c.transposed == LINE_SCALES ? cols : 0);
 }
 
-static Amax largest_at(float *floats, Casting c, Tensor x) {
+static Amax amax_at(float *floats, Casting c, Tensor x) {
     return (Amax){c.straight == ONE_SCALE || c.transposed == ONE_SCALE ? floats : NULL,
                   c.straight == LINE_SCALES ? floats + 1 : NULL,
-                  c.transposed == LINE_SCALES ? floats + largest_count(c, x.rows, 0) : NULL};
+                  c.transposed == LINE_SCALES ? floats + amax_count(c, x.rows, 0) : NULL};
 }
 
-static void fit_codes(CodeRoom *room, int64_t lines, int64_t depth) {
-    room->bytes = size_max(room->bytes, size_mul(float8_padded(lines), float8_padded(depth)));
-    room->lines = size_max(room->lines, float8_padded(lines));
+static Amax cleared_amax(Stream *s, float *floats, Casting c, Tensor x) {
+    s->device->zero(s, floats, amax_count(c, x.rows, x.cols) * (int64_t)sizeof(float));
+    return amax_at(floats, c, x);
 }
 
-static void fit_product(KernelLimits *limits, int64_t rows, int64_t cols) {
+static Amax fuse_amax(Stream *s, AmaxBuffer *buffer, Casting c, Tensor x) {
+    assert(!buffer->is_fused && amax_count(c, x.rows, x.cols) <= buffer->count);
+    buffer->is_fused = true;
+    return cleared_amax(s, buffer->floats, c, x);
+}
+
+/* Reads x, unless the kernel that wrote x has found the amax already. */
+static Amax find_amax(Stream *s, AmaxBuffer *buffer, Casting c, Tensor x) {
+    if (!buffer->is_fused) s->run->find_amax(s, fuse_amax(s, buffer, c, x), x);
+    buffer->is_fused = false;
+    return amax_at(buffer->floats, c, x);
+}
+
+Amax float8_fuse_input_amax(Stream *s, Float8Input *input, Tensor x) {
+    return fuse_amax(s, &input->amax, input->float8->recipe->x, x);
+}
+
+Amax float8_fuse_gradient_amax(Stream *s, const Float8Linear *layer, Tensor dy) {
+    Float8 *f8 = layer->input->float8;
+    return fuse_amax(s, &f8->dy_amax[layer->part], f8->recipe->dy, dy);
+}
+
+static Float8Matrix matrix_in(const CodeBuffer *buffer, Float8Format format, Scaling scaling,
+                              int64_t lines, int64_t depth) {
+    Tensor codes = {buffer->codes, DTYPE_U8, lines, depth, float8_padded(depth)};
+    assert(float8_padded(lines) <= buffer->lines &&
+           float8_padded(lines) * codes.stride <= buffer->bytes);
+    return (Float8Matrix){codes, format, scaling == LINE_SCALES, buffer->inverse_scales};
+}
+
+/* Describes the cast of x into these buffers, of which either may be NULL. */
+static Float8Cast cast_into(const Float8 *f8, const CodeBuffer *straight,
+                            const CodeBuffer *transposed, Casting c, Tensor x, Amax amax) {
+    Float8Cast op = {.x = x, .largest = amax, .scale_rule = f8->recipe->scale_rule};
+    if (straight) op.straight = matrix_in(straight, c.format, c.straight, x.rows, x.cols);
+    if (transposed) op.transposed = matrix_in(transposed, c.format, c.transposed, x.cols, x.rows);
+    return op;
+}
+
+/* Gives W as (out, in) for the forward pass, and as (in, out) for the backward pass. */
+static Float8Matrix cast_weight(Stream *s, const Float8Linear *layer, Pass pass) {
+    const Float8 *f8 = layer->input->float8;
+    Tensor w = layer->weight->value;
+    Casting c = weight_casting(f8, layer);
+    Amax amax = amax_at(layer->weight_amax, c, w);
+    if (param_comes_as_codes(layer->weight))
+        amax = (Amax){layer->weight->largest};
+    else if (pass == FORWARD)
+        s->run->find_amax(s, cleared_amax(s, layer->weight_amax, c, w), w);
+    bool as_stored = layer->transposed == (pass == FORWARD);
+    Float8Cast op =
+        cast_into(f8, as_stored ? &f8->weight : NULL, as_stored ? NULL : &f8->weight, c, w, amax);
+    s->run->float8_cast(s, &op);
+    return as_stored ? op.straight : op.transposed;
+}
+
+/* Casts x into `straight`, which may be NULL, and saves its transpose if dW will need that. */
+static void cast_input(Stream *s, const Float8Linear *layer, const CodeBuffer *straight, Tensor x) {
+    Float8Input *input = layer->input;
+    const Float8 *f8 = input->float8;
+    bool saves = input->saved.codes && (f8->phase == PHASE_BACKWARD ||
+                                        (f8->phase == PHASE_FORWARD && !layer->is_recomputed));
+    Float8Cast op = cast_into(f8, straight, saves ? &input->saved : NULL, f8->recipe->x, x,
+                              find_amax(s, &input->amax, f8->recipe->x, x));
+    op.tally = f8->phase == PHASE_FORWARD ? f8->tally : NULL;
+    if (straight || saves) s->run->float8_cast(s, &op);
+}
+
+void float8_save_input(Stream *s, const Float8Linear *layer, Tensor x) {
+    cast_input(s, layer, NULL, x);
+}
+
+/* As in torchao, only this matmul may use fast accumulation: a gradient's terms largely cancel. */
+void float8_linear_forward(Stream *s, const Float8Linear *layer, Tensor y, Tensor x, Tensor bias,
+                           Tensor addend) {
+    const Float8 *f8 = layer->input->float8;
+    Casting c = f8->recipe->x;
+    if (layer->casts_input) cast_input(s, layer, &f8->straight, x);
+    Float8Matrix codes = matrix_in(&f8->straight, c.format, c.straight, x.rows, x.cols);
+    Float8Matrix w = cast_weight(s, layer, FORWARD);
+    s->run->float8_matmul(s, &(Float8Matmul){y, codes, w, bias, addend, .fast_sums = true});
+}
+
+/* The codes of x^T: those that the forward pass saved, or a new cast if x itself was kept. */
+static Float8Matrix transposed_input(Stream *s, const Float8Linear *layer, Tensor x) {
+    Float8Input *input = layer->input;
+    if (!input->needs_codes) return (Float8Matrix){0};
+    const Float8 *f8 = input->float8;
+    Float8Cast op = cast_into(f8, NULL, input->needs_floats ? &f8->transposed_x : &input->saved,
+                              f8->recipe->x, x, amax_at(input->amax.floats, f8->recipe->x, x));
+    if (input->needs_floats && layer->casts_input) s->run->float8_cast(s, &op);
+    return op.transposed;
+}
+
+void float8_linear_backward(Stream *s, const Float8Linear *layer, Gradient dx, Tensor dy,
+                            Tensor x) {
+    Float8 *f8 = layer->input->float8;
+    Casting c = f8->recipe->dy;
+    Float8Matrix xt = transposed_input(s, layer, x);
+    Float8Cast cast =
+        cast_into(f8, &f8->straight, dw_is_float8(f8, layer) ? &f8->transposed_dy : NULL, c, dy,
+                  find_amax(s, &f8->dy_amax[layer->part], c, dy));
+    cast.tally = f8->tally;
+    s->run->float8_cast(s, &cast);
+
+    bool transposed = layer->transposed;
+    Gradient dw = param_gradient(layer->weight);
+    Tensor earlier = dw.accumulate ? dw.tensor : NO_TENSOR;
+    if (dw_is_float8(f8, layer))
+        s->run->float8_matmul(s, &(Float8Matmul){dw.tensor, transposed ? cast.transposed : xt,
+                                                 transposed ? xt : cast.transposed,
+                                                 .addend = earlier});
+    else if (dw.tensor.data)
+        s->run->matmul(s, &(Matmul){dw.tensor, transposed ? dy : x, transposed ? x : dy,
+                                    .transpose_a = true, .addend = earlier});
+    s->run->float8_matmul(s,
+                          &(Float8Matmul){dx.tensor, cast.straight, cast_weight(s, layer, BACKWARD),
+                                          .addend = dx.accumulate ? dx.tensor : NO_TENSOR});
+}
+
+static void fit_codes(CodeBuffer *buffer, int64_t lines, int64_t depth) {
+    buffer->bytes = size_max(buffer->bytes, size_mul(float8_padded(lines), float8_padded(depth)));
+    buffer->lines = size_max(buffer->lines, float8_padded(lines));
+}
+
+static void fit_matmul(KernelLimits *limits, int64_t rows, int64_t cols) {
     limits->float8_width = size_max(limits->float8_width, float8_padded(cols));
     limits->float8_outputs =
         size_max(limits->float8_outputs, size_mul(float8_padded(rows), float8_padded(cols)));
@@ -51,163 +175,53 @@ static void reserve_scales(Memory *memory, float **floats, Use use, int64_t coun
                        size_mul(count, sizeof(float)));
 }
 
-static void reserve_codes(Memory *memory, CodeRoom *room, Casting c, Use use) {
-    if (room->bytes == 0) return;
-    memory_reserve(memory, &room->codes, "float8 codes", PLACE_DEVICE, use, room->bytes);
-    reserve_scales(memory, &room->inverse_scales, use,
-                   largest_count(c, 1, 1) > 1 ? room->lines : 1);
+static void reserve_codes(Memory *memory, CodeBuffer *buffer, Casting c, Use use) {
+    if (buffer->bytes == 0) return;
+    memory_reserve(memory, &buffer->codes, "float8 codes", PLACE_DEVICE, use, buffer->bytes);
+    reserve_scales(memory, &buffer->inverse_scales, use,
+                   amax_count(c, 1, 1) > 1 ? buffer->lines : 1);
 }
 
-void float8_note_reader(Float8 *f8, Float8Input *input, const Linear *layer) {
-    if (layer->weight->in_float8) input->float8 = f8;
-    if (casts_for_dw(f8, layer))
-        input->needs_codes = true;
-    else if (!layer->weight->frozen || !layer->weight->in_float8)
-        input->needs_floats = true;
-}
-
-void float8_reserve_layer(Float8 *f8, Linear *layer, int part, int64_t tokens, Memory *memory) {
+void float8_reserve_layer(Float8 *f8, Float8Linear *layer, int64_t tokens, Memory *memory) {
     Tensor w = layer->weight->value;
-    int64_t out = linear_outputs(layer), in = layer->transposed ? w.cols : w.rows;
-    reserve_scales(memory, &layer->largest, USE_OTHER,
-                   largest_count(weight_casting(f8, layer), w.rows, w.cols));
-    AmaxScratch *of_dy = &f8->of_dy[part];
-    of_dy->count = size_max(of_dy->count, largest_count(f8->recipe->dy, tokens, out));
-    fit_codes(&f8->weight, size_max(in, out), size_min(in, out));
-    fit_codes(&f8->straight, tokens, size_max(in, out));
-    fit_product(&f8->limits, tokens, size_max(in, out));
-    if (!casts_for_dw(f8, layer)) return;
-    fit_codes(&f8->transposed_dy, out, tokens);
-    fit_product(&f8->limits, w.rows, w.cols);
+    int64_t out = layer->transposed ? w.rows : w.cols, longer = size_max(w.rows, w.cols);
+    layer->input->float8 = f8;
+    reserve_scales(memory, &layer->weight_amax, USE_OTHER,
+                   amax_count(weight_casting(f8, layer), w.rows, w.cols));
+    AmaxBuffer *dy_amax = &f8->dy_amax[layer->part];
+    dy_amax->count = size_max(dy_amax->count, amax_count(f8->recipe->dy, tokens, out));
+    fit_codes(&f8->weight, longer, size_min(w.rows, w.cols));
+    fit_codes(&f8->straight, tokens, longer);
+    fit_matmul(&f8->limits, tokens, longer);
+    if (dw_is_float8(f8, layer)) {
+        layer->input->needs_codes = true;
+        fit_codes(&f8->transposed_dy, out, tokens);
+        fit_matmul(&f8->limits, w.rows, w.cols);
+    } else if (!layer->weight->frozen) {
+        layer->input->needs_floats = true;
+    }
 }
 
 void float8_reserve_input(Float8Input *input, Tensor x, Memory *memory) {
     Float8 *f8 = input->float8;
     if (!f8) return;
-    input->of_x.count = largest_count(f8->recipe->x, x.rows, x.cols);
-    reserve_scales(memory, &input->of_x.floats, USE_ACTIVATIONS, input->of_x.count);
+    input->amax.count = amax_count(f8->recipe->x, x.rows, x.cols);
+    reserve_scales(memory, &input->amax.floats, USE_ACTIVATIONS, input->amax.count);
     if (input->needs_codes)
-        fit_codes(input->needs_floats ? &f8->transposed_x : &input->kept, x.cols, x.rows);
-    reserve_codes(memory, &input->kept, f8->recipe->x, USE_ACTIVATIONS);
+        fit_codes(input->needs_floats ? &f8->transposed_x : &input->saved, x.cols, x.rows);
+    reserve_codes(memory, &input->saved, f8->recipe->x, USE_ACTIVATIONS);
 }
 
 void float8_reserve_shared(Float8 *f8, Memory *memory) {
     const Float8Recipe *recipe = f8->recipe;
+    if (!recipe) return;
     reserve_codes(memory, &f8->straight, recipe->x, USE_ACTIVATIONS);
     reserve_codes(memory, &f8->transposed_x, recipe->x, USE_ACTIVATIONS);
     reserve_codes(memory, &f8->transposed_dy, recipe->dy, USE_ACTIVATIONS);
     reserve_codes(memory, &f8->weight, recipe->weight, USE_WEIGHTS);
-    for (AmaxScratch *room = f8->of_dy; room < f8->of_dy + MOST_PARTS; room++)
-        reserve_scales(memory, &room->floats, USE_ACTIVATIONS, room->count);
-    memory_reserve(memory, &f8->tally, "float8 counts", PLACE_DEVICE, USE_OTHER, sizeof *f8->tally);
-}
-
-static Amax cleared_largest(Stream *s, float *floats, Casting c, Tensor x) {
-    s->device->zero(s, floats, largest_count(c, x.rows, x.cols) * (int64_t)sizeof(float));
-    return largest_at(floats, c, x);
-}
-
-static Amax watch(Stream *s, AmaxScratch *room, Casting c, Tensor x) {
-    assert(!room->is_watched && largest_count(c, x.rows, x.cols) <= room->count);
-    room->is_watched = true;
-    return cleared_largest(s, room->floats, c, x);
-}
-
-static Amax found_largest(Stream *s, AmaxScratch *room, Casting c, Tensor x) {
-    if (!room->is_watched) s->run->find_amax(s, watch(s, room, c, x), x);
-    room->is_watched = false;
-    return largest_at(room->floats, c, x);
-}
-
-Amax float8_watch_input(Stream *s, Float8Input *input, Tensor x) {
-    return watch(s, &input->of_x, input->float8->recipe->x, x);
-}
-
-Amax float8_watch_gradient(Stream *s, Float8 *f8, int part, Tensor dy) {
-    return watch(s, &f8->of_dy[part], f8->recipe->dy, dy);
-}
-
-static Float8Matrix matrix_in(const CodeRoom *room, Float8Format format, Scaling scaling,
-                              int64_t lines, int64_t depth) {
-    Tensor codes = {room->codes, DTYPE_U8, lines, depth, float8_padded(depth)};
-    assert(float8_padded(lines) <= room->lines &&
-           float8_padded(lines) * codes.stride <= room->bytes);
-    return (Float8Matrix){codes, format, scaling == LINE_SCALES, room->inverse_scales};
-}
-
-/* The cast of x into these rooms, of which either may be NULL. */
-static Float8Cast cast_into(const Float8 *f8, const CodeRoom *straight, const CodeRoom *transposed,
-                            Casting c, Tensor x, Amax largest) {
-    Float8Cast op = {.x = x, .largest = largest, .scale_rule = f8->recipe->scale_rule};
-    if (straight) op.straight = matrix_in(straight, c.format, c.straight, x.rows, x.cols);
-    if (transposed) op.transposed = matrix_in(transposed, c.format, c.transposed, x.cols, x.rows);
-    return op;
-}
-
-/* W as (out, in) for the forward pass, and as (in, out) for the backward. It does not change
- * between the two, so the forward pass finds the largest magnitudes for both. */
-static Float8Matrix weight_codes(Stream *s, const Float8 *f8, const Linear *layer, Pass pass) {
-    Tensor w = layer->weight->value;
-    Casting c = weight_casting(f8, layer);
-    Amax largest = largest_at(layer->largest, c, w);
-    if (param_comes_as_codes(layer->weight))
-        largest = (Amax){layer->weight->largest};
-    else if (pass == FORWARD)
-        s->run->find_amax(s, cleared_largest(s, layer->largest, c, w), w);
-    bool as_stored = layer->transposed == (pass == FORWARD);
-    Float8Cast op = cast_into(f8, as_stored ? &f8->weight : NULL, as_stored ? NULL : &f8->weight, c,
-                              w, largest);
-    s->run->float8_cast(s, &op);
-    return as_stored ? op.straight : op.transposed;
-}
-
-Float8Matrix float8_cast_input(Stream *s, Float8Input *input, Tensor x, bool for_forward) {
-    const Float8 *f8 = input->float8;
-    bool keeps = f8->keeps && input->kept.codes;
-    Float8Cast op = cast_into(f8, for_forward ? &f8->straight : NULL, keeps ? &input->kept : NULL,
-                              f8->recipe->x, x, found_largest(s, &input->of_x, f8->recipe->x, x));
-    op.tally = f8->counts ? f8->tally : NULL;
-    if (for_forward || keeps) s->run->float8_cast(s, &op);
-    return op.straight;
-}
-
-/* As in torchao, only this product may keep short sums: a gradient's many terms largely cancel. */
-void float8_linear_forward(Stream *s, Float8 *f8, const Linear *layer, Tensor y, Float8Matrix x,
-                           Tensor residual) {
-    s->run->float8_matmul(s, &(Float8Matmul){y, x, weight_codes(s, f8, layer, FORWARD),
-                                             layer->bias ? layer->bias->value : NO_TENSOR, residual,
-                                             .fast_sums = true});
-}
-
-Float8Matrix float8_recall_input(Stream *s, Float8Input *input, Tensor x) {
-    if (!input->needs_codes) return (Float8Matrix){0};
-    const Float8 *f8 = input->float8;
-    Float8Cast op = cast_into(f8, NULL, input->needs_floats ? &f8->transposed_x : &input->kept,
-                              f8->recipe->x, x, largest_at(input->of_x.floats, f8->recipe->x, x));
-    if (input->needs_floats) s->run->float8_cast(s, &op);
-    return op.transposed;
-}
-
-static void add_product(Stream *s, Gradient out, Float8Matrix a, Float8Matrix b) {
-    s->run->float8_matmul(
-        s, &(Float8Matmul){out.tensor, a, b, .addend = out.accumulate ? out.tensor : NO_TENSOR});
-}
-
-void float8_linear_backward(Stream *s, Float8 *f8, const Linear *layer, int part, Gradient dx,
-                            Tensor dy, Tensor x, Float8Matrix transposed_x) {
-    Casting c = f8->recipe->dy;
-    Float8Cast op =
-        cast_into(f8, &f8->straight, casts_for_dw(f8, layer) ? &f8->transposed_dy : NULL, c, dy,
-                  found_largest(s, &f8->of_dy[part], c, dy));
-    op.tally = f8->tally;
-    s->run->float8_cast(s, &op);
-    if (casts_for_dw(f8, layer)) {
-        if (layer->bias) s->run->sum_rows(s, param_gradient(layer->bias), dy);
-        add_product(s, param_gradient(layer->weight),
-                    layer->transposed ? op.transposed : transposed_x,
-                    layer->transposed ? transposed_x : op.transposed);
-    } else {
-        linear_backward(s, layer, (Gradient){0}, dy, x);
-    }
-    add_product(s, dx, op.straight, weight_codes(s, f8, layer, BACKWARD));
+    for (AmaxBuffer *amax = f8->dy_amax; amax < f8->dy_amax + MAX_PARTS; amax++)
+        reserve_scales(memory, &amax->floats, USE_ACTIVATIONS, amax->count);
+    int64_t bytes = sizeof(Float8Tally);
+    memory_reserve(memory, &f8->tally, "float8 counts", PLACE_DEVICE, USE_OTHER, bytes);
+    memory_reserve(memory, &f8->host_tally, "float8 counts", PLACE_PINNED, USE_OTHER, bytes);
 }

@@ -1,19 +1,23 @@
-/* model/float8_linear.h: a linear layer whose three products are in float8.
+/* model/float8_linear.h: a linear layer whose three matmuls are in float8, as in torchao.
  *
- * With x as (N, in), W as (out, in) and dy as (N, out), and each product in the form a * b^T:
+ * With x as (N, in), W as (out, in) and dy as (N, out), and each matmul in the form a * b^T:
  *
  *     y = x * W^T        dx = dy * (W^T)^T        dW = dy^T * (x^T)^T
  *
- * So each of the three matrices is used once straight and once transposed. A recipe says how it is
- * cast for each use. Scales come from the matrix at hand, and there is no state between steps.
+ * So each of x, W and dy is used once straight and once transposed. Each use takes three steps:
+ *  1. Find the amax, the largest magnitude, of the whole matrix or of each row or column.
+ *  2. Scale the amax to float8's largest value, and cast the matrix to float8 codes.
+ *  3. Multiply the codes, and divide the result by both scales.
+ * Scaling is dynamic: it comes from the matrix at hand, and there is no state between steps.
  *
- * Only dW reads x again. The forward pass therefore casts x both ways at once, and keeps the
- * transposed codes in place of x: they are the ones that a later cast would give. */
+ * Only dW reads x again. The forward pass therefore casts x both ways at once, and saves the
+ * transposed codes in place of x, at one byte an element. */
 #pragma once
 
-#include "model/layers.h"
+#include "model/arch/shape.h"
+#include "params/params.h"
 
-typedef enum { UNCAST, ONE_SCALE, LINE_SCALES } Scaling;
+typedef enum { UNCAST, ONE_SCALE, LINE_SCALES } Scaling; /* a line is a row or a column */
 
 typedef struct {
     Float8Format format;
@@ -22,69 +26,93 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    Casting x, weight, dy; /* where x and dy are not cast for dW, that is a plain product */
+    Casting x, weight, dy; /* if x and dy are UNCAST when transposed, dW is a plain matmul */
     ScaleRule scale_rule;
 } Float8Recipe;
 
 enum { TENSORWISE, ROWWISE, ROWWISE_GW_HP, UNSCALED, FLOAT8_RECIPE_COUNT };
 extern const Float8Recipe FLOAT8_RECIPES[FLOAT8_RECIPE_COUNT];
 
-/* Device memory for any one of the Float8Matrix that it was planned for. */
+/* Device memory for one Float8Matrix at a time, sized for the largest that it will hold. */
 typedef struct {
     uint8_t *codes;
     float *inverse_scales;
     int64_t bytes, lines;
-} CodeRoom;
+} CodeBuffer;
 
-/* Likewise for a Largest. */
+/* Likewise for an Amax. */
 typedef struct {
     float *floats;
     int64_t count;
-    bool is_watched; /* the kernel that makes the matrix finds them */
-} AmaxScratch;
+    bool is_fused; /* the kernel that writes the matrix finds its amax */
+} AmaxBuffer;
+
+/* Inference saves and tallies nothing. A forward pass that is run again during PHASE_BACKWARD, for
+ * activation checkpointing, saves its inputs but is not tallied twice. */
+typedef enum { PHASE_INFERENCE, PHASE_FORWARD, PHASE_BACKWARD } Phase;
 
 /* What all of a model's float8 layers share. */
 typedef struct {
-    const Float8Recipe *recipe; /* NULL if there are none */
-    bool keeps;                 /* a backward pass will read what this forward pass leaves */
-    bool counts;                /* this forward pass adds to the tally; every backward pass does */
-    Float8Tally *tally;         /* of every x and dy, on the device */
+    const Float8Recipe *recipe; /* NULL if there are none; the calls on a Float8 then do nothing */
+    Phase phase;
+    Float8Tally *tally, *host_tally; /* how many values of x and dy underflowed or saturated */
 
-    CodeRoom straight; /* of x, or of dy */
-    CodeRoom transposed_x, transposed_dy, weight;
-    AmaxScratch of_dy[MOST_PARTS];
+    CodeBuffer straight; /* of x, or of dy */
+    CodeBuffer transposed_x, transposed_dy, weight;
+    AmaxBuffer dy_amax[MAX_PARTS];
     KernelLimits limits;
 } Float8;
 
-/* The x of some layers, between their forward and backward passes. */
+/* The x of a linear layer, between the forward and the backward pass. */
 typedef struct {
-    Float8 *float8;    /* NULL if none of them is in float8 */
-    bool needs_floats; /* some dW is a plain product, so x itself is kept, and is cast again */
+    Float8 *float8;    /* NULL if no float8 layer reads x */
+    bool needs_floats; /* some backward pass reads x itself, so x is kept, and is cast again */
     bool needs_codes;  /* some dW is in float8 */
-    AmaxScratch of_x;
-    CodeRoom kept;
+    AmaxBuffer amax;
+    CodeBuffer saved;
 } Float8Input;
 
-/* Planning, in this order. Note every layer that will read an input, in float8 or not. Reserve for
- * each float8 layer, which is number `part` of those that read its x; for each input; and last for
- * what they share. */
-void float8_note_reader(Float8 *f8, Float8Input *input, const Linear *layer);
-void float8_reserve_layer(Float8 *f8, Linear *layer, int part, int64_t tokens, Memory *memory);
+/* One part of a linear layer. */
+typedef struct {
+    Param *weight;
+    bool transposed; /* the weight is stored as (out, in) */
+    int part;
+    Float8Input *input;
+    bool casts_input;   /* the first float8 part casts x for all of them */
+    bool is_recomputed; /* the forward pass will run again, so the first need not save x */
+    float *weight_amax; /* found in the forward pass, and used again in the backward pass */
+} Float8Linear;
+
+/* Puts the blocks' linear layers in float8, except weights that match a glob in `skip`. Call this
+ * between model_declare and params_reserve. A NULL recipe selects nothing. */
+bool float8_select_layers(Float8 *f8, Params *params, const Float8Recipe *recipe,
+                          const Strings *skip, Error *err);
+
+/* Tells the user which layers are skipped or padded, and what speed to expect. */
+void float8_describe(const Float8 *f8, const Params *params, const ModelShape *shape,
+                     int64_t micro_batch_tokens);
+
+/* Clear before a step's passes, and download after them. Once the host has waited for the stream,
+ * the all-reduce leaves the sum over all ranks in host_tally. */
+void float8_tally_clear(Stream *s, const Float8 *f8);
+void float8_tally_download(Stream *s, const Float8 *f8);
+bool float8_tally_all_reduce(const Float8 *f8, Error *err);
+
+/* Reserve for every layer, then for every input, and last for what they share. */
+void float8_reserve_layer(Float8 *f8, Float8Linear *layer, int64_t tokens, Memory *memory);
 void float8_reserve_input(Float8Input *input, Tensor x, Memory *memory);
 void float8_reserve_shared(Float8 *f8, Memory *memory);
 
 /* Optional. The kernel that is about to write x or dy must then be given the result, and the layer
- * need not read the matrix to find its scales. */
-Amax float8_watch_input(Stream *s, Float8Input *input, Tensor x);
-Amax float8_watch_gradient(Stream *s, Float8 *f8, int part, Tensor dy);
+ * saves a pass over that matrix. */
+Amax float8_fuse_input_amax(Stream *s, Float8Input *input, Tensor x);
+Amax float8_fuse_gradient_amax(Stream *s, const Float8Linear *layer, Tensor dy);
 
-/* Keeps what the backward pass will need of x, and with `for_forward` gives its straight codes. */
-Float8Matrix float8_cast_input(Stream *s, Float8Input *input, Tensor x, bool for_forward);
-void float8_linear_forward(Stream *s, Float8 *f8, const Linear *layer, Tensor y, Float8Matrix x,
-                           Tensor residual);
+/* y = x W + bias + addend, of which the last two are optional. Backward reads only the shape of x,
+ * unless the input needs floats; dx may overwrite x. The bias's gradient is left to the caller. */
+void float8_linear_forward(Stream *s, const Float8Linear *layer, Tensor y, Tensor x, Tensor bias,
+                           Tensor addend);
+void float8_linear_backward(Stream *s, const Float8Linear *layer, Gradient dx, Tensor dy, Tensor x);
 
-/* The transposed codes of x, if any dW needs them. Of x itself, only the shape is read unless the
- * input needs floats. dx may overwrite it. */
-Float8Matrix float8_recall_input(Stream *s, Float8Input *input, Tensor x);
-void float8_linear_backward(Stream *s, Float8 *f8, const Linear *layer, int part, Gradient dx,
-                            Tensor dy, Tensor x, Float8Matrix transposed_x);
+/* The part of the forward pass that the backward pass needs, for when y is not wanted. */
+void float8_save_input(Stream *s, const Float8Linear *layer, Tensor x);

@@ -1,132 +1,165 @@
-/* The passes over the whole model, unit by unit. */
+/* The passes over the whole model. A training pass has three steps:
+ *
+ *  1. Forward: the embedding starts the residual stream, and each block adds to it.
+ *  2. The LM head turns the stream into the loss, and the loss into the stream's gradient.
+ *  3. Backward: the blocks in reverse, and then the embedding, pass that gradient down.
+ *
+ * A unit's weights are acquired before use and released after. Sharding and offload happen behind
+ * those two calls, so the model reads as code for one device. */
+#include "model/model.h"
+
 #include "model/block.h"
 #include "model/embedding.h"
+#include "model/lm_head.h"
 
-static Tensor last_stream(const Model *model) {
-    return *model->blocks[model->shape.layers - 1].out;
-}
-
-/* The rows of the stream that the head reads: all, or each image's class token. */
-static Tensor scored_rows(const Model *model, const Batch *batch, Tensor stream) {
-    return sees_images(&model->shape) ? rows_at_position(stream, batch, 0) : stream;
-}
-
-static Normed final_norm_forward(Model *model, Tensor x) {
-    Normed final = {tensor_rows(model->final.y, 0, x.rows),
-                    tensor_rows(model->final.stats, 0, x.rows)};
-    norm_layer_forward(model->params->stream, &model->final_norm, final, x, NO_AMAX);
-    return final;
-}
-
-/* A tied head borrows the embedding's table, so that unit is needed at both ends of the model. */
-static void acquire_head(Model *model, Pass pass) {
-    params_acquire(model->params, model->head, pass);
-    if (model->shape.tied) params_acquire(model->params, model->embedding, pass);
-}
-
-static void release_head(Model *model) {
-    if (model->shape.tied) params_release(model->params, model->embedding);
-    params_release(model->params, model->head);
-}
-
-/* Logits would be the largest activation by far, N by V. But a token's loss and gradient need only
- * its own row, so the head goes forward and at once backward, a chunk of rows at a time. With a
- * scale of 0 there is no backward. The classifier's padding gives logits of zero, which the loss
- * leaves alone, and which then serve as their own gradient. */
-static void head_loss(Model *model, const Batch *batch, double *loss, float scale) {
-    Stream *s = model->params->stream;
-    Tensor x = scored_rows(model, batch, last_stream(model));
-    Normed final = final_norm_forward(model, x);
-    for (int64_t n = 0; n < x.rows; n += model->logits.rows) {
-        int64_t rows = size_min(model->logits.rows, x.rows - n);
-        Tensor logits = tensor_block(model->logits, 0, rows, 0, model_logit_count(model));
-        Tensor features = tensor_rows(final.y, n, rows);
-        linear_forward(s, &model->classifier, logits, features, NO_TENSOR);
-        s->run->cross_entropy(s, tensor_rows(model->losses, n, rows),
-                              tensor_cols(logits, 0, model->shape.vocab),
-                              tensor_rows(batch->targets, n, rows), scale);
-        if (scale != 0)
-            linear_backward(s, &model->classifier, (Gradient){tensor_rows(model->dnormed, n, rows)},
-                            logits, features);
-    }
-    Tensor losses = tensor_rows(model->losses, 0, x.rows);
-    s->run->add_sum(s, loss, &losses, 1, SUM_VALUES);
-    if (scale == 0) return;
-    if (x.rows < model->dresidual.rows)
-        s->device->zero(s, model->dresidual.data, tensor_bytes(model->dresidual));
-    norm_layer_backward(s, &model->final_norm, scored_rows(model, batch, model->dresidual), false,
-                        tensor_rows(model->dnormed, 0, x.rows), x, final);
-}
-
-/* Whether the backward pass runs this block again. The last one's activations are still there. */
-static bool is_recomputed(const Model *model, const Block *block) {
-    return model->workload.recomputes && block->number < model->shape.layers - 1;
-}
-
-/* Everything before the head. */
-static void forward(Model *model, const Batch *batch, bool trains) {
-    Params *params = model->params;
+/* Fits every activation to this batch's N, and tells the float8 layers which pass is running. */
+static void begin_pass(Model *model, const Batch *batch, Phase phase) {
     assert(batch->size <= model->workload.batch && batch->length <= model->workload.length);
-    for (int64_t i = 0; i < model->per_token_count; i++)
-        model->per_token[i]->rows = batch->size * batch->length;
-
-    params_acquire(params, model->embedding, FORWARD);
-    embedding_unit_forward(model, batch, *model->blocks[0].in);
-    params_release(params, model->embedding);
-    for (const Block *block = model->blocks; block < model->blocks + model->shape.layers; block++) {
-        params_acquire(params, block->unit, FORWARD);
-        model->float8.counts = trains;
-        model->float8.keeps = trains && !is_recomputed(model, block);
-        block_forward(model, block, batch);
-        params_release(params, block->unit);
-    }
+    for (int64_t i = 0; i < model->builder.planned_count; i++)
+        model->builder.planned[i].tensor->rows = batch->size * batch->length;
+    model->float8.phase = phase;
 }
 
-/* Everything before the head, in reverse, as far down as anything trains. */
-static void backward(Model *model, const Batch *batch) {
+/* Returns the residual stream after the last block, (N, C). */
+static Tensor model_forward(Model *model, const Batch *batch, Phase phase) {
     Params *params = model->params;
-    int64_t last = model->shape.layers - 1;
-    model->float8.counts = false; /* what is recomputed has been counted */
-    model->float8.keeps = true;
-    for (int64_t i = last; i >= 0 && params_train_up_to(params, model->blocks[i].unit); i--) {
+    Stream *s = params->stream;
+    begin_pass(model, batch, phase);
+
+    params_acquire(params, model->embedding->unit, FORWARD);
+    embedding_forward(s, model->embedding, model->residual[0], batch);
+    params_release(params, model->embedding->unit);
+
+    for (int64_t i = 0; i < model->shape.layers; i++) {
         const Block *block = &model->blocks[i];
-        params_acquire(params, block->unit, BACKWARD);
-        if (is_recomputed(model, block)) block_recompute(model, block, batch);
-        block_backward(model, block, batch);
+        params_acquire(params, block->unit, FORWARD);
+        block_forward(s, block, model->residual[i + 1], model->residual[i], batch);
         params_release(params, block->unit);
-        params_gradient_ready(params, block->unit);
     }
-    if (!params_train_up_to(params, model->embedding)) return;
-    params_acquire(params, model->embedding, BACKWARD);
-    embedding_unit_backward(model, batch);
-    params_release(params, model->embedding);
-    params_gradient_ready(params, model->embedding);
-}
-
-static void forward_to_loss(Model *model, const Batch *batch, double *loss, float scale) {
-    forward(model, batch, scale != 0);
-    acquire_head(model, scale != 0 ? BACKWARD : FORWARD);
-    head_loss(model, batch, loss, scale);
-    release_head(model);
-}
-
-void model_evaluate(Model *model, const Batch *batch, double *loss) {
-    forward_to_loss(model, batch, loss, 0);
+    return model->residual[model->shape.layers];
 }
 
 void model_train(Model *model, const Batch *batch, double *loss, float scale) {
     assert(model->workload.trains && scale != 0);
-    forward_to_loss(model, batch, loss, scale);
-    params_gradient_ready(model->params, model->head);
-    backward(model, batch);
+    Params *params = model->params;
+    Stream *s = params->stream;
+    Tensor x = model_forward(model, batch, PHASE_FORWARD);
+
+    begin_pass(model, batch, PHASE_BACKWARD);
+    lm_head_acquire(params, model->head, BACKWARD);
+    lm_head_loss(s, model->head, loss, x, batch, scale);
+    lm_head_backward(s, model->head, model->dresidual, x, batch);
+    lm_head_release(params, model->head);
+    params_gradient_ready(params, model->head->unit);
+
+    /* The pass stops early where everything below is frozen. */
+    for (int64_t i = model->shape.layers - 1; i >= 0; i--) {
+        const Block *block = &model->blocks[i];
+        if (!params_train_up_to(params, block->unit)) return;
+        params_acquire(params, block->unit, BACKWARD);
+        block_backward(s, block, model->dresidual, model->residual[i], batch);
+        params_release(params, block->unit);
+        params_gradient_ready(params, block->unit);
+    }
+
+    if (!params_train_up_to(params, model->embedding->unit)) return;
+    params_acquire(params, model->embedding->unit, BACKWARD);
+    embedding_backward(s, model->embedding, model->dresidual, batch);
+    params_release(params, model->embedding->unit);
+    params_gradient_ready(params, model->embedding->unit);
+}
+
+void model_evaluate(Model *model, const Batch *batch, double *loss) {
+    Tensor x = model_forward(model, batch, PHASE_INFERENCE);
+    lm_head_acquire(model->params, model->head, FORWARD);
+    lm_head_loss(model->params->stream, model->head, loss, x, batch, 0);
+    lm_head_release(model->params, model->head);
 }
 
 void model_predict(Model *model, const Batch *batch, Tensor logits) {
-    Stream *s = model->params->stream;
-    forward(model, batch, false);
-    acquire_head(model, FORWARD);
-    int64_t position = sees_images(&model->shape) ? 0 : batch->length - 1;
-    Normed final = final_norm_forward(model, rows_at_position(last_stream(model), batch, position));
-    linear_forward(s, &model->classifier, logits, final.y, NO_TENSOR);
-    release_head(model);
+    Tensor x = model_forward(model, batch, PHASE_INFERENCE);
+    lm_head_acquire(model->params, model->head, FORWARD);
+    lm_head_predict(model->params->stream, model->head, logits, x, batch);
+    lm_head_release(model->params, model->head);
+}
+
+int64_t model_logit_count(const Model *model) {
+    return linear_outputs(&model->head->classifier);
+}
+
+bool model_declare(Model *model, const ModelShape *shape, Params *params, Error *err) {
+    Arena *arena = params->arena;
+    ModelBuilder *b = &model->builder;
+    *model = (Model){.shape = *shape, .params = params};
+    *b = (ModelBuilder){&model->shape, family_of(shape)->names, params, .err = err};
+    if (!(model->embedding = arena_array(arena, 1, sizeof(Embedding), err)) ||
+        !(model->blocks = arena_array(arena, shape->layers, sizeof(Block), err)) ||
+        !(model->head = arena_array(arena, 1, sizeof(LmHead), err)) ||
+        !(model->residual = arena_array(arena, shape->layers + 1, sizeof(Tensor), err)))
+        return false;
+
+    embedding_declare(b, model->embedding);
+    for (int64_t i = 0; i < shape->layers; i++)
+        block_declare(b, &model->blocks[i], i, &model->rope);
+    lm_head_declare(b, model->head, model->embedding->unit, model->embedding->token_table);
+    return !b->failed;
+}
+
+static KernelLimits kernel_limits(const Model *model) {
+    const ModelShape *shape = &model->shape;
+    const Embedding *e = model->embedding;
+    int64_t widest = size_max(size_max(shape->d_model, qkv_width(shape)), shape->d_ff);
+    return (KernelLimits){
+        .tokens = max_tokens(&model->workload),
+        .width = size_max(widest, model->head->classifier.parts->bias ? shape->vocab : 0),
+        .table_rows = size_max(e->token_table ? e->token_table->value.rows : 0,
+                               e->position_table ? shape->max_seq_len : 0),
+        .seq_len = model->workload.length,
+        .head_size = shape->head_size,
+        .heads = shape->heads,
+        .float8_width = model->float8.limits.float8_width,
+        .float8_outputs = model->float8.limits.float8_outputs};
+}
+
+bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
+    assert(!(work.activates_twice && model->float8.recipe));
+    int64_t layers = model->shape.layers, C = model->shape.d_model;
+    ModelBuilder *b = &model->builder;
+    model->workload = work;
+    b->workload = &model->workload, b->memory = memory, b->err = err;
+
+    /* Without a backward pass, two buffers take turns at holding the residual stream. */
+    for (int64_t i = 0; i <= layers; i++)
+        if (work.trains || i < 2)
+            reserve_activation(b, &model->residual[i], "the residual stream", C);
+        else
+            reserve_borrowed(b, &model->residual[i], &model->residual[i % 2], C);
+    if (work.trains) reserve_activation(b, &model->dresidual, "the residual's gradient", C);
+
+    linear_plan_float8(b, &model->float8);
+    for (int64_t i = 0; i < layers; i++) {
+        int64_t before = b->planned_count;
+        block_reserve(b, &model->blocks[i]);
+        if (blocks_share_activations(&work)) b->reuses = b->planned_count - before;
+    }
+    b->reuses = 0;
+    embedding_reserve(b, model->embedding);
+    lm_head_reserve(b, model->head);
+    rope_reserve(b, &model->rope);
+
+    /* Only now are the sizes of the shared buffers known. */
+    for (Tensor *t = b->scratch; t < b->scratch + SCRATCHES; t++)
+        if (t->cols > 0) reserve_activation(b, t, "an activation's gradient", t->cols);
+    float8_reserve_shared(&model->float8, memory);
+    memory_workspace(memory, memory->device, PLACE_DEVICE, kernel_limits(model));
+    lm_head_reserve_logits(b, model->head);
+    return !b->failed;
+}
+
+void model_start(Model *model) {
+    const ModelBuilder *b = &model->builder;
+    for (const PlannedTensor *p = b->planned; p < b->planned + b->planned_count; p++)
+        if (p->lender) p->tensor->data = p->lender->data;
+    model->logits = model->head->logits;
+    rope_start(model->params->stream, &model->rope, &model->shape.rope);
 }

@@ -1,7 +1,17 @@
-/* model/rope.h: the angles of rotary positions. */
+/* model/rope.h: rotary position embeddings (RoPE). Each pair of channels in a query or a key is
+ * rotated by an angle proportional to its position, so q . k depends on their distance alone.
+ * For an architecture without RoPE these functions do nothing. */
 #pragma once
 
-#include "model/model.h"
+#include "model/layer.h"
 
-/* Fills model->angles, if the model has them. */
-void rope_fill_table(Model *model);
+typedef struct {
+    Tensor table; /* (T, D) fp32: each position's cosines, and then its sines */
+    float *host_table;
+    int64_t qk_width; /* (H + Hkv) D: q and k lie side by side, so one call rotates both */
+} Rope;
+
+void rope_reserve(ModelBuilder *b, Rope *rope);
+void rope_start(Stream *s, const Rope *rope, const RopeConfig *config);
+void rope_forward(Stream *s, const Rope *rope, Tensor qkv, Tensor positions);
+void rope_backward(Stream *s, const Rope *rope, Tensor dqkv, Tensor positions);

@@ -5,7 +5,7 @@
 
 typedef enum { FAMILY_GPT2, FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_VIT, FAMILY_COUNT } Family;
 
-enum { MOST_PARTS = 3 };
+enum { MAX_PARTS = 3 };
 
 /* Hugging Face's names for the layers. A NULL is a layer that the family lacks. */
 typedef struct {
@@ -13,8 +13,8 @@ typedef struct {
     const char *tokens, *positions;
     const char *block; /* comes before a block's number, and that before the next six */
     const char *attention_norm, *attention_out, *mlp_norm, *down;
-    const char *qkv[MOST_PARTS]; /* one layer for all three, or one for each */
-    const char *up[MOST_PARTS];  /* a second layer's output multiplies the first's activation */
+    const char *qkv[MAX_PARTS]; /* one layer for all three, or one for each */
+    const char *up[MAX_PARTS];  /* a second layer's output multiplies the first's activation */
     const char *final_norm, *classifier;
 } LayerNames;
 

@@ -1,6 +1,7 @@
 #include "model/hf/export.h"
 
 #include "kernels/comm/ranks.h"
+#include "model/embedding.h"
 
 /* Ranks hold shards that may end inside a row, so rank 0 gets whole rows by way of this file. */
 #define EMBEDDING_FILE "embedding" PARTIAL_SUFFIX
@@ -24,7 +25,7 @@ static bool read_row(float *row, const Safetensors *file, const Param *p, int64_
 /* Overwrites the table in the file of weights. */
 static bool normalise_table(const Model *model, const char *weights_path,
                             const char *embedding_path, Arena *arena, Error *err) {
-    const Norm *norm = &model->token_norm;
+    const Norm *norm = &model->embedding->stable_norm;
     int64_t C = model->shape.d_model;
     float *row = arena_array(arena, 4 * C, sizeof *row, err);
     Safetensors embedding, weights;
@@ -37,10 +38,10 @@ static bool normalise_table(const Model *model, const char *weights_path,
     if (!read_row(weight, &embedding, norm->weight, 0, err) ||
         !read_row(bias, &embedding, norm->bias, 0, err))
         return false;
-    const StoredTensor *table = safetensors_find(&weights, model->token_table->name);
+    const StoredTensor *table = safetensors_find(&weights, model->embedding->token_table->name);
     int64_t bytes = C * DTYPES[table->dtype].size;
     for (int64_t token = 0; token < model->shape.vocab; token++) {
-        if (!read_row(row, &embedding, model->token_table, token, err)) return false;
+        if (!read_row(row, &embedding, model->embedding->token_table, token, err)) return false;
         normalise_row(row, weight, bias, C, norm->eps);
         dtype_convert(converted, table->dtype, row, DTYPE_F32, C);
         if (!writer_write_at(writer, table->offset + token * bytes, converted, bytes, err))
@@ -52,8 +53,8 @@ static bool normalise_table(const Model *model, const char *weights_path,
 static bool write_with_norm_folded(const Model *model, DType dtype, const char *folder,
                                    const Staging *staging, Arena *arena, Error *err) {
     const Params *params = model->params;
-    const Norm *norm = &model->token_norm;
-    const NamedTensor embedding[] = {named_param(model->token_table, DTYPE_F32),
+    const Norm *norm = &model->embedding->stable_norm;
+    const NamedTensor embedding[] = {named_param(model->embedding->token_table, DTYPE_F32),
                                      named_param(norm->weight, DTYPE_F32),
                                      named_param(norm->bias, DTYPE_F32)};
     NamedTensor *tensors = arena_array(arena, params->count, sizeof *tensors, err);
@@ -63,7 +64,7 @@ static bool write_with_norm_folded(const Model *model, DType dtype, const char *
         if (params->all[i] != norm->weight && params->all[i] != norm->bias)
             tensors[count++] = named_param(params->all[i], dtype);
     if (model->shape.tied) {
-        tensors[count] = named_param(model->token_table, dtype);
+        tensors[count] = named_param(model->embedding->token_table, dtype);
         tensors[count++].stored.name = HEAD_NAME;
     }
     Path weights_path, embedding_path;

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "kernels/comm/ranks.h"
+#include "model/embedding.h"
 #include "model/hf/resize_positions.h"
+#include "model/lm_head.h"
 
 NamedTensor named_param(const Param *p, DType dtype) {
     NamedTensor named = named_tensor(p->name, p->master, p->axes, dtype);
@@ -19,7 +21,7 @@ static Source find_source(const Shards *shards, const Model *model, const Param 
     Source found = shards_find(shards, p->name);
     if (!found.tensor && starts_with(p->name, prefix))
         found = shards_find(shards, p->name + strlen(prefix));
-    if (!found.tensor && model->shape.tied && p == model->token_table)
+    if (!found.tensor && model->shape.tied && p == model->embedding->token_table)
         found = shards_find(shards, HEAD_NAME);
     return found;
 }
@@ -105,21 +107,22 @@ bool weights_file_open(WeightsFile *weights, const Model *model, const ModelMeta
     if (!weights->sources ||
         (shards->count == 0 && !shards_open(&weights->shards, meta->folder, arena, err)))
         return false;
+    const LinearPart *classifier = model->head->classifier.parts;
     ModelShape saved = model->shape;
     if (sees_images(&saved)) shape_set_image_size(&saved, meta->saved_image_size);
 
     for (int64_t i = 0; i < params->count; i++) {
         const Param *p = params->all[i];
-        if (meta->has_new_head && (p == model->classifier.weight || p == model->classifier.bias))
-            continue;
+        if (meta->has_new_head && (p == classifier->weight || p == classifier->bias)) continue;
         NamedTensor wanted = named_param(p, p->master.dtype);
-        if (p == model->position_table)
+        if (p == model->embedding->position_table)
             wanted.stored.shape[wanted.stored.rank - 2] = saved.max_seq_len;
         Source source = weights->sources[i] = find_source(shards, model, p);
         if (!tensor_file_check(source.tensor ? source.file->reader->path : shards->path,
                                source.tensor, &wanted, err))
             return false;
-        if (model->shape.tied && p == model->token_table && !check_tied_copy(shards, source, err))
+        if (model->shape.tied && p == model->embedding->token_table &&
+            !check_tied_copy(shards, source, err))
             return false;
     }
     return check_unused(weights, model, arena, err);

@@ -12,7 +12,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "model/hf/tensor_file.h"
-#include "model/linears.h"
+#include "model/linear.h"
 
 typedef struct {
     const char *folder, *operation, *kind;
@@ -94,16 +94,17 @@ static bool multiply(Job *job, Error *err) {
 
 /* As in a block, dx overwrites x, and the weight may be stored either way. */
 static bool run_layer(Job *job, Error *err) {
-    Float8 f8 = {.keeps = true};
+    Float8 f8 = {.phase = PHASE_FORWARD};
     for (int i = 0; i < FLOAT8_RECIPE_COUNT; i++)
         if (text_is(job->kind, FLOAT8_RECIPES[i].name)) f8.recipe = &FLOAT8_RECIPES[i];
     if (!f8.recipe) return fail(err, "%s is no recipe", job->kind);
     Param weight = {.in_float8 = true, .value = named(job, "weight")}, bias = {0};
     Float8Input input = {0};
-    Linears layer = {{{&weight, &bias, .transposed = !job->has_flag}}, 1, &input};
+    Linear layer = {{{&weight, &bias}}, .count = 1, .transposed = !job->has_flag};
+    layer.parts->float8 =
+        (Float8Linear){&weight, layer.transposed, .input = &input, .casts_input = true};
     Tensor x = named(job, "x");
-    float8_note_reader(&f8, &input, layer.parts);
-    float8_reserve_layer(&f8, layer.parts, 0, x.rows, &job->memory);
+    float8_reserve_layer(&f8, &layer.parts->float8, x.rows, &job->memory);
     float8_reserve_input(&input, x, &job->memory);
     float8_reserve_shared(&f8, &job->memory);
     f8.limits.tokens = x.rows, f8.limits.width = f8.limits.float8_width;
@@ -112,8 +113,8 @@ static bool run_layer(Job *job, Error *err) {
     x = named(job, "x");
     weight.value = named(job, "weight"), weight.grad = named(job, "dweight");
     bias.value = named(job, "bias"), bias.grad = named(job, "dbias");
-    linears_forward(job->stream, &layer, named(job, "y"), x, NO_TENSOR);
-    linears_backward(job->stream, &layer, x, named(job, "dy"), x);
+    linear_forward(job->stream, &layer, named(job, "y"), x);
+    linear_backward(job->stream, &layer, x, named(job, "dy"), x);
     return true;
 }
 

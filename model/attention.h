@@ -1,0 +1,26 @@
+/* model/attention.h: a block's first branch, out = x + attention(norm(x)). */
+#pragma once
+
+#include "model/norm.h"
+#include "model/rope.h"
+
+typedef struct {
+    const ModelShape *shape;
+    int64_t block;
+    Norm norm;
+    Linear qkv_proj;
+    const Rope *rope;
+    LinearAdd out_proj;
+
+    Tensor normed, dnormed;     /* (N, C) */
+    Tensor qkv, dqkv;           /* (N, (H + 2 Hkv) D): q and k after RoPE, and v */
+    Tensor attended, dattended; /* (N, H D) */
+    Tensor lse;                 /* (N, H) fp32: the log-sum-exp of each query's scores */
+    Tensor kv_cache;            /* (T, 2 Hkv D), when generating */
+} SelfAttention;
+
+void attention_declare(ModelBuilder *b, SelfAttention *a, int64_t block, const Rope *rope);
+void attention_reserve(ModelBuilder *b, SelfAttention *a);
+void attention_forward(Stream *s, const SelfAttention *a, Tensor out, Tensor x, const Batch *batch);
+void attention_backward(Stream *s, const SelfAttention *a, Tensor dresidual, Tensor x,
+                        const Batch *batch);

@@ -1,0 +1,67 @@
+/* model/linear.h: a linear layer, y = x W + b, in the compute dtype or in float8.
+ *
+ * Hugging Face keeps some layers in parts that read the same x, such as q_proj, k_proj and v_proj.
+ * Here those are one layer, and the parts' outputs lie side by side in y. */
+#pragma once
+
+#include "model/float8_linear.h"
+#include "model/layer.h"
+
+typedef struct {
+    Param *weight, *bias; /* the bias is optional */
+    int64_t first;        /* the part's first column in y */
+    Float8Linear float8;  /* takes over if the weight is `in_float8` */
+} LinearPart;
+
+typedef struct Linear {
+    LinearPart parts[MAX_PARTS];
+    int count;
+    bool transposed;          /* W is stored as (out, in), like nn.Linear's, and not as (in, out) */
+    bool input_is_recomputed; /* the layer's owner writes x again before the backward pass */
+    const Float8Linear *first_float8; /* NULL if no part is in float8 */
+    Float8Input *input, own_input;    /* blocks that share activations use the first block's */
+} Linear;
+
+/* The first adds one part. The second declares a layer from C to `widths`, which is one part if
+ * the architecture has one name for it. */
+void linear_declare(ModelBuilder *b, Linear *layer, const char *name, int64_t in, int64_t out,
+                    float std, bool has_bias);
+void linear_declare_parts(ModelBuilder *b, Linear *layer, const char *const names[MAX_PARTS],
+                          const int64_t widths[MAX_PARTS], bool has_bias);
+int64_t linear_outputs(const Linear *layer); /* with any padding */
+
+/* Once, before the blocks reserve. */
+void linear_plan_float8(ModelBuilder *b, Float8 *f8);
+
+/* Reserves x for a block's layer. Where the backward pass will not read what the forward pass left
+ * in x, x borrows `spare`. Pass NULL if another layer's backward pass reads x. */
+void linear_reserve_input(ModelBuilder *b, Linear *layer, Tensor *x, const char *name,
+                          Tensor *spare);
+
+/* dx is optional. In a layer of one part, dx may overwrite x. */
+void linear_forward(Stream *s, const Linear *layer, Tensor y, Tensor x);
+void linear_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dy, Tensor x);
+
+/* For the kernel that is about to write a layer's x, or one part's columns of dy. A float8 layer
+ * needs that tensor's amax, which the kernel can find while it writes. For any other layer or part,
+ * or for none, these return NO_AMAX. */
+Amax linear_will_read(Stream *s, const Linear *layer, Tensor x);
+Amax linear_will_read_gradient(Stream *s, const Linear *layer, int part, Tensor dy);
+
+/* The last layer of a branch: out = residual + dropout(x W + b), which is (N, C). Without an `out`,
+ * forward only saves what backward needs. */
+typedef struct {
+    Linear linear;
+    int64_t block;
+    DropoutSite site;
+    Tensor dy; /* (N, C): under dropout, the masked gradient */
+} LinearAdd;
+
+void linear_add_declare(ModelBuilder *b, LinearAdd *layer, const char *name, int64_t in,
+                        bool has_bias, int64_t block, DropoutSite site);
+void linear_add_reserve(ModelBuilder *b, LinearAdd *layer, Tensor *x, const char *name,
+                        Tensor *spare);
+void linear_add_forward(Stream *s, const LinearAdd *layer, Tensor out, Tensor x, Tensor residual,
+                        const Batch *batch);
+void linear_add_backward(Stream *s, const LinearAdd *layer, Tensor dx, Tensor dout, Tensor x,
+                         const Batch *batch);
