@@ -51,7 +51,7 @@ static void a_gpus_peak_follows_the_precision(void **state) {
     needs_emulator();
     expect_near(peak_of(json_from(ON_EMULATOR BENCH_SMALL)), 989e12, 99e12);
     expect_near(peak_of(json_from(ON_EMULATOR BENCH_SMALL "--precision fp32")), 67e12, 1e12);
-    expect_phrases(succeeds(ON_EMULATOR BENCH_SMALL).out, "cuda:0|% of the bf16 peak");
+    expect_phrases(succeeds(ON_EMULATOR BENCH_SMALL).out, "cuda:0|MFU |% of the bf16 peak");
 }
 
 static void every_offload_level_is_timed(void **state) {
@@ -124,7 +124,7 @@ static void a_gpu_is_profiled_with_images_and_offload(void **state) {
     assert_true(
         json_is_true(member_at(row_named(member_at(bench, "kernels"), "update"), "offloaded")));
     expect_phrases(succeeds("%s", command).out,
-                   "rewriting 3.4 TB/s|of ceiling|attention backward|between kernels|M x N x K");
+                   "rewriting 3.4 TB/s|of roofline|attention backward|between kernels|M x N x K");
 }
 
 static void each_line_of_input_gets_another_report(void **state) {

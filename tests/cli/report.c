@@ -120,9 +120,10 @@ static void a_page_sums_up_real_runs(void **state) {
     assert_int_equal(occurrences(html, "<svg"), 6);
     assert_null(strstr(html, "http:"));
     assert_null(strstr(html, "ccuracy"));
-    expect_phrases(page("a/run images"),
-                   formatted("Validation accuracy|(images a second)|(tokens a second)|<td>%.2f%%<",
-                             100 * number_at(last_event("images", "eval"), "accuracy")));
+    expect_phrases(
+        page("a/run images"),
+        formatted("Validation accuracy|(images per second)|(tokens per second)|<td>%.2f%%<",
+                  100 * number_at(last_event("images", "eval"), "accuracy")));
 }
 
 static void a_run_can_be_shown_at_any_moment(void **state) {

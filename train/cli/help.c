@@ -24,7 +24,7 @@ void print_overview(FILE *out) {
         out);
 }
 
-/* Continues a line that has reached `column`, wrapping to the indent. Returns the new column. */
+/* Prints text from `column` on, wrapping at spaces to HELP_INDENT. Returns the new column. */
 static int print_words(const char *text, int column) {
     for (int length; *text; text += length + (text[length] == ' ')) {
         length = (int)strcspn(text, " ");

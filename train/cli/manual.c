@@ -3,14 +3,14 @@
 
 #include <ctype.h>
 
-/* What stands before and after a text. */
+/* The markup before and after a piece of text. */
 typedef struct {
     const char *before, *after;
 } Marks;
 
 typedef struct {
     const char *opening, *closing;
-    const char *escapes[128]; /* for those characters of a text that cannot stand as they are */
+    const char *escapes[128]; /* by ASCII code; NULL where a character needs no escape */
     Marks section, group, usage, sentence, example, name, value, help;
     const char *options_start, *option_end;
 } Markup;
@@ -47,7 +47,7 @@ static const Markup ROFF = {
         ".SH Exit status\n"
         ".TP\n0\nsuccess\n.TP\n1\na failure\n.TP\n2\nbad usage\n"
         ".TP\n75\nstopped by SIGTERM, SIGUSR1, SIGHUP or \\-\\-time\\-limit; "
-        "\\-\\-resume goes on\n"
+        "\\-\\-resume continues the run\n"
         ".TP\n130\nthe same, by Ctrl\\-C\n"
         ".SH Environment\n"
         ".TP\n.B NIBBLE_CACHE\nthe folder for tokenised text, in place of ~/.cache/nibble\n"
@@ -68,7 +68,7 @@ static const Markup ROFF = {
     .option_end = "]\n",
 };
 
-/* Up to the end of the text's first line. */
+/* Prints only the text's first line. */
 static void print_escaped(const Markup *m, const char *text) {
     for (const unsigned char *c = (const unsigned char *)text; *c && *c != '\n'; c++) {
         const char *escape = *c < COUNT(m->escapes) ? m->escapes[*c] : NULL;
@@ -86,7 +86,7 @@ static void print_marked(const Markup *m, Marks marks, const char *text) {
 }
 
 static void print_command(const Markup *m, const CommandRow *row) {
-    static const Markup VERBATIM = {0}; /* Markdown reads no escapes in code */
+    static const Markup VERBATIM = {0}; /* Markdown has no escapes inside code */
     const Markup *code = m == &MARKDOWN ? &VERBATIM : m;
     print_marked(m, m->group, row->name);
     printf("%snibble %s ", m->usage.before, row->name);

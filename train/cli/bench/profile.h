@@ -1,47 +1,56 @@
-/* train/cli/bench/profile.h: where a step's time goes.
+/* train/cli/bench/profile.h: times each kernel of a step, and finds the roofline to compare it
+ * with.
  *
- * A stream is given a table of kernels that times each call and passes it on, so neither the model
- * nor the kernels know that they are watched. The host waits for the device around every call:
- * on a GPU, a launch's latency counts, and nothing overlaps. */
+ * Profiling swaps a stream's table of kernels for wrappers that time each call, so neither the
+ * model nor the kernels need any code for it. The host waits for the device before and after every
+ * call. On a GPU the times therefore include launch latency, and no kernels overlap. */
 #pragma once
 
 #include "model/model.h"
 #include "optim/muon.h"
 
-/* The calls of one operation. Those of a matrix product are kept apart by shape. */
+/* A device's roofline: FLOP/s for arithmetic, and bytes/s for memory traffic. NAN where unknown. */
+typedef struct {
+    double of[RESOURCE_COUNT];
+} Ceilings;
+
+/* A GPU's ceilings come from its attributes, for matmuls in `dtype`. A CPU's are measured in fp32
+ * on the device's threads, with a buffer that is freed before this returns. */
+bool ceilings_find(Ceilings *ceilings, Device *device, DType dtype, Error *err);
+
+/* The total for one operation. Matmuls have a total for each shape. */
 typedef struct {
     const char *name;
-    Resource resource; /* that should limit it */
-    double work;       /* the least that it needs of that: operations, or bytes read and written */
-    int64_t m, n, k;   /* of a product; 0 otherwise */
-    bool at_home;      /* it ran on the host, under offload */
+    Resource resource; /* the ceiling that should limit the operation */
+    double work;       /* the fewest FLOPs, or bytes read and written, that could do the job */
+    int64_t m, n, k;   /* of a matmul; 0 otherwise */
+    bool offloaded;    /* ran on the host, under offload */
     int64_t calls;
     double seconds;
-} Lap;
+} OpTime;
 
-enum { MOST_LAPS = 128 }; /* a model's blocks are all alike, and none has half as many */
+enum { MAX_OP_TIMES = 128 }; /* a model's blocks are all alike, and no model needs half of these */
+
+/* Adds `op` to the matching row among the first `count`, or appends it. Returns the new count. */
+int64_t op_times_add(OpTime *ops, int64_t count, OpTime op);
 
 typedef struct Profile Profile;
 
 typedef struct {
-    Kernels timed; /* first, so that a stream's table leads here */
+    Kernels timed; /* must be first: the wrappers cast the stream's table back to a Timer */
     const Kernels *real;
     Profile *profile;
     double began;
-} Tap;
+} Timer;
 
 struct Profile {
     const Model *model;
     const Muon *muon;
-    Tap on_device, at_home;
-    Lap laps[MOST_LAPS];
+    Timer on_device, on_host;
+    OpTime ops[MAX_OP_TIMES];
     int64_t count;
 };
 
-/* Adds up all that the model and its optimizer run between these two. */
+/* Times every kernel that the model and its optimizer run between these two calls. */
 void profile_start(Profile *profile, const Model *model, const Muon *muon);
 void profile_stop(Profile *profile);
-
-/* Adds `lap` to its like among the first `count` of `laps`, or appends it. Returns the new count.
- */
-int64_t laps_add(Lap *laps, int64_t count, Lap lap);

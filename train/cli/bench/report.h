@@ -1,7 +1,6 @@
-/* train/cli/bench/report.h: what `nibble bench` has measured, for people or as JSON. */
+/* train/cli/bench/report.h: what `nibble bench` has measured, as text or as JSON. */
 #pragma once
 
-#include "train/cli/bench/ceilings.h"
 #include "train/cli/bench/profile.h"
 #include "train/trainer.h"
 
@@ -9,10 +8,10 @@ typedef struct {
     double step, update; /* median seconds */
 
     /* With --profile. */
-    Ceilings of_device, of_home; /* the second only under offload */
+    Ceilings of_device, of_home; /* of_home: the optimizer's device, only under offload */
     Profile profile;
     int64_t profiled_steps;
-    double profiled_seconds; /* of them all */
+    double profiled_seconds; /* their total */
 } Timings;
 
 bool report_timings(const Timings *timings, const Trainer *t, Arena *arena, Error *err);

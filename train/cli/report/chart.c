@@ -2,10 +2,84 @@
 
 #include <math.h>
 
-enum { COLOURS = 7, DASHES = 4, TICK_ROOM = 52, KEY_ROOM = 36, OVERSHOOT = 7 };
+/* ---- Axes */
 
-/* The colours are Okabe and Ito's, shaded for each background. A figure paints its own, so it stays
- * legible in a page that has the other theme. Paths are measured in tenths of a pixel. */
+enum { WANTED_TICKS = 8 };
+
+/* 3e-4, where printf gives 3e-04. */
+static Shown show_scientific(double x) {
+    int exponent = (int)floor(log10(fabs(x)) + 1e-9);
+    Shown shown;
+    snprintf(shown.text, sizeof shown.text, "%.5ge%d", x / pow(10, exponent), exponent);
+    return shown;
+}
+
+/* All ticks of an axis have one format, chosen from the largest value and the spacing. */
+static Shown show_tick(double x, double largest, double spacing) {
+    Shown shown = {"0"};
+    if (x == 0) return shown;
+    if (largest >= 1e9 || spacing < 1e-4) return show_scientific(x);
+    if (largest >= 1e4)
+        snprintf(shown.text, sizeof shown.text, "%g%c", x / (largest >= 1e6 ? 1e6 : 1e3),
+                 largest >= 1e6 ? 'M' : 'k');
+    else
+        snprintf(shown.text, sizeof shown.text, "%.*f", (int)fmax(0, ceil(-log10(spacing) - 1e-9)),
+                 x);
+    return shown;
+}
+
+/* From 0 at the axis' low end to 1 at its high end. Not clamped, but never NaN. */
+static double axis_share(const Axis *axis, double value) {
+    return axis->is_log ? log(fmax(value, 1e-99) / axis->low) / log(axis->high / axis->low)
+                        : (value - axis->low) / (axis->high - axis->low);
+}
+
+static void add_tick(Axis *axis, double value, Shown name) {
+    double share = axis_share(axis, value);
+    if (share < -1e-9 || share > 1 + 1e-9 || axis->count == MOST_TICKS) return;
+    axis->ticks[axis->count] = value;
+    axis->names[axis->count++] = name;
+}
+
+Axis axis_linear(double low, double high, double finest) {
+    double largest = fmax(fabs(low), fabs(high)), narrowest = largest > 1e-60 ? largest / 200 : 1;
+    if (high - low < narrowest) high += narrowest / 2, low -= low == 0 ? 0 : narrowest / 2;
+    double least = fmax((high - low) / WANTED_TICKS, finest), power = pow(10, floor(log10(least)));
+    double spacing = power * (least <= power       ? 1
+                              : least <= 2 * power ? 2
+                              : least <= 5 * power ? 5
+                                                   : 10);
+    Axis axis = {low, high};
+    for (int i = 0; i < MOST_TICKS; i++) {
+        double value = (floor(low / spacing) + i) * spacing;
+        add_tick(&axis, value, show_tick(value, largest, spacing));
+    }
+    return axis;
+}
+
+/* Ticks at 1, 2 and 5 in each decade; over a wider range, at some powers of ten. */
+Axis axis_log(double low, double high) {
+    low = fmax(low, 1e-60), high = fmax(high, low);
+    double widening = sqrt(fmax(10 * low / high, 1));
+    Axis axis = {low / widening, high * widening, .is_log = true};
+    double decades = log10(axis.high / axis.low);
+    int every = (int)ceil(decades / (WANTED_TICKS + 2));
+    bool is_plain = axis.low > 5e-4 && axis.high < 1e4;
+    for (int power = (int)floor(log10(axis.low)); power <= log10(axis.high) + 1e-9; power++)
+        for (int i = 0; i < (decades < 3 ? 3 : 1) && power % every == 0; i++) {
+            double value = (i == 2 ? 5 : i + 1) * pow(10, power);
+            add_tick(&axis, value,
+                     is_plain ? show_tick(value, value, value) : show_scientific(value));
+        }
+    return axis;
+}
+
+/* ---- Figures */
+
+enum { COLOURS = 7, DASHES = 4, TICK_WIDTH = 52, KEY_WIDTH = 36, OVERSHOOT = 7 };
+
+/* The colours are Okabe and Ito's, shaded for each background. A figure paints its own background,
+ * so it stays legible in a page with the other theme. Paths are measured in tenths of a pixel. */
 const char CHART_STYLE[] =
     "svg{color:#1f2328;font:12px system-ui,sans-serif}text{fill:currentColor}"
     ".paper{fill:#fff}.title{font-weight:600;font-size:13px}"
@@ -21,7 +95,8 @@ const char CHART_STYLE[] =
     ".c5{color:#92d4fa}.c6{color:#bbb}}";
 
 /* A circle, a square, a triangle, a diamond, another triangle and a plus, from their centres. There
- * is one fewer than there are colours, so 42 series pass before a pair comes again. */
+ * is one fewer than there are colours, so a colour and marker repeat together only after 42 series.
+ */
 static const char *const MARKS[] = {"m-40 0a40 40 0 1 0 80 0a40 40 0 1 0-80 0z",
                                     "m-35-35h70v70h-70z",
                                     "m0-52 48 84h-96z",
@@ -34,8 +109,8 @@ static void end_line(Chart *c) {
     c->note = NULL;
 }
 
-/* Where an item of this width starts. */
-static Point make_room(Chart *c, double width) {
+/* Reserves space for an item, on a new line if need be, and returns where the item starts. */
+static Point reserve(Chart *c, double width) {
     if (c->cursor.x > 0 && c->cursor.x + width > CHART_WIDTH - 2 * CHART_MARGIN)
         c->cursor = (Point){0, c->cursor.y + LINE_HEIGHT};
     Point at = {CHART_MARGIN + c->cursor.x, CHART_MARGIN + c->cursor.y + LINE_HEIGHT / 2.0};
@@ -57,8 +132,8 @@ void chart_finish(FILE *out, Chart *c, const char *title, Bytes body) {
 }
 
 void chart_key(Chart *c, KeyKind kind, int64_t series, const char *text) {
-    double room = kind == KEY_LINE ? KEY_ROOM : KEY_ROOM / 2.0;
-    Point at = make_room(c, room + label_of(text).width), end = {at.x + room - 6, at.y};
+    double width = kind == KEY_LINE ? KEY_WIDTH : KEY_WIDTH / 2.0;
+    Point at = reserve(c, width + label_of(text).width), end = {at.x + width - 6, at.y};
     path_begin(c, kind == KEY_LINE ? "line" : "block", series);
     if (kind == KEY_LINE) {
         path_move(c, at), path_line(c, end), path_end(c);
@@ -67,18 +142,18 @@ void chart_key(Chart *c, KeyKind kind, int64_t series, const char *text) {
         path_box(c, (Box){at.x, at.y - 6, end.x, at.y + 6});
     }
     path_end(c);
-    chart_text(c, (Point){at.x + room, at.y}, ANCHOR_START, text);
+    chart_text(c, (Point){at.x + width, at.y}, ANCHOR_START, text);
 }
 
 void chart_note(Chart *c, const char *lead, const char *item) {
     if (!c->note || !text_is(c->note, lead)) {
         end_line(c);
-        Point at = make_room(c, 7.0 * (double)strlen(lead));
+        Point at = reserve(c, 7.0 * (double)strlen(lead));
         fprintf(c->out, "<text x=\"%.0f\" y=\"%.0f\" opacity=\".75\">%s</text>\n", at.x, at.y + 4,
                 lead);
     }
     c->note = lead;
-    if (item) chart_text(c, make_room(c, label_of(item).width), ANCHOR_START, item);
+    if (item) chart_text(c, reserve(c, label_of(item).width), ANCHOR_START, item);
 }
 
 static void draw_axes(Chart *c) {
@@ -105,7 +180,7 @@ static void draw_axes(Chart *c) {
 void chart_panel(Chart *c, const Panel *p) {
     end_line(c);
     double top = CHART_MARGIN + c->cursor.y + 2 * LINE_HEIGHT;
-    c->panel = (Box){CHART_MARGIN + TICK_ROOM + p->indent, top, CHART_WIDTH - 2 * CHART_MARGIN,
+    c->panel = (Box){CHART_MARGIN + TICK_WIDTH + p->indent, top, CHART_WIDTH - 2 * CHART_MARGIN,
                      top + p->height};
     c->x = p->x, c->y = p->y;
     fprintf(c->out, "<text class=\"title\" x=\"%d\" y=\"%.0f\">%s</text>\n", CHART_MARGIN, top - 16,
@@ -147,7 +222,7 @@ void path_move(Chart *c, Point to) {
     fprintf(c->out, "M%.0f %.0f", c->pen.x, c->pen.y);
 }
 
-/* As a difference of whole numbers, which is the shortest form. */
+/* Relative integer coordinates are the shortest form in SVG. */
 void path_line(Chart *c, Point to) {
     Point from = c->pen;
     c->pen = (Point){round(10 * to.x), round(10 * to.y)};

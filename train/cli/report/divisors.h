@@ -1,6 +1,6 @@
-/* train/cli/report/divisors.h: a histogram of 1 / (sqrt(v) + eps), which Adam multiplies its step
- * by, from the second moments in a checkpoint. A format that rounds v to zero shows as a peak at 1
- * / eps. */
+/* train/cli/report/divisors.h: a histogram of 1 / (sqrt(v) + eps), the factor in Adam's update,
+ * over the second moments in a checkpoint. A format that rounds v to zero shows a peak at 1 / eps.
+ */
 #pragma once
 
 #include "train/cli/report/record.h"
@@ -16,7 +16,7 @@ typedef struct {
     int64_t counts[DIVISOR_BINS], total;
 } Histogram;
 
-/* Adds the run's newest checkpoint, or on failure, nothing. */
+/* Adds the elements of the run's newest checkpoint. On failure the histogram is unchanged. */
 bool divisors_add(Histogram *histogram, const RunRecord *run, Error *err);
 
 /* The value at bin i, which need not be whole. */

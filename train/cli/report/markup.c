@@ -7,8 +7,8 @@
 
 enum { REPLACEMENT = 0xfffd, CONTROL_PICTURES = 0x2400, LONGEST_LABEL = 40 };
 
-/* Moves past one character, or one byte that is not UTF-8. XML forbids U+FFFE and U+FFFF, and the
- * marks that set the direction of writing would reorder our own text. */
+/* Consumes one character, or one byte of invalid UTF-8, and returns what to show for it. XML
+ * forbids U+FFFE and U+FFFF, and the bidirectional controls would reorder the text around them. */
 static int32_t take_character(const char **text) {
     Bytes bytes = {(char *)*text, (int64_t)strnlen(*text, (size_t)character_size(**text))};
     bool is_valid = is_utf8(bytes);

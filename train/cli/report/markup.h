@@ -1,4 +1,4 @@
-/* train/cli/report/markup.h: the one way in which users' text enters a page or a plot. */
+/* train/cli/report/markup.h: puts a user's text, such as a path, safely into HTML or SVG. */
 #pragma once
 
 #include <stdio.h>
@@ -6,19 +6,19 @@
 #include "base/arena.h"
 #include "base/text.h"
 
-/* Any bytes, as text that is safe in HTML and in XML, in an element or a quoted attribute. Control
- * codes become their pictures, and whatever is not a printable character becomes U+FFFD. */
+/* Writes any bytes as text that is safe in an element or a quoted attribute. Control codes become
+ * Unicode's symbols for them, and anything else that is not printable becomes U+FFFD. */
 void put_escaped(FILE *out, const char *text);
 
-/* Text for a plot, where nothing wraps: a long one loses its middle. */
+/* Text for a plot. SVG does not wrap lines, so a long text has its middle cut out. */
 typedef struct {
     char text[256]; /* not yet escaped */
-    double width;   /* in pixels; meant to be enough for any usual font */
+    double width;   /* in pixels; an estimate that is enough for the usual fonts */
 } Label;
 
 Label label_of(const char *text);
 
-/* Collects what is written to `out`, so that only the end needs a check. */
+/* An in-memory file. Writes to `out` need no checks, because draft_finish reports any failure. */
 typedef struct {
     FILE *out;
     char *data;

@@ -1,8 +1,48 @@
+/* `nibble report`: reads the runs (study.c), and writes an HTML page of tables and plots, or one
+ * plot as an SVG file. */
 #include "train/cli/report/page.h"
+
+#include "train/cli/commands.h"
+
+static const char *const TITLES[PLOT_COUNT] = {
+    [PLOT_LOSS] = "Loss",
+    [PLOT_GRAD_NORM] = "Gradient norm",
+    [PLOT_LR] = "Learning rate",
+    [PLOT_SPEED] = "Speed",
+    [PLOT_MEMORY] = "Memory by category",
+    [PLOT_BYTES] = "Final loss against bytes per parameter",
+    [PLOT_DIVISOR] = "Histogram of the inverse of Adam's divisor",
+};
+
+static bool draw(Chart *c, Plot plot, const Study *s, Arena *arena, Error *err) {
+    switch (plot) {
+    case PLOT_LOSS: return draw_curves(c, s, METRIC_LOSS, METRIC_ACCURACY, arena, err);
+    case PLOT_GRAD_NORM: return draw_curves(c, s, METRIC_GRAD_NORM, METRIC_GRAD_NORM, arena, err);
+    case PLOT_LR: return draw_curves(c, s, METRIC_LR, METRIC_LR, arena, err);
+    case PLOT_SPEED: return draw_curves(c, s, METRIC_TOKEN_RATE, METRIC_IMAGE_RATE, arena, err);
+    case PLOT_MEMORY: return draw_memory(c, s), true;
+    case PLOT_BYTES: return draw_loss_against_bytes(c, s, arena, err);
+    default: return draw_divisors(c, s, arena, err);
+    }
+}
+
+/* Writes one <svg> element. Its body is drawn first, because the opening tag holds the height. */
+static bool plot_write(FILE *out, Plot plot, bool stands_alone, const Study *study, Arena *arena,
+                       Error *err) {
+    Draft *draft = draft_open(arena, err);
+    if (!draft) return false;
+    Chart chart = {draft->out, stands_alone};
+    Bytes body;
+    if (!draw(&chart, plot, study, arena, err)) return false;
+    if (chart.panel.right == 0) chart_note(&chart, "Nothing to plot yet:", TITLES[plot]);
+    if (!draft_finish(&body, draft, err)) return false;
+    chart_finish(out, &chart, TITLES[plot], body);
+    return true;
+}
 
 enum { MOST_ITEMS_SHOWN = 20 }; /* of a setting that is a list */
 
-/* The policy is a second guard: even markup that got in could run nothing and fetch nothing. */
+/* The security policy backs up put_escaped: injected markup could run nothing and fetch nothing. */
 static const char HEAD[] =
     "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
@@ -25,7 +65,7 @@ static void text_cell(FILE *out, const char *text) {
     fputs("<td><div>", out), put_escaped(out, text), fputs("</div></td>", out);
 }
 
-/* Empty where there is no value. */
+/* NaN gives an empty cell. */
 static void number_cell(FILE *out, double x, int decimals, const char *unit) {
     if (isfinite(x))
         fprintf(out, fabs(x) < 1e6 ? "<td>%.*f%s</td>" : "<td>%.*e%s</td>", decimals, x, unit);
@@ -74,18 +114,18 @@ static void summary_row(FILE *out, const RunRecord *run, bool with_bits, bool wi
 static void write_summary(FILE *out, const Study *study) {
     bool with_bits = study_has(study, METRIC_BITS_PER_BYTE);
     bool with_accuracy = study_has(study, METRIC_ACCURACY);
-    fprintf(
-        out,
-        "<div class=\"table\"><table class=\"figures\">\n<tr><th>Run</th><th>State</th>"
-        "<th>Steps</th><th>Training loss</th><th>Validation loss</th>%s%s<th>Parameters</th>"
-        "<th>Bytes a parameter</th><th>Peak memory</th><th>Speed</th><th>Time in steps</th></tr>\n",
-        with_bits ? "<th>Bits per byte</th>" : "", with_accuracy ? "<th>Accuracy</th>" : "");
+    fprintf(out,
+            "<div class=\"table\"><table class=\"figures\">\n<tr><th>Run</th><th>State</th>"
+            "<th>Steps</th><th>Training loss</th><th>Validation loss</th>%s%s<th>Parameters</th>"
+            "<th>Bytes per parameter</th><th>Peak memory</th><th>Speed</th><th>Time in "
+            "steps</th></tr>\n",
+            with_bits ? "<th>Bits per byte</th>" : "", with_accuracy ? "<th>Accuracy</th>" : "");
     for (int64_t i = 0; i < study->run_count; i++)
         summary_row(out, study->runs[i], with_bits, with_accuracy);
     fputs("</table></div>\n", out);
 }
 
-/* The table lists every run's own figures, which a reader would otherwise take for a ranking. */
+/* Warns if the table's losses cannot be compared, since a reader would take them for a ranking. */
 static bool write_caution(FILE *out, const Study *study, Arena *arena, Error *err) {
     Metric metric = study_has(study, METRIC_VALIDATION) ? METRIC_VALIDATION : METRIC_LOSS;
     Comparisons all;
@@ -151,4 +191,27 @@ bool page_write(FILE *out, Plot plot, const Study *study, Arena *arena, Error *e
     }
     fputs("</div>\n</body>\n</html>\n", out);
     return true;
+}
+
+bool command_report(Invocation *call, Error *err) {
+    const Config *config = &call->config;
+    Plot plot = (Plot)config->plot;
+    bool is_svg = config->out && ends_with(config->out, ".svg");
+    if (config->runs.count == 0)
+        return fail_usage(err,
+                          "name the folders of the runs: nibble report DIR... --out FILE.html");
+    /* The extension selects the format, and keeps a typo from overwriting a run's own files. */
+    if (!config->out || !(is_svg || ends_with(config->out, ".html")))
+        return fail_usage(err,
+                          "--out must name a FILE.html for a page, or a FILE.svg for one plot");
+    if (is_svg && plot == PLOT_ALL)
+        return fail_usage(err, "an SVG file holds one plot; choose it, as in --plot loss");
+    Study study;
+    Draft *draft;
+    Bytes text;
+    return study_read(&study, &config->runs, call->arena, err) &&
+           (draft = draft_open(call->arena, err)) &&
+           (is_svg ? plot_write(draft->out, plot, true, &study, call->arena, err)
+                   : page_write(draft->out, plot, &study, call->arena, err)) &&
+           draft_finish(&text, draft, err) && file_write(config->out, text.data, text.size, err);
 }

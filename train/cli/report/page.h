@@ -1,4 +1,4 @@
-/* train/cli/report/page.h: the HTML page, which needs no script and no other file. */
+/* train/cli/report/page.h: the HTML page of a report, which needs no script and no other file. */
 #pragma once
 
 #include "train/cli/report/plots.h"

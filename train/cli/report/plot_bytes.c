@@ -1,12 +1,116 @@
-/* Final loss against bytes a parameter: a labelled point for each arm, at the mean of its runs,
- * with a bar from the best to the worst. Only arms that can be compared share a panel. */
-#include "train/cli/report/callouts.h"
+/* Final loss against bytes per parameter: a labelled point for each arm, at the mean of its runs,
+ * with a bar from the best run to the worst. Only arms that can be compared share a panel. */
 #include "train/cli/report/plots.h"
+
+#include <stdlib.h>
+
 #include "train/metrics.h"
+
+/* ---- Placing the labels
+ *
+ * Each label in turn takes the cheapest position that the others leave, and later rounds let the
+ * early labels move aside. Costs are in pixels of distance from the point. This search grows faster
+ * than the square of the number of labels, so a large number of them is listed in a column. */
+
+typedef struct {
+    Point point;
+    Box figure;   /* the marker and its bar, which no label may hide */
+    double width; /* of the label */
+    Point tip;    /* the result: where the line from the point meets the label */
+    Box label;
+    bool is_placed;
+} Callout;
+
+enum { MOST_SCATTERED_CALLOUTS = 32 };
+enum { ROUNDS = 4, LABEL_HEIGHT = 15, NEAREST = 12, RISE = 4 };
+enum {
+    COST_OF_CROSSING = 25,
+    COST_OF_STRIKING = 200,
+    COST_OF_HIDING = 2000,
+    COST_OF_OVERLAP = 100000
+};
+
+static bool overlap(Box a, Box b) {
+    return a.left < b.right + 3 && b.left < a.right + 3 && a.top < b.bottom && b.top < a.bottom;
+}
+
+/* Positive on one side of the line through a and b, and negative on the other. */
+static double side(Point a, Point b, Point p) {
+    return (b.x - a.x) * (p.y - a.y) - (b.y - a.y) * (p.x - a.x);
+}
+
+static bool crosses(const Callout *c, Point a, Point b) {
+    return side(c->point, c->tip, a) * side(c->point, c->tip, b) < 0 &&
+           side(a, b, c->point) * side(a, b, c->tip) < 0;
+}
+
+/* Whether a callout's line passes through a box: it then crosses one of the box's diagonals. */
+static bool strikes(const Callout *c, Box b) {
+    return crosses(c, (Point){b.left, b.top}, (Point){b.right, b.bottom}) ||
+           crosses(c, (Point){b.left, b.bottom}, (Point){b.right, b.top});
+}
+
+static double cost_beside(const Callout *c, const Callout *other) {
+    double cost = COST_OF_HIDING * overlap(c->label, other->figure) +
+                  COST_OF_CROSSING * strikes(c, other->figure);
+    if (!other->is_placed) return cost;
+    return cost + COST_OF_OVERLAP * overlap(c->label, other->label) +
+           COST_OF_STRIKING * (strikes(c, other->label) + strikes(other, c->label)) +
+           COST_OF_CROSSING * crosses(c, other->point, other->tip);
+}
+
+static void place(Callout *c, const Callout *all, int64_t count, Box area) {
+    static const double reaches[] = {NEAREST, 20, 32, 50, 80, 120, 180, 260};
+    double least = INFINITY;
+    Callout trial = *c;
+    trial.is_placed = true;
+    for (int64_t r = 0; r < 2 * COUNT(reaches); r++)
+        for (int64_t k = 0; k * RISE < 2 * (int64_t)(area.bottom - area.top); k++) {
+            double dx = r % 2 ? -reaches[r / 2] : reaches[r / 2];
+            double dy = (double)(k % 2 ? -k - 1 : k) * RISE / 2, cost = hypot(dx, dy);
+            if (cost >= least) break;
+            Point tip = trial.tip = (Point){c->point.x + dx, c->point.y + dy};
+            double left = dx > 0 ? tip.x : tip.x - c->width;
+            Box box = {left, tip.y - LABEL_HEIGHT / 2.0, left + c->width,
+                       tip.y + LABEL_HEIGHT / 2.0};
+            trial.label = box;
+            if (box.top < area.top || box.bottom > area.bottom) continue;
+            cost += COST_OF_HIDING * (box.left < area.left || box.right > area.right);
+            for (const Callout *other = all; other < all + count && cost < least; other++)
+                if (other != c) cost += cost_beside(&trial, other);
+            if (cost < least) least = cost, *c = trial;
+        }
+}
+
+static int from_the_top(const void *left, const void *right) {
+    const Callout *a = *(Callout *const *)left, *b = *(Callout *const *)right;
+    return a->point.y != b->point.y ? (a->point.y > b->point.y) - (a->point.y < b->point.y)
+                                    : (a > b) - (a < b);
+}
+
+/* Sets each callout's tip. Where the labels form a column, `area` must have a line for each of
+ * them, and no point in its right half. */
+static bool place_labels(Callout *all, int64_t count, Box area, Arena *arena, Error *err) {
+    if (count <= MOST_SCATTERED_CALLOUTS) {
+        for (int64_t i = 0; i < ROUNDS * count; i++) place(&all[i % count], all, count, area);
+        return true;
+    }
+    Callout **order = arena_array(arena, count, sizeof(Callout *), err);
+    if (!order) return false;
+    for (int64_t i = 0; i < count; i++) order[i] = &all[i];
+    qsort((void *)order, (size_t)count, sizeof(Callout *), from_the_top);
+    double x = (area.left + area.right) / 2 + 2 * NEAREST;
+    double line = (area.bottom - area.top) / (double)count;
+    for (int64_t i = 0; i < count; i++)
+        order[i]->tip = (Point){x, area.top + ((double)i + 0.5) * line};
+    return true;
+}
+
+/* ---- The plot */
 
 typedef struct {
     const char *label;
-    int64_t series, runs; /* the second counts those that have a loss */
+    int64_t series, runs; /* runs: how many have a loss */
     double bytes, loss, low, high;
     bool is_unfinished;
 } Outcome;
@@ -25,7 +129,8 @@ static Outcome outcome_of(const Arm *arm, Metric metric) {
     return o;
 }
 
-/* An arm at more than twice the median loss would flatten the others, so it is left above. */
+/* An arm at more than twice the median loss would flatten the others, so it is drawn above the
+ * scale. */
 static Axis choose_scale(const Outcome *all, int64_t count, double *losses) {
     int64_t finite = 0;
     for (int64_t i = 0; i < count; i++)
@@ -101,12 +206,13 @@ static bool draw_comparison(Chart *c, const Comparisons *comparisons, int64_t wh
     }
     if (count == 0) return true;
     chart_panel(
-        c, &(Panel){TITLES[metric], "bytes a parameter, of weights, gradients and optimizer state",
-                    axis_linear(0, (count > MOST_SCATTERED_CALLOUTS ? 2 : 1.125) * most_bytes, 0),
-                    choose_scale(all, count, scratch), fmax(360, (double)(LINE_HEIGHT * count))});
+        c,
+        &(Panel){TITLES[metric], "bytes per parameter, of weights, gradients and optimizer state",
+                 axis_linear(0, (count > MOST_SCATTERED_CALLOUTS ? 2 : 1.125) * most_bytes, 0),
+                 choose_scale(all, count, scratch), fmax(360, (double)(LINE_HEIGHT * count))});
     for (int64_t i = 0; i < count; i++)
         if (!prepare_callout(&callouts[i], &all[i], c, arena, err)) return false;
-    if (!callouts_place(callouts, count, c->panel, arena, err)) return false;
+    if (!place_labels(callouts, count, c->panel, arena, err)) return false;
     for (int64_t i = 0; i < count; i++) draw_outcome(c, &all[i], &callouts[i]);
     note_comparison(c, comparisons, which);
     return true;

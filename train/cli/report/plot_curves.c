@@ -1,24 +1,34 @@
 /* Metrics against the step: a line for each run, through the means of its bins. */
 #include "train/cli/report/plots.h"
 
-/* All runs share so many points, which bounds a figure's size. */
+/* The runs of a panel share a budget of points, which bounds the file's size. */
 enum { POINTS_ALONE = 2000, POINTS_IN_A_KEY = 30, POINTS_IN_PAGE = 10000, MOST_POINTS = 300 };
 enum { FEW_POINTS = 12, FEW_RUNS = 3, MANY_ARMS = 14 };
 
 static const struct {
     const char *title;
-    double headroom; /* how far above the usual the scale may go; 0 for no limit */
-    bool is_log, from_zero, is_rare;
+    double headroom; /* the y axis ends at most this many times a typical value; 0: no limit */
+    bool is_log, from_zero, is_validation;
 } METRICS[METRIC_COUNT] = {
     [METRIC_LOSS] = {"Training loss (nats)", .headroom = 2},
-    [METRIC_VALIDATION] = {"Validation loss (nats)", .headroom = 2, .is_rare = true},
-    [METRIC_BITS_PER_BYTE] = {"Validation loss (bits per byte)", .headroom = 2, .is_rare = true},
-    [METRIC_ACCURACY] = {"Validation accuracy (%)", .is_rare = true},
+    [METRIC_VALIDATION] = {"Validation loss (nats)", .headroom = 2, .is_validation = true},
+    [METRIC_BITS_PER_BYTE] = {"Validation loss (bits per byte)", .headroom = 2,
+                              .is_validation = true},
+    [METRIC_ACCURACY] = {"Validation accuracy (%)", .is_validation = true},
     [METRIC_GRAD_NORM] = {"Gradient norm, before clipping", .headroom = 100, .is_log = true},
     [METRIC_LR] = {"Learning rate", .from_zero = true},
-    [METRIC_TOKEN_RATE] = {"Speed (tokens a second)", .from_zero = true},
-    [METRIC_IMAGE_RATE] = {"Speed (images a second)", .from_zero = true},
+    [METRIC_TOKEN_RATE] = {"Speed (tokens per second)", .from_zero = true},
+    [METRIC_IMAGE_RATE] = {"Speed (images per second)", .from_zero = true},
 };
+
+void note_comparison(Chart *c, const Comparisons *all, int64_t which) {
+    const Comparison *own = &all->items[which];
+    if (own->metric == METRIC_BITS_PER_BYTE)
+        chart_note(c, "The tokenizers differ, so losses per token cannot be compared.", NULL);
+    if (all->count == 1) return;
+    chart_note(c, "Cannot be compared with the other panels. Scored on:", own->data);
+    if (own->tokenizer) chart_note(c, "Tokenizer:", own->tokenizer);
+}
 
 static double median_of(const Curve *curve) {
     Bin bins[CURVE_BINS];
@@ -32,13 +42,14 @@ static double median_of(const Curve *curve) {
 /* A run that was not validated before its first update has only its training loss to go by. */
 static double value_at_start(const RunRecord *run, Metric metric) {
     const Curve *curve = &run->curves[metric];
-    if (!METRICS[metric].is_rare || (curve->count > 0 && curve->first_step == 0))
+    if (!METRICS[metric].is_validation || (curve->count > 0 && curve->first_step == 0))
         return curve->first;
     return run->curves[METRIC_LOSS].first *
            (metric == METRIC_BITS_PER_BYTE ? run->bits_per_nat : 1);
 }
 
-/* The usual is what runs had before they could diverge, or the median run's median. */
+/* The limit of the y axis, so that a diverged run does not flatten the others. A typical value is
+ * the larger of the runs' first values and the median of their medians. */
 static double find_ceiling(const Study *study, Metric metric, double *medians) {
     if (METRICS[metric].headroom == 0) return INFINITY;
     double start = 0;
@@ -51,7 +62,7 @@ static double find_ceiling(const Study *study, Metric metric, double *medians) {
     return METRICS[metric].headroom * fmax(start, lower_median(medians, count));
 }
 
-/* Nothing above the ceiling counts, nor does the climb of a run that ends there. */
+/* Ignores values above the ceiling, and the whole climb of a run that ends above it. */
 static Axis choose_scale(const Study *study, Metric metric, double ceiling) {
     double low = INFINITY, high = -INFINITY, least_peak = INFINITY;
     for (int64_t i = 0; i < study->run_count; i++) {
@@ -102,17 +113,19 @@ static void draw_band(Chart *c, const Trace *t) {
     path_end(c);
 }
 
-/* It starts at the very first value, and breaks where a bin has only nulls. */
+/* The line starts at the very first value, and has a gap where a bin has only nulls. */
 static void draw_line(Chart *c, const Trace *t) {
-    bool goes_on = isfinite(t->curve->first);
+    bool pen_is_down = isfinite(t->curve->first);
     path_begin(c, "line", t->series);
-    if (goes_on) path_move(c, chart_place(c, (double)t->curve->first_step, t->curve->first));
-    for (const Bin *bin = t->bins; bin<t->bins + t->count; goes_on = bin++->count> 0)
-        if (bin->count > 0) (goes_on ? path_line : path_move)(c, place_mean(c, *bin));
+    if (pen_is_down) path_move(c, chart_place(c, (double)t->curve->first_step, t->curve->first));
+    for (const Bin *bin = t->bins; bin < t->bins + t->count; bin++) {
+        if (bin->count > 0) (pen_is_down ? path_line : path_move)(c, place_mean(c, *bin));
+        pen_is_down = bin->count > 0;
+    }
     path_end(c);
 }
 
-/* A stroke to each extreme that lies much further from the line than this curve's usually do. */
+/* Draws a stroke to each bin's extreme that is unusually far from the line for this curve. */
 static void add_spikes(Chart *c, const Trace *t, bool high) {
     double reaches[CURVE_BINS], sign = high ? 1 : -1;
     int64_t count = 0;
@@ -139,7 +152,7 @@ static void add_nulls(Chart *c, const Trace *t) {
     }
 }
 
-/* One on each of few points; else some, at other places for each series. */
+/* A short curve gets a marker on every point. A long one gets a few, staggered between series. */
 static void draw_marks(Chart *c, const Trace *t, const Study *study) {
     bool marks_all = t->count <= FEW_POINTS && study->arm_count <= FEW_RUNS;
     int64_t every = marks_all ? 1 : ceil_div(t->count, study->arm_count > MANY_ARMS ? 1 : 3);
@@ -158,12 +171,12 @@ static void draw_trace(Chart *c, const Trace *t, const Study *study) {
     path_end(c);
 }
 
-/* Marks come last, so that no line hides them. One run bears them for its arm, but a run with a
- * single point has nothing else to show. */
+/* Markers are drawn last, so that no line hides them. Only an arm's first run gets markers, and any
+ * run with a single point, which has no line. */
 static void draw_panel(Chart *c, const Study *study, Metric metric) {
     int64_t shared =
         c->stands_alone ? POINTS_ALONE - POINTS_IN_A_KEY * study->arm_count : POINTS_IN_PAGE;
-    int64_t points = shared / study->run_count / (METRICS[metric].is_rare ? 4 : 1);
+    int64_t points = shared / study->run_count / (METRICS[metric].is_validation ? 4 : 1);
     points = size_min(size_max(points, FEW_POINTS), MOST_POINTS);
     for (int marks = 0; marks < 2; marks++)
         for (int64_t a = 0; a < study->arm_count; a++)
@@ -202,7 +215,7 @@ bool draw_curves(Chart *c, const Study *study, Metric first, Metric last, Arena 
         steps = fmax(steps, (double)study->runs[i]->curves[METRIC_LR].last_step);
     for (Metric asked = first; asked <= last; asked++) {
         Comparisons all = {0};
-        /* Bits per byte come in place of validation loss, where they are needed. */
+        /* Bits per byte get no panel of their own: they replace validation loss where needed. */
         if (asked != METRIC_BITS_PER_BYTE && !comparisons_find(&all, study, asked, arena, err))
             return false;
         for (int64_t i = 0; i < all.count; i++) {

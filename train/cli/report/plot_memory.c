@@ -1,9 +1,9 @@
-/* Memory by category: a bar for each place that an arm uses. */
+/* Memory by category: a stacked bar for each kind of memory (device, pinned, host) of each arm. */
 #include "train/cli/report/plots.h"
 
 enum { ROW_HEIGHT = 24, BAR_HEIGHT = 16 };
 
-/* Seeds do not change memory, so any run that has started speaks for its arm. */
+/* Seeds do not change memory, so any run that has started represents its arm. */
 static const RunRecord *started_run(const Arm *arm) {
     int64_t i = 0;
     while (i + 1 < arm->count && arm->runs[i]->starts == 0) i++;
@@ -21,7 +21,7 @@ static void draw_bar(Chart *c, const RunRecord *run, Place place, double unit, d
     for (Use use = 0; use < USE_COUNT; use++) {
         if (run->bytes[place][use] == 0) continue;
         sum += (double)run->bytes[place][use] / unit;
-        double right = chart_place(c, sum, 0).x; /* a gap parts it from the next, colour aside */
+        double right = chart_place(c, sum, 0).x;
         if (!c->stands_alone)
             fprintf(c->out, "<g><title>%s: %s</title>", USE_NAMES[use],
                     show_bytes(run->bytes[place][use]).text);
@@ -50,7 +50,7 @@ void draw_memory(Chart *c, const Study *study) {
     if (rows == 0) return;
     int power = (int)(log2(largest) / 10);
     double unit = pow(1024, power), indent = fmax(widest - 44, 0);
-    /* The longest bar leaves room for its total. */
+    /* The longest bar leaves space for its total. */
     double width = CHART_WIDTH - 100 - indent, longest = largest / unit * width / (width - 110);
     for (Use use = 0; use < USE_COUNT; use++) chart_key(c, KEY_BLOCK, use, USE_NAMES[use]);
     chart_panel(c, &(Panel){"Memory of one rank", units[power], axis_linear(0, longest, 0),

@@ -1,12 +1,12 @@
-/* train/cli/report/plots.h: the figures. Each has a file, and the curves share one. */
+/* train/cli/report/plots.h: the figures of a report. See plot_*.c and divisors.c. */
 #pragma once
 
 #include "train/cli/report/chart.h"
-#include "train/cli/report/comparison.h"
+#include "train/cli/report/study.h"
 
 /* In the order of --plot's choices. */
 typedef enum {
-    PLOT_ALL, /* but the divisor, which reads the checkpoints */
+    PLOT_ALL, /* except the divisor plot, which reads the checkpoints */
     PLOT_LOSS,
     PLOT_GRAD_NORM,
     PLOT_LR,
@@ -17,11 +17,7 @@ typedef enum {
     PLOT_COUNT
 } Plot;
 
-/* Writes one <svg> element. */
-bool plot_write(FILE *out, Plot plot, bool stands_alone, const Study *study, Arena *arena,
-                Error *err);
-
-/* Where there are several comparisons, says below the newest panel what sets its own apart. */
+/* If there are several comparisons, notes the data and tokenizer of this one below its panel. */
 void note_comparison(Chart *chart, const Comparisons *all, int64_t which);
 
 /* A panel for each comparison of each of these metrics. */

@@ -1,5 +1,6 @@
 #include "train/cli/report/record.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "data/own_files.h"
@@ -7,7 +8,51 @@
 #include "train/checkpoint/run_folder.h"
 #include "train/metrics.h"
 
-enum { LONGEST_LINE = 1 << 16 }; /* of the metrics; a longer one counts as garbled */
+/* ---- Curves */
+
+static Bin joined(Bin a, Bin b) {
+    if (a.count == 0) a.low = b.low, a.high = b.high;
+    if (b.count == 0) b.low = a.low, b.high = a.high;
+    return (Bin){a.count + b.count, a.nulls + b.nulls,  a.step_sum + b.step_sum,
+                 a.sum + b.sum,     fmin(a.low, b.low), fmax(a.high, b.high)};
+}
+
+/* Step 0 is before the first update. */
+static void curve_add(Curve *c, int64_t step, double value) {
+    for (; step >> c->shift >= CURVE_BINS; c->shift++)
+        for (int64_t i = 0; i < CURVE_BINS; i++)
+            c->bins[i] = 2 * i < CURVE_BINS ? joined(c->bins[2 * i], c->bins[2 * i + 1]) : (Bin){0};
+    Bin *bin = &c->bins[step >> c->shift];
+    *bin = joined(*bin, isfinite(value) ? (Bin){1, 0, (double)step, value, value, value}
+                                        : (Bin){0, 1, (double)step});
+    if (c->count++ == 0) c->first_step = step, c->first = value;
+    if (step >= c->last_step) c->last_step = step, c->last = value;
+}
+
+int64_t curve_bins(Bin out[CURVE_BINS], const Curve *curve, int64_t most) {
+    int64_t count = 0;
+    for (const Bin *bin = curve->bins; bin < curve->bins + CURVE_BINS; bin++)
+        if (bin->count + bin->nulls > 0) out[count++] = *bin;
+    int64_t group = size_max(ceil_div(count, most), 1);
+    for (int64_t i = 0; i < count; i++)
+        out[i / group] = i % group == 0 ? out[i] : joined(out[i / group], out[i]);
+    return ceil_div(count, group);
+}
+
+static int ascending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+double lower_median(double *values, int64_t count) {
+    if (count == 0) return 0;
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return values[(count - 1) / 2];
+}
+
+/* ---- Reading a run's folder */
+
+enum { LONGEST_LINE = 1 << 16 }; /* a longer line of metrics counts as garbled */
 
 static bool read_settings(RunRecord *run, Arena *arena, Error *err) {
     Path path;
@@ -18,8 +63,9 @@ static bool read_settings(RunRecord *run, Arena *arena, Error *err) {
         return false;
     if (!config_read_text(&run->config, text, path.text, arena, err))
         return fail(err, "%s (if a newer nibble wrote this run, report with that)", err->message);
-    if (run->config.data_rules == AUTO) run->config.data_rules = 1; /* it was saved without them */
-    /* A resume saves the same batch in other words, which must not part a run from its arm. */
+    if (run->config.data_rules == AUTO)
+        run->config.data_rules = 1; /* the run predates the option */
+    /* A resumed run may save the same batch size under other options, and must stay in its arm. */
     config_fold_batch(&run->config);
     for (const Option *o = OPTIONS; o->name; o++)
         if (o->commands & TRAIN && !o->unsaved &&
@@ -28,7 +74,7 @@ static bool read_settings(RunRecord *run, Arena *arena, Error *err) {
     return true;
 }
 
-/* NaN for a null, and for what no fp32 number can be, so that sums of these stay finite. */
+/* Returns NaN for a null, and for a value beyond fp32's range, so that sums stay finite. */
 static double number(const json_t *event, const char *key) {
     const json_t *value = json_object_get(event, key);
     return json_is_number(value) && fabs(json_number_value(value)) < 1e39 ? json_number_value(value)
@@ -80,11 +126,6 @@ static void take_eval(RunRecord *run, const json_t *event, int64_t step) {
         curve_add(&run->curves[METRIC_ACCURACY], step, 100 * number(event, "accuracy"));
 }
 
-static void take_end(RunRecord *run, const json_t *event) {
-    snprintf(run->reason.text, sizeof run->reason.text, "%s", json_get_text(event, "reason", ""));
-    run->peak_bytes = size_max(run->peak_bytes, amount(event, "peak_bytes"));
-}
-
 static void take_line(RunRecord *run, const char *line, size_t length) {
     json_t *event = json_loadb(line, length, 0, NULL);
     const char *kind = json_get_text(event, "event", "");
@@ -92,13 +133,17 @@ static void take_line(RunRecord *run, const char *line, size_t length) {
     if (text_is(kind, "step") && step > 0) take_step(run, event, step);
     if (text_is(kind, "eval") && step >= 0) take_eval(run, event, step);
     if (text_is(kind, "start")) take_start(run, event);
-    if (text_is(kind, "end")) take_end(run, event);
+    if (text_is(kind, "end")) {
+        snprintf(run->reason.text, sizeof run->reason.text, "%s",
+                 json_get_text(event, "reason", ""));
+        run->peak_bytes = size_max(run->peak_bytes, amount(event, "peak_bytes"));
+    }
     run->garbled_lines += !*kind;
     json_decref(event);
 }
 
-/* Read rather than mapped, since a resume may shorten the file meanwhile. A last line without its
- * end is still being written. */
+/* The file is read, not mapped, because a resuming run may truncate it meanwhile. A last line
+ * without a newline is still being written, and is ignored. */
 static bool take_lines(RunRecord *run, const Reader *file, Error *err) {
     char piece[1 << 16], line[LONGEST_LINE];
     size_t length = 0;
@@ -128,15 +173,15 @@ static bool read_metrics(RunRecord *run, Error *err) {
     return ok;
 }
 
-static bool check_is_run(const char *path, Error *err) {
-    if (is_checkpoint(path))
-        return fail(err, "%s is a checkpoint; name the folder of its run", path);
-    return folder_holds_run(path) ||
-           fail(err, "%s holds no run; name folders that were the --out of `nibble train`", path);
-}
-
 RunRecord *record_read(const char *path, Arena *arena, Error *err) {
-    RunRecord *run = check_is_run(path, err) ? arena_array(arena, 1, sizeof *run, err) : NULL;
+    RunRecord *run = NULL;
+    if (is_checkpoint(path))
+        error_set(err, ERROR_FAILURE, "%s is a checkpoint; name the folder of its run", path);
+    else if (!folder_holds_run(path))
+        error_set(err, ERROR_FAILURE,
+                  "%s holds no run; name folders that were the --out of `nibble train`", path);
+    else
+        run = arena_array(arena, 1, sizeof *run, err);
     if (!run) return NULL;
     run->path = run->name = path;
     return read_settings(run, arena, err) && read_metrics(run, err) ? run : NULL;

@@ -1,9 +1,40 @@
-/* train/cli/report/record.h: what a run's folder says about it, whether or not the run has ended.
- */
+/* train/cli/report/record.h: a run's settings and metrics, read from its folder. The run may still
+ * be training. */
 #pragma once
 
-#include "train/cli/report/curve.h"
 #include "train/config/config.h"
+
+/* A curve holds one metric over any number of steps in a fixed amount of memory. Steps fall into
+ * bins of equal width, and the width doubles whenever a step lies beyond the last bin. A bin keeps
+ * its extremes as well as its mean, so that no spike is lost. */
+enum { CURVE_BINS = 512 };
+
+typedef struct {
+    int64_t count, nulls; /* finite values, and values that the log has as null */
+    double step_sum;      /* over both kinds */
+    double sum, low, high;
+} Bin;
+
+typedef struct {
+    Bin bins[CURVE_BINS];
+    int shift; /* a bin holds 2^shift steps */
+    int64_t count, first_step, last_step;
+    double first, last; /* NaN for a null */
+} Curve;
+
+/* Merges the bins that are not empty into at most `most`, in order. Returns how many. */
+int64_t curve_bins(Bin out[CURVE_BINS], const Curve *curve, int64_t most);
+
+static inline double bin_mean(Bin bin) {
+    return bin.sum / (double)bin.count;
+}
+
+static inline double bin_step(Bin bin) {
+    return bin.step_sum / (double)(bin.count + bin.nulls);
+}
+
+/* Sorts the values in place. An even count gives the lower middle value, and an empty list 0. */
+double lower_median(double *values, int64_t count);
 
 typedef enum {
     METRIC_LOSS,
@@ -23,9 +54,9 @@ typedef struct {
     const char *path;
     const char *name; /* the part of the path that tells it from the other runs */
     Config config;
-    Strings settings[MAX_OPTIONS]; /* the same as text, for each row of OPTIONS */
+    Strings settings[MAX_OPTIONS]; /* the config as text, for each row of OPTIONS */
 
-    int64_t starts, params, ranks; /* the last start counts; all are 0 before the first */
+    int64_t starts, params, ranks; /* from the last start event; 0 before the first */
     int64_t bytes[PLACE_COUNT][USE_COUNT];
 
     Curve curves[METRIC_COUNT];
@@ -35,7 +66,7 @@ typedef struct {
     bool sees_images;
     double bits_per_nat; /* bits per byte over loss per token, on the validation text; or 0 */
 
-    Shown reason; /* why it ended, or empty */
+    Shown reason; /* why the run ended, or empty */
     int64_t peak_bytes;
 } RunRecord;
 
@@ -46,5 +77,5 @@ RunRecord *record_read(const char *path, Arena *arena, Error *err);
  */
 double record_final_loss(const RunRecord *run, Metric metric);
 
-/* Of weights, gradients and optimizer state in all places, on one rank. NaN before the start. */
+/* Weights, gradients and optimizer state, in all of one rank's memory. NaN before the start. */
 double record_bytes_per_param(const RunRecord *run);
