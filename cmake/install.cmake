@@ -77,7 +77,7 @@ if(WITH_CUDA)
   endif()
   string(APPEND CPACK_PACKAGE_DESCRIPTION "\n
 It has a back end for CUDA ${major}, which needs NVIDIA's driver and cuBLASLt.
-That has been tested only on an emulated GPU; \"nibble selftest\" tries a card.")
+That has been tested only on an emulated GPU; \"nibble selftest\" tries a GPU.")
 else()
   string(APPEND CPACK_PACKAGE_DESCRIPTION "\n\nThis build has no CUDA, and runs only on CPUs.")
 endif()

@@ -2,26 +2,29 @@
 
 ARMS=(adamw 8bit-{linear,dynamic,blocks} adamw8bit adamwfp8 adamw-stable 8bit-stable)
 FULL_ARMS=("${ARMS[@]/#/fineweb/}" vit-huge/{adamw,torchao-8bit,torchao-fp8,adamw8bit,adamwfp8})
+declare -A STABILITY=([adamw]="the baseline" [8bit-linear]=unstable [8bit-dynamic]="unstable in large models"
+    [8bit-blocks]=stable [adamw-stable]="helps 32 bits too" [8bit-stable]="equals 32 bits")
 
-# The ablation of the paper's table 3: SET [+SETTINGS]
+# The ablation of the paper's table 3: SET [+lr=HIGH]. The stable embedding changes the model, so the
+# arms that have it have a baseline of their own.
 ablation() {
-    compare "In the paper" \
-        "$1/adamw${2:-}" "the baseline" \
-        "$1/8bit-linear${2:-}" "unstable" \
-        "$1/8bit-dynamic${2:-}" "unstable in large models" \
-        "$1/8bit-blocks${2:-}" "stable" \
-        "$1/adamw8bit${2:-}" "" \
-        "$1/adamwfp8${2:-}" ""
-    compare "In the paper" \
-        "$1/adamw-stable${2:-}" "helps 32 bits too" \
-        "$1/8bit-stable${2:-}" "equals 32 bits"
+    local name baseline hot
+    {
+        echo "Arm|In the paper|State, bytes|$LOSSES${2:+|Gap at 4x the learning rate}"
+        for name in "${ARMS[@]}"; do
+            baseline=$1/adamw
+            [[ $name != *-stable ]] || baseline+=-stable
+            hot=${2:+$(SEEDS=0 losses "$1/$name$2" "$baseline$2")}
+            echo "\`$name\`|${STABILITY[$name]:-}|$(bytes "$1/$name" optimizer)|$(losses "$1/$name" "$baseline")|${hot#*|}"
+        done
+    } | table
 }
 
 judge() {
     verdicts \
-        "The whole method matches 32 bits, where a linear code fails" \
+        "The whole method matches 32 bits, where a linear codebook fails" \
         "$(matches "$1"/{8bit,adamw}-stable); $(fails "$1"/{8bit-linear,adamw})" \
-        "With a dynamic code, a scale for each block matches 32 bits, where one for each tensor fails" \
+        "With a dynamic codebook, per-block scales match 32 bits, where per-tensor scales fail" \
         "$(matches "$1"/{8bit-blocks,adamw}); $(fails "$1"/{8bit-dynamic,adamw})" \
         "nibble's own 8-bit and fp8 state match 32 bits, with no change to the model" \
         "$(all_match "$1"/adamw{,8bit,fp8})"
@@ -29,19 +32,17 @@ judge() {
 
 small() {
     local arms=("${ARMS[@]/#/tiny/}") hot
-    hot=$(scaled tiny/adamw 4) && hot=${hot#tiny/adamw}
     train "${arms[@]}"
+    hot=$(scaled tiny/adamw 4) && hot=${hot#tiny/adamw}
     once "${arms[@]/%/$hot}"
-    ablation tiny
-    say "At four times the rate, on one seed:"
-    SEEDS=0 ablation tiny "$hot"
+    ablation tiny "$hot"
 
     local size=(--model gpt2-1558m --batch-size 1) saved
     saved="$(plan "${size[@]}" | on_device optimizer) - $(
         plan "${size[@]}" --config "$HERE/arms/8bit-stable.conf" | on_device optimizer
     )"
-    say "At 1.5B parameters the paper saves 8.5 GB. \`nibble plan\` gives $(gigabytes "($saved)") for GPT-2 1.5B."
     judge tiny
+    echo "- At 1.5B parameters the paper saves 8.5 GB, and \`nibble plan\` gives $(gigabytes "($saved)")."
     plot loss "Training loss of the 8-bit arms" "${arms[@]}"
     page "${arms[@]}"
 }

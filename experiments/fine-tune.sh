@@ -6,16 +6,14 @@ small() {
     local SEEDS=0 set arm
     train "${ARMS[@]/#/distilgpt2/}" "${ARMS[@]/#/vit/}"
     {
-        echo "Arm|distilgpt2: bytes|$LOSSES|ViT: bytes|$LOSSES|Accuracy"
+        echo "Arm|distilgpt2: bytes|$LOSSES|Claim|ViT: bytes|$LOSSES|Claim|Accuracy"
         for arm in "${ARMS[@]}"; do
             printf '%s|' "\`$arm\`"
-            for set in distilgpt2 vit; do printf '%s|' "$(bytes "$set/$arm")" "$(losses "$set/$arm" $set/adamw)"; done
+            for set in distilgpt2 vit; do
+                printf '%s|' "$(bytes "$set/$arm")" "$(losses "$set/$arm" $set/adamw)" "$(judge_ours "$set/$arm" $set/adamw)"
+            done
             accuracy "vit/$arm"
         done
     } | table
-    say "On distilgpt2:"
-    judge_ours "${ARMS[@]/#/distilgpt2/}"
-    say "On the ViT:"
-    judge_ours "${ARMS[@]/#/vit/}"
     page "${ARMS[@]/#/distilgpt2/}"
 }

@@ -34,25 +34,24 @@ casting() {
     for recipe in off tensorwise unscaled; do
         scores+=("$(remembered "scores/$recipe-$(fingerprint data/scored.txt | tr ' ' -)" score $recipe)")
     done
-    say "The trained GPT-2 124M, cast to E4M3 and scored on about 8,000 tokens of WikiText-2:"
     table <<END
-\`--float8\`|The paper's perplexity at 1.3B|Perplexity|Gap
+GPT-2 124M with \`--float8\`|The paper's perplexity at 1.3B|Perplexity|Gap
 \`off\`|10.19|$(calc "exp(${scores[0]})" %.2f)|
 \`tensorwise\`|10.29, a gap of 0.010|$(calc "exp(${scores[1]})" %.2f)|$(calc "${scores[1]} - ${scores[0]}" %+.3f)
 \`unscaled\`|12.59, with residuals cast too|$(calc "exp(${scores[2]})" %.2f)|$(calc "${scores[2]} - ${scores[0]}" %+.3f)
 END
-    verdicts "A scaled cast matches the trained model, where an unscaled one fails" \
+    verdicts "Casting a trained model with scales keeps its loss, where casting without them fails" \
         "${scores[1]} - ${scores[0]} <= $MATCH; ${scores[2]} - ${scores[0]} > $MATCH"
 }
 
-# Under grad-op a rank sends its half of each weight once in a step. A block has 12 width^2 of them.
+# Under grad-op a rank sends its half of each weight once in a step. A block has 12 width^2 weights.
 gathering() {
     local arms=(sharded/float8-{tensorwise,all-gather}+shard=grad-op+ranks=2) in_bf16 share
     JOBS=1 once "${arms[@]}"
     in_bf16="2 * $(setting "${arms[0]}" layers) * 12 * $(setting "${arms[0]}" width)^2 / 2"
     share=$(calc "1 - ($(traffic "${arms[0]}") - $(traffic "${arms[1]}")) / ($in_bf16)" %.3f)
-    say "Between 2 ranks, \`--float8-all-gather\` sends $share of the linear weights' bytes in bf16."
-    verdicts "It halves that traffic, to 1%, and changes no bit" "$share <= 0.505 && $(same_bits "${arms[@]}")"
+    echo "- \`--float8-all-gather\` halves the linear weights' traffic (to $share of bf16's, on 2 ranks) and changes no bit:" \
+        "$(verdict "$share <= 0.505 && $(same_bits "${arms[@]}")")."
 }
 
 small() {
@@ -66,7 +65,7 @@ small() {
 full() {
     local published=("6,150, 47.65 GB" "7,690, 47.77 GB" "6,768, 47.79 GB") i arm
     {
-        echo "Arm|torchao's tokens/s and peak on an H100, with selective recomputation|Tokens/s a card|Peak"
+        echo "Arm|torchao's tokens/s and peak on an H100, with selective recomputation|Tokens/s per GPU|Peak"
         for i in "${!FULL_ARMS[@]}"; do
             arm=${FULL_ARMS[i]}
             echo "$(label "$arm")|${published[i]}|$(tokens_per_second "$arm")|$(gigabytes "$(peak "$arm")")"

@@ -11,9 +11,9 @@ small() {
     for name in "${OURS[@]}" lean-muon4bit; do arms+=("long/$name$rate"); done
     train "$baseline" "${arms[@]}"
 
-    # An arm whose mean passes at the baseline's rate passes at its own best too, so only the others are tuned.
+    # An arm that passes at the baseline's learning rate would pass at its own best, so only the others are tuned.
     for i in "${!arms[@]}"; do
-        if [[ $(NOISE=0 judge_ours "$baseline" "${arms[i]}") == *'**holds**'* ]]; then continue; fi
+        if [[ $(NOISE=0 judge_ours "${arms[i]}" "$baseline") == '**holds**' ]]; then continue; fi
         tune "${arms[i]}"
         swept+=("${arms[i]}")
         arms[i]=${BEST[${arms[i]}]}
@@ -21,11 +21,11 @@ small() {
     done
 
     standings "$baseline" "${arms[@]}"
-    judge_ours "$baseline" "${arms[@]}"
-    say "The search for a rate, on seed 0:"
+    plot loss "Training loss on the long set" "$baseline" "${arms[@]}"
+    details
+    say "The search for a learning rate, on seed 0:"
     sweeps "${swept[@]}"
     say "$(label "$rival") ends at $(show_loss "$(loss "$rival/seed-0")")."
     verdicts "The baseline has the better beta1" "$(SEEDS=0 gap "$baseline" "$rival") <= 0"
-    plot loss "Training loss on the long set" "$baseline" "${arms[@]}"
     page "$baseline" "${arms[@]}"
 }

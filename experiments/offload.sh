@@ -5,7 +5,7 @@ FULL_ARMS=(vit-giant/{torchao-plain,torchao-plain+offload={optimizer,gradients}}
 
 DEEPEST=256
 
-# The billions of parameters in the deepest GPT-2 of width 4,096 that fits the paper's card of 32 GB.
+# The billions of parameters in the deepest GPT-2 of width 4,096 that fits the paper's GPU of 32 GB.
 largest_model() {
     local fits=1 too_deep=$((DEEPEST + 1)) layers
     local options=(--config "$HERE/arms/$1.conf" --model gpt2-1558m --width 4096 --heads 32 --batch-size 1
@@ -17,20 +17,8 @@ largest_model() {
     calc "$(plan "${options[@]}" --layers $fits | field params) / 1e9" %.1f
 }
 
-sizes() {
-    local published=(1.4B "" 13B "") largest=() i
-    for i in "${!ARMS[@]}"; do largest+=("$(largest_model "${ARMS[i]}")"); done
-    say "The largest model for a card of 32 GB, by \`nibble plan\`:"
-    {
-        echo "Arm|In the paper|Parameters"
-        for i in "${!ARMS[@]}"; do echo "\`${ARMS[i]}\`|${published[i]}|${largest[i]}B"; done
-    } | table
-    verdicts "With the state and the gradients offloaded, as in the paper, 13B parameters fit" \
-        "${largest[2]#over } >= 13; ${largest[0]} < 13" \
-        "That is ten times the model that fits without offload" "${largest[2]#over } >= 10 * ${largest[0]}"
-}
-
-# The bytes a parameter that a step copies. Starting and saving take as many in a run of one step.
+# The bytes per parameter that one step copies. A run of one step is subtracted, because it copies
+# as much as the longer run to start and to save.
 copied() {
     local all first steps
     all=$(field "$2" <"$1/seed-0/emulator.json")
@@ -40,22 +28,27 @@ copied() {
 }
 
 small() {
-    local arms=("${ARMS[@]/#/emulated/}") arm same=(no yes)
-    sizes
-    if ! build nibble-emulated; then
+    local arms=("${ARMS[@]/#/emulated/}") published=(1.4B "" 13B "") largest=() has_emulator=1 arm i
+    for arm in "${ARMS[@]}"; do largest+=("$(largest_model "$arm")"); done
+    build nibble-emulated || has_emulator=''
+    [[ ! $has_emulator ]] || NIBBLE=$PROGRAMS/nibble-emulated once "${arms[@]}" "${arms[@]/%/+steps=1}"
+    {
+        echo "Arm|Largest model in the paper|Largest here${has_emulator:+|Bytes on the GPU|Uploaded per step|Downloaded}"
+        for i in "${!arms[@]}"; do
+            arm=${arms[i]}
+            printf '%s' "$(label "$arm")|${published[i]}|${largest[i]}B"
+            echo "${has_emulator:+|$(bytes "$arm")|$(copied "$arm" bytes_up)|$(copied "$arm" bytes_down)}"
+        done
+    } | table
+    verdicts "With the state and the gradients offloaded, as in the paper, 13B parameters fit" \
+        "${largest[2]#over } >= 13; ${largest[0]} < 13" \
+        "That is ten times the model that fits without offload" "${largest[2]#over } >= 10 * ${largest[0]}"
+    if [[ ! $has_emulator ]]; then
         say "The runs are skipped: the emulated GPU needs CUDA's headers and a C++ compiler."
         return
     fi
-    NIBBLE=$PROGRAMS/nibble-emulated once "${arms[@]}" "${arms[@]/%/+steps=1}"
-    say "On the emulated GPU, in bytes a parameter:"
-    {
-        echo "Arm|Weights, gradients and state on the card|Uploaded in a step|Downloaded|Same bits"
-        for arm in "${arms[@]}"; do
-            echo "$(label "$arm")|$(bytes "$arm")|$(copied "$arm" bytes_up)|$(copied "$arm" bytes_down)|${same[$(same_bits "$arm" emulated/adamw)]}"
-        done
-    } | table
-    verdicts "Offload changes no bit of the trained weights" \
-        "$(for arm in "${arms[@]:1}"; do same_bits "$arm" emulated/adamw; done | mean) == 1"
+    echo "- Offload changes no bit of the trained weights:" \
+        "$(verdict "$(for arm in "${arms[@]:1}"; do same_bits "$arm" emulated/adamw; done | mean) == 1")."
     SEEDS=0 page "${arms[@]}"
 }
 

@@ -16,10 +16,10 @@ drift_after_resuming() {
     drift "$1/branch" "$2"
 }
 
-# Ranks change the order of sums. The limits are those of the tests against PyTorch.
+# The number of ranks changes the order of sums. The limits are those of the tests against PyTorch.
 same_losses() {
     local -A limit=([adamw]=1e-4 [adamw8bit]=2e-3 [adamw4bit]=2e-3)
-    local arm one drifts rows=("Arm|2 ranks|4 ranks|4 ranks, then 2|Limit") holds=1
+    local arm one drifts rows=("Largest difference from one rank's loss|2 ranks|4 ranks|4 ranks, then 2|Limit") holds=1
     for arm in "${ARMS[@]}"; do
         JOBS=1 once "$arm"{,+ranks=2,+ranks=4}
         one=$arm/seed-0
@@ -28,23 +28,26 @@ same_losses() {
         rows+=("$(label "$arm")|${drifts[0]}|${drifts[1]}|${drifts[2]}|${limit[${arm#*/}]}")
         holds+=$(printf " && %s <= ${limit[${arm#*/}]}" "${drifts[@]}")
     done
-    say "The largest difference from one rank's loss, in 50 steps:"
     printf '%s\n' "${rows[@]}" | table
-    verdicts "Sharding leaves the result alone, also after a resume on other ranks" "$holds"
+    verdicts "Sharding leaves the result alone, also after resuming on another number of ranks" "$holds"
 }
 
 memory_and_traffic() {
-    local arms=("${STRATEGIES[@]/#/sharded-124m/}") arm planned holds=1
-    local rows=("Arm|Bytes a parameter|Of them state|Planned in all|Measured peak|Sent, against no sharding")
+    local arms=("${STRATEGIES[@]/#/sharded-124m/}") arm planned holds=1 i large
+    local published=("120 GB" "16.6 GB (stage 2)" "1.9 GB (stage 3)")
+    local rows=("Arm|Bytes|Of them state|Planned|Measured peak|Relative traffic|7.5B in the ZeRO paper|7.5B planned")
     arms=("${arms[@]/%/+ranks=4}")
     JOBS=1 once "${arms[@]}"
-    for arm in "${arms[@]}"; do
+    for i in "${!arms[@]}"; do
+        arm=${arms[i]}
         planned=$(plan --config "$arm/seed-0/arm.conf" --ranks 4 | on_device "$ALL_USES")
         holds+=" && ($(peak "$arm") / $planned - 1)^2 <= 0.1^2"
         rows+=("$(label "${arm%+*}")|$(bytes "$arm")|$(bytes "$arm" optimizer)|$(gigabytes "$planned")")
         rows[-1]+="|$(gigabytes "$(peak "$arm")")|$(calc "$(traffic "$arm") / $(traffic "${arms[0]}")" %.2f)"
+        large=$(plan --config "$(arm_file "$arm")" --model llama2-7b --layers 36 --ranks 64 \
+            --device cuda --device-memory 80GiB | on_device "$MODEL_STATE")
+        rows[-1]+="|${published[i]}|$(calc "$large / 1e9" '%.1f GB')"
     done
-    say "One of 4 ranks, with GPT-2 124M in fp32:"
     printf '%s\n' "${rows[@]}" | table
     verdicts \
         "Each rank holds a quarter of the state, to 1%" \
@@ -54,30 +57,16 @@ memory_and_traffic() {
         "$(traffic "${arms[2]}") <= 1.5 * $(traffic "${arms[0]}")"
 }
 
-papers_example() {
-    local published=("120 GB" "16.6 GB (stage 2)" "1.9 GB (stage 3)") i held
-    say "Weights, gradients and state of 7.5B parameters on each of 64 cards, by \`nibble plan\`:"
-    {
-        echo "Arm|In the ZeRO paper|Planned, with buffers"
-        for i in "${!STRATEGIES[@]}"; do
-            held=$(plan --config "$HERE/arms/${STRATEGIES[i]}.conf" --model llama2-7b --layers 36 --ranks 64 \
-                --device cuda --device-memory 80GiB | on_device "$MODEL_STATE")
-            echo "\`${STRATEGIES[i]}\`|${published[i]}|$(calc "$held / 1e9" '%.1f GB')"
-        done
-    } | table
-}
-
 small() {
     same_losses
     memory_and_traffic
-    papers_example
     SEEDS=0 page "${ARMS[@]}" "${ARMS[@]/%/+ranks=4}"
 }
 
 full() {
     local arm
     {
-        echo "Arm|Tokens/s a card|Peak"
+        echo "Arm|Tokens/s per GPU|Peak"
         for arm in "${FULL_ARMS[@]}"; do echo "$arm|$(tokens_per_second "$arm")|$(gigabytes "$(peak "$arm")")"; done
     } | table
     say "FSDP's paper gains 18% from prefetching in the backward pass."

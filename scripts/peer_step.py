@@ -76,7 +76,7 @@ class Vit(nn.Module):
         return functional.cross_entropy(self.head(self.body(x)[:, 0]), targets)
 
 
-def turned(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+def rope(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     a, b = x.chunk(2, dim=-1)
     return torch.cat((a * cosines - b * sines, b * cosines + a * sines), dim=-1).type_as(x)
 
@@ -96,7 +96,7 @@ class LlamaBlock(nn.Module):
         normed = self.attention_norm(x)
         q, k, v = (part(normed).unflatten(-1, (-1, self.size)).transpose(1, 2) for part in self.qkv)
         attended = functional.scaled_dot_product_attention(
-            turned(q, cosines, sines), turned(k, cosines, sines), v, is_causal=True, enable_gqa=True
+            rope(q, cosines, sines), rope(k, cosines, sines), v, is_causal=True, enable_gqa=True
         )
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
         normed = self.mlp_norm(x)
@@ -115,14 +115,14 @@ class Llama(nn.Module):
             self.head.weight = self.tokens.weight
         half = shape.width // shape.heads // 2
         angles = torch.arange(shape.length)[:, None] * 5e5 ** (-torch.arange(half) / half)
-        self.turns = angles.cos(), angles.sin()
+        self.rope_table = angles.cos(), angles.sin()
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         x = self.tokens(inputs)
         if torch.is_autocast_enabled(x.device.type):
             x = x.bfloat16()  # the residual stream, as in nibble and torchtitan
         for block in self.body:
-            x = block(x, *self.turns)
+            x = block(x, *self.rope_table)
         return functional.cross_entropy(self.head(self.norm(x)).flatten(0, 1), targets.flatten())
 
 
@@ -183,7 +183,7 @@ class Trainer:
         if args.compile:
             if not self.on_gpu:
                 check_compiler_has_vectors()
-            # On a card, Llama's blocks share one compiled graph, as in torchtitan.
+            # On a GPU, Llama's blocks share one compiled graph, as in torchtitan.
             for part in self.model.body if args.groups and self.on_gpu else [self.model]:
                 part.compile()
         self.optimizer = make_optimizer(self.model, args.optimizer)
@@ -221,7 +221,7 @@ class Trainer:
         return self.clock() - began
 
     def warm_up(self, steps: int) -> None:
-        """A batch that the card cannot hold is split until it can."""
+        """A batch that the GPU cannot hold is split until it can."""
         while steps > 0:
             try:
                 self.step()
@@ -243,7 +243,7 @@ class Trainer:
 
     def answer(self, line: str) -> None:
         if self.on_gpu:
-            torch.cuda.empty_cache()  # the next contender needs the card
+            torch.cuda.empty_cache()  # the next contender needs the GPU
         print(line, flush=True)
 
 
@@ -252,7 +252,7 @@ def make_parser() -> argparse.ArgumentParser:
     for name in ("layers", "width", "heads", "vocab", "context", "batch", "length"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--hidden", type=int, help="the width inside the MLP")
-    parser.add_argument("--groups", type=int, help="makes it a Llama with this many heads of keys")
+    parser.add_argument("--groups", type=int, help="makes it a Llama with this many KV heads (GQA)")
     parser.add_argument("--tied", type=int, help="1 if a Llama's head is its embedding")
     parser.add_argument("--patch-width", type=int, help="makes it a ViT; --vocab is the classes")
     parser.add_argument("--float8", metavar="RECIPE", help="torchao's; a CPU emulates it")

@@ -1,4 +1,4 @@
-# Puts data under data/: the user's if $DATA has it, and otherwise the public copy.
+# Puts data under data/: the user's copy if $DATA has one, and otherwise the public copy.
 
 fingerprint() {
     if [[ -d $1 ]]; then find -L "$1" -type f -printf '%P %s\n' | sort | cksum; else cksum <"$1"; fi
@@ -11,7 +11,7 @@ make_file() {
     mv "$partial" "$1"
 }
 
-# NAME, its place on GitHub, and its SHA-256.
+# Provides a text file: NAME PATH_ON_GITHUB SHA256
 text_file() {
     local file=data/$1 origin=https://raw.githubusercontent.com/$2
     if [[ $DATA && -f $DATA/$1 ]]; then
@@ -28,7 +28,7 @@ text_file() {
 
 has_checksum() { [[ -f $1 && $(sha256sum <"$1") == "$2 "* ]]; }
 
-# Links NAME to the user's, or to the PATH that the Debian package for PURPOSE installs.
+# Links data/NAME to the user's copy, or else to a Debian package's: NAME PATH PURPOSE
 packaged() {
     local source=$2
     [[ ! $DATA || ! -e $DATA/$1 ]] || source=$DATA/$1
@@ -51,7 +51,7 @@ wikitext() {
     make_file data/wikitext2-test-start.txt head -n 1000 data/wikitext2-test.txt
 }
 
-# The first 10 MB of its ASCII to train on, and the next 400 kB to score.
+# The first 10 MB of the dictionary's ASCII text are for training, and the next 400 kB for validation.
 dictionary() {
     local all=data/gcide.$BASHPID
     packaged gcide.dict.dz /usr/share/dictd/gcide.dict.dz dictionary
@@ -61,7 +61,7 @@ dictionary() {
     rm "$all"
 }
 
-# The full-size sets' data can only be the user's.
+# The data of the full-size sets is never downloaded: the user provides it.
 users_own() {
     [[ ! $DATA || ! -e $DATA/$1 ]] || ln -sfn "$DATA/$1" "data/$1"
     [[ -e data/$1 ]] || die "give --data DIR, where DIR/$1 is as docs/experiments.md says"
@@ -73,7 +73,7 @@ prepare() {
     [[ ! ${PREPARED[$set]:-} ]] || return 0
     PREPARED[$set]=1
     mkdir -p data
-    for path in $(setting "$1" data); do
+    for path in $(data_paths "$1"); do
         case ${path#data/} in
         stand-in*) stand_ins ;;
         tinyshakespeare.txt) shakespeare ;;

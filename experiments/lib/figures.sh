@@ -1,4 +1,4 @@
-# Reads figures from runs. An arm stands for its runs of $SEEDS, or for seed 0 where all are alike.
+# Reads figures from runs. An arm stands for its runs of $SEEDS, or for seed 0 if seeds do not matter.
 
 MATCH=0.02    # nats: an arm matches its baseline if its mean loss is no further behind than this
 NOISE=2       # standard errors: a gap that is nearer than this to its margin settles nothing
@@ -19,7 +19,7 @@ has_diverged() { grep -q '"reason": "non-finite"' "$1/metrics.jsonl"; }
 loss() { if has_diverged "$1"; then echo $DIVERGED; else metric "$1" eval loss | tail -n 1; fi; }
 mean_loss() { for run in $(runs_of "$1"); do loss "$run"; done | mean; }
 
-# Runs of one seed have the same first weights and the same batches, so this is a mean of pairs.
+# Runs of one seed have the same initial weights and batches, so this is a mean of paired differences.
 gap() { calc "$(mean_loss "$1") - $(mean_loss "$2")"; }
 seed_gaps() {
     local seed
@@ -51,12 +51,12 @@ gap_is_at_most() {
 matches() { gap_is_at_most "$1" "$2" $MATCH; }
 fails() { calc "1 - $(matches "$1" "$2")"; }
 
-# Whether every arm matches, which is as sure as the least sure of them: BASELINE ARMS...
+# Whether every arm matches, as the weakest of their results: BASELINE ARMS...
 all_match() { for arm in "${@:2}"; do matches "$arm" "$1"; done | sort -g | sed -n 1p; }
 
 start_of() { grep -m 1 '"event": "start"' "$1/seed-0/metrics.jsonl"; }
 
-# From a start or a plan: the bytes that the device holds for some uses, such as 'weights|gradients'.
+# Reads a start event or a plan, and sums the device's bytes for some uses, such as 'weights|gradients'.
 on_device() { grep -oE '"device": \{[^}]*' | field "$1" | awk '{ sum += $1 } END { printf "%.0f\n", sum }'; }
 MODEL_STATE='weights|gradients|optimizer'
 ALL_USES="$MODEL_STATE|activations|other"
@@ -85,7 +85,7 @@ same_bits() {
 
 plan() { "$NIBBLE" plan --json "$@" 2>"$NAME.log" | tr -s ' \n' ' ' || die "$(<"$NAME.log")"; }
 
-# What experiments/synthetic.c finds: TASK ARM OPTIONS...
+# Runs experiments/synthetic.c: TASK ARM OPTIONS...
 synthetic() { "$PROGRAMS/synthetic" "$1" --config "$HERE/arms/$2.conf" "${@:3}"; }
 
 # Prints a file, after making it from a command's output if need be.

@@ -8,7 +8,7 @@ die() {
     exit $DIED
 }
 
-# However the script ends, its runs save first, and the same command goes on from there.
+# However the script ends, its runs save a checkpoint first, so the same command resumes them.
 stop_runs_with_the_script() {
     trap 'stop_runs 130' INT
     trap 'stop_runs 143' TERM HUP

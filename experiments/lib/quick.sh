@@ -17,7 +17,7 @@ cut_down() {
     esac
 }
 
-# The ends of the README, as text, and its start as the pixels of four images of two classes.
+# Makes data from the README: two short texts, and the pixels of four images in two classes.
 stand_ins() {
     local part
     make_file data/stand-in.txt head -c 200 "$ROOT/README.md"

@@ -1,61 +1,76 @@
-# Runs arms, in the working directory. An arm is written SET/ARM, for arms/ARM.conf over
-# sets/SET.conf. Each +NAME=VALUE after that is one more setting, and +ranks=N starts it on N ranks.
-# Its runs are the folders SET/ARM+.../seed-N.
+# Trains arms, in the working directory. The arm SET/ARM is arms/ARM.conf on top of sets/SET.conf.
+# Each +NAME=VALUE after that is one more setting, and +ranks=N starts N processes. An arm has one
+# run for each seed, in the folder SET/ARM+.../seed-N.
 
-settings() {
-    local set=${1%%/*} parts
-    IFS=+ read -ra parts <<<"${1#*/}"
-    awk -f "$HERE/lib/settings.awk" "$HERE/sets/$set.conf" "$HERE/arms/${parts[0]}.conf" \
-        <([[ ! $QUICK ]] || cut_down "$1") <(printf '%s\n' "${parts[@]:1}")
+set_file() { echo "$HERE/sets/${1%%/*}.conf"; }
+arm_file() { local name=${1#*/} && echo "$HERE/arms/${name%%+*}.conf"; }
+
+# Prints a config file for an arm. nibble itself reads and merges the two files that it names.
+arm_config() {
+    printf 'config = "%s"\n' "$(set_file "$1")" "$(arm_file "$1")"
+    [[ ! $QUICK ]] || cut_down "$1"
+    tr + '\n' <<<"$1" | sed '1d; /^ranks=/d'
 }
 
-setting() { settings "$1" | sed -n "s/^$2 = //p"; }
+# A setting of an arm that has been run, as nibble saved it: ARM NAME
+setting() { sed -n "s/^$2 = //p" "$1/seed-0/config"; }
 
-# A full-size set has a comment with the options that tell `nibble plan` of its cards and its model.
-plan_options() { sed -n 's/^# plan: //p' "$HERE/sets/${1%%/*}.conf"; }
+# Lists a config file, and then the files that it builds on.
+with_bases() {
+    local base
+    echo "$1"
+    sed -n 's/^config = //p' "$1" | while read -r base; do with_bases "${1%/*}/$base"; done
+}
+
+# The paths under data/ that an arm reads. A set that names none has those of the set it builds on.
+data_paths() {
+    local file files
+    if [[ $QUICK ]]; then cut_down "$1" | grep -o 'data/.*' && return; fi
+    mapfile -t files < <(with_bases "$(set_file "$1")")
+    for file in "${files[@]}"; do grep -o '\bdata/\S*' "$file" && return; done
+}
+
+# A full-size set has a comment with the options that describe its GPUs and model to `nibble plan`.
+plan_options() { sed -n 's/^# plan: //p' "$(set_file "$1")"; }
 
 ranks_of() {
     if [[ $1 =~ \+ranks=([0-9]+) ]]; then
         echo "${BASH_REMATCH[1]}"
     elif [[ $FULL && ! $QUICK && $(plan_options "$1") =~ --ranks\ ([0-9]+) ]]; then
-        echo "${CARDS:-${BASH_REMATCH[1]}}"
+        echo "${GPUS:-${BASH_REMATCH[1]}}"
     else
         echo 1
     fi
 }
 
-# The config file of a run. Its comments tell one version of the data from another.
+# The config file of a run. Its comments hold checksums, so it changes if the settings or data do.
 run_config() {
-    local lines path
-    lines=$(settings "${1%/*}+seed=${1##*-}")
-    grep -v '^ranks = ' <<<"$lines"
-    sed -n 's/^\(data\|val\) = //p' <<<"$lines" | while read -r path; do
-        echo "# $path: $(fingerprint "$path")"
-    done
+    local path
+    arm_config "${1%/*}+seed=${1##*-}"
+    echo "# settings: $({ with_bases "$(set_file "$1")" && with_bases "$(arm_file "${1%/*}")"; } |
+        xargs -d '\n' sed '/^#/d; /^$/d' | cksum)"
+    for path in $(data_paths "$1"); do echo "# $path: $(fingerprint "$path")"; done
 }
 
 # A run that diverged has ended too: that is its result.
 has_ended() { grep -sqE '"reason": "(finished|non-finite)"' "$1/metrics.jsonl"; }
 
-set_aside() {
-    echo "$1 had other settings or data, and is now $1.old" >&2
-    rm -rf "$1.old"
-    mv "$1" "$1.old"
-}
-
 # Replaces this shell by `nibble train`, unless the run has ended with these same settings. The lock
-# lets two experiments that share a run go on at once.
+# lets two experiments that share a run be started at the same time.
 become_run() {
     local run=$1 config
     config=$(run_config "$run")
     mkdir -p "${run%/*}"
     exec 9>"${run%/*}/.${run##*/}.lock"
     flock 9
-    if [[ ! -f $run/arm.conf || $config != "$(<"$run/arm.conf")" ]]; then
-        [[ ! -e $run/metrics.jsonl ]] || set_aside "$run"
-        mkdir -p "$run"
-        echo "$config" >"$run/arm.conf"
+    # The first two lines hold the checkout's path, which may move.
+    if [[ -e $run/metrics.jsonl && $(tail -n +3 <<<"$config") != "$(tail -n +3 "$run/arm.conf")" ]]; then
+        echo "$run had other settings or data, and is now $run.old" >&2
+        rm -rf "$run.old"
+        mv "$run" "$run.old"
     fi
+    mkdir -p "$run"
+    make_file "$run/arm.conf" echo "$config"
     if has_ended "$run"; then return; fi
     [[ $QUICK ]] || echo "running $run" >&2
     export NIBBLE_EMULATOR_REPORT=$run/emulator.json
@@ -67,7 +82,7 @@ runs_of() {
     for seed in $SEEDS; do for arm; do echo "$arm/seed-$seed"; done; done
 }
 
-# Takes the arms' runs for $SEEDS to their ends, $JOBS at a time.
+# Trains each arm on each of $SEEDS, with $JOBS runs at a time.
 train() {
     local arm run runs
     for arm; do prepare "$arm"; done
@@ -86,27 +101,31 @@ once() { SEEDS=0 train "$@"; }
 
 oldest_checkpoint() { find "$1/checkpoints" -maxdepth 1 -name 'step-*' | sort -V | sed -n 1p; }
 
-# Goes on from a run's oldest checkpoint in RUN/branch, and leaves the run alone: RUN RANKS OPTIONS...
+# Resumes a copy of a run's oldest checkpoint, in RUN/branch: RUN RANKS OPTIONS...
 branch() {
     rm -rf "$1/branch"
     mkdir -p "$1/branch/checkpoints"
     cp -r "$(oldest_checkpoint "$1")" "$1/branch/checkpoints"
     (become_nibble "$2" train --out "$1/branch" --resume "${@:3}") &>"$1/branch.log" ||
-        die "cannot go on from $PWD/$1: $(tail -n 1 "$1/branch.log")"
+        die "cannot resume $PWD/$1: $(tail -n 1 "$1/branch.log")"
 }
 
-# The arm at a multiple of its rate. At its own rate it has its own name, and so shares its runs.
+# Names the arm at a multiple of its learning rate: ARM FACTOR. The arm without +lr must have been
+# run. At that run's learning rate the name has no +lr either, so that experiments share the run.
 scaled() {
-    local plain=${1%+lr=*}
-    awk -v arm="$plain" -v own="$(setting "$plain" lr)" -v from="$(setting "$1" lr)" -v by="$2" \
-        'BEGIN { rate = sprintf("%g", from * by); print arm (rate + 0 == own ? "" : "+lr=" rate) }'
+    local plain=${1%+lr=*} own lr
+    own=$(setting "$plain" lr) lr=$own
+    [[ $1 == "$plain" ]] || lr=${1##*+lr=}
+    lr=$(calc "$lr * $2" %g)
+    if is "$lr == $own"; then echo "$plain"; else echo "$plain+lr=$lr"; fi
 }
 
-# Sets BEST[ARM] to each arm at its best rate on seed 0. The rate is doubled for as long as that
-# helps, and then halved likewise, so that the best lies between two that are worse.
+# Sets BEST[ARM] to each arm at its best learning rate on seed 0. The learning rate is doubled while
+# the loss falls, and then halved while the loss falls, so the best lies between two that are worse.
 declare -A BEST
 tune() {
     local arm factor climbing rivals i
+    once "${@%+lr=*}"
     for arm; do BEST[$arm]=$arm; done
     for factor in 2 0.5; do
         climbing=("$@")

@@ -2,7 +2,7 @@
 
 say() { printf '\n%s\n' "$*" | fold -s -w 110 | sed 's/ $//'; }
 
-# Lines of cells that are joined by |, with the headings first.
+# Makes a table from lines of cells that are joined by |. The first line has the headings.
 table() {
     awk -F'|' '
         { for (c = 1; c <= NF; c++) { cell[NR, c] = $c; if (length($c) > width[c]) width[c] = length($c) } }
@@ -35,38 +35,32 @@ losses() {
     echo "${each//$'\n'/, }|$gap${error:+ +/- $error}"
 }
 
-# A table of arms against the first of them: HEADING, and then pairs of an arm and what is published.
-compare() {
-    local heading=$1 baseline=$2
-    shift
-    {
-        echo "Arm|$heading|$LOSSES|State, bytes"
-        while (($#)); do
-            echo "$(label "$1")|$2|$(losses "$1" "$baseline")|$(bytes "$1" optimizer)"
-            shift 2
-        done
-    } | table
+# Judges a test, which is CLAIM, or CLAIM;CONTROL where the claim means something only if a control
+# arm fails. Both are expressions for awk, which give 1, 0 or $UNSURE.
+verdict() {
+    if ! is "${1%;*}"; then
+        echo "**does not hold**"
+    elif ! is "${1#*;}"; then
+        echo "**not shown at this scale**"
+    elif is "(${1%;*}) == $UNSURE || (${1#*;}) == $UNSURE"; then
+        echo "**inconclusive**"
+    else
+        echo "**holds**"
+    fi
 }
 
-# Pairs of a claim and its test. A test is HOLDS, or HOLDS;CONTROL where the claim says something
-# only if another arm fails. Both are expressions for awk, which give 1, 0 or $UNSURE.
+# A list of verdicts, from pairs of a sentence and its test.
 verdicts() {
-    local verdict
     echo
     while (($#)); do
-        if ! is "${2%;*}"; then
-            verdict="does not hold"
-        elif ! is "${2#*;}"; then
-            verdict="not shown at this scale"
-        elif is "(${2%;*}) == $UNSURE || (${2#*;}) == $UNSURE"; then
-            verdict="inconclusive"
-        else
-            verdict="holds"
-        fi
-        echo "- $1: **$verdict**."
+        echo "- $1: $(verdict "$2")."
         shift 2
     done
 }
+
+# What follows this heading is printed and kept in NAME.md, but --write leaves it out of the docs.
+DETAILS='### Details'
+details() { say "$DETAILS"; }
 
 report() {
     local runs
@@ -85,14 +79,14 @@ page() {
     echo "The curves are in $PWD/$NAME.html" >&2
 }
 
-# Puts full-size arms through `nibble plan`, for their sets' cards.
+# Checks with `nibble plan` that each full-size arm fits its set's GPUs.
 plans() {
     local arm options planned params needed
     {
-        echo "Arm|Parameters|Cards|Needed on each"
+        echo "Arm|Parameters|GPUs|Needed on each"
         for arm; do
             read -ra options <<<"$(plan_options "$arm") --ranks $(ranks_of "$arm")"
-            planned=$(plan --config <(settings "$arm") "${options[@]}")
+            planned=$(plan --config <(arm_config "$arm") "${options[@]}")
             [[ $(field fits <<<"$planned") == true ]] || die "$arm does not fit: ${options[*]}"
             params=$(calc "$(field params <<<"$planned") / 1e9" %.2fB)
             needed=$(calc "$(on_device "$ALL_USES" <<<"$planned") / 2^30" %.1fGiB)

@@ -1,6 +1,6 @@
 """Times nibble beside PyTorch on this machine's CPU, for the tables of docs/benchmarks.md.
 
-A machine's speed drifts, so the contenders take turns, and only turns of one round are compared.
+A machine's speed drifts, so the programs alternate, and only times of one round are compared.
 """
 
 import argparse
@@ -33,7 +33,7 @@ from tables import Table, show_bytes, show_seconds
 
 ROOT = SCRIPTS.parent
 PAGE = ROOT / "docs" / "benchmarks.md"
-TITLES = ("Work", "nibble", "Beside", "Ratio (range)", "Goal", "Peaks")
+TITLES = ("Benchmark", "nibble", "Compared with", "Speed-up (range)", "Goal", "Peak memory")
 
 SMALL = TINY | {"layers": 4, "width": 256, "heads": 4}
 SMOL = {"layers": 30, "width": 576, "heads": 9, "groups": 3, "hidden": 1536, "tied": 1}
@@ -101,7 +101,7 @@ def peaks_of(ours: list[Turn], *theirs: list[Turn]) -> tuple[int, int]:
 
 
 def seconds_to_start(command: list[str], env: dict[str, str] | None = None) -> float:
-    """Until it names its device, which is the last thing that it does before the first step."""
+    """The time until a program prints its device, which it does just before the first step."""
     began, said = time.perf_counter(), ""
     output, also = subprocess.PIPE, subprocess.STDOUT
     with subprocess.Popen(command, env=env, stdout=output, stderr=also, text=True) as process:
@@ -126,7 +126,7 @@ class Benchmark:
         return replace(case, rounds=self.args.rounds or case.rounds)
 
     def contest(self, case: Case, contenders: Sequence[Contender]) -> list[list[Turn]]:
-        """The turns of each."""
+        """Runs the contenders in alternation, and returns the turns of each."""
         rounds = [[c.take_turn() for c in contenders] for _ in range(case.rounds)]
         assert len({turn.params for turn in rounds[0]}) == 1, "the models differ"
         return [list(turns) for turns in zip(*rounds, strict=True)]
@@ -138,8 +138,9 @@ class Benchmark:
         rivals: dict[str, list[float]],
         goal: str,
         peaks: Sequence[int] = (),
+        in_page: bool = True,
     ) -> None:
-        """Seconds, round by round. Each round's ratio is to the rival that was fastest in it."""
+        """Adds a row from the seconds of each round. A round's ratio is to its fastest rival."""
         ratios = [min(theirs) / own for own, *theirs in zip(ours, *rivals.values(), strict=True)]
         self.table.add(
             work,
@@ -148,6 +149,7 @@ class Benchmark:
             f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
             goal,
             ", ".join(map(show_bytes, peaks)),
+            in_page=in_page,
         )
 
     def beside_pytorch(
@@ -181,9 +183,9 @@ class Benchmark:
                 plain, *others = self.contest(case, contenders)
             for set_up, turns in zip(names, others, strict=True):
                 rival, goal = {"our fp32": steps_of(plain)}, "0.95" if set_up in SET_UPS else ""
-                self.report(
-                    f"{name}: {set_up}", steps_of(turns), rival, goal, peaks_of(turns, plain)
-                )
+                peaks = peaks_of(turns, plain)
+                # The cases differ little here, so the page shows only the first.
+                self.report(f"{name}: {set_up}", steps_of(turns), rival, goal, peaks, name == "a")
 
     def updates(self) -> None:
         case, names = self.sized(UPDATE), ["adamw", *LOW_BIT]
@@ -202,11 +204,11 @@ class Benchmark:
                 nibble = Nibble(self.args.nibble, case, [f"--optim={name}"], stack)
                 peer = Peer(replace(case, steps=1), ["--updates", "--optimizer", theirs], stack)
                 ours, its = map(updates_of, self.contest(case, [nibble, peer]))
-            self.report(f"{case.title}: {name}, beside torchao", ours, {theirs: its}, "15")
+            self.report(f"{case.title}: {name}, against torchao", ours, {theirs: its}, "15")
 
     def start_up(self) -> None:
-        """Each starts twice in its turn. The second start finds memory that was just in use, which
-        matters in a virtual machine that gives idle memory back to its host."""
+        """Each program starts twice in a row. The second start finds memory that was just in use,
+        which matters in a virtual machine that gives idle memory back to its host."""
         files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json"]
         folder = self.args.gpt2 or import_module("huggingface_hub").snapshot_download(
             "openai-community/gpt2", allow_patterns=files
@@ -227,7 +229,7 @@ class Benchmark:
         rounds = [(nibble(), nibble(), pytorch(), pytorch()) for _ in range(count)]
         ours, ours_again, theirs, theirs_again = map(list, zip(*rounds, strict=True))
         self.report("Start-up, GPT-2 124M", ours, {"PyTorch": theirs}, "10")
-        self.report("The same again at once", ours_again, {"PyTorch": theirs_again}, "10")
+        self.report("Start-up, repeated at once", ours_again, {"PyTorch": theirs_again}, "10")
 
     def memory(self) -> None:
         if "b" not in self.peaks:

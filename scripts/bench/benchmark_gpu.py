@@ -81,7 +81,7 @@ class Contest:
             f"\n{self.case.title}, {size['layers']} blocks, {size['batch']} x {size['length']}, "
             f"bf16-mixed.\nMedians of {ROUNDS} turns of {self.case.steps} steps.\n"
         )
-        header("Contender", "Tokens/s", "Of the peak", *columns, "Note")
+        header("Contender", "Tokens/s", "MFU", *columns, "Note")
 
     def seconds_left(self) -> float:
         return max(0, self.deadline - time.monotonic())
@@ -97,7 +97,7 @@ class Contest:
 
     def theirs(self, name: str, flags: list[str], share: float, stack: ExitStack) -> Entry:
         """PyTorch may take `share` of the time left to warm up, which is mostly compiling. It gets
-        a padded vocabulary, without which its largest product is slow."""
+        a padded vocabulary, without which its largest matmul is slow."""
         size = self.case.sizes
         case = replace(self.case, sizes=size | {"vocab": -(-size["vocab"] // 64) * 64})
         flags = [*flags, "--bf16", "--updates", "--device", "cpu" if self.args.emulated else "cuda"]
@@ -125,7 +125,7 @@ class Contest:
         if not find_spec("torchao"):
             return Entry(title, note="torchao is not installed")
         if self.args.emulated and "CPUOffloadOptimizer" in flags:
-            return Entry(title, note="needs a real card")
+            return Entry(title, note="needs a real GPU")
         return self.theirs(title, flags, 0.6 if "--compile" in flags else 0.3, stack)
 
     def drop(self, contender: Entry, error: Exception) -> None:
@@ -171,9 +171,9 @@ class Contest:
                 self.run_gpt2([self.ours(options), peer])
 
     def time_float8(self) -> None:
-        """A card has room for only one such model, so each PyTorch process runs on its own."""
+        """A GPU can hold only one such model, so each PyTorch process runs on its own."""
         self.choose("llama", "--float8=rowwise-gw-hp")  # which needs the most
-        self.announce("Times its own bf16")
+        self.announce("Speed-up over its own bf16")
         ours = [self.ours(f"--float8 {recipe}") for recipe in ["off", *RECIPES]]
         self.run(ours)
         for c in ours:
@@ -199,7 +199,7 @@ def main() -> None:
     parser.add_argument("--nibble", required=True, help="the binary")
     parser.add_argument("--figures", type=Path, required=True, help="gets a line of JSON a turn")
     parser.add_argument("--seconds", type=float, required=True, help="the time allowed")
-    parser.add_argument("--emulated", action="store_true", help="a tiny model, and no real card")
+    parser.add_argument("--emulated", action="store_true", help="a tiny model, and no real GPU")
     parser.add_argument("timings", nargs="+", choices=TIMINGS)
     contest = Contest(parser.parse_args())
     for name in contest.args.timings:

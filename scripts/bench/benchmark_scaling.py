@@ -35,7 +35,7 @@ def output_of(command: list[str], env: dict[str, str] | None = None) -> str:
 
 
 def step_cost(nibble: str, batch: int, length: int) -> Cost:
-    """The work is arithmetic, of which attention's grows with the square of the length."""
+    """The work is FLOPs, which in attention grow with the square of the length."""
     options = f"{MODEL} --batch-size {batch} --seq-len {length} --steps 5 --untimed-steps 1"
     bench = json.loads(output_of([nibble, "bench", "--json", "--no-profile", *options.split()]))
     seconds = bench["seconds_per_step"]
@@ -54,7 +54,7 @@ def write_text(path: Path, size: int) -> None:
 
 
 def run_cost(nibble: str, size: int, options: str) -> Cost:
-    """A whole run on that many bytes of text, of which the cache knows nothing."""
+    """A whole run on that many bytes of text, with an empty token cache."""
     with tempfile.TemporaryDirectory() as folder:
         text, out = Path(folder, "text.txt"), Path(folder, "run")
         write_text(text, size)

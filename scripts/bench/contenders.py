@@ -42,11 +42,11 @@ class ContenderError(Exception):
 
 
 class OutOfTimeError(ContenderError):
-    """It might have given one later."""
+    """The contender gave no figure in the time allowed."""
 
 
 def case_options(case: Case, stack: ExitStack) -> list[str]:
-    """What makes nibble take the case's model and batch."""
+    """nibble's options for the case's model and batch."""
     size = case.sizes
     batch = [f"--batch-size={size['batch']}", f"--seq-len={size['length']}"]
     if case.preset:

@@ -18,12 +18,12 @@ from contenders import GPU_CASES, ContenderError, answer_of, case_options, fitte
 from tables import header, row, show_seconds
 
 MODELS = {"GPT-2": "gpt2-tiny", "Llama": "llama-tiny"}
-# The rate is low enough that a run is not chaotic. Heads of 64 reach the tensor cores.
+# The learning rate is low enough that a run is not chaotic. Heads of 64 reach the tensor cores.
 TRAIN = "--optim adamw8bit --steps 10 --lr 1e-3 --val-fraction 0 --no-save --threads 1 --layers 2"
 SIZE = "--width 128 --heads 2 --seq-len 128 --batch-size 4"
 REHEARSAL_SIZE = "--width 64 --heads 2 --seq-len 16 --batch-size 4"
 
-# How far two devices' losses may part. tests/cli/gpu.c and gpu_float8.c derive these.
+# How far two devices' losses may differ. tests/cli/gpu.c and gpu_float8.c derive these.
 FP32_GAP, BF16_GAP, FLOAT8_GAP = 1e-4, math.sqrt(2 * 25 * 2 / 64) * 2**-8, 2e-3
 BF16 = "--precision bf16-mixed"
 GAPS = {
@@ -53,7 +53,7 @@ def losses_of(args: argparse.Namespace, device: str, options: str) -> list[float
 
 def problem_with(gpu: list[float], gap: float, allowed: float) -> str | None:
     if gap > allowed:
-        return "it parts from the CPU"
+        return "its loss differs from the CPU's"
     # Without this, the comparison would say nothing of the backward pass and the update.
     return "it learns too little" if gpu[0] - gpu[-1] <= 20 * allowed else None
 
@@ -66,11 +66,13 @@ def train(args: argparse.Namespace) -> bool:
     found: dict[tuple[str, str], list[float]] = {}
     passed = True
     with ThreadPoolExecutor() as pool:
-        twins = [pool.submit(losses_of, args, "cpu", f"--model {MODELS[m]} {o}") for m, o in runs]
-        for (model, options), twin in zip(runs, twins, strict=True):
+        cpu_runs = [
+            pool.submit(losses_of, args, "cpu", f"--model {MODELS[m]} {o}") for m, o in runs
+        ]
+        for (model, options), cpu_run in zip(runs, cpu_runs, strict=True):
             try:
                 gpu = losses_of(args, "cuda", f"--model {MODELS[model]} {options}")
-                cpu = twin.result()
+                cpu = cpu_run.result()
             except ContenderError as error:
                 row(model, options, "-", "-", "-", f"FAILED: {error}")
                 passed = False
@@ -88,7 +90,7 @@ def train(args: argparse.Namespace) -> bool:
 
 
 def show_profile(bench: Any) -> None:
-    header("Kernel", "Calls", "Time in a step", "Of the step", "Of its ceiling")
+    header("Kernel", "Calls", "Time in a step", "Of the step", "Of the roofline")
     for kernel in bench["kernels"]:
         shares = (kernel[name] for name in ("share_of_step", "share_of_ceiling"))
         cells = ("-" if share is None else f"{share:.1%}" for share in shares)
@@ -105,7 +107,7 @@ def profile(args: argparse.Namespace) -> bool:
     print(
         f"\n{case.title}, {size['layers']} blocks, {size['batch']} x {size['length']}, bf16-mixed:"
         f" {bench['tokens_per_second']:,.0f} tokens/s"
-        + ("" if share is None else f", {share:.1%} of the peak")
+        + ("" if share is None else f", MFU {share:.1%}")
         + ".\n"
     )
     show_profile(bench)

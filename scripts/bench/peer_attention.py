@@ -30,19 +30,19 @@ def seconds_of(work: Callable[[], object], device: str) -> float:
 
 
 def time_passes(size: dict[str, int], device: str) -> list[float]:
-    def draw(heads: int) -> torch.Tensor:  # (batch, head, token, D), laid out as a model has it
+    def random(heads: int) -> torch.Tensor:  # (batch, head, token, D), laid out as a model has it
         shape = size["batch"], size["length"], heads, size["width"] // size["heads"]
         return torch.randn(shape, dtype=torch.bfloat16, device=device).transpose(1, 2)
 
     heads, groups = size["heads"], size.get("groups", size["heads"])
-    q, k, v = (draw(count).requires_grad_() for count in (heads, groups, groups))
+    q, k, v = (random(count).requires_grad_() for count in (heads, groups, groups))
 
     def forward() -> torch.Tensor:
         return torch.nn.functional.scaled_dot_product_attention(
             q, k, v, is_causal=True, enable_gqa=groups < heads
         )
 
-    out, dout = forward(), draw(heads)
+    out, dout = forward(), random(heads)
     return [
         seconds_of(forward, device),
         seconds_of(lambda: torch.autograd.grad(out, (q, k, v), dout, retain_graph=True), device),

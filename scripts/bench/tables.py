@@ -35,9 +35,9 @@ class Table:
         self.titles, self.page = titles, page
         header(*titles)
 
-    def add(self, *cells: str) -> None:
+    def add(self, *cells: str, in_page: bool = True) -> None:
         row(*cells)
-        if not self.page:
+        if not self.page or not in_page:
             return
         lines = self.page.read_text().split("\n")
         first = lines.index(line_of(*self.titles)) + 2

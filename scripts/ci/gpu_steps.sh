@@ -8,7 +8,7 @@ verdict() { # the step, its result, and any remark
 seconds_left() { echo $((deadline - SECONDS)); }
 
 # Runs a command for at most a percentage of the time left, and leaves its output in $out/last too.
-# The status is 124 if time ran out. All that it has started ends with it.
+# The status is 124 if time ran out. The command's children are stopped with it.
 limited() {
     local seconds=$(($(seconds_left) * $2 / 100)) began=$SECONDS result=124
     printf '\n== %s\n' "$1"
