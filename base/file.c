@@ -3,11 +3,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
+#include "base/machine.h"
+#include "base/random.h"
 #include "base/sizes.h"
 #include "base/text.h"
 
@@ -23,38 +27,32 @@ void checksum_join(Checksum *sum, Checksum next) {
 }
 
 static void close_descriptor(void *descriptor) {
-    if (*(int *)descriptor >= 0) close(*(int *)descriptor);
-}
-
-/* Opens into *descriptor, which must itself live in the pool. */
-static bool open_in_arena(int *descriptor, const char *path, int flags, Arena *arena, Error *err) {
-    *descriptor = open(path, flags | O_CLOEXEC, 0666);
-    if (*descriptor >= 0) return arena_adopt(arena, close_descriptor, descriptor, err);
-    return fail_system(err, "cannot %s %s", flags & O_WRONLY ? "write" : "open", path);
+    close(*(int *)descriptor);
 }
 
 const int *file_open(const char *path, int flags, Arena *arena, Error *err) {
     int *descriptor = arena_array(arena, 1, sizeof *descriptor, err);
-    return descriptor && open_in_arena(descriptor, path, flags, arena, err) ? descriptor : NULL;
-}
-
-static bool reader_start(Reader *reader, Arena *arena, Error *err) {
-    struct stat status;
-    /* O_NONBLOCK: a named pipe with no writer must be refused, not waited for. */
-    if (!open_in_arena(&reader->descriptor, reader->path, O_RDONLY | O_NONBLOCK, arena, err))
-        return false;
-    if (fstat(reader->descriptor, &status) != 0)
-        return fail_system(err, "cannot examine %s", reader->path);
-    if (!S_ISREG(status.st_mode))
-        return fail(err, "%s is not a regular file; save its contents to one", reader->path);
-    reader->size = status.st_size;
-    return true;
+    if (!descriptor) return NULL;
+    if ((*descriptor = open(path, flags | O_CLOEXEC, 0666)) >= 0)
+        return arena_adopt(arena, close_descriptor, descriptor, err) ? descriptor : NULL;
+    error_set(err, ERROR_SYSTEM, "cannot %s %s", flags & O_WRONLY ? "write" : "open", path);
+    return NULL;
 }
 
 Reader *reader_open(const char *path, Arena *arena, Error *err) {
     Reader *reader = arena_array(arena, 1, sizeof *reader, err);
     if (!reader || !(reader->path = arena_format(arena, err, "%s", path))) return NULL;
-    return reader_start(reader, arena, err) ? reader : NULL;
+    /* O_NONBLOCK: a named pipe with no writer must be refused, not waited for. */
+    const int *descriptor = file_open(path, O_RDONLY | O_NONBLOCK, arena, err);
+    struct stat status;
+    if (!descriptor ||
+        !(fstat(*descriptor, &status) == 0 || fail_system(err, "cannot examine %s", path)) ||
+        !(S_ISREG(status.st_mode) ||
+          fail(err, "%s is not a regular file; save its contents to one", path)))
+        return NULL;
+    reader->descriptor = *descriptor;
+    reader->size = status.st_size;
+    return reader;
 }
 
 bool reader_read(const Reader *reader, int64_t offset, void *data, int64_t bytes, Error *err) {
@@ -153,70 +151,155 @@ bool file_sampled_checksum(Checksum *out, const char *path, Error *err) {
     return ok;
 }
 
-static Writer *writer_start(const char *path, int flags, Arena *arena, Error *err) {
-    Writer *writer = arena_array(arena, 1, sizeof *writer, err);
-    if (!writer || !(writer->path = arena_format(arena, err, "%s", path))) return NULL;
-    return open_in_arena(&writer->descriptor, path, O_WRONLY | flags, arena, err) ? writer : NULL;
+#define OWN_DESCRIPTORS "/proc/self/fd" /* the only way to give a nameless file a name */
+
+typedef struct AtomicState {
+    Path partial; /* the file's temporary name, once it `is_named` */
+    bool is_named;
+    int64_t buffered;
+    char buffer[1 << 16];
+} AtomicState;
+
+static bool write_failed(Writer *writer, Error *err) {
+    writer->failed = true;
+    return fail_system(err, "cannot write %s", writer->path);
+}
+
+static void close_writer(void *object) {
+    const Writer *writer = object;
+    if (writer->descriptor >= 0) close(writer->descriptor);
+    if (writer->atomic && writer->atomic->is_named) unlink(writer->atomic->partial.text);
+}
+
+/* Takes over a descriptor from open(2), or reports why there is none. */
+static Writer *writer_start(int descriptor, const char *path, AtomicState *atomic, Arena *arena,
+                            Error *err) {
+    Writer fresh = {path, descriptor, .atomic = atomic}, *writer = NULL;
+    if (descriptor < 0) return write_failed(&fresh, err), NULL;
+    if ((fresh.path = arena_format(arena, err, "%s", path)))
+        writer = arena_array(arena, 1, sizeof *writer, err);
+    if (!writer) return close_writer(&fresh), NULL;
+    *writer = fresh;
+    return arena_adopt(arena, close_writer, writer, err) ? writer : NULL;
 }
 
 Writer *writer_open(const char *path, bool append, Arena *arena, Error *err) {
-    return writer_start(path, O_CREAT | (append ? O_APPEND : O_TRUNC), arena, err);
+    int flags = O_WRONLY | O_CLOEXEC | O_CREAT | (append ? O_APPEND : O_TRUNC);
+    return writer_start(open(path, flags, 0666), path, NULL, arena, err);
 }
 
 Writer *writer_join(const char *path, Arena *arena, Error *err) {
-    return writer_start(path, 0, arena, err);
+    return writer_start(open(path, O_WRONLY | O_CLOEXEC), path, NULL, arena, err);
 }
 
-/* A network file system may write back a whole page that it has cached, or that it takes to be the
- * file's last, over what another host has put there. So neither is left. */
-bool writer_make_room(Writer *writer, int64_t bytes, Error *err) {
-    if (ftruncate(writer->descriptor, writer->written.bytes + bytes) != 0)
-        return fail_system(err, "cannot write %s", writer->path);
-    if (!writer_sync(writer, err)) return false;
-    posix_fadvise(writer->descriptor, 0, 0, POSIX_FADV_DONTNEED); /* only advice */
-    return true;
+/* A sole writer uses PATH.partial, and so replaces what a killed process has left. Concurrent
+ * writers need unique names that nobody would clean up, so their files stay nameless until they
+ * are published, if the file system allows it. */
+static Writer *start_atomic(const char *path, bool is_concurrent, Arena *arena, Error *err) {
+    AtomicState *atomic = arena_array(arena, 1, sizeof *atomic, err);
+    char unique[24] = "";
+    if (is_concurrent) /* two machines that share a folder may have the same process id */
+        snprintf(unique, sizeof unique, ".%016" PRIx64,
+                 random_fold((uint64_t)getpid(), (uint64_t)(machine_seconds() * 1e9)));
+    Path folder;
+    if (!atomic || !path_format(&atomic->partial, err, "%s%s" PARTIAL_SUFFIX, path, unique) ||
+        !path_parent(&folder, path, err))
+        return NULL;
+    int flags = O_RDWR | O_CLOEXEC, descriptor = -1;
+    if (is_concurrent && path_exists(OWN_DESCRIPTORS))
+        descriptor = open(folder.text, flags | O_TMPFILE, 0666);
+    if ((atomic->is_named = descriptor < 0)) {
+        unlink(atomic->partial.text); /* or else a link of that name would be followed */
+        descriptor = open(atomic->partial.text, flags | O_CREAT | O_TRUNC, 0666);
+    }
+    return writer_start(descriptor, path, atomic, arena, err);
 }
 
-bool writer_write_at(Writer *writer, int64_t offset, const void *data, int64_t bytes, Error *err) {
+Writer *writer_open_atomic(const char *path, Arena *arena, Error *err) {
+    return start_atomic(path, true, arena, err);
+}
+
+/* Writes at `offset`, or at the file's position if `offset` is -1. */
+static bool write_all(Writer *writer, int64_t offset, const char *data, int64_t bytes, Error *err) {
     for (int64_t done = 0; done < bytes;) {
-        ssize_t put = pwrite(writer->descriptor, (const char *)data + done, (size_t)(bytes - done),
-                             offset + done);
-        if (put < 0 && errno != EINTR) return fail_system(err, "cannot write %s", writer->path);
+        size_t left = (size_t)(bytes - done);
+        ssize_t put = offset < 0 ? write(writer->descriptor, data + done, left)
+                                 : pwrite(writer->descriptor, data + done, left, offset + done);
+        if (put < 0 && errno != EINTR) return write_failed(writer, err);
         done += size_max(put, 0);
     }
     return true;
 }
 
+static bool flush(Writer *writer, Error *err) {
+    AtomicState *atomic = writer->atomic;
+    if (!atomic) return true;
+    int64_t bytes = atomic->buffered;
+    atomic->buffered = 0;
+    return write_all(writer, -1, atomic->buffer, bytes, err);
+}
+
 bool writer_write(Writer *writer, const void *data, int64_t bytes, Error *err) {
-    for (int64_t done = 0; done < bytes;) {
-        ssize_t put = write(writer->descriptor, (const char *)data + done, (size_t)(bytes - done));
-        if (put < 0 && errno != EINTR) return fail_system(err, "cannot write %s", writer->path);
-        done += size_max(put, 0);
+    AtomicState *atomic = writer->atomic;
+    if (atomic && bytes > 0 && atomic->buffered + bytes <= COUNT(atomic->buffer)) {
+        memcpy(atomic->buffer + atomic->buffered, data, (size_t)bytes);
+        atomic->buffered += bytes;
+    } else if (bytes > 0 && !(flush(writer, err) && write_all(writer, -1, data, bytes, err))) {
+        return false;
     }
     checksum_add(&writer->written, data, bytes);
     return true;
 }
 
+bool writer_write_at(Writer *writer, int64_t offset, const void *data, int64_t bytes, Error *err) {
+    return flush(writer, err) && write_all(writer, offset, data, bytes, err);
+}
+
+/* A network file system may write back a whole cached page, or the page that it takes for the
+ * file's last, over what another host has written. So set the final size and drop the cache. */
+bool writer_make_room(Writer *writer, int64_t bytes, Error *err) {
+    if (ftruncate(writer->descriptor, writer->written.bytes + bytes) != 0)
+        return write_failed(writer, err);
+    if (!writer_sync(writer, err)) return false;
+    posix_fadvise(writer->descriptor, 0, 0, POSIX_FADV_DONTNEED); /* only advice */
+    return true;
+}
+
+bool writer_read_back(Reader *reader, Writer *writer, Error *err) {
+    *reader = (Reader){writer->path, writer->descriptor, writer->written.bytes};
+    return flush(writer, err);
+}
+
 bool writer_sync(Writer *writer, Error *err) {
-    return fsync(writer->descriptor) == 0 || fail_system(err, "cannot write %s", writer->path);
+    return flush(writer, err) && (fsync(writer->descriptor) == 0 || write_failed(writer, err));
 }
 
 bool writer_finish(Writer *writer, Error *err) {
     if (!writer_sync(writer, err)) return false;
+    AtomicState *atomic = writer->atomic;
+    if (atomic && !atomic->is_named) { /* closing would delete a nameless file */
+        char link[64];
+        snprintf(link, sizeof link, OWN_DESCRIPTORS "/%d", writer->descriptor);
+        atomic->is_named =
+            linkat(AT_FDCWD, link, AT_FDCWD, atomic->partial.text, AT_SYMLINK_FOLLOW) == 0;
+        if (!atomic->is_named) return write_failed(writer, err);
+    }
     int status = close(writer->descriptor);
     writer->descriptor = -1;
-    return status == 0 || fail_system(err, "cannot write %s", writer->path);
+    return status == 0 || write_failed(writer, err);
+}
+
+bool writer_publish(Writer *writer, Error *err) {
+    writer->failed = !writer_finish(writer, err) ||
+                     !path_publish(writer->atomic->partial.text, writer->path, err);
+    if (!writer->failed) writer->atomic->is_named = false;
+    return !writer->failed;
 }
 
 bool file_write(const char *path, const void *data, int64_t bytes, Error *err) {
-    Path partial;
-    if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path)) return false;
-    unlink(partial.text); /* a link of that name would be followed */
     Arena arena = {0};
-    Writer *writer = writer_open(partial.text, false, &arena, err);
-    bool ok = writer && writer_write(writer, data, bytes, err) && writer_finish(writer, err) &&
-              path_publish(partial.text, path, err);
+    Writer *writer = start_atomic(path, false, &arena, err);
+    bool ok = writer && writer_write(writer, data, bytes, err) && writer_publish(writer, err);
     arena_free(&arena);
-    if (!ok) unlink(partial.text);
     return ok;
 }

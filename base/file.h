@@ -17,6 +17,7 @@ typedef struct {
 
 PRINTF_LIKE(3) bool path_format(Path *path, Error *err, const char *format, ...);
 bool path_join(Path *path, const char *folder, const char *name, Error *err);
+bool path_parent(Path *folder, const char *path, Error *err); /* a/b gives "a/." */
 const char *path_base_name(const char *path);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
@@ -76,6 +77,8 @@ typedef struct {
     const char *path;
     int descriptor;
     Checksum written;
+    bool failed;                /* a write has failed, as on a full disk */
+    struct AtomicState *atomic; /* NULL if the file is written in place */
 } Writer;
 
 Writer *writer_open(const char *path, bool append, Arena *arena, Error *err);
@@ -93,7 +96,15 @@ bool writer_sync(Writer *writer, Error *err);
 /* Syncs and closes. */
 bool writer_finish(Writer *writer, Error *err);
 
-/* Creates or replaces a small file atomically. */
+/* An atomic writer's file appears at `path` only in writer_publish, and otherwise the arena removes
+ * it. Writes are buffered, and several processes may write the same path at once. */
+Writer *writer_open_atomic(const char *path, Arena *arena, Error *err);
+bool writer_publish(Writer *writer, Error *err);
+
+/* Gives a reader of what an atomic writer has written so far. */
+bool writer_read_back(Reader *reader, Writer *writer, Error *err);
+
+/* Creates or replaces a small file atomically. Only one process may do so at a time. */
 bool file_write(const char *path, const void *data, int64_t bytes, Error *err);
 
 /* Creates the folder and any missing parents. */

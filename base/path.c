@@ -32,6 +32,10 @@ const char *path_base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
+bool path_parent(Path *folder, const char *path, Error *err) {
+    return path_format(folder, err, "%.*s.", (int)(path_base_name(path) - path), path);
+}
+
 bool path_exists(const char *path) {
     struct stat status;
     return stat(path, &status) == 0;
@@ -71,7 +75,7 @@ const char *path_absolute(const char *path, Arena *arena, Error *err) {
 /* A new name is an entry in the parent folder, and is on the disk only once that folder is. */
 static bool sync_parent(const char *path, Error *err) {
     Path parent;
-    if (!path_format(&parent, err, "%.*s.", (int)(path_base_name(path) - path), path)) return false;
+    if (!path_parent(&parent, path, err)) return false;
     int descriptor = open(parent.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0 && errno == EACCES) return true; /* it may be written to, but not read */
     if (descriptor < 0) return fail_system(err, "cannot open the folder of %s", path);

@@ -3,32 +3,50 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <utf8proc.h>
 
-#include "base/error.h"
+static const struct ByteOrderMark {
+    const char *bytes, *encoding;
+} MARKS[] = {
+    {"\xff\xfe", "UTF-16LE"}, {"\xfe\xff", "UTF-16BE"}, {"\xef\xbb\xbf", "UTF-8"}, {"", "UTF-8"}};
 
-/* The bytes of the UTF-8 character at `text`, or 1 if they form none. */
-static int character_bytes(const char *text) {
-    static const int32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    uint8_t first = (uint8_t)*text;
-    if (first < 0xc0 || first >= 0xf8) return 1;
-    int size = 2 + (first >= 0xe0) + (first >= 0xf0);
-    int32_t point = first & 0x7f >> size;
-    for (int i = 1; i < size; i++) {
-        if ((text[i] & 0xc0) != 0x80) return 1;
-        point = point << 6 | (text[i] & 0x3f);
+static const struct ByteOrderMark *find_mark(Bytes text) {
+    const struct ByteOrderMark *mark = MARKS;
+    while (*mark->bytes && !bytes_start_with(text, mark->bytes)) mark++;
+    return mark;
+}
+
+const char *text_encoding(Bytes text) {
+    return find_mark(text)->encoding;
+}
+
+Bytes without_mark(Bytes text) {
+    int64_t size = (int64_t)strlen(find_mark(text)->bytes);
+    return size > 0 ? slice(text, size, text.size) : text;
+}
+
+int64_t utf8_prefix(Bytes text) {
+    const uint8_t *bytes = (const uint8_t *)text.data;
+    int64_t at = 0;
+    for (int64_t size; at < text.size; at += size) {
+        int32_t point;
+        size = bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, text.size - at, &point);
+        if (size < 0) break;
     }
-    return point >= least[size] && point <= 0x10ffff && (point < 0xd800 || point > 0xdfff) ? size
-                                                                                           : 1;
+    return at;
 }
 
 void hide_control_codes(char *text) {
     char *to = text;
-    for (int size; *text; text += size) {
-        size = character_bytes(text);
-        if (is_control_code(*text) || (*text & 0xe0) == 0x80 || starts_with_c1_code(text))
+    for (const char *end = text + strlen(text); text < end;) {
+        int32_t point;
+        int64_t size = utf8proc_iterate((const uint8_t *)text, end - text, &point);
+        if (size < 0) size = 1, point = (uint8_t)*text;
+        if (utf8proc_category(point) == UTF8PROC_CATEGORY_CC)
             *to++ = '?';
         else
-            for (int i = 0; i < size; i++) *to++ = text[i];
+            for (int64_t i = 0; i < size; i++) *to++ = text[i];
+        text += size;
     }
     *to = '\0';
 }
@@ -48,7 +66,7 @@ Shown show_bytes(int64_t bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     double amount = (double)bytes;
     int unit = 0;
-    for (; amount >= 1024 && unit + 1 < COUNT(units); unit++) amount /= 1024;
+    for (; amount >= 1024; unit++) amount /= 1024; /* an int64_t holds at most 8 EiB */
     Shown shown;
     int decimals = unit == 0 ? 0 : amount < 10 ? 2 : 1;
     snprintf(shown.text, sizeof shown.text, "%.*f %s", decimals, amount, units[unit]);

@@ -50,13 +50,23 @@ static inline bool bytes_start_with(Bytes bytes, const char *prefix) {
     return bytes.size >= (int64_t)strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
 }
 
-static inline bool is_utf16(Bytes text) {
-    return bytes_start_with(text, "\xff\xfe") || bytes_start_with(text, "\xfe\xff");
+static inline bool bytes_contain(Bytes bytes, const char *phrase) {
+    return memmem(bytes.data, (size_t)bytes.size, phrase, strlen(phrase)) != NULL;
 }
 
-/* Without the byte-order mark that some editors put before UTF-8. */
-static inline Bytes without_mark(Bytes text) {
-    return bytes_start_with(text, "\xef\xbb\xbf") ? slice(text, 3, text.size) : text;
+/* The encoding that a text's byte-order mark names, as iconv spells it. No mark means UTF-8. */
+const char *text_encoding(Bytes text);
+Bytes without_mark(Bytes text);
+
+static inline bool is_utf16(Bytes text) {
+    return starts_with(text_encoding(text), "UTF-16");
+}
+
+/* The length of the longest prefix that is valid UTF-8. */
+int64_t utf8_prefix(Bytes text);
+
+static inline bool is_utf8(Bytes text) {
+    return utf8_prefix(text) == text.size;
 }
 
 /* Returned by value, so that `show_bytes(n).text` can stand in any argument list. */

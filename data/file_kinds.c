@@ -23,6 +23,7 @@ NameKind name_kind(const char *path) {
 
 #define MAGIC(offset, bytes) offset, bytes, sizeof(bytes) - 1
 #define TO_JSONL "convert it to JSONL"
+#define TO_UTF8 "save it as UTF-8 (iconv -f UTF-32 -t UTF-8)"
 #define REPACK "unpack it; of the compressed formats only gzip is read"
 #define FOR_IMAGES "images need an image model, such as vit-tiny"
 
@@ -38,6 +39,8 @@ static const struct {
     {MAGIC(0, "\x28\xb5\x2f\xfd"), {"compressed with zstd", REPACK, IS_DATA}},
     {MAGIC(0, "\3757zXZ\0"), {"compressed with xz", REPACK, IS_DATA}},
     {MAGIC(4, "1AY&SY"), {"compressed with bzip2", REPACK, IS_DATA}},
+    {MAGIC(0, "\xff\xfe\0\0"), {"UTF-32", TO_UTF8, IS_DATA}},
+    {MAGIC(0, "\0\0\xfe\xff"), {"UTF-32", TO_UTF8, IS_DATA}},
     {MAGIC(0, "\x1f\x8b\x08"), {"gzipped twice", "unpack it once"}},
     {MAGIC(0, "PK\3\4"), {"a zip archive (as .docx and .epub are)", "unpack or export its text"}},
     {MAGIC(0, "7z\xbc\xaf\x27\x1c"), {"a 7z archive", "unpack it"}},
@@ -61,7 +64,12 @@ const OtherFormat *other_format(Bytes start) {
 }
 
 int64_t early_nuls(Bytes start) {
+    if (is_utf16(start)) return 0;
     int64_t nuls = 0;
     for (int64_t i = 0; i < size_min(start.size, TEXT_PROBE_BYTES); i++) nuls += start.data[i] == 0;
     return nuls;
+}
+
+bool is_full_of_nuls(Bytes start) {
+    return early_nuls(start) >= size_max(4, size_min(start.size, TEXT_PROBE_BYTES) / 4);
 }

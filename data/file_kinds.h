@@ -20,5 +20,12 @@ typedef struct {
 /* NULL unless a file that starts with these bytes is evidently one of those. */
 const OtherFormat *other_format(Bytes start);
 
-/* Among the first TEXT_PROBE_BYTES. */
+/* The NUL characters in the first TEXT_PROBE_BYTES; 0 for UTF-16 with a byte-order mark. */
 int64_t early_nuls(Bytes start);
+
+/* NUL is valid UTF-8, so only this check catches English in UTF-16 without a mark: half of its
+ * bytes are NUL. */
+bool is_full_of_nuls(Bytes start);
+#define NULS_REMEDY                                                                                \
+    "if it is UTF-16 without a byte-order mark, save it as UTF-8, and if it holds tokens, end "    \
+    "its name in .bin"

@@ -1,5 +1,6 @@
 #include "data/json.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -16,47 +17,64 @@ json_t *json_in_arena(json_t *value, Arena *arena, Error *err) {
     return value && arena_adopt(arena, release_json, value, err) ? value : NULL;
 }
 
-/* Every value but the outermost follows a bracket or a comma. */
-bool json_check_size(Bytes text, int64_t deepest, Error *err) {
-    int64_t values = 0, depth = 0;
-    bool in_string = false;
+bool json_check_size(const JsonScan *scan, int64_t max_depth, Error *err) {
+    if (scan->max_depth > max_depth)
+        return fail(err, "is nested over %s deep", show_count(max_depth).text);
+    return scan->values <= MOST_VALUES ||
+           fail(err, "has over %s values", show_count(MOST_VALUES).text);
+}
+
+bool json_rewrite(Vector *out, Bytes text, JsonRewrite rewrite, Error *err) {
+    enum { MAX_DIGITS = 18 }; /* a longer integer may not fit in 64 bits */
+    JsonScan scan = {0};
+    int64_t done = 0, start = 0; /* a word or a number runs from `start` to `at` */
     for (int64_t at = 0; at < text.size; at++) {
         char c = text.data[at];
-        in_string ^= c == '"';
-        at += in_string && c == '\\';
-        if (in_string) continue;
-        bool opens = c == '[' || c == '{';
-        if ((depth += opens - (c == ']' || c == '}')) > deepest)
-            return fail(err, "is nested over %s deep", show_count(deepest).text);
-        if ((values += opens || c == ',') > MOST_VALUES)
-            return fail(err, "has over %s values", show_count(MOST_VALUES).text);
+        if (json_scan(&scan, c) && (isalnum((uint8_t)c) || c == '.' || c == '+' || c == '-'))
+            continue;
+        Bytes word = slice(text, start, at);
+        int64_t sign = word.size > 0 && *word.data == '-', digits = 0;
+        while (sign + digits < word.size && isdigit((uint8_t)word.data[sign + digits])) digits++;
+        bool is_huge = digits > MAX_DIGITS && sign + digits == word.size;
+        bool is_nan =
+            (word.size == 3 && bytes_start_with(word, "NaN")) ||
+            (word.size == sign + 8 && bytes_start_with(slice(word, sign, word.size), "Infinity"));
+        if (rewrite == NAN_TO_NULL ? is_nan : is_huge) {
+            if (!vector_add_text(out, slice(text, done, is_nan ? start : at), err) ||
+                !vector_add_text(out, literal(is_nan ? "null" : "e0"), err))
+                return false;
+            done = at;
+        }
+        start = at + 1;
     }
-    return true;
+    return vector_add_text(out, slice(text, done, text.size), err);
 }
 
 static bool check_text(Bytes text, const char *origin, Error *err) {
-    if (text.size == 0) return fail(err, "%s is empty, which is not JSON; restore it", origin);
     if (is_utf16(text))
         return fail(err, "%s is UTF-16, but JSON is UTF-8; save it as that", origin);
+    text = without_mark(text);
+    if (text.size == 0) return fail(err, "%s is empty, which is not JSON; restore it", origin);
     if (bytes_start_with(text, "version https://git-lfs"))
         return fail(err, "%s is a Git LFS pointer; run `git lfs pull`", origin);
-    return json_check_size(text, DEEPEST_FILE, err) ||
+    JsonScan scan = {0};
+    for (int64_t at = 0; at < text.size; at++) json_scan(&scan, text.data[at]);
+    return json_check_size(&scan, DEEPEST_FILE, err) ||
            fail(err, "%s %s; is it the right file?", origin, err->message);
 }
 
 json_t *json_parse_object(Bytes text, const char *origin, Arena *arena, Error *err) {
-    text = without_mark(text);
     if (!check_text(text, origin, err)) return NULL;
+    text = without_mark(text);
     json_error_t problem;
     json_t *value = json_loadb(text.data, (size_t)text.size, JSON_ALLOW_NUL, &problem);
-    if (!value) {
+    if (json_is_object(value)) return json_in_arena(value, arena, err);
+    if (value)
+        error_set(err, ERROR_FAILURE, "%s must hold a JSON object, not a list", origin);
+    else
         error_set(err, ERROR_FAILURE, "%s is not valid UTF-8 JSON (line %d: %s); restore the file",
                   origin, problem.line, problem.text);
-        return NULL;
-    }
-    if (!json_in_arena(value, arena, err)) return NULL;
-    if (json_is_object(value)) return value;
-    error_set(err, ERROR_FAILURE, "%s must hold a JSON object, not a list", origin);
+    json_decref(value);
     return NULL;
 }
 

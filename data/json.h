@@ -4,14 +4,41 @@
 #include <jansson.h>
 
 #include "base/file.h"
+#include "base/vector.h"
 
 /* Gives a new value to the pool. Jansson passes a NULL up through its constructors when memory runs
  * out, so this is also the one place to check a value that was built in several calls. */
 json_t *json_in_arena(json_t *value, Arena *arena, Error *err);
 
-/* Jansson takes up to a hundred times the memory of its text, so this is asked first. The message
- * of a failure is a phrase, for the caller to put in a sentence. */
-bool json_check_size(Bytes text, int64_t deepest, Error *err);
+/* Follows JSON text byte by byte, for three things that Jansson cannot do: bound its own memory,
+ * which is up to a hundred times the text; find a record's end, so that another thread can parse
+ * the record; and read Python's extensions. Start it as zeros. */
+typedef struct {
+    int64_t values, depth, max_depth;
+    bool in_string, escaped;
+} JsonScan;
+
+/* Takes the next byte, and returns whether that byte lies outside all strings. */
+static inline bool json_scan(JsonScan *s, char c) {
+    if (s->in_string) {
+        s->in_string = s->escaped || c != '"';
+        s->escaped = !s->escaped && c == '\\';
+        return false;
+    }
+    bool opens = c == '[' || c == '{';
+    s->values += opens || c == ','; /* every value but the outermost follows one of these */
+    s->depth += opens - (c == ']' || c == '}');
+    if (s->depth > s->max_depth) s->max_depth = s->depth;
+    s->in_string = c == '"';
+    return !s->in_string;
+}
+
+/* Refuses too many values or too much nesting. The message needs a subject: "has over ...". */
+bool json_check_size(const JsonScan *scan, int64_t max_depth, Error *err);
+
+/* Appends `text` to `out`, with one of Python's extensions rewritten so that Jansson accepts it. */
+typedef enum { NAN_TO_NULL /* and Infinity */, HUGE_INTEGERS_TO_REALS } JsonRewrite;
+bool json_rewrite(Vector *out, Bytes text, JsonRewrite rewrite, Error *err);
 
 /* `text` must hold an object. `origin` names it in messages. */
 json_t *json_parse_object(Bytes text, const char *origin, Arena *arena, Error *err);

@@ -63,8 +63,7 @@ bool check_stays_in(const char *folder, const char *path, Error *err) {
 
 Reader *own_file_open(const char *path, Arena *arena, Error *err) {
     Path folder;
-    bool stays = path_format(&folder, err, "%.*s.", (int)(path_base_name(path) - path), path) &&
-                 check_stays_in(folder.text, path, err);
+    bool stays = path_parent(&folder, path, err) && check_stays_in(folder.text, path, err);
     return stays ? reader_open(path, arena, err) : NULL;
 }
 

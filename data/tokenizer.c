@@ -79,40 +79,17 @@ void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *
     tokenizer_unload(tokenizer);
 }
 
-/* transformers writes 10^30 as a whole number for "no model_max_length", and Jansson refuses one
- * beyond 64 bits. An exponent after it makes it a real. */
-static bool add_with_reals(Vector *out, Bytes json, Error *err) {
-    enum { MOST_DIGITS = 18 };
-    bool in_string = false;
-    int64_t done = 0;
-    for (int64_t at = 0; at < json.size; at++) {
-        in_string ^= json.data[at] == '"';
-        at += in_string && json.data[at] == '\\';
-        if (in_string || !isdigit((uint8_t)json.data[at])) continue;
-        int64_t start = at;
-        bool is_whole = true;
-        for (; at + 1 < json.size && json.data[at + 1] &&
-               strchr("0123456789.eE+-", json.data[at + 1]);
-             at++)
-            is_whole &= isdigit((uint8_t)json.data[at + 1]) != 0;
-        if (!is_whole || at - start < MOST_DIGITS) continue;
-        if (!vector_add_text(out, slice(json, done, at + 1), err) ||
-            !vector_add_text(out, literal("e0"), err))
-            return false;
-        done = at + 1;
-    }
-    return vector_add_text(out, slice(json, done, json.size), err);
-}
-
 json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Arena *arena, Error *err) {
     const char *rules = tokenizer->parsed->path;
     const char *path = arena_format(arena, err, "%.*s%s", (int)(path_base_name(rules) - rules),
                                     rules, TOKENIZER_FILE_NAMES[file]);
     Bytes text = tokenizer->files[file];
     Vector mended = {0};
-    json_t *object = path && add_with_reals(&mended, text.data ? text : literal("{}"), err)
-                         ? json_parse_object(vector_text(&mended), path, arena, err)
-                         : NULL;
+    /* transformers writes the integer 10^30 for "no model_max_length". */
+    json_t *object =
+        path && json_rewrite(&mended, text.data ? text : literal("{}"), HUGE_INTEGERS_TO_REALS, err)
+            ? json_parse_object(vector_text(&mended), path, arena, err)
+            : NULL;
     free(mended.data);
     return object;
 }

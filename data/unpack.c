@@ -21,20 +21,18 @@ static void end_inflating(void *stream) {
     inflateEnd(stream);
 }
 
-static bool start_inflating(Unpacker *u, Arena *arena, Error *err) {
-    if (!(u->gzip = arena_array(arena, 1, sizeof *u->gzip, err))) return false;
-    if (inflateInit2(&u->gzip->stream, MAX_WBITS + GZIP_WRAPPER) != Z_OK)
-        return fail(err, "out of memory while unpacking %s", u->reader->path);
-    return arena_adopt(arena, end_inflating, &u->gzip->stream, err);
-}
-
 Unpacker *unpack_open(const char *path, Arena *arena, Error *err) {
     Unpacker *u = arena_array(arena, 1, sizeof *u, err);
     if (!u || !(u->reader = reader_open(path, arena, err))) return NULL;
     char magic[2];
     Bytes start = {magic, size_min(sizeof magic, u->reader->size)};
     if (!reader_read(u->reader, 0, start.data, start.size, err)) return NULL;
-    return !is_gzip(start) || start_inflating(u, arena, err) ? u : NULL;
+    if (!is_gzip(start)) return u;
+    if (!(u->gzip = arena_array(arena, 1, sizeof *u->gzip, err))) return NULL;
+    if (inflateInit2(&u->gzip->stream, MAX_WBITS + GZIP_WRAPPER) == Z_OK)
+        return arena_adopt(arena, end_inflating, &u->gzip->stream, err) ? u : NULL;
+    error_set(err, ERROR_FAILURE, "out of memory while unpacking %s", path);
+    return NULL;
 }
 
 static bool read_stored(int64_t *got, Unpacker *u, void *data, int64_t wanted, Error *err) {
@@ -44,23 +42,10 @@ static bool read_stored(int64_t *got, Unpacker *u, void *data, int64_t wanted, E
     return true;
 }
 
-static bool inflate_some(Unpacker *u, Error *err) {
-    z_stream *z = &u->gzip->stream;
-    if (!u->gzip->in_member && *z->next_in == 0) { /* gzip itself allows zeros after a member */
-        z->next_in++, z->avail_in--;
-        return true;
-    }
-    int status = inflate(z, Z_NO_FLUSH);
-    u->gzip->in_member = status != Z_STREAM_END;
-    if (status == Z_STREAM_END) status = inflateReset(z);
-    return status == Z_OK ||
-           fail(err,
-                "%s is a damaged gzip file (%s, before byte offset %" PRId64
-                "); copy or download it again",
-                u->reader->path, z->msg ? z->msg : zError(status), u->consumed - z->avail_in);
-}
-
-static bool read_gzip(int64_t *got, Unpacker *u, char *data, int64_t wanted, Error *err) {
+/* gzread cannot replace this loop: it takes a member with a damaged header for trailing garbage,
+ * and reports a clean end of file without that member and the ones after it. */
+bool unpack_read(int64_t *got, Unpacker *u, char *data, int64_t wanted, Error *err) {
+    if (!u->gzip) return read_stored(got, u, data, wanted, err);
     z_stream *z = &u->gzip->stream;
     z->next_out = (Bytef *)data;
     z->avail_out = (uInt)wanted;
@@ -75,13 +60,20 @@ static bool read_gzip(int64_t *got, Unpacker *u, char *data, int64_t wanted, Err
             z->next_in = u->gzip->input;
             z->avail_in = (uInt)stored;
         }
-        if (!inflate_some(u, err)) return false;
+        if (!u->gzip->in_member && *z->next_in == 0) { /* gzip allows zeros after a member */
+            z->next_in++, z->avail_in--;
+            continue;
+        }
+        int status = inflate(z, Z_NO_FLUSH);
+        u->gzip->in_member = status != Z_STREAM_END;
+        if (status == Z_STREAM_END) status = inflateReset(z);
+        if (status != Z_OK)
+            return fail(err,
+                        "%s is a damaged gzip file (%s, before byte offset %" PRId64
+                        "); copy or download it again",
+                        u->reader->path, z->msg ? z->msg : zError(status),
+                        u->consumed - z->avail_in);
     }
     *got = wanted - z->avail_out;
     return true;
-}
-
-bool unpack_read(int64_t *got, Unpacker *from, char *data, int64_t wanted, Error *err) {
-    return from->gzip ? read_gzip(got, from, data, wanted, err)
-                      : read_stored(got, from, data, wanted, err);
 }

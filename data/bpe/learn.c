@@ -152,10 +152,8 @@ static bool start_rules(Rules *r, bool splits, Arena *arena, Error *err) {
     r->vocab = json_object_get(json_object_get(r->root, "model"), "vocab");
     r->merges = json_object_get(json_object_get(r->root, "model"), "merges");
     for (int byte = 0; byte < BYTES; byte++) {
-        int point = character_for_byte((uint8_t)byte);
-        char utf8[3] = {(char)point};
-        if (point >= 0x80)
-            utf8[0] = (char)(0xc0 | point >> 6), utf8[1] = (char)(0x80 | (point & 0x3f));
+        char utf8[5] = "";
+        utf8proc_encode_char(character_for_byte((uint8_t)byte), (uint8_t *)utf8);
         if (!add_token(r, utf8, arena, err)) return false;
     }
     return true;

@@ -44,7 +44,7 @@ int32_t pipeline_find(const Pipeline *p, Bytes spelling) {
 }
 
 static Span find_table(Scanner *table, Bytes file, const char *name) {
-    Scanner s = {file};
+    Scanner s = {file, file.size - without_mark(file).size};
     if (!scan_to_member(&s, "model") || !scan_to_member(&s, name)) return (Span){0, 0};
     Scanner start = s;
     if (!scan_skip(&s)) return (Span){0, 0};
@@ -255,8 +255,7 @@ static bool read_sections(Reading *r, const char *path, Error *err) {
 const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Arena *arena,
                               Error *err) {
     Reading r = {arena_array(arena, 1, sizeof(Pipeline), err), arena, settings};
-    bool ok = r.pipeline && parse_outline(&r, without_mark(file), path, err) &&
-              read_sections(&r, path, err);
+    bool ok = r.pipeline && parse_outline(&r, file, path, err) && read_sections(&r, path, err);
     free(r.added.data);
     free(r.scratch[0].data);
     free(r.scratch[1].data);

@@ -1,16 +1,6 @@
 #include "data/bpe/unicode.h"
 
 #include <stdlib.h>
-#include <utf8proc.h>
-
-bool is_utf8(Bytes text) {
-    int32_t point;
-    for (int64_t at = 0, size; at < text.size; at += size) {
-        size = utf8proc_iterate((const uint8_t *)text.data + at, text.size - at, &point);
-        if (size < 1) return false;
-    }
-    return true;
-}
 
 /* Whatever can be completed at all can be with the least or the greatest continuation bytes. */
 bool starts_a_character(Bytes bytes) {

@@ -1,6 +1,8 @@
 /* data/bpe/unicode.h: characters, as Hugging Face's tokenizers see them. Text is valid UTF-8. */
 #pragma once
 
+#include <utf8proc.h>
+
 #include "data/bpe/containers.h"
 
 static inline bool continues_character(char byte) {
@@ -21,14 +23,13 @@ static inline int64_t character_before(Bytes text, int64_t end) {
 }
 
 static inline int32_t code_point(const char *character) {
-    int size = character_size(*character);
-    int32_t point = (uint8_t)*character & (size == 1 ? 0x7f : 0x7f >> size);
-    for (int i = 1; i < size; i++) point = point << 6 | (character[i] & 0x3f);
+    int32_t point = (uint8_t)*character;
+    if (point >= 0x80)
+        utf8proc_iterate((const uint8_t *)character, character_size(*character), &point);
     return point;
 }
 
-/* These two take any bytes. The second accepts one character, or the first bytes of one. */
-bool is_utf8(Bytes text);
+/* Whether these bytes, which need not be valid, are one character or the start of one. */
 bool starts_a_character(Bytes bytes);
 
 bool vector_add_character(Vector *vector, int32_t point, Error *err);

@@ -1,9 +1,7 @@
 #include "data/hub/settings.h"
 
-#include <pwd.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "base/machine.h"
@@ -18,25 +16,18 @@ static bool is_on(const char *name) {
     return false;
 }
 
-/* Joins the two. A leading ~ is expanded, since a Dockerfile or a job script may not have. */
-static const char *expand(const char *start, const char *rest, Arena *arena, Error *err) {
-    if (!text_is(start, "~") && !starts_with(start, "~/"))
-        return arena_format(arena, err, "%s%s", start, rest);
-    const char *home = machine_setting("HOME");
-    const struct passwd *user = home ? NULL : getpwuid(getuid());
-    if (user) home = user->pw_dir;
-    if (home) return arena_format(arena, err, "%s%s%s", home, start + 1, rest);
+/* Returns `chosen` if it is set, and otherwise `name` in Hugging Face's own folder. A leading ~ is
+ * expanded here, since no shell does so in a Dockerfile. */
+static const char *place(const char *chosen, const char *name, Arena *arena, Error *err) {
+    const char *home = machine_setting("HF_HOME"), *caches = machine_setting("XDG_CACHE_HOME");
+    const char *path =
+        chosen ? arena_format(arena, err, "%s", chosen)
+        : home ? arena_format(arena, err, "%s/%s", home, name)
+               : arena_format(arena, err, "%s/huggingface/%s", caches ? caches : "~/.cache", name);
+    if (path) path = path_expand_home(path, arena, err);
+    if (!path || !(text_is(path, "~") || starts_with(path, "~/"))) return path;
     error_set(err, ERROR_FAILURE, "there is no home folder to keep models in; set HF_HOME");
     return NULL;
-}
-
-/* `chosen` if there is one, and otherwise `name` in Hugging Face's own folder. */
-static const char *place(const char *chosen, const char *name, Arena *arena, Error *err) {
-    if (chosen) return expand(chosen, "", arena, err);
-    const char *home = machine_setting("HF_HOME"), *caches = machine_setting("XDG_CACHE_HOME");
-    home = home ? expand(home, "", arena, err)
-                : expand(caches ? caches : "~/.cache", "/huggingface", arena, err);
-    return home ? arena_format(arena, err, "%s/%s", home, name) : NULL;
 }
 
 const char *hub_cache_folder(Arena *arena, Error *err) {

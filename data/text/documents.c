@@ -2,66 +2,127 @@
 
 #include <inttypes.h>
 
+#include "base/sizes.h"
 #include "data/file_kinds.h"
-#include "data/text/json_lines.h"
 #include "data/text/record.h"
 
-/* These two ignore errors: what keeps a file from being read is met again when it is visited. */
-static bool starts_with_record(const char *path, Arena *arena) {
-    Error unused;
-    Bytes first;
+enum { MAX_RECORD_BYTES = 64 << 20, LARGE_RECORD_BYTES = 1 << 20, QUOTED_BYTES = 20 };
+
+/* Splits JSONL, or a JSON array, into records. A record may span lines. Splitting is one quick
+ * pass, which leaves the slow part, Jansson's parsing, to the tokenizing threads. */
+typedef struct {
+    TextFile *file;
+    Bytes rest; /* the unread part of the file's latest piece */
     int64_t line;
-    TextFile *file = text_file_open(path, BAD_UTF8_PASSES, arena, &unused);
-    JsonLines *lines = file ? json_lines_open(file, path, arena, &unused) : NULL;
-    return lines && json_lines_next(&first, &line, lines, &unused) && first.size > 0 &&
-           is_meant_as_record(first);
+    bool in_array;
+    Vector text, rewritten;
+} RecordReader;
+
+static RecordReader *records_open(const char *path, Utf8Rule rule, Arena *arena, Error *err) {
+    RecordReader *r = arena_array(arena, 1, sizeof *r, err);
+    if (!r) return NULL;
+    *r = (RecordReader){text_file_open(path, rule, arena, err), .line = 1};
+    return r->file && vector_in_arena(&r->text, arena, err) &&
+                   vector_in_arena(&r->rewritten, arena, err)
+               ? r
+               : NULL;
 }
 
-static bool start_mentions_samples(const char *path, Arena *arena) {
-    Error unused;
-    Bytes start;
-    TextFile *file = text_file_open(path, BAD_UTF8_PASSES, arena, &unused);
-    return file && text_file_read(&start, file, &unused) && mentions_samples(start);
+/* Stops at a '{', or with an empty `rest` at the end of the file. */
+static bool skip_to_record(RecordReader *r, const char *path, Error *err) {
+    while (r->rest.size > 0 || text_file_read(&r->rest, r->file, err)) {
+        if (r->rest.size == 0)
+            return !r->in_array ||
+                   fail(err, "%s ends before the ']' of its array; copy or download it again",
+                        path);
+        const char *text = r->rest.data;
+        if (*text == '{') return true;
+        /* Files that were joined by `cat` have byte-order marks inside. */
+        int64_t mark = r->rest.size - without_mark(r->rest).size;
+        if (*text == (r->in_array ? ']' : '[')) {
+            r->in_array = !r->in_array;
+        } else if (mark == 0 && (*text == 0 || !strchr(" \t\r\n,", *text))) {
+            int size = 1;
+            while (size < r->rest.size && !is_control_code(text[size]) &&
+                   (size < QUOTED_BYTES || (text[size] & 0xc0) == 0x80))
+                size++;
+            return fail(err,
+                        "%s, line %" PRId64
+                        ": expected a JSON object but found '%.*s'; write each record "
+                        "as {\"text\": \"...\"}, or name a file of plain text .txt",
+                        path, r->line, size, text);
+        }
+        r->line += *text == '\n';
+        r->rest = slice(r->rest, size_max(mark, 1), r->rest.size);
+    }
+    return false;
 }
 
-/* A .json file may be a data set, or one more file in a folder of source code. */
+/* Sets the piece to the next record, or to empty text at the end of the file. */
+static bool records_next(Piece *piece, RecordReader *r, Error *err) {
+    if (!skip_to_record(r, piece->path, err)) return false;
+    piece->line = r->line;
+    r->text.size = r->rewritten.size = 0;
+    JsonScan scan = {0};
+    bool done = false, may_have_nan = false;
+    for (int64_t braces = 0, size; r->rest.size > 0 && !done;) {
+        for (size = 0; size < r->rest.size && !done; size++) {
+            char c = r->rest.data[size];
+            if (json_scan(&scan, c)) {
+                done = (braces += (c == '{') - (c == '}')) == 0;
+                may_have_nan |= c == 'N' || c == 'I';
+            }
+            /* A string cannot span lines, so end the record here and let Jansson refuse it. */
+            if (c == '\n') r->line++, done = scan.in_string;
+        }
+        if (r->text.size + size > MAX_RECORD_BYTES)
+            return fail(err,
+                        "%s, line %" PRId64 ": the record is not closed within %s; add its '}', or "
+                        "save so long a document as a text file",
+                        piece->path, piece->line, show_bytes(MAX_RECORD_BYTES).text);
+        if (!vector_add(&r->text, r->rest.data, size, err)) return false;
+        r->rest = slice(r->rest, size, r->rest.size);
+        if (!done && !text_file_read(&r->rest, r->file, err)) return false;
+    }
+    /* Jansson limits depth itself, and a short record cannot take much memory. */
+    if (r->text.size >= LARGE_RECORD_BYTES && !json_check_size(&scan, JSON_PARSER_MAX_DEPTH, err))
+        return fail(err, "%s, line %" PRId64 ": the record %s; split or remove it", piece->path,
+                    piece->line, err->message);
+    /* pandas writes NaN for a missing value. */
+    if (may_have_nan && !json_rewrite(&r->rewritten, vector_text(&r->text), NAN_TO_NULL, err))
+        return false;
+    piece->text = vector_text(may_have_nan ? &r->rewritten : &r->text);
+    return true;
+}
+
+/* A .json file may be a data set, or one more file in a folder of source code. Errors are ignored
+ * here, since pieces_visit meets them again. */
 bool holds_records(const char *path) {
     if (name_kind(path) != NAMED_JSON) return name_kind(path) == NAMED_JSONL;
     Arena arena = {0};
-    bool holds = start_mentions_samples(path, &arena) || starts_with_record(path, &arena);
+    Error ignored;
+    Piece first = {path};
+    RecordReader *r = records_open(path, BAD_UTF8_PASSES, &arena, &ignored);
+    bool holds =
+        r && text_file_read(&r->rest, r->file, &ignored) &&
+        (mentions_samples(r->rest) || (records_next(&first, r, &ignored) && first.text.size > 0 &&
+                                       is_meant_as_record(first.text)));
     arena_free(&arena);
     return holds;
 }
 
-static bool visit_records(const char *path, PieceVisitor *visit, void *context, Arena *arena,
-                          Error *err) {
-    TextFile *file = text_file_open(path, BAD_UTF8_FAILS, arena, err);
-    JsonLines *lines = file ? json_lines_open(file, path, arena, err) : NULL;
-    Piece piece = {path};
-    while (lines && json_lines_next(&piece.text, &piece.line, lines, err)) {
-        if (piece.text.size == 0) return true;
-        piece.consumed = text_file_consumed(file);
-        if (!visit(context, &piece, err)) break;
-    }
-    return false;
-}
-
-static bool visit_text(const char *path, Utf8Rule rule, PieceVisitor *visit, void *context,
-                       Arena *arena, Error *err) {
-    TextFile *file = text_file_open(path, rule, arena, err);
-    Piece piece = {path};
-    while (file && text_file_read(&piece.text, file, err)) {
-        piece.consumed = text_file_consumed(file);
-        if (!visit(context, &piece, err)) break;
-        if (piece.text.size == 0) return true;
-    }
-    return false;
-}
-
 bool pieces_visit(const char *path, Utf8Rule rule, PieceVisitor *visit, void *context, Error *err) {
     Arena arena = {0};
-    bool ok = holds_records(path) ? visit_records(path, visit, context, &arena, err)
-                                  : visit_text(path, rule, visit, context, &arena, err);
+    bool is_records = holds_records(path), ok;
+    RecordReader *r = records_open(path, is_records ? BAD_UTF8_FAILS : rule, &arena, err);
+    Piece piece = {path};
+    do {
+        ok = r && (is_records ? records_next(&piece, r, err)
+                              : text_file_read(&piece.text, r->file, err));
+        if (!ok || (is_records && piece.text.size == 0)) break;
+        piece.consumed = text_file_consumed(r->file);
+        ok = visit(context, &piece, err);
+    } while (ok && piece.text.size > 0);
     arena_free(&arena);
     return ok;
 }
@@ -76,22 +137,18 @@ typedef struct {
     void *context;
 } Listener;
 
-static bool pass_on_record(const Listener *to, const Piece *piece, Arena *arena, Error *err) {
-    Record record;
-    if (!record_parse(&record, piece->text, arena, err)) return fail_in_piece(piece, err);
-    if (record.kind == RECORD_IDS) {
-        error_set(err, ERROR_FAILURE, "the record holds token ids, but text is needed");
-        return fail_in_piece(piece, err);
-    }
-    return (record.kind == RECORD_DOCUMENT || to->visit(to->context, record.prompt, true, err)) &&
-           to->visit(to->context, record.text, true, err);
-}
-
 static bool pass_on(void *listener, const Piece *piece, Error *err) {
     const Listener *to = listener;
     if (piece->line == 0) return to->visit(to->context, piece->text, piece->text.size == 0, err);
     Arena arena = {0};
-    bool ok = pass_on_record(to, piece, &arena, err);
+    Record record;
+    bool ok =
+        record_parse(&record, piece->text, &arena, err) &&
+        (record.kind != RECORD_IDS || fail(err, "the record holds token ids, but text is needed"));
+    if (!ok) fail_in_piece(piece, err);
+    ok = ok &&
+         (record.kind == RECORD_DOCUMENT || to->visit(to->context, record.prompt, true, err)) &&
+         to->visit(to->context, record.text, true, err);
     arena_free(&arena);
     return ok;
 }

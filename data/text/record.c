@@ -1,10 +1,7 @@
 #include "data/text/record.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
-
-#include "base/vector.h"
 
 /* As reals, because Jansson refuses an integer beyond 64 bits even in a field that we ignore. */
 enum { PARSER_FLAGS = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL };
@@ -102,49 +99,14 @@ static bool refuse_fields(json_t *object, Error *err) {
                 *found ? found : "no fields");
 }
 
-/* Jansson has its own limit on depth, and a short record cannot take much memory. */
-static bool check_size(Bytes json, Error *err) {
-    return json.size < 1 << 20 || json_check_size(json, JSON_PARSER_MAX_DEPTH, err) ||
-           fail(err, "the record %s; split or remove it", err->message);
-}
-
-/* Python writes NaN and Infinity, which are not JSON, and NaN is how pandas marks a missing value.
- */
-static bool add_with_nulls(Vector *out, Bytes json, Error *err) {
-    static const char *const WORDS[] = {"NaN", "Infinity", "-Infinity"};
-    bool in_string = false;
-    int64_t done = 0;
-    for (int64_t at = 0; at < json.size; at++) {
-        in_string ^= json.data[at] == '"';
-        at += in_string && json.data[at] == '\\';
-        for (int64_t i = 0; !in_string && at >= done && i < COUNT(WORDS); i++) {
-            if (!bytes_start_with(slice(json, at, json.size), WORDS[i])) continue;
-            if (!vector_add_text(out, slice(json, done, at), err) ||
-                !vector_add_text(out, literal("null"), err))
-                return false;
-            done = at + literal(WORDS[i]).size;
-        }
-    }
-    return vector_add_text(out, slice(json, done, json.size), err);
-}
-
-static json_t *load(Bytes json, Error *err) {
-    if (!check_size(json, err)) return NULL;
-    json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, NULL);
-    Vector mended = {0};
-    json_error_t problem;
-    if (!object && add_with_nulls(&mended, json, err) &&
-        !(object = json_loadb(mended.data, (size_t)mended.size, PARSER_FLAGS, &problem)))
-        error_set(err, ERROR_FAILURE,
-                  "the record is not valid JSON (%s, at its character %d); mend or remove it",
-                  problem.text, problem.position);
-    free(mended.data);
-    return object;
-}
-
 bool record_parse(Record *record, Bytes json, Arena *arena, Error *err) {
-    json_t *object = load(json, err);
-    if (!object || !json_in_arena(object, arena, err)) return false;
+    json_error_t problem;
+    json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, &problem);
+    if (!object)
+        return fail(err,
+                    "the record is not valid JSON (%s, at its character %d); mend or remove it",
+                    problem.text, problem.position);
+    if (!json_in_arena(object, arena, err)) return false;
     *record = (Record){RECORD_IDS, .fields = object};
     if (has_both(object, "input_ids", "labels")) return read_ids(record, object, arena, err);
     record->kind = RECORD_ANSWER;
@@ -230,8 +192,7 @@ bool record_check_fields(const Record *record, Error *err) {
 }
 
 bool is_meant_as_record(Bytes json) {
-    Error unreadable;
-    json_t *object = load(json, &unreadable);
+    json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, NULL);
     const json_t *text = json_object_get(object, "text");
     bool meant = json_is_string(text) || json_is_null(text) ||
                  has_both(object, "prompt", "completion") || json_object_get(object, "input_ids") ||
@@ -242,11 +203,7 @@ bool is_meant_as_record(Bytes json) {
     return meant;
 }
 
-static bool mentions(Bytes text, const char *phrase) {
-    return memmem(text.data, (size_t)text.size, phrase, strlen(phrase)) != NULL;
-}
-
 bool mentions_samples(Bytes text) {
-    return (mentions(text, "\"instruction\":") && mentions(text, "\"output\":")) ||
-           (mentions(text, "\"prompt\":") && mentions(text, "\"completion\":"));
+    return (bytes_contain(text, "\"instruction\":") && bytes_contain(text, "\"output\":")) ||
+           (bytes_contain(text, "\"prompt\":") && bytes_contain(text, "\"completion\":"));
 }

@@ -35,8 +35,7 @@ static const OtherFormat MISNAMED = {"JSON records",
 static const OtherFormat UNKNOWN_JSON = {"JSON without records that nibble knows",
                                          TO_JSONL ", or name it .txt to train on it as text"};
 static const OtherFormat PICTURE = {"a picture", "images need an image model, such as vit-tiny"};
-static const OtherFormat NULS = {"binary", "if it is UTF-16 without a byte-order mark, save it as "
-                                           "UTF-8, and if it holds tokens, end its name in .bin"};
+static const OtherFormat NULS = {"binary", NULS_REMEDY};
 
 bool name_matches(const char *path, const char *patterns) {
     for (size_t length; *patterns; patterns += length + (patterns[length] == '|')) {
@@ -62,10 +61,6 @@ static bool read_start(Bytes *start, const char *path, Error *err) {
     return ok;
 }
 
-static bool mentions(Bytes text, const char *phrase) {
-    return memmem(text.data, (size_t)text.size, phrase, strlen(phrase)) != NULL;
-}
-
 /* What this process prints; what an earlier run printed, as after `| tee log`; or a report. */
 static bool is_own_output(const char *path, Bytes start) {
     struct stat file, output;
@@ -77,8 +72,9 @@ static bool is_own_output(const char *path, Bytes start) {
                                            "left out   ", "train on   ", "nibble: "};
     for (int64_t i = 0; i < COUNT(OPENINGS); i++)
         if (bytes_start_with(start, OPENINGS[i])) return true;
-    return mentions(start, "\nmodel      ") || (bytes_start_with(start, "<!DOCTYPE") &&
-                                                mentions(start, "<title>nibble report</title>"));
+    return bytes_contain(start, "\nmodel      ") ||
+           (bytes_start_with(start, "<!DOCTYPE") &&
+            bytes_contain(start, "<title>nibble report</title>"));
 }
 
 /* A short file of `name = value` lines and comments, such as one for --config. */
@@ -97,7 +93,7 @@ static bool looks_like_settings(Bytes start) {
 /* An object or an array on a line of its own with another after it, or an array of objects. */
 static bool looks_like_records(Bytes start) {
     char shape[4] = ""; /* its first marks, without white space */
-    start = without_mark(start);
+    if (!is_utf16(start)) start = without_mark(start);
     for (int64_t i = 0, used = 0; i < start.size && used < 3; i++)
         if (!strchr(" \t\r\n", start.data[i])) shape[used++] = start.data[i];
     if (text_is(shape, "[{\"")) return true;
@@ -129,8 +125,8 @@ static FileRole role_of(Candidate *file, Bytes start, int64_t nuls) {
         return file->format = &PICTURE, ROLE_OTHER;
     if ((file->format = other_format(start))) return BY_USE[file->format->use];
     if (is_token_file(path)) return ROLE_TOKENS;
-    /* A few NULs leave a named file text. English in UTF-16 is half NULs. */
-    if (file->folder ? nuls > 0 : nuls >= size_max(4, start.size / 4))
+    /* A file that the user named is still text if it has only a few NULs. */
+    if (nuls > 0 && (file->folder || is_full_of_nuls(start)))
         return file->format = &NULS, name_matches(path, CONTAINERS) ? ROLE_CONTAINER : ROLE_OTHER;
     if (name_matches(path, SCRIPTS) || (file->folder && looks_like_settings(start)))
         return ROLE_SCRIPT;
@@ -144,7 +140,7 @@ bool find_role(Candidate *file, Error *err) {
     Bytes start = {probe};
     const char *path = file->path;
     if (!read_start(&start, path, err)) return false;
-    int64_t nuls = is_utf16(start) || name_kind(path) == NAMED_JSONL ? 0 : early_nuls(start);
+    int64_t nuls = name_kind(path) == NAMED_JSONL ? 0 : early_nuls(start);
     file->role = role_of(file, start, nuls);
     if (nuls > 0 && file->role == ROLE_TEXT)
         notice("warning: %s has NUL bytes, which are read as text like the rest", path);
@@ -157,7 +153,6 @@ bool is_text_by_first_rules(bool *is_text, const char *path, Error *err) {
     char probe[TEXT_PROBE_BYTES];
     Bytes start = {probe};
     if (!read_start(&start, path, err)) return false;
-    *is_text = name_kind(path) == NAMED_JSONL ||
-               (!other_format(start) && (early_nuls(start) == 0 || is_utf16(start)));
+    *is_text = name_kind(path) == NAMED_JSONL || (!other_format(start) && early_nuls(start) == 0);
     return true;
 }

@@ -5,19 +5,19 @@
 
 enum { PIECE = 1 << 13 }; /* tokens; a multiple of 8 */
 
-static bool write_mask(Spool *file, const Tokens *sample, Error *err) {
+static bool write_mask(Writer *file, const Tokens *sample, Error *err) {
     for (int64_t first = 0; first < sample->count; first += PIECE) {
         uint8_t bits[PIECE / 8] = {0};
         int64_t count = size_min(PIECE, sample->count - first);
         for (int64_t i = 0; i < count; i++)
             bits[i / 8] |= (sample->labels[first + i] != NO_LABEL) << i % 8;
-        if (!spool_write(file, bits, ceil_div(count, 8), err)) return false;
+        if (!writer_write(file, bits, ceil_div(count, 8), err)) return false;
     }
-    return spool_write(file, &(int64_t){0}, round_up(file->written.bytes, 8) - file->written.bytes,
-                       err);
+    return writer_write(file, &(int64_t){0}, round_up(file->written.bytes, 8) - file->written.bytes,
+                        err);
 }
 
-bool sample_write(Spool *file, Spool *index, const Tokens *sample, int token_bytes, Error *err) {
+bool sample_write(Writer *file, Writer *index, const Tokens *sample, int token_bytes, Error *err) {
     SampleEntry entry = {file->written.bytes, (int32_t)sample->count};
     int64_t compared = 0, shifted = 0;
     for (int32_t i = entry.tokens - 1; i >= 1; i--) {
@@ -27,7 +27,7 @@ bool sample_write(Spool *file, Spool *index, const Tokens *sample, int token_byt
         if (i + 1 < entry.tokens) compared++, shifted += sample->labels[i] == sample->ids[i + 1];
     }
     entry.is_shifted = entry.has_labels && compared > 0 && shifted == compared;
-    return spool_write(index, &entry, sizeof entry, err) &&
+    return writer_write(index, &entry, sizeof entry, err) &&
            ids_write(file, sample->ids, token_bytes, sample->count, err) &&
            (!entry.has_labels ||
             ids_write(file, sample->labels, token_bytes, sample->count, err)) &&

@@ -15,7 +15,7 @@ typedef struct {
 } SampleEntry;
 
 /* Writes the sample to `file`, and its entry to `index`. */
-bool sample_write(Spool *file, Spool *index, const Tokens *sample, int token_bytes, Error *err);
+bool sample_write(Writer *file, Writer *index, const Tokens *sample, int token_bytes, Error *err);
 
 typedef struct {
     MappedFile *file;

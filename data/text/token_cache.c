@@ -101,7 +101,7 @@ typedef struct {
     const Strings *files;
     const TextRules *rules;
     uint64_t key;
-    Spool *file, *index;
+    Writer *file, *index;
     int64_t tokens, samples;
     TokensKind latest;
     Checksum checksum;
@@ -115,7 +115,7 @@ static bool store(void *build, const Tokens *t, Error *err) {
     /* Documents that spell out their own end tokens meet without a join. */
     bool meet = t->kind == TOKENS_JOIN ||
                 (t->kind == TOKENS_OPENING && b->tokens > 0 && b->latest != TOKENS_JOIN);
-    if (meet && !spool_write(b->index, &b->tokens, sizeof b->tokens, err)) return false;
+    if (meet && !writer_write(b->index, &b->tokens, sizeof b->tokens, err)) return false;
     b->latest = t->kind;
     b->tokens += t->count;
     if (t->kind != TOKENS_SAMPLE) {
@@ -133,7 +133,7 @@ static bool store(void *build, const Tokens *t, Error *err) {
 static bool write_contents(Build *b, Error *err) {
     Header header = header_for(b->key);
     uint64_t key_afterwards;
-    if (!spool_write(b->file, &header, sizeof header, err) ||
+    if (!writer_write(b->file, &header, sizeof header, err) ||
         !tokens_visit(b->files, b->rules, store, b, err) ||
         !make_key(&key_afterwards, b->files, b->rules, err))
         return false;
@@ -142,11 +142,18 @@ static bool write_contents(Build *b, Error *err) {
                     b->files->items[0], b->files->count > 1 ? " or a file after it" : "");
     Trailer trailer = {b->tokens, b->samples, b->file->written.bytes, b->checksum.bytes,
                        b->checksum.crc32};
-    if (!spool_copy(b->file, b->index, err) ||
-        !spool_write(b->file, &trailer, offsetof(Trailer, file_crc32), err))
-        return false;
+    Reader index;
+    if (!writer_read_back(&index, b->index, err)) return false;
+    char piece[1 << 16];
+    for (int64_t at = 0; at < index.size; at += sizeof piece) {
+        int64_t bytes = size_min(sizeof piece, index.size - at);
+        if (!reader_read(&index, at, piece, bytes, err) ||
+            !writer_write(b->file, piece, bytes, err))
+            return false;
+    }
+    if (!writer_write(b->file, &trailer, offsetof(Trailer, file_crc32), err)) return false;
     trailer.file_crc32 = b->file->written.crc32;
-    return spool_write(b->file, &trailer.file_crc32, sizeof trailer.file_crc32, err);
+    return writer_write(b->file, &trailer.file_crc32, sizeof trailer.file_crc32, err);
 }
 
 typedef enum { BUILT, BAD_DATA, BAD_PLACE } Outcome;
@@ -155,11 +162,13 @@ static Outcome build_at(TokenCache *cache, Build b, const char *path, bool keep,
                         Error *err) {
     Arena scratch = {0};
     Outcome outcome = BAD_PLACE;
+    Reader reader;
     Bytes mapping;
     MappedFile *file;
-    if ((b.file = spool_open(path, &scratch, err)) && (b.index = spool_open(path, &scratch, err))) {
-        if (write_contents(&b, err) && (!keep || spool_publish(b.file, err)) &&
-            spool_map(&mapping, b.file, arena, err) &&
+    if ((b.file = writer_open_atomic(path, &scratch, err)) &&
+        (b.index = writer_open_atomic(path, &scratch, err))) {
+        if (write_contents(&b, err) && writer_read_back(&reader, b.file, err) &&
+            reader_map(&mapping, &reader, arena, err) && (!keep || writer_publish(b.file, err)) &&
             (file = mapped_file_adopt(mapping, path, arena, err)) &&
             describe(cache, file, b.key, token_bytes_for(b.rules), err))
             outcome = BUILT;

@@ -44,10 +44,10 @@ static int64_t pack(Packed *out, const int32_t *ids, int token_bytes, int64_t co
     return count * token_bytes;
 }
 
-bool ids_write(Spool *spool, const int32_t *ids, int token_bytes, int64_t count, Error *err) {
+bool ids_write(Writer *file, const int32_t *ids, int token_bytes, int64_t count, Error *err) {
     Packed packed;
     for (int64_t at = 0; at < count; at += PIECE)
-        if (!spool_write(spool, &packed, pack(&packed, ids + at, token_bytes, count - at), err))
+        if (!writer_write(file, &packed, pack(&packed, ids + at, token_bytes, count - at), err))
             return false;
     return true;
 }
@@ -172,8 +172,8 @@ bool segment_visit(const Segment *s, int64_t vocab, Checksum *sum, IdVisitor *vi
 bool token_writer_open(TokenWriter *writer, const char *path, int64_t vocab, Arena *arena,
                        Error *err) {
     static const char blank[HEADER_BYTES];
-    *writer = (TokenWriter){spool_open(path, arena, err), vocab <= UINT16_MAX + 1 ? 2 : 4};
-    return writer->spool && spool_write(writer->spool, blank, sizeof blank, err);
+    *writer = (TokenWriter){writer_open_atomic(path, arena, err), vocab <= UINT16_MAX + 1 ? 2 : 4};
+    return writer->file && writer_write(writer->file, blank, sizeof blank, err);
 }
 
 bool token_writer_add(TokenWriter *writer, const int32_t *ids, int64_t count, Error *err) {
@@ -182,8 +182,8 @@ bool token_writer_add(TokenWriter *writer, const int32_t *ids, int64_t count, Er
         return fail(err,
                     "%s would hold more than %s tokens, which its header cannot count; tokenize "
                     "the data in parts, into one folder",
-                    writer->spool->path, show_count(INT32_MAX).text);
-    return ids_write(writer->spool, ids, writer->token_bytes, count, err);
+                    writer->file->path, show_count(INT32_MAX).text);
+    return ids_write(writer->file, ids, writer->token_bytes, count, err);
 }
 
 bool token_writer_publish(TokenWriter *writer, Error *err) {
@@ -191,6 +191,6 @@ bool token_writer_publish(TokenWriter *writer, Error *err) {
     uint32_t words[HEADER_WORDS] = {
         (uint32_t)HEADERS[format].magic, (uint32_t)HEADERS[format].version, (uint32_t)writer->count,
         writer->vocabulary_checksum ? OWN_MARK : 0, writer->vocabulary_checksum};
-    return spool_rewrite_start(writer->spool, words, sizeof words, err) &&
-           spool_publish(writer->spool, err);
+    return writer_write_at(writer->file, 0, words, sizeof words, err) &&
+           writer_publish(writer->file, err);
 }

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "data/text/mapped_file.h"
-#include "data/text/spool.h"
 #include "data/text/token_stream.h"
 
 /* Ids of 1, 2 or 4 bytes each. */
-bool ids_write(Spool *spool, const int32_t *ids, int token_bytes, int64_t count, Error *err);
+bool ids_write(Writer *file, const int32_t *ids, int token_bytes, int64_t count, Error *err);
 
 /* Adds the bytes that ids_write would write. */
 void ids_checksum(Checksum *sum, const int32_t *ids, int token_bytes, int64_t count);
@@ -34,7 +33,7 @@ bool segment_visit(const Segment *segment, int64_t vocab, Checksum *sum, IdVisit
 
 /* Writes llm.c's format, in 16 bits if that holds the vocabulary. */
 typedef struct {
-    Spool *spool;
+    Writer *file;
     int token_bytes;
     int64_t count;
     uint32_t vocabulary_checksum; /* to be set before publishing, if it is known */
