@@ -38,7 +38,7 @@ if(NIBBLE_CURL AND CURL_FOUND AND OPENSSL_FOUND)
   set(WITH_CURL ON)
   target_include_directories(nibble-core SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
   target_link_libraries(nibble-core PRIVATE OpenSSL::Crypto)
-  set_source_files_properties(data/hub/checksum.c data/hub/http.c PROPERTIES COMPILE_DEFINITIONS NIBBLE_CURL)
+  set_source_files_properties(data/hub/download.c data/hub/http.c PROPERTIES COMPILE_DEFINITIONS NIBBLE_CURL)
 else()
   message(STATUS "Without libcurl and libcrypto (libcurl4-openssl-dev, libssl-dev), hub models must "
                  "already be in the cache")

@@ -5,7 +5,7 @@
  * none, when they make one short sample. A record or an image is a sample by itself. */
 #pragma once
 
-#include "data/spread.h"
+#include "data/splits.h"
 #include "data/text/corpus.h"
 
 typedef struct {

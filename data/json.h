@@ -63,6 +63,17 @@ const json_t *json_get(const json_t *object, const char *key);
 const char *json_get_text(const json_t *object, const char *key, const char *fallback);
 int64_t json_get_integer(const json_t *object, const char *key, int64_t fallback);
 
+/* A string member, which may hold NUL; no data if there is none. */
+static inline Bytes json_get_bytes(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return (Bytes){(char *)json_string_value(value), (int64_t)json_string_length(value)};
+}
+
+static inline bool json_get_flag(const json_t *object, const char *key, bool fallback) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_boolean(value) ? json_is_true(value) : fallback;
+}
+
 /* Both take over `value`. If they fail, or either argument is NULL, the container becomes NULL. */
 void json_set_or_drop(json_t **object, const char *key, json_t *value);
 void json_append_or_drop(json_t **array, json_t *value);

@@ -1,17 +1,29 @@
 #include "data/tokenizer.h"
 
 #include <assert.h>
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "data/bpe/encoder.h"
 #include "data/bpe/learn.h"
-#include "data/bpe/stages.h"
+#include "data/bpe/pipeline.h"
 #include "data/own_files.h"
-#include "data/tokenizer_parts.h"
 
-const char *const TOKENIZER_FILE_NAMES[TOKENIZER_FILES] = {
+enum { RULES, SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS, FILES_READ };
+
+typedef struct Parsed {
+    const char *path; /* of the rules, which need not exist */
+    const Pipeline *pipeline;
+    Settings settings;
+    bool is_misnamed; /* its class does not suit it, and was passed over */
+    Arena arena;
+} Parsed;
+
+/* The next tokenizer_load reads the files again. */
+static void tokenizer_unload(Tokenizer *tokenizer) {
+    if (tokenizer->parsed) tokenizer->parsed->pipeline = NULL;
+}
+
+static const char *const TOKENIZER_FILE_NAMES[TOKENIZER_FILES] = {
     "tokenizer.json",    "tokenizer_config.json", "special_tokens_map.json",
     "added_tokens.json", "tokenizer.model",       "vocab.json",
     "merges.txt",        "chat_template.jinja"};
@@ -26,7 +38,9 @@ static void release_parsed(void *parsed) {
     arena_free(&((Parsed *)parsed)->arena);
 }
 
-bool tokenizer_start_foreign(Tokenizer *tokenizer, const char *path, Arena *arena, Error *err) {
+/* Starts a Hugging Face tokenizer that has no files yet. */
+static bool tokenizer_start_foreign(Tokenizer *tokenizer, const char *path, Arena *arena,
+                                    Error *err) {
     Parsed *parsed = arena_array(arena, 1, sizeof *parsed, err);
     *tokenizer = (Tokenizer){TOKENIZER_FOREIGN, .parsed = parsed};
     return parsed && (parsed->path = arena_format(arena, err, "%s", path)) &&
@@ -79,7 +93,9 @@ void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *
     tokenizer_unload(tokenizer);
 }
 
-json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Arena *arena, Error *err) {
+/* A file that the tokenizer lacks parses as an empty object. */
+static json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Arena *arena,
+                                    Error *err) {
     const char *rules = tokenizer->parsed->path;
     const char *path = arena_format(arena, err, "%.*s%s", (int)(path_base_name(rules) - rules),
                                     rules, TOKENIZER_FILE_NAMES[file]);
@@ -162,7 +178,8 @@ bool tokenizer_load(const Tokenizer *tokenizer, Error *err) {
     return parsed->pipeline || parse(tokenizer, err);
 }
 
-const Pipeline *tokenizer_pipeline(const Tokenizer *tokenizer) {
+/* NULL for the byte tokenizer. */
+static const Pipeline *tokenizer_pipeline(const Tokenizer *tokenizer) {
     if (tokenizer->kind == TOKENIZER_BYTES) return NULL;
     assert(tokenizer->parsed && tokenizer->parsed->pipeline);
     return tokenizer->parsed->pipeline;
@@ -250,4 +267,126 @@ bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id) {
     Bytes text = tokenizer_decode(tokenizer, id, false);
     const AddedToken *added = p && text.size > 0 ? added_lookup(&p->all_added, text) : NULL;
     return added && added->id == id && added->special;
+}
+
+/* The rest of this file creates, amends and writes a tokenizer's files. */
+
+static bool set_file(Bytes *file, const json_t *value, Arena *arena, Error *err) {
+    const char *text = json_to_text(value, JSON_INDENT(2), arena, err);
+    if (text) *file = literal(text);
+    return text != NULL;
+}
+
+/* Unless the inputs are named, transformers 4 adds token_type_ids, which GPT-2 would embed. */
+static json_t *general_settings(void) {
+    return json_pack("{s:s, s:b, s:[ss]}", "tokenizer_class", GENERAL_CLASS,
+                     "clean_up_tokenization_spaces", false, "model_input_names", "input_ids",
+                     "attention_mask");
+}
+
+bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Arena *arena,
+                     Error *err) {
+    Arena scratch = {0};
+    const json_t *rules = learn_rules(files, size, &scratch, err);
+    bool ok = rules && tokenizer_start_foreign(tokenizer, "the learnt tokenizer", arena, err) &&
+              set_file(&tokenizer->files[RULES], rules, arena, err);
+    arena_free(&scratch);
+    return ok && tokenizer_make_portable(tokenizer, arena, err) && tokenizer_load(tokenizer, err);
+}
+
+static bool write_byte_tokenizer(const char *folder, Arena *arena, Error *err) {
+    const json_t *rules = byte_rules(arena, err);
+    const json_t *settings = rules ? json_in_arena(general_settings(), arena, err) : NULL;
+    return settings && json_write_file(folder, TOKENIZER_FILE_NAMES[RULES], rules, err) &&
+           json_write_file(folder, TOKENIZER_FILE_NAMES[SETTINGS], settings, err);
+}
+
+bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Arena *arena, Error *err) {
+    if (tokenizer->kind == TOKENIZER_BYTES) return write_byte_tokenizer(folder, arena, err);
+    for (int i = 0; i < TOKENIZER_FILES; i++) {
+        Bytes file = tokenizer->files[i];
+        Path path;
+        if (file.data && (!path_join(&path, folder, TOKENIZER_FILE_NAMES[i], err) ||
+                          !file_write(path.text, file.data, file.size, err)))
+            return false;
+    }
+    return true;
+}
+
+/* Takes over `changes`, which may be NULL for want of memory. */
+static bool update_file(Tokenizer *tokenizer, int file, json_t *changes, Arena *arena, Error *err) {
+    json_t *own = json_in_arena(changes, arena, err)
+                      ? tokenizer_parse_file(tokenizer, file, arena, err)
+                      : NULL;
+    return own &&
+           (json_object_update(own, changes) == 0 ||
+            fail(err, "out of memory while building JSON")) &&
+           set_file(&tokenizer->files[file], own, arena, err);
+}
+
+bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err) {
+    const json_t *own = tokenizer_parse_file(tokenizer, SETTINGS, arena, err);
+    if (!own) return false;
+    if (class_find(json_get_text(own, "tokenizer_class", ""))) return true;
+    json_t *changes = general_settings();
+    if (!json_get(own, "tokenizer_class") && class_find(tokenizer->model_class))
+        json_set_or_drop(&changes, "tokenizer_class", json_string(tokenizer->model_class));
+    tokenizer_unload(tokenizer);
+    return update_file(tokenizer, SETTINGS, changes, arena, err);
+}
+
+static bool spell_out_bytes(Tokenizer *tokenizer, Arena *arena, Error *err) {
+    Tokenizer fresh;
+    const json_t *rules = byte_rules(arena, err);
+    if (!rules || !tokenizer_start_foreign(&fresh, TOKENIZER_FILE_NAMES[RULES], arena, err))
+        return false;
+    tokenizer->kind = TOKENIZER_FOREIGN;
+    tokenizer->parsed = fresh.parsed;
+    return set_file(&tokenizer->files[RULES], rules, arena, err) &&
+           update_file(tokenizer, SETTINGS, general_settings(), arena, err);
+}
+
+bool tokenizer_take_forced_class(Tokenizer *tokenizer, Arena *arena, Error *err) {
+    if (!tokenizer->is_class_forced) return true;
+    if ((tokenizer->kind == TOKENIZER_BYTES && !spell_out_bytes(tokenizer, arena, err)) ||
+        !tokenizer_load(tokenizer, err))
+        return false;
+    const Settings *s = &tokenizer->parsed->settings;
+    if (class_find(json_get_text(s->values, "tokenizer_class", "")) == s->type) return true;
+    json_t *rules = tokenizer_parse_file(tokenizer, RULES, arena, err);
+    if (!rules || !class_set_stages(rules, s->type, s->values, err) ||
+        !set_file(&tokenizer->files[RULES], rules, arena, err))
+        return false;
+    /* A role that is left out would bring in the class's own token, which has no embedding. */
+    json_t *changes = json_pack("{s:s}", "tokenizer_class", s->type->name);
+    for (int role = 0; role < TOKEN_ROLES; role++)
+        if (tokenizer_role_token(tokenizer, role) == NO_TOKEN)
+            json_set_or_drop(&changes, ROLE_KEYS[role], json_null());
+    tokenizer_unload(tokenizer);
+    return update_file(tokenizer, SETTINGS, changes, arena, err) && tokenizer_load(tokenizer, err);
+}
+
+/* Only an added token can be named: the name would make any other one an added token, and so
+ * change the ids of text that spells it. The model's own files still give its id. */
+static bool name_end_token(Tokenizer *tokenizer, int32_t id, Arena *arena, Error *err) {
+    Bytes name = tokenizer_decode(tokenizer, id, false);
+    const AddedToken *added = added_lookup(&tokenizer_pipeline(tokenizer)->all_added, name);
+    bool can_name = added && added->id == id;
+    int32_t named = tokenizer_role_token(tokenizer, EOS_TOKEN);
+    if (named == id || (named == NO_TOKEN && !can_name)) return true;
+    for (int file = SETTINGS; file <= SPECIAL_TOKENS; file++) {
+        if (file == SPECIAL_TOKENS && !tokenizer->files[file].data) continue;
+        json_t *token = can_name ? json_stringn(name.data, (size_t)name.size) : json_null();
+        if (!update_file(tokenizer, file, json_pack("{s:o}", ROLE_KEYS[EOS_TOKEN], token), arena,
+                         err))
+            return false;
+    }
+    return true;
+}
+
+bool tokenizer_record_use(Tokenizer *tokenizer, int32_t end_token, Arena *arena, Error *err) {
+    return tokenizer->kind != TOKENIZER_FOREIGN ||
+           ((!tokenizer->parsed->is_misnamed ||
+             update_file(tokenizer, SETTINGS, general_settings(), arena, err)) &&
+            (end_token == NO_TOKEN || name_end_token(tokenizer, end_token, arena, err)));
 }

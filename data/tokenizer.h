@@ -10,7 +10,8 @@
 #pragma once
 
 #include "base/file.h"
-#include "data/bpe/classes.h"
+#include "data/bpe/encoder.h"
+#include "data/bpe/settings.h"
 
 enum { BYTE_TOKENS = 256, TOKENIZER_FILES = 8 };
 
@@ -86,38 +87,12 @@ Checksum tokenizer_checksum(const Tokenizer *tokenizer);
  * depend on the model beside the tokenizer. */
 uint32_t tokenizer_vocabulary_checksum(const Tokenizer *tokenizer);
 
-/* Encodes on one thread at a time, and remembers a bounded number of words. */
-typedef struct Encoder Encoder;
-
 Encoder *encoder_create(const Tokenizer *tokenizer, Arena *arena, Error *err);
-
-typedef struct {
-    const int32_t *ids;
-    int64_t count;
-} TokenIds;
-
-enum {
-    ENCODE_OPENING = 1,   /* first add what the tokenizer puts before a text, such as Llama's BOS */
-    ENCODE_CLOSING = 2,   /* last add what it puts after one */
-    ENCODE_CONTINUED = 4, /* the text follows a cut, so it gets no leading space */
-    ENCODE_ONCE = 8,      /* with ENCODE_OPENING: not if the text starts with those tokens itself */
-    ENCODE_WHOLE = ENCODE_OPENING | ENCODE_CLOSING,
-};
 
 /* The flags for the start of a document or a prompt. */
 static inline int tokenizer_start_flags(const Tokenizer *tokenizer) {
     return ENCODE_OPENING | (tokenizer->has_first_rules ? 0 : ENCODE_ONCE);
 }
-
-/* `text` must be valid UTF-8, except for the byte tokenizer. The ids belong to the encoder and last
- * until its next call. With no flags this is Hugging Face's add_special_tokens=False. */
-bool encode(TokenIds *out, Encoder *encoder, Bytes text, int flags, Error *err);
-
-/* For encoding a long document in pieces. `text` starts at the document's start or at a cut, and
- * may stop anywhere, even inside a character. Returns a late offset at which to cut, whatever comes
- * after `text`: the part before it, and then the rest with ENCODE_CONTINUED, give exactly the ids
- * of the whole. Returns 0 if there is no such place yet, as in one enormous word. */
-int64_t encoder_find_cut(Encoder *encoder, Bytes text);
 
 /* A token's share of the decoded text, which may be part of a character; no data if there is no
  * such token. Some tokenizers drop the leading space of the `first` token of a text. */

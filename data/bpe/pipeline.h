@@ -41,7 +41,7 @@ typedef struct {
     int count;
 } Frame;
 
-typedef struct {
+typedef struct Pipeline {
     AddedTokens raw_tokens, normalized_tokens; /* as they are sought in the text */
     AddedTokens all_added;                     /* as the file spells them */
     Normalizer normalizers[MOST_STAGES];

@@ -58,3 +58,7 @@ bool hub_fail_for_access(const HubClient *client, HubPresence presence, Error *e
 
 /* A header's number, which `end` must follow; or -1. */
 int64_t hub_parse_size(const char *text, char end);
+
+/* Goes on from whatever an earlier try or process has left. The file enters the snapshot only with
+ * the size, and for a large one the SHA-256, that its description gives. */
+bool hub_download(const HubFile *file, const HubClient *client, const HubCache *cache, Error *err);

@@ -1,5 +1,7 @@
-#include "data/hub/download.h"
+/* Downloads one file into the cache, and shows progress on standard error. */
+#include "data/hub/client.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -7,11 +9,39 @@
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/status.h"
-#include "data/hub/checksum.h"
 
 #define MAKE_ROOM "make room, or set HF_HOME or HF_HUB_CACHE to a folder on another disk"
 
-enum { PARTIAL_CONTENT = 206, RANGE_REFUSED = 416 };
+enum { PARTIAL_CONTENT = 206, RANGE_REFUSED = 416, SHA256_DIGITS = 64 };
+
+#ifdef NIBBLE_CURL
+#include <openssl/evp.h>
+
+/* Compares a file with a hash in lower-case hexadecimal. */
+static bool sha256_matches(bool *matches, const char *path, const char *expected, Error *err) {
+    Arena arena = {0};
+    const Reader *reader = reader_open(path, &arena, err);
+    EVP_MD_CTX *state = EVP_MD_CTX_new();
+    bool is_read = reader != NULL, ok = state && EVP_DigestInit(state, EVP_sha256());
+    unsigned char piece[1 << 16], hash[SHA256_DIGITS / 2] = {0};
+    for (int64_t done = 0; is_read && ok && done < reader->size; done += sizeof piece) {
+        int64_t bytes = size_min(sizeof piece, reader->size - done);
+        is_read = reader_read(reader, done, piece, bytes, err);
+        ok = is_read && EVP_DigestUpdate(state, piece, (size_t)bytes);
+    }
+    ok = ok && EVP_DigestFinal(state, hash, NULL);
+    EVP_MD_CTX_free(state);
+    arena_free(&arena);
+    char digits[SHA256_DIGITS + 1];
+    for (int64_t i = 0; i < COUNT(hash); i++) snprintf(digits + 2 * i, 3, "%02x", hash[i]);
+    *matches = text_is(digits, expected);
+    return is_read && (ok || fail(err, "OpenSSL cannot compute the SHA-256 of %s", path));
+}
+#else /* This build never downloads. */
+static bool sha256_matches(bool *matches, const char *path, const char *expected, Error *err) {
+    return fail(err, "this nibble was built without libcrypto, and cannot verify %s", path);
+}
+#endif
 
 typedef struct {
     const HubFile *file;

@@ -36,13 +36,13 @@ typedef struct {
     char cause[CURL_ERROR_SIZE];
     char headers[MOST_HEADER_BYTES]; /* lines, each ended by a NUL */
     size_t header_bytes;
-} Collective;
+} Transfer;
 
 struct Http {
     Curl curl;
     CURL *handle; /* keeps connections open from one request to the next */
     double stall_seconds;
-    Collective latest;
+    Transfer latest;
 };
 
 static bool load_library(Curl *curl, Error *err) {
@@ -105,26 +105,26 @@ int64_t http_header_date(const Http *http, const char *name) {
 /* libcurl's three callbacks. The first two stop a transfer by returning 0. */
 
 static size_t on_header(char *line, size_t one, size_t bytes, void *object) {
-    Collective *exchange = &((Http *)object)->latest;
+    Transfer *transfer = &((Http *)object)->latest;
     size_t length = bytes;
     while (length > 0 && (unsigned char)line[length - 1] <= ' ') length--;
-    if (length >= sizeof exchange->headers - exchange->header_bytes) return 0;
-    memcpy(exchange->headers + exchange->header_bytes, line, length);
-    exchange->header_bytes += length + 1;
+    if (length >= sizeof transfer->headers - transfer->header_bytes) return 0;
+    memcpy(transfer->headers + transfer->header_bytes, line, length);
+    transfer->header_bytes += length + 1;
     return bytes;
 }
 
 static size_t on_body(char *data, size_t one, size_t bytes, void *object) {
     Http *http = object;
-    Collective *exchange = &http->latest;
-    const HttpRequest *request = exchange->request;
+    Transfer *transfer = &http->latest;
+    const HttpRequest *request = transfer->request;
     if (http_status(http) / 100 != 2 || !request->receive) {
-        exchange->ignored += (int64_t)bytes;
-        return exchange->ignored <= MOST_IGNORED_BYTES ? bytes : 0;
+        transfer->ignored += (int64_t)bytes;
+        return transfer->ignored <= MOST_IGNORED_BYTES ? bytes : 0;
     }
-    exchange->abandoned = !request->receive(request->context, data, (int64_t)bytes, exchange->err);
-    exchange->heard_at = machine_seconds();
-    return exchange->abandoned ? 0 : bytes;
+    transfer->abandoned = !request->receive(request->context, data, (int64_t)bytes, transfer->err);
+    transfer->heard_at = machine_seconds();
+    return transfer->abandoned ? 0 : bytes;
 }
 
 static int has_stalled(void *object, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
@@ -188,7 +188,7 @@ static HttpOutcome explain(const Http *http, CURLcode code, Error *err) {
 }
 
 HttpOutcome http_send(Http *http, const HttpRequest *request, Error *err) {
-    http->latest = (Collective){request, err, machine_seconds()};
+    http->latest = (Transfer){request, err, machine_seconds()};
     if (strncasecmp(request->url, "http://", 7) != 0 &&
         strncasecmp(request->url, "https://", 8) != 0) {
         error_set(err, ERROR_FAILURE, "it leads to an address that is neither http nor https");

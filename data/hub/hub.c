@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "data/hub/download.h"
+#include "data/hub/client.h"
 #include "data/json.h"
 
 #define CONFIG "config.json"

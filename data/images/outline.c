@@ -4,7 +4,6 @@
 
 #include "base/file.h"
 #include "base/sizes.h"
-#include "data/images/exif.h"
 
 static bool has_at(Bytes bytes, int64_t offset, const char *wanted, int64_t size) {
     return offset >= 0 && offset + size <= bytes.size &&
@@ -26,6 +25,28 @@ static int64_t little_endian(Bytes bytes, int64_t offset, int size) {
     int64_t number = 0;
     for (int i = size - 1; i >= 0; i--) number = number << 8 | byte_at(bytes, offset + i);
     return number;
+}
+
+enum { ORIENTATION_TAG = 0x112, TYPE_SHORT = 3, TYPE_LONG = 4, ENTRY_BYTES = 12 };
+
+/* EXIF is in TIFF's format, which has either byte order. A number past the end is 0. */
+static int64_t number_at(Bytes tiff, int64_t offset, int bytes) {
+    if (offset + bytes > tiff.size) return 0;
+    return (tiff.data[0] == 'M' ? big_endian : little_endian)(tiff, offset, bytes);
+}
+
+/* The first directory is a count, and then entries of tag (2 bytes), type (2), count (4), value. */
+int exif_orientation(Bytes tiff) {
+    if (!bytes_start_with(tiff, "II") && !bytes_start_with(tiff, "MM")) return 1;
+    int64_t directory = number_at(tiff, 4, 4), entries = number_at(tiff, directory, 2);
+    for (int64_t i = 0; i < entries && directory + i * ENTRY_BYTES < tiff.size; i++) {
+        int64_t entry = directory + 2 + i * ENTRY_BYTES, type = number_at(tiff, entry + 2, 2);
+        if (number_at(tiff, entry, 2) != ORIENTATION_TAG) continue;
+        int64_t value = number_at(tiff, entry + 8, type == TYPE_LONG ? 4 : 2);
+        if ((type == TYPE_SHORT || type == TYPE_LONG) && value >= 1 && value <= 8)
+            return (int)value;
+    }
+    return 1;
 }
 
 static void cut_short(ImageOutline *outline) {

@@ -38,3 +38,6 @@ ImageOutline image_outline(const ImageFormat *format, Bytes start);
 /* Whether a file whose start gave this outline looks complete, by its size and its last bytes. */
 bool image_ends_well(const ImageFormat *format, const ImageOutline *outline, int64_t size,
                      Bytes end);
+
+/* `tiff` starts at the byte-order mark. Returns 1 to 8, and 1 (upright) if it does not say. */
+int exif_orientation(Bytes tiff);

@@ -2,8 +2,6 @@
 
 #include "base/sizes.h"
 #include "data/file_kinds.h"
-#include "data/text/encode_job.h"
-#include "data/text/token_cache.h"
 
 enum { MOST_MAPPED_TEXTS = 4096 }; /* Linux allows a process about 65,000 mappings */
 

@@ -4,7 +4,7 @@
  * from a cache. Nothing is loaded, so a corpus may be larger than memory. */
 #pragma once
 
-#include "data/text/samples.h"
+#include "data/text/token_cache.h"
 
 typedef struct {
     Segment ids;                 /* with no file, the one end token between two documents */

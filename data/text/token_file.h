@@ -1,8 +1,8 @@
 /* data/text/token_file.h: token ids as they are stored, and the .bin files of llm.c and nanoGPT. */
 #pragma once
 
+#include "data/text/encode_job.h"
 #include "data/text/mapped_file.h"
-#include "data/text/token_stream.h"
 
 /* Ids of 1, 2 or 4 bytes each. */
 bool ids_write(Writer *file, const int32_t *ids, int token_bytes, int64_t count, Error *err);

@@ -10,10 +10,7 @@
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/status.h"
-#include "base/vector.h"
 #include "data/file_kinds.h"
-#include "data/text/encode_job.h"
-#include "data/text/token_file.h"
 
 enum {
     STRETCH_BYTES = 1 << 15,       /* text is cut once there is this much */

@@ -1,7 +1,6 @@
 /* Images, and the settings by which they are scaled. */
 #include "tests/fuzz/fuzz.h"
 
-#include "data/images/exif.h"
 #include "data/images/images.h"
 #include "data/images/outline.h"
 

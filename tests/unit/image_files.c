@@ -1,8 +1,8 @@
 /* Single images: finding damage, augmentation, and recipes. tests/oracle judges the pixels. */
 #include "tests/support/cli_images.h"
 
-#include "data/images/exif.h"
 #include "data/images/images.h"
+#include "data/images/outline.h"
 
 enum { SIDE = 16 };
 static const char *const NAMES[] = {"a.jpg", "a.png", "a.bmp"};

@@ -4,8 +4,8 @@
 #include <time.h>
 
 #include "base/random.h"
+#include "data/bpe/learn.h"
 #include "data/bpe/unicode.h"
-#include "data/bpe/word_counts.h"
 #include "data/tokenizer.h"
 
 /* JSON here has ` for a double quote. */
