@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* The share of the way from floor to peak, when a share x of the curve has gone by. */
-static double height(Curve curve, double x) {
+static double height(ScheduleKind curve, double x) {
     switch (curve) {
     case CURVE_COSINE: return (1 + cos(M_PI * x)) / 2;
     case CURVE_LINEAR: return 1 - x;

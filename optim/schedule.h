@@ -3,10 +3,10 @@
 
 #include <stdint.h>
 
-typedef enum { CURVE_COSINE, CURVE_CONSTANT, CURVE_LINEAR, CURVE_WSD } Curve;
+typedef enum { CURVE_COSINE, CURVE_CONSTANT, CURVE_LINEAR, CURVE_WSD } ScheduleKind;
 
 typedef struct {
-    Curve curve;
+    ScheduleKind curve;
     double peak, floor;
     int64_t warmup, steps;
 } Schedule;

@@ -1,63 +1,52 @@
-/* train/dataloader.h: the samples of one step, on their way from the data to the device.
+/* train/dataloader.h: brings samples from the data set to the device.
  *
- * Fill it, upload it, and take batches from it. It may be filled again once the host has waited for
- * the work that used those. */
+ * 1. The step's number alone decides which samples are due, so a resumed run needs no loader state.
+ * 2. The task reads those samples into pinned host memory.
+ * 3. An upload copies them to the device, on a stream of its own.
+ *
+ * There are two sets of buffers. While the device computes with `current`, the host prefetches the
+ * next step into `next`. A set may be refilled once the host has waited for the work that read it.
+ */
 #pragma once
 
-#include "data/dataset.h"
-#include "model/hf/metadata.h"
-#include "model/model.h"
-#include "train/config/config.h"
-
-/* One int32 for each token, on both sides of the bus. */
-typedef struct {
-    int32_t *host;
-    Tensor device;
-} Ids;
+#include "train/task.h"
 
 typedef struct {
-    const ModelMetadata *meta;
-    ImageRecipe recipe; /* the model's, under the run's data rules */
-    Ids tokens, positions;
-    Ids targets;                  /* of images, one for each */
-    Tensor patches, host_patches; /* of images, in the compute dtype */
-    float *pixels;                /* room for each thread to decode an image */
-    int threads;
-    Event *uploaded;
-    int64_t length;     /* of the samples that were uploaded */
-    int64_t scored;     /* how many of their targets count */
-    int64_t own_scored; /* of those, this rank's: see Draw.is_part */
-    bool has_lost_data; /* the last draw failed, on all ranks alike, since a file has changed */
+    const Spec *spec;
+    const Task *task;
+    RankBatch current, next; /* evaluation and generation use only `current` */
+
+    const Dataset *data; /* what is prefetched, up to and including `last_step` */
+    int64_t last_step;
+
+    /* Data may vanish during a run. All ranks agree on these. */
+    bool has_lost_data; /* that is why the last call failed */
+    bool is_next_lost;  /* a prefetch has failed, which dataloader_check will report */
+    Error prefetch_error;
+    int64_t unreadable_in_a_row; /* this rank's samples, in steps that could read none */
 } DataLoader;
 
-/* The numbers in one image. */
-static inline int64_t pixel_count(const ModelShape *shape) {
-    return shape->channels * shape->image_size * shape->image_size;
-}
+/* Plans the buffers; and once the memory exists, starts the loader. */
+void dataloader_reserve(DataLoader *loader, const Spec *spec, Memory *memory);
+bool dataloader_start(DataLoader *loader, Arena *arena, Error *err);
 
-void dataloader_reserve(DataLoader *feed, Memory *memory, const Config *config,
-                        const ModelMetadata *meta, int64_t tokens, DType dtype, int threads);
+/* Reads and uploads this rank's samples for a step, if the run has that step. Steps count from 1.
+ */
+bool dataloader_prefetch(DataLoader *loader, int64_t step, Error *err);
 
-/* Places `first` and on in the data's endless sequence of epochs. */
-typedef struct {
-    int64_t first, count;
-    bool shuffles;
-    bool crops, mirrors; /* images, at random; none is mirrored unless it is cropped */
-    int64_t seed;
-    bool is_part; /* of a step that all ranks draw: the length and `scored` are the step's */
-} BatchRequest;
+/* Makes the prefetched samples the current ones. */
+const RankBatch *dataloader_advance(DataLoader *loader);
 
-/* Fills the feed with those samples and uploads it. Padding that all of them end in is left off. */
-bool dataloader_next_batch(DataLoader *feed, Device *device, const Dataset *data, BatchRequest draw,
-                           Error *err);
+/* Call this between steps. It fails, with has_lost_data set, if the data has gone. */
+bool dataloader_check(DataLoader *loader, Error *err);
 
-/* Puts an image of the model's recipe into row `row`. */
-void dataloader_put_image(DataLoader *feed, int64_t row, const float *pixels);
+/* Reads and uploads any samples as the current ones. All ranks call this together. */
+bool dataloader_read(DataLoader *loader, BatchRequest request, Error *err);
 
-/* Sends off the first `rows` samples of `length` tokens, which start at
- * position `first_position`. */
-void dataloader_upload(DataLoader *feed, Device *device, int64_t rows, int64_t length,
+/* Uploads `rows` samples of `length` tokens that are in the host's buffers already. Their positions
+ * count from `first_position`. */
+void dataloader_upload(const DataLoader *loader, RankBatch *samples, int64_t rows, int64_t length,
                        int64_t first_position);
 
-/* `rows` of those samples from number `first` on, for work that is queued on `s` from now on. */
-Batch dataloader_micro_batch(const DataLoader *feed, Stream *s, int64_t first, int64_t rows);
+/* The model's view of `rows` current samples, from number `first` on. */
+Batch dataloader_micro_batch(const DataLoader *loader, int64_t first, int64_t rows);

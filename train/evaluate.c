@@ -5,72 +5,83 @@
 #include "train/progress.h"
 #include "train/signals.h"
 
-const Tokenizer *score_tokenizer(const ModelMetadata *meta) {
-    Error unusable; /* token files can be scored without one */
-    return tokenizer_load(&meta->tokenizer, &unusable) ? &meta->tokenizer : NULL;
+/* The ranks take consecutive micro-batches. A rank that is left without one must still serve its
+ * shards to the others, so it runs a sample that does not count. */
+bool evaluate_batch(Score *score, Trainer *t, const Dataset *data, Error *err) {
+    int64_t size = t->spec.data.micro_batch, first = score->samples + ranks()->rank * size;
+    int64_t rows = size_min(size, dataset_samples(data) - first), correct = 0;
+    BatchRequest request = {data, rows > 0 ? first : 0, size_max(rows, 1)};
+    double loss = 0;
+    if (!dataloader_read(&t->loader, request, err)) return false;
+    Batch batch = dataloader_micro_batch(&t->loader, 0, request.count);
+    if (!t->task->score(&loss, &correct, t, &batch, err)) return false;
+
+    double sums[] = {loss, (double)t->loader.current.scored, (double)correct};
+    if (rows <= 0) memset(sums, 0, sizeof sums);
+    if (!ranks_sum(sums, COUNT(sums), err)) return false;
+    int64_t scored = score->scored + (int64_t)sums[1];
+    if (scored > 0) score->loss = (score->loss * (double)score->scored + sums[0]) / (double)scored;
+    score->samples = size_min(score->samples + ranks()->count * size, dataset_samples(data));
+    score->scored = scored;
+    score->correct += (int64_t)sums[2];
+    return true;
 }
 
-/* Of the scored targets in the feed's first rows. NaN if one is no token of the tokenizer's. */
-static double scored_bytes(const Trainer *t, int64_t rows, const Tokenizer *tokenizer) {
+/* The bytes of text in the scored targets of the first `rows` current samples. NaN if the tokenizer
+ * does not know one of them. */
+static double scored_bytes(const Trainer *t, int64_t rows) {
+    const RankBatch *samples = &t->loader.current;
+    const ModelMetadata *meta = t->spec.meta;
     double bytes = 0;
-    for (int64_t i = 0; i < rows * t->feed.length; i++) {
-        int32_t id = t->feed.targets.host[i];
-        if (id == IGNORE_INDEX || tokenizer_is_special(tokenizer, id)) continue;
+    for (int64_t i = 0; i < rows * samples->length; i++) {
+        int32_t id = samples->targets.host[i];
+        if (id == IGNORE_INDEX || tokenizer_is_special(&meta->tokenizer, id)) continue;
         /* The byte tokenizer has no special tokens, and so ends documents with a byte. */
-        if (tokenizer->kind == TOKENIZER_BYTES && metadata_is_end_token(t->meta, id)) continue;
-        Bytes text = tokenizer_decode(tokenizer, id, false);
+        if (meta->tokenizer.kind == TOKENIZER_BYTES && metadata_is_end_token(meta, id)) continue;
+        Bytes text = tokenizer_decode(&meta->tokenizer, id, false);
         bytes += text.data ? (double)text.size : NAN;
     }
     return bytes;
 }
 
-bool score_dataset(Score *score, Trainer *t, const Dataset *data, const Tokenizer *tokenizer,
-                   Error *err) {
-    Progress progress = progress_start("scoring", 0, dataset_samples(data), true);
-    if (data->images) progress.counts = "images";
-    for (*score = (Score){0}; score->samples < progress.total;) {
-        int64_t tokens_before = score->tokens;
-        int64_t size = t->config->batch_size;
-        int64_t own_rows = size_min(size, progress.total - score->samples - ranks()->rank * size);
+bool evaluate(Score *score, Trainer *t, const Dataset *data, Error *err) {
+    Error unusable; /* images and token files are scored without a tokenizer */
+    bool counts_bytes = tokenizer_load(&t->spec.meta->tokenizer, &unusable);
+    int64_t size = t->spec.data.micro_batch, total = dataset_samples(data);
+    Progress progress = progress_start("scoring", t->task->unit, 0, total, true);
+    for (*score = (Score){0}; score->samples < total;) {
+        int64_t scored_before = score->scored;
+        int64_t own_rows = size_min(size, total - score->samples - ranks()->rank * size);
         int signal_number;
-        if (!stop_poll(&signal_number, err)) return false;
+        if (!signals_poll(&signal_number, err)) return false;
         if (signal_number) break;
-        if (!trainer_score_batch(t, data, score, err)) return false;
-        score->bytes += tokenizer ? scored_bytes(t, own_rows, tokenizer) : NAN;
-        progress_update(&progress, score->samples, score->tokens - tokens_before, score->loss);
+        if (!evaluate_batch(score, t, data, err)) return false;
+        score->bytes += counts_bytes ? scored_bytes(t, own_rows) : NAN;
+        progress_update(&progress, score->samples, score->scored - scored_before, score->loss);
     }
     status_clear();
-    if (score->tokens == 0) score->loss = NAN;
+    if (score->scored == 0) score->loss = NAN;
     if (!ranks_sum(&score->bytes, 1, err)) return false;
     if (isnan(score->bytes)) score->bytes = 0;
     return true;
 }
 
-static double accuracy(const Score *score) {
-    return (double)score->right / (double)score->tokens;
-}
-
-/* Unlike the loss of a token, this can be compared between tokenizers. */
+/* Unlike the loss per token, this can be compared between tokenizers. */
 static double bits_per_byte(const Score *score) {
-    return score->loss * (double)score->tokens / score->bytes / M_LN2;
+    return score->loss * (double)score->scored / score->bytes / M_LN2;
 }
 
-void score_add_to_json(json_t **object, const Score *score, const Dataset *data) {
+void score_add_to_json(json_t **object, const Score *score, const Task *task) {
     json_set_or_drop(object, "loss", json_float(score->loss));
-    if (data->images)
-        json_set_or_drop(object, "accuracy", json_float(accuracy(score)));
-    else
-        json_set_or_drop(object, "perplexity", json_float(exp(score->loss)));
+    json_set_or_drop(object, task->metric_name, json_float(task->metric(score)));
     if (score->bytes > 0)
         json_set_or_drop(object, "bits_per_byte", json_float(bits_per_byte(score)));
 }
 
-ScoreSummary describe_score(const Score *score, const Dataset *data) {
+ScoreSummary describe_score(const Score *score, const Task *task) {
     ScoreSummary s;
-    int used = data->images ? snprintf(s.text, sizeof s.text, "loss %.4f, accuracy %.4f",
-                                       score->loss, accuracy(score))
-                            : snprintf(s.text, sizeof s.text, "loss %.4f, perplexity %.2f",
-                                       score->loss, exp(score->loss));
+    int used = snprintf(s.text, sizeof s.text, "loss %.4f, %s %.*f", score->loss, task->metric_name,
+                        task->metric_decimals, task->metric(score));
     if (score->bytes > 0)
         snprintf(s.text + used, sizeof s.text - (size_t)used, ", %.4f bits per byte",
                  bits_per_byte(score));

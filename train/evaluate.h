@@ -1,22 +1,20 @@
-/* train/evaluate.h: the loss over a whole data set. */
+/* train/evaluate.h: the loss, and the task's metric, over a data set. */
 #pragma once
 
+#include "data/json.h"
 #include "train/trainer.h"
 
-/* The tokenizer that says how many bytes of text a token stands for, or NULL if there is none that
- * nibble can run. */
-const Tokenizer *score_tokenizer(const ModelMetadata *meta);
+/* Adds one micro-batch from each rank to *score, from sample number score->samples on. */
+bool evaluate_batch(Score *score, Trainer *t, const Dataset *data, Error *err);
 
-/* Shows its progress. Stops early, with fewer samples scored, once a signal has been noted. */
-bool score_dataset(Score *score, Trainer *t, const Dataset *data, const Tokenizer *tokenizer,
-                   Error *err);
+/* The whole data set, with a progress line. A signal stops it early, with fewer samples visited. */
+bool evaluate(Score *score, Trainer *t, const Dataset *data, Error *err);
 
-/* Both give the loss, with the accuracy of images, or with the perplexity of text and its bits per
- * byte where those are known. */
-void score_add_to_json(json_t **object, const Score *score, const Dataset *data);
+/* Both give the loss, the task's metric, and bits per byte where the text's bytes are known. */
+void score_add_to_json(json_t **object, const Score *score, const Task *task);
 
 typedef struct {
     char text[1024]; /* a double may print as over 300 digits */
 } ScoreSummary;
 
-ScoreSummary describe_score(const Score *score, const Dataset *data);
+ScoreSummary describe_score(const Score *score, const Task *task);

@@ -8,7 +8,8 @@
 
 typedef struct Candidate Candidate;
 
-/* The tokens in the model's window. The first `cached` have their keys and values in the cache. */
+/* The tokens in the model's window. The first `cached` have their keys and values in the KV cache.
+ */
 typedef struct {
     int32_t *tokens;
     int64_t count, cached, capacity;
@@ -28,24 +29,25 @@ static void window_push(Window *w, int32_t token) {
 
 static bool predict(Trainer *t, Window *w, Error *err) {
     int64_t fresh = w->count - w->cached;
-    memcpy(t->feed.tokens.host, w->tokens + w->cached, (size_t)fresh * sizeof *w->tokens);
-    dataloader_upload(&t->feed, t->device, 1, fresh, w->cached);
-    Batch batch = dataloader_micro_batch(&t->feed, &t->device->compute, 0, 1);
+    RankBatch *samples = &t->loader.current;
+    memcpy(samples->tokens.host, w->tokens + w->cached, (size_t)fresh * sizeof *w->tokens);
+    dataloader_upload(&t->loader, samples, 1, fresh, w->cached);
+    Batch batch = dataloader_micro_batch(&t->loader, 0, 1);
     batch.uses_cache = true;
     batch.cached = w->cached;
     w->cached = w->count;
     return trainer_predict(t, &batch, err);
 }
 
-/* A heap that is sorted only as far as it is read. Those taken so far lie after it, last
- * to first. */
+/* A heapsort that goes only as far as it is read, since sampling seldom looks past the first few of
+ * a large vocabulary. The sorted candidates lie after the heap, with the likeliest last. */
 typedef struct {
     Candidate *all;
     int64_t count, unsorted;
 } Ranking;
 
 static bool is_likelier(Candidate a, Candidate b) {
-    return a.weight != b.weight ? a.weight > b.weight : a.token < b.token;
+    return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
 }
 
 static void sink(Ranking *r, int64_t at, Candidate moving) {
@@ -75,45 +77,46 @@ static Candidate ranked(Ranking *r, int64_t rank) {
 }
 
 static double weight_at(Ranking *r, int64_t rank, double temperature) {
-    double peak = ranked(r, 0).weight;
-    return exp((ranked(r, rank).weight - peak) / temperature);
+    double peak = ranked(r, 0).logit;
+    return exp((ranked(r, rank).logit - peak) / temperature);
 }
 
-/* Cuts the candidates, whose weights are logits, by top-k and then top-p, and draws from them. */
-static int32_t draw(Ranking *r, const Config *config, double uniform) {
-    double heat = config->temperature, peak = ranked(r, 0).weight, total = 0;
-    if (heat == 0) return ranked(r, 0).token;
-    int64_t count = config->top_k > 0 ? size_min(r->count, config->top_k) : r->count;
+/* Keeps the top k candidates, then the top p of their probability, and samples one of those. */
+static int32_t sample_token(Ranking *r, const SamplingSpec *spec, double uniform) {
+    double temperature = spec->temperature, peak = ranked(r, 0).logit, total = 0;
+    if (temperature == 0) return ranked(r, 0).token;
+    int64_t count = spec->top_k > 0 ? size_min(r->count, spec->top_k) : r->count;
     for (int64_t i = 0; i < count; i++)
-        total += count < r->count ? weight_at(r, i, heat) : exp((r->all[i].weight - peak) / heat);
-    if (config->top_p < 1) {
+        total += count < r->count ? weight_at(r, i, temperature)
+                                  : exp((r->all[i].logit - peak) / temperature);
+    if (spec->top_p < 1) {
         double kept = 0;
         int64_t taken = 0;
-        do kept += weight_at(r, taken++, heat);
-        while (kept < config->top_p * total && taken < count);
+        do kept += weight_at(r, taken++, temperature);
+        while (kept < spec->top_p * total && taken < count);
         total = kept;
         count = taken;
     }
     int64_t chosen = 0;
     for (double left = uniform * total;
-         chosen + 1 < count && (left -= weight_at(r, chosen, heat)) >= 0;)
+         chosen + 1 < count && (left -= weight_at(r, chosen, temperature)) >= 0;)
         chosen++;
     return ranked(r, chosen).token;
 }
 
 /* A model may have more rows than its tokenizer has tokens. */
-static bool choose(int32_t *token, Trainer *t, const ModelMetadata *meta, double uniform,
-                   Error *err) {
+static bool choose(int32_t *token, Trainer *t, double uniform, Error *err) {
+    const ModelMetadata *meta = t->spec.meta;
     int64_t count = 0;
     for (int32_t v = 0; v < meta->shape.vocab; v++) {
-        if (!isfinite(t->seen_logits[v]))
+        if (!isfinite(t->host_logits[v]))
             return fail(err, "the model's logits are not finite; it has diverged or is damaged");
         if (tokenizer_decode(&meta->tokenizer, v, false).data || metadata_is_end_token(meta, v))
-            t->candidates[count++] = (Candidate){t->seen_logits[v], v};
+            t->candidates[count++] = (Candidate){t->host_logits[v], v};
     }
     if (count == 0) return fail(err, "the model and its tokenizer have no token in common");
     Ranking ranking = ranking_of(t->candidates, count);
-    *token = draw(&ranking, t->config, uniform);
+    *token = sample_token(&ranking, &t->spec.sampling, uniform);
     return true;
 }
 
@@ -189,22 +192,22 @@ static bool read_prompt(Window *w, const ModelMetadata *meta, Bytes prompt, Aren
     return true;
 }
 
-/* Every rank has shards of the model, so all must take each step, and take it after the same token.
- * That is rank 0's; it is -1 if any rank has reason to stop. */
+/* Every rank has shards of the model, so all must run each forward pass, and on the same token.
+ * They take rank 0's choice. The token is -1 if any rank has reason to stop. */
 static bool next_token(int32_t *token, Trainer *t, Window *window, double uniform, FILE *out,
                        Error *err) {
-    double stops = stop_signal() || fflush(out) != 0;
+    double stops = signal_received() || fflush(out) != 0;
     *token = -1;
     if (!ranks_max(&stops, 1, err)) return false;
     return stops > 0 ||
-           (predict(t, window, err) && ranks_agree(choose(token, t, t->meta, uniform, err), err) &&
+           (predict(t, window, err) && ranks_agree(choose(token, t, uniform, err), err) &&
             ranks_broadcast(token, sizeof *token, 0, err));
 }
 
-bool generate(Trainer *t, const ModelMetadata *meta, FILE *out, Error *err) {
-    const Config *config = t->config;
-    const char *prompt = config->prompt ? config->prompt : "";
-    Window window = {t->history, .capacity = config->seq_len};
+bool generate(Trainer *t, FILE *out, Error *err) {
+    const ModelMetadata *meta = t->spec.meta;
+    const char *prompt = t->spec.sampling.prompt;
+    Window window = {t->context, .capacity = t->spec.data.seq_len};
     Arena arena = {0};
     bool ok = read_prompt(&window, meta, literal(prompt), &arena, err);
     arena_free(&arena);
@@ -213,8 +216,8 @@ bool generate(Trainer *t, const ModelMetadata *meta, FILE *out, Error *err) {
     Printer printer = {out, is_shown, !is_shown && meta->tokenizer.kind == TOKENIZER_BYTES};
     print_text(&printer, literal(prompt));
 
-    RandomKey key = random_key(config->seed, RANDOM_SAMPLING);
-    for (int64_t i = 0; i < config->tokens; i++) {
+    RandomKey key = random_key(t->spec.seed, RANDOM_SAMPLING);
+    for (int64_t i = 0; i < t->spec.sampling.max_tokens; i++) {
         int32_t token;
         if (!next_token(&token, t, &window, random_uniform(key, (uint64_t)i), out, err))
             return false;

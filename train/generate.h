@@ -1,8 +1,8 @@
-/* train/generate.h: text from a model, one token at a time. */
+/* train/generate.h: autoregressive sampling, with a KV cache, temperature, top-k and top-p. */
 #pragma once
 
 #include "train/trainer.h"
 
 /* Prints the configured prompt and its continuation, up to an end token. The model must have
  * passed check_reads_text. */
-bool generate(Trainer *t, const ModelMetadata *meta, FILE *out, Error *err);
+bool generate(Trainer *t, FILE *out, Error *err);

@@ -6,7 +6,6 @@
 #include "base/machine.h"
 #include "data/own_files.h"
 #include "kernels/comm/ranks.h"
-#include "train/float8.h"
 
 static bool map_metrics(Bytes *text, Path *path, const char *run, Arena *arena, Error *err) {
     *text = (Bytes){0};
@@ -58,18 +57,6 @@ Writer *metrics_open(const char *run, int64_t step, int64_t steps, Arena *arena,
     return NULL;
 }
 
-/* Losses are compared as the file holds them, so that a resumed run comes to the same best. */
-bool validations_add(Validations *v, int64_t step, double loss) {
-    char written[32];
-    snprintf(written, sizeof written, "%.9g", loss);
-    v->last_step = step;
-    v->last_loss = strtod(written, NULL);
-    if (!isfinite(loss) || v->last_loss > v->lowest_loss) return false;
-    v->lowest_step = step;
-    v->lowest_loss = v->last_loss;
-    return true;
-}
-
 bool metrics_validations(Validations *v, const char *run, Error *err) {
     static const char START[] = "{\"event\": \"eval\"";
     *v = (Validations){-1, -1, .lowest_loss = INFINITY, .kept_step = -1};
@@ -92,7 +79,7 @@ bool metrics_validations(Validations *v, const char *run, Error *err) {
     return mapped;
 }
 
-/* Takes over `event`. One write for each line, so that a reader never sees half of one. */
+/* Takes over `event`. Each line is one write, so that a reader never sees half of one. */
 static bool write_line(Writer *file, json_t *event, Error *err) {
     char line[2048];
     size_t length = event ? json_dumpb(event, line, sizeof line - 1, JSON_SHORT_FLOATS) : 0;
@@ -127,13 +114,18 @@ bool metrics_start(Writer *file, const Trainer *t, Error *err) {
     return write_line(file, with_plan(json_pack("{s:s}", "event", "start"), t), err);
 }
 
-bool metrics_step(Writer *file, const Trainer *t, int64_t step, const StepResult *result, double lr,
-                  double seconds, Error *err) {
-    json_t *event = json_pack(
-        "{s:s, s:I, s:o, s:o, s:f, s:f, s:I}", "event", "step", "step", (json_int_t)step, "loss",
-        json_float(result->loss), "grad_norm", json_float(result->grad_norm), "lr", lr, "seconds",
-        seconds, sees_images(&t->model.shape) ? "images" : "tokens", (json_int_t)result->tokens);
-    if (result->tokens > 0) float8_add_metrics(&event, t);
+bool metrics_step(Writer *file, const Trainer *t, int64_t step, const StepResult *result,
+                  Error *err) {
+    json_t *event = json_pack("{s:s, s:I, s:o, s:o, s:f, s:f, s:I}", "event", "step", "step",
+                              (json_int_t)step, "loss", json_float(result->loss), "grad_norm",
+                              json_float(result->grad_norm), "lr", result->lr, "seconds",
+                              result->seconds, t->task->unit, (json_int_t)result->scored);
+    const Float8Tally *tally = t->model.float8.host_tally;
+    if (tally && result->scored > 0) {
+        double all = (double)tally->values;
+        json_set_or_drop(&event, "float8_underflow", json_float((double)tally->underflowed / all));
+        json_set_or_drop(&event, "float8_saturation", json_float((double)tally->saturated / all));
+    }
     if (ranks()->count > 1) {
         json_set_or_drop(&event, "bytes_sent", json_integer(result->bytes_sent));
         json_set_or_drop(&event, "seconds_waited", json_float(result->seconds_waited));
@@ -144,9 +136,9 @@ bool metrics_step(Writer *file, const Trainer *t, int64_t step, const StepResult
     return write_line(file, event, err);
 }
 
-bool metrics_eval(Writer *file, int64_t step, const Score *score, const Dataset *data, Error *err) {
+bool metrics_eval(Writer *file, int64_t step, const Score *score, const Task *task, Error *err) {
     json_t *event = json_pack("{s:s, s:I}", "event", "eval", "step", (json_int_t)step);
-    score_add_to_json(&event, score, data);
+    score_add_to_json(&event, score, task);
     return write_line(file, event, err);
 }
 

@@ -13,7 +13,7 @@ static atomic_bool deferring;
 static atomic_int noted;
 static atomic_long noted_second;
 
-int stop_exit_status(int signal_number) {
+int signal_exit_status(int signal_number) {
     return signal_number == SIGINT ? EXIT_INTERRUPTED : EXIT_RESUMABLE;
 }
 
@@ -23,13 +23,13 @@ static void on_signal(int signal_number) {
     /* Wrappers such as `timeout` deliver one Ctrl-C twice, so an echo does not count as
      * a second. */
     bool insists = signal_number == SIGINT && noted == SIGINT && now.tv_sec > noted_second + 1;
-    if (!deferring || insists) _exit(stop_exit_status(signal_number));
+    if (!deferring || insists) _exit(signal_exit_status(signal_number));
     if (noted) return;
     noted_second = now.tv_sec;
     noted = signal_number;
 }
 
-bool stop_listen(Error *err) {
+bool signals_catch(Error *err) {
     static const int signals[] = {SIGINT, SIGTERM, SIGUSR1, SIGHUP};
     const struct sigaction catch = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     const struct sigaction ignore = {.sa_handler = SIG_IGN};
@@ -44,15 +44,15 @@ bool stop_listen(Error *err) {
     return ok || fail_system(err, "cannot catch signals");
 }
 
-void stop_defer(void) {
+void signals_defer(void) {
     deferring = true;
 }
 
-int stop_signal(void) {
+int signal_received(void) {
     return noted;
 }
 
-bool stop_poll(int *signal_number, Error *err) {
+bool signals_poll(int *signal_number, Error *err) {
     double highest = noted;
     if (!ranks_max(&highest, 1, err)) return false;
     *signal_number = (int)highest;

@@ -6,15 +6,16 @@
 enum { EXIT_USAGE = 2, EXIT_RESUMABLE = 75, EXIT_INTERRUPTED = 130 };
 
 /* From now on SIGTERM, SIGUSR1, SIGHUP and Ctrl-C end the process with their exit status. */
-bool stop_listen(Error *err);
+bool signals_catch(Error *err);
 
-/* From now on there is work to lose, so they are only noted. A second Ctrl-C still ends it. */
-void stop_defer(void);
+/* From now on there is work to lose, so those signals are only noted, and the loop stops at the
+ * end of its step. A second Ctrl-C still ends the process at once. */
+void signals_defer(void);
 
 /* The first signal noted, or 0. */
-int stop_signal(void);
+int signal_received(void);
 
-/* The same, of any rank. Every rank asks at the same point, and gets the same answer. */
-bool stop_poll(int *signal_number, Error *err);
+/* The same, for any of the ranks. Every rank asks at the same point, and gets the same answer. */
+bool signals_poll(int *signal_number, Error *err);
 
-int stop_exit_status(int signal_number);
+int signal_exit_status(int signal_number);

@@ -179,7 +179,7 @@ static void a_run_whose_images_have_gone_stops_and_can_go_on(void **state) {
     move_path("d", "away");
     Outcome o = child_finish(child);
     expect_status(o, 1);
-    expect_phrases(o.err, "could not be read; restore them, and --resume");
+    expect_phrases(o.err, "could not be read; restore the data, and --resume");
     assert_string_equal(text_at(last_event("run", "end"), "reason"), "unreadable");
     move_path("away", "d");
     int64_t next = integer_at(last_event("run", "end"), "step") + 1;

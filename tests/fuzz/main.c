@@ -125,8 +125,10 @@ bool plan(Trainer *t, Config *config, const ModelMetadata *meta, Arena *arena, E
                                                      : cpu_open(NULL, 1, arena, err);
     expect(device, "%s", err->message);
     device->capacity = config->device_memory;
+    Spec spec;
     return config_settle(config, meta, device, err) &&
-           trainer_plan(t, config, device, meta, arena, err) && trainer_check_fit(t, err);
+           spec_resolve(&spec, config, meta, device, arena, err) &&
+           trainer_plan(t, &spec, arena, err) && trainer_check_fit(t, err);
 }
 
 static void remove_folder(void) {

@@ -5,7 +5,6 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
-#include "train/config/devices.h"
 #include "train/trainer.h"
 
 /* No size is a multiple of any vector or tile. */
@@ -59,23 +58,24 @@ static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
     rig->meta = metadata_for_shape(shape);
     Trainer *t = &rig->trainer;
     Device *device = NULL;
+    Spec spec;
     expect_ok(
         config_start(&rig->config, TRAIN, &rig->arena, &test_error) &&
         config_read_arguments(&rig->config, &(Arguments){count, words}, &rig->arena, &test_error) &&
         (device = open_host(&rig->config, &rig->arena, &test_error)) &&
         config_settle(&rig->config, &rig->meta, device, &test_error) &&
-        trainer_plan(t, &rig->config, device, &rig->meta, &rig->arena, &test_error) &&
-        trainer_start(t, &test_error));
+        spec_resolve(&spec, &rig->config, &rig->meta, device, &rig->arena, &test_error) &&
+        trainer_plan(t, &spec, &rig->arena, &test_error) && trainer_start(t, &test_error));
     shake_weights(&t->params);
     float pixels[3 * 6 * 6];
     for (int64_t row = 0; sees_images(&shape) && row < config_global_batch(&rig->config); row++) {
         for (int i = 0; i < COUNT(pixels); i++)
             pixels[i] = bf16_to_float(bf16_nearest(random_normal((RandomKey)row, (uint64_t)i)));
-        dataloader_put_image(&t->feed, row, pixels);
+        batch_put_image(&t->loader.next, &shape, row, pixels);
     }
-    for (int64_t n = 0; n < t->feed.tokens.device.rows; n++) {
-        t->feed.tokens.host[n] = (int32_t)(random_bits(1, (uint64_t)n) % shape.vocab);
-        t->feed.targets.host[n] = (int32_t)(random_bits(2, (uint64_t)n) % shape.vocab);
+    for (int64_t n = 0; n < t->loader.next.tokens.device.rows; n++) {
+        t->loader.next.tokens.host[n] = (int32_t)(random_bits(1, (uint64_t)n) % shape.vocab);
+        t->loader.next.targets.host[n] = (int32_t)(random_bits(2, (uint64_t)n) % shape.vocab);
     }
 }
 
@@ -83,9 +83,10 @@ static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
 static StepResult step(Rig *rig, int64_t number, double lr) {
     StepResult result;
     Trainer *t = &rig->trainer;
-    dataloader_upload(&t->feed, t->device, config_global_batch(t->config), t->config->seq_len, 0);
-    trainer_begin_step(t, number, lr);
-    expect_ok(trainer_finish_step(t, &result, &test_error));
+    dataloader_upload(&t->loader, &t->loader.next, t->spec.data.global_batch, t->spec.data.seq_len,
+                      0);
+    expect_ok(train_step(t, number, lr, &result, &test_error));
+    dataloader_advance(&t->loader); /* the next step takes the same samples */
     return result;
 }
 
@@ -227,8 +228,8 @@ static void uneven_micro_batches_match_one_batch(void **state) {
     rig_start(&rigs[0], AWKWARD, "--seq-len 64 --dropout 0.1 --batch-size 2");
     rig_start(&rigs[1], AWKWARD, "--seq-len 64 --dropout 0.1 --batch-size 1 --grad-accum 2");
     for (int r = 0; r < 2; r++) {
-        for (int n = 3; n < 64 + 3; n++) rigs[r].trainer.feed.targets.host[n] = IGNORE_INDEX;
-        assert_int_equal(step(&rigs[r], 1, 0).tokens, 3 + 61);
+        for (int n = 3; n < 64 + 3; n++) rigs[r].trainer.loader.next.targets.host[n] = IGNORE_INDEX;
+        assert_int_equal(step(&rigs[r], 1, 0).scored, 3 + 61);
     }
     expect_same_step(&rigs[0], &rigs[1], allowed_gap(DTYPE_F32));
 }
@@ -263,12 +264,12 @@ static void bf16_weights_learn_from_small_updates(void **state) {
 
 static void predict(Trainer *t, int64_t cached, int64_t fresh, bool uses_cache) {
     for (int64_t n = 0; n < fresh; n++)
-        t->feed.tokens.host[n] = (int32_t)((cached + n) * 7 % VOCAB);
-    dataloader_upload(&t->feed, t->device, 1, fresh, cached);
-    Batch batch = dataloader_micro_batch(&t->feed, &t->device->compute, 0, 1);
+        t->loader.current.tokens.host[n] = (int32_t)((cached + n) * 7 % VOCAB);
+    dataloader_upload(&t->loader, &t->loader.current, 1, fresh, cached);
+    Batch batch = dataloader_micro_batch(&t->loader, 0, 1);
     batch.uses_cache = uses_cache;
     batch.cached = cached;
-    model_predict(&t->model, &batch, t->next_logits);
+    model_predict(&t->model, &batch, t->logits);
 }
 
 static void check_cache(ModelShape shape) {
@@ -278,11 +279,10 @@ static void check_cache(ModelShape shape) {
     predict(t, 0, 60, true);
     for (int64_t seen = 60; seen < CONTEXT; seen++) {
         predict(t, 0, seen + 1, false);
-        memcpy(t->seen_logits, t->next_logits.data, (size_t)tensor_bytes(t->next_logits));
+        memcpy(t->host_logits, t->logits.data, (size_t)tensor_bytes(t->logits));
         predict(t, seen, 1, true);
         /* Each token's sums have the same order either way. */
-        assert_memory_equal(t->seen_logits, t->next_logits.data,
-                            (size_t)tensor_bytes(t->next_logits));
+        assert_memory_equal(t->host_logits, t->logits.data, (size_t)tensor_bytes(t->logits));
     }
     arena_free(&rig.arena);
 }

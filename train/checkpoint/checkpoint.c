@@ -1,9 +1,9 @@
 #include "train/checkpoint/checkpoint.h"
 
 #include "model/hf/export.h"
+#include "train/checkpoint/rank0.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/saved_folder.h"
-#include "train/load/rank0.h"
 
 /* The optimizer's tensors, by their names in the file. */
 typedef struct {
@@ -15,8 +15,8 @@ typedef struct {
 
 enum { MOST_PER_PARAM = 7 }; /* three moments with their scales, and Kahan's remainder */
 
-/* `tensor` is this rank's part of `count` elements, and may be empty. One that was never planned
- * has no rows. */
+/* `tensor` is this rank's part of `count` elements, and may be empty. A tensor that was never
+ * planned has no rows. */
 static bool list_tensor(StateList *list, const Param *owner, const char *part, const char *format,
                         Tensor tensor, int64_t first, int64_t count) {
     if (tensor.rows == 0) return true;
@@ -28,7 +28,7 @@ static bool list_tensor(StateList *list, const Param *owner, const char *part, c
     return name != NULL;
 }
 
-/* For one that every rank has all of. */
+/* For a tensor that is replicated on every rank. */
 static bool list_whole(StateList *list, const Param *p, const char *part, const char *format,
                        Tensor tensor) {
     if (!list_tensor(list, p, part, format, tensor, 0, tensor.cols)) return false;
@@ -36,7 +36,7 @@ static bool list_whole(StateList *list, const Param *p, const char *part, const 
     return true;
 }
 
-/* The format is part of the name, so codes can never be read with another format's book. */
+/* The format is part of the name, so codes can never be read with another format's codebook. */
 static bool list_moment(StateList *list, const Param *p, const char *part, const Moment *m) {
     const char *format = STATE_FORMATS[m->format].name;
     if (m->format == STATE_FACTORED) return list_whole(list, p, part, format, m->values);
@@ -65,68 +65,86 @@ static bool list_state(StateList *list, const Optimizer *opt, Arena *arena, Erro
     return list->tensors != NULL;
 }
 
-typedef struct {
-    const Run *run;
-    DType dtype;
-    Checksum weights;
-} Saving;
-
-static bool write_model(void *context, const char *folder, Arena *arena, Error *err) {
-    Saving *s = context;
-    const Trainer *t = &s->run->trainer;
-    ModelMetadata meta = s->run->meta;
-    meta.step = s->run->step;
-    return weights_file_write(&s->weights, &t->model, s->dtype, folder, &t->staging, arena, err) &&
-           (!is_rank0() || metadata_write(&meta, s->dtype, folder, arena, err));
+static DType export_dtype(const TrainingState *state) {
+    int chosen = state->config->export_dtype;
+    return chosen == AUTO ? state->model->params->precision.master : (DType)chosen;
 }
 
-static bool write_checkpoint(void *context, const char *folder, Arena *arena, Error *err) {
-    Saving *s = context;
-    const Run *run = s->run;
-    const Trainer *t = &run->trainer;
-    Manifest manifest = {.step = run->step,
-                         .first_model = run->first_model,
-                         .updates = t->optimizer.updates,
-                         .data = dataset_fingerprint(&run->data, arena, err),
-                         .validation = dataset_fingerprint(&run->validation, arena, err)};
-    StateList state;
+static ModelMetadata saved_metadata(const TrainingState *state) {
+    ModelMetadata meta = *state->meta;
+    meta.step = state->step;
+    return meta;
+}
+
+static bool write_export(const void *context, const char *folder, Arena *arena, Error *err) {
+    const TrainingState *s = context;
+    ModelMetadata meta = saved_metadata(s);
+    return export_write(s->model, &meta, export_dtype(s), folder, s->staging, arena, err);
+}
+
+static bool write_checkpoint(const void *context, const char *folder, Arena *arena, Error *err) {
+    const TrainingState *s = context;
+    ModelMetadata meta = saved_metadata(s);
+    DType dtype = s->model->params->precision.master;
+    Manifest manifest = {.step = s->step,
+                         .first_model = s->first_model,
+                         .updates = s->optimizer->updates,
+                         .data = dataset_fingerprint(s->data, arena, err),
+                         .validation = dataset_fingerprint(s->validation, arena, err)};
+    StateList list;
     Path path;
-    Checksum state_sum;
-    if (!manifest.data || !manifest.validation || !write_model(s, folder, arena, err) ||
-        !list_state(&state, &t->optimizer, arena, err) ||
+    Checksum weights_sum, state_sum;
+    if (!manifest.data || !manifest.validation ||
+        !weights_file_write(&weights_sum, s->model, dtype, folder, s->staging, arena, err) ||
+        (is_rank0() && !metadata_write(&meta, dtype, folder, arena, err)) ||
+        !list_state(&list, s->optimizer, arena, err) ||
         !path_join(&path, folder, OPTIMIZER_FILE, err) ||
-        !tensor_file_write(&state_sum, path.text, state.tensors, state.count, &t->staging, arena,
-                           err))
+        !tensor_file_write(&state_sum, path.text, list.tensors, list.count, s->staging, arena, err))
         return false;
     if (!is_rank0()) return true;
     if (!path_join(&path, folder, SETTINGS_FILE, err) ||
-        !config_write_file(t->config, path.text, err))
+        !config_write_file(s->config, path.text, err))
         return false;
     manifest.files = json_object();
-    manifest_add(&manifest, WEIGHTS_FILE, s->weights);
+    manifest_add(&manifest, WEIGHTS_FILE, weights_sum);
     manifest_add(&manifest, OPTIMIZER_FILE, state_sum);
     return manifest_write(&manifest, folder, arena, err);
 }
 
-/* The folder is the leader's. The others add their shards to its files, and then wait until it has
- * been published or cleared away. */
-static bool write_together(const char *path, const char *aside, FolderFiller *fill, Saving saving,
-                           Error *err) {
+/* Rank 0 creates the folder. The other ranks add their shards to its files, and then wait until it
+ * has been published or cleared away. */
+static bool write_together(const TrainingState *state, const char *path, const char *aside,
+                           FolderFiller *fill, Error *err) {
     Arena arena = {0};
-    bool ok = is_rank0() ? run_folder_check_exists(&saving.run->folder, err) &&
-                               saved_folder_write(path, aside, fill, &saving, err)
-                         : fill(&saving, path, &arena, err);
+    bool ok = is_rank0() ? run_folder_check_exists(state->folder, err) &&
+                               saved_folder_write(path, aside, fill, state, err)
+                         : fill(state, path, &arena, err);
     arena_free(&arena);
     return ranks_agree(ok, err);
 }
 
-bool checkpoint_save(const Run *run, Error *err) {
+bool checkpoint_save(const TrainingState *state, Error *err) {
     Checkpoints place;
     Path path;
-    return path_join(&place.folder, run->folder.path, CHECKPOINTS_FOLDER, err) &&
-           checkpoints_path(&path, &place, run->step, err) &&
-           write_together(path.text, NULL, write_checkpoint,
-                          (Saving){run, run->trainer.params.precision.master}, err);
+    return path_join(&place.folder, state->folder->path, CHECKPOINTS_FOLDER, err) &&
+           checkpoints_path(&path, &place, state->step, err) &&
+           write_together(state, path.text, NULL, write_checkpoint, err);
+}
+
+bool model_export(const TrainingState *state, const char *name, const char *aside, Error *err) {
+    Path path;
+    return path_join(&path, state->folder->path, name, err) &&
+           write_together(state, path.text, aside, write_export, err);
+}
+
+bool model_is_exported(const TrainingState *state, Arena *arena) {
+    Path path;
+    Error unreadable;
+    const json_t *exported =
+        path_join(&path, state->folder->name, MODEL_FOLDER "/config.json", &unreadable)
+            ? json_read_object(path.text, arena, &unreadable)
+            : NULL;
+    return text_is(json_get_text(exported, "dtype", ""), DTYPES[export_dtype(state)].pytorch_name);
 }
 
 static bool find_state(StoredTensor *found, const Safetensors *file, const NamedTensor *wanted,
@@ -138,12 +156,13 @@ static bool find_state(StoredTensor *found, const Safetensors *file, const Named
     return true;
 }
 
-bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Arena *arena, Error *err) {
+bool checkpoint_load_optimizer(const TrainingState *s, const Manifest *manifest, Arena *arena,
+                               Error *err) {
     StateList state;
     Safetensors header = {0};
     SharedFile file;
     Path path;
-    if (!list_state(&state, &t->optimizer, arena, err) ||
+    if (!list_state(&state, s->optimizer, arena, err) ||
         !path_join(&path, manifest->folder, OPTIMIZER_FILE, err) ||
         (is_rank0() && !safetensors_open(&header, path.text, arena, err)) ||
         !shared_file_for_reading(&file, header.reader, arena, err))
@@ -153,33 +172,19 @@ bool checkpoint_load_optimizer(Trainer *t, const Manifest *manifest, Arena *aren
         StoredTensor found;
         if ((header.reader && !find_state(&found, &header, wanted, err)) ||
             !ranks_broadcast(&found, sizeof found, 0, err) ||
-            !tensor_file_read(wanted->tensor, wanted->first, &file, &found, &t->staging, err))
+            !tensor_file_read(wanted->tensor, wanted->first, &file, &found, s->staging, err))
             return false;
     }
-    t->optimizer.updates = manifest->updates;
+    s->optimizer->updates = manifest->updates;
     return true;
 }
 
-bool checkpoint_bytes(int64_t *bytes, const Trainer *t, Arena *arena, Error *err) {
+bool checkpoint_bytes(int64_t *bytes, const Model *model, const Optimizer *optimizer, Arena *arena,
+                      Error *err) {
     StateList state;
-    if (!list_state(&state, &t->optimizer, arena, err)) return false;
-    *bytes = weights_file_bytes(&t->model);
+    if (!list_state(&state, optimizer, arena, err)) return false;
+    *bytes = weights_file_bytes(model);
     for (int64_t i = 0; i < state.count; i++)
         *bytes = size_add(*bytes, named_tensor_bytes(&state.tensors[i]));
     return true;
-}
-
-static bool write_export(void *context, const char *folder, Arena *arena, Error *err) {
-    const Saving *s = context;
-    const Trainer *t = &s->run->trainer;
-    ModelMetadata meta = s->run->meta;
-    meta.step = s->run->step;
-    return export_write(&t->model, &meta, s->dtype, folder, &t->staging, arena, err);
-}
-
-bool model_export(const Run *run, const char *name, const char *aside, Error *err) {
-    Path path;
-    return path_join(&path, run->folder.path, name, err) &&
-           write_together(path.text, aside, write_export,
-                          (Saving){run, config_export_dtype(&run->config)}, err);
 }

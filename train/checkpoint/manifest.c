@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "data/own_files.h"
-#include "train/load/rank0.h"
+#include "train/checkpoint/rank0.h"
 
 void manifest_add(Manifest *manifest, const char *name, Checksum sum) {
     json_set_or_drop(

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 
 #include "data/own_files.h"
+#include "train/checkpoint/rank0.h"
 #include "train/checkpoint/retention.h"
-#include "train/load/load.h"
-#include "train/load/rank0.h"
+#include "train/checkpoint/run_folder.h"
 
-/* From the leader's folder. A run settles these options before it saves them, so settings that lack
+/* Reads rank 0's folder. A run resolves these options before it saves them, so settings that lack
  * one come from a release that had only the value given here. */
 static bool read_saved(Config *config, const char *folder, Arena *arena, Error *err) {
     Path path;
@@ -17,7 +17,7 @@ static bool read_saved(Config *config, const char *folder, Arena *arena, Error *
         !share_bytes(&text, arena, err) || !config_read_text(config, text, path.text, arena, err))
         return false;
     config->saved_layer = config->layer; /* even if its first line has been edited away */
-    if (config->codes == CODES_AUTO) config->codes = CODES_CODEBOOKS;
+    if (config->codes == AUTO) config->codes = CODING_CODEBOOKS;
     if (config->head_rows == AUTO) config->head_rows = FEWEST_HEAD_ROWS;
     if (config->data_rules == AUTO) config->data_rules = 1;
     return true;
@@ -43,13 +43,12 @@ bool resume_settings(Config *config, Arguments arguments, const Manifest *checkp
     if (!checkpoint->folder && !config_is_saved(config, "data-rules")) config->data_rules = AUTO;
     Config saved = *config;
     if (!config_read_arguments(config, &arguments, arena, err)) return false;
-    /* Settled again, `auto` would take the checkpoint for a trained model and lower the rate, and
-     * would follow a new device to another precision. */
+    /* Resolved again, `auto` would take the checkpoint for a trained model and lower the learning
+     * rate, and would follow a new device to another precision. */
     if (checkpoint->folder && config->lr == AUTO) config->lr = saved.lr;
-    if (checkpoint->folder && config->codes == CODES_AUTO) config->codes = saved.codes;
+    if (checkpoint->folder && config->codes == AUTO) config->codes = saved.codes;
     if (checkpoint->folder && config->data_rules == AUTO) config->data_rules = saved.data_rules;
-    if (checkpoint->folder && config->precision == PRECISION_AUTO)
-        config->precision = saved.precision;
+    if (checkpoint->folder && config->precision == AUTO) config->precision = saved.precision;
     return true;
 }
 
@@ -95,12 +94,12 @@ static bool names_same_model(const Config *config, const char *saved, const Mani
     if (!given || !saved || path_is_same(given, config->out)) return true;
     if (!has_gone(saved)) return false;
     if (!path_is_folder(given)) return is_former_name(given, saved);
-    return *checkpoint->first_model && find_model_folder(&folder, given, arena, &unlike) &&
+    return *checkpoint->first_model && run_folder_find_model(&folder, given, arena, &unlike) &&
            fingerprint_weights(&found, folder, arena, &unlike) &&
            text_is(found, checkpoint->first_model);
 }
 
-/* So does the tokenizer. */
+/* The tokenizer comes from the checkpoint too. */
 static bool names_same_tokenizer(const char *given, const char *saved, const Manifest *checkpoint,
                                  Arena *arena) {
     const char *folder = NULL;
@@ -109,7 +108,7 @@ static bool names_same_tokenizer(const char *given, const char *saved, const Man
     Error unlike;
     if (!has_gone(saved)) return false;
     if (!path_exists(given)) return is_former_name(given, saved);
-    return (!path_is_folder(given) || (find_model_folder(&folder, given, arena, &unlike) &&
+    return (!path_is_folder(given) || (run_folder_find_model(&folder, given, arena, &unlike) &&
                                        path_join(&file, folder, "tokenizer.json", &unlike))) &&
            path_join(&ours, checkpoint->folder, "tokenizer.json", &unlike) &&
            file_checksum(&a, folder ? file.text : given, &unlike) &&

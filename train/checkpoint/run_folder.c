@@ -8,8 +8,6 @@
 #include "data/own_files.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/saved_folder.h"
-#include "train/load/load.h"
-#include "train/metrics.h"
 
 /* What every run writes. Only some have a best. */
 static const char *const RUN_ENTRIES[] = {CHECKPOINTS_FOLDER, MODEL_FOLDER, METRICS_FILE,
@@ -48,6 +46,65 @@ bool is_part_of_run(const char *path, const char *run) {
     for (int64_t i = 0; i < COUNT(RUN_ENTRIES); i++)
         if (lies_in_entry(rest, RUN_ENTRIES[i])) return true;
     return lies_in_entry(rest, BEST_FOLDER) || starts_with(rest, EARLIER_BEST_PREFIX);
+}
+
+static bool check_outside(const char *option, const char *path, const char *out, Error *err) {
+    if (!path || !is_part_of_run(path, out)) return true;
+    return fail_usage(err, "--%s %s is %s; choose another --out", option, path,
+                      path_is_same(path, out) ? "also the folder that the run would write to"
+                                              : "among what the run would replace or delete");
+}
+
+bool check_run_spares_inputs(const Config *config, bool has_checkpoint, Error *err) {
+    const char *out = config->out;
+    if (has_checkpoint && config_has_first_data_rules(config)) return true;
+    for (int64_t i = 0; i < config->data.count; i++)
+        if (!check_outside("data", config->data.items[i], out, err)) return false;
+    for (int64_t i = 0; i < config->val.count; i++)
+        if (!check_outside("val", config->val.items[i], out, err)) return false;
+    if (has_checkpoint) return true;
+    /* A run may start again from its own settings, which it writes back. */
+    Path own;
+    if (!path_join(&own, out, SETTINGS_FILE, err)) return false;
+    bool is_own = config->config_file && path_is_same(config->config_file, own.text);
+    bool is_keyword = text_is(config->tokenizer, "auto") || text_is(config->tokenizer, "bytes");
+    return check_outside("model", config->model, out, err) &&
+           (is_keyword || check_outside("tokenizer", config->tokenizer, out, err)) &&
+           (is_own || check_outside("config", config->config_file, out, err));
+}
+
+bool run_folder_read_model(ModelMetadata *meta, const char *run, Verify verify, Arena *arena,
+                           Error *err) {
+    Path exported;
+    Checkpoints list;
+    Manifest newest = {0};
+    if (!path_join(&exported, run, MODEL_FOLDER, err) || !checkpoints_list(&list, run, arena, err))
+        return false;
+    bool has_export = folder_has(exported.text, "config.json");
+    if (has_export && (!check_stays_in(run, exported.text, err) ||
+                       !metadata_read(meta, exported.text, arena, err)))
+        return false;
+    if (has_export && verify == VERIFY_MODEL && list.count > 0 && list.steps[0] < meta->step)
+        return fail(err,
+                    "the checkpoints of %s go back to before its final model; give --model %s, or "
+                    "one of them",
+                    run, exported.text);
+    if (has_export && (list.count == 0 || list.steps[0] <= meta->step)) return true;
+    if (!checkpoints_newest(&newest, run, verify, arena, err)) return false;
+    if (newest.folder) return metadata_read(meta, newest.folder, arena, err);
+    return fail(err,
+                "%s holds no config.json, and no model or checkpoint of a run; give --model a "
+                "Hugging Face folder, or a run that has saved",
+                run);
+}
+
+bool run_folder_find_model(const char **folder, const char *path, Arena *arena, Error *err) {
+    ModelMetadata meta;
+    *folder = path;
+    if (folder_has(path, "tokenizer.json") || !folder_holds_run(path)) return true;
+    if (!run_folder_read_model(&meta, path, VERIFY_MANIFEST, arena, err)) return false;
+    *folder = meta.folder;
+    return true;
 }
 
 static bool lock(RunFolder *folder, Arena *arena, Error *err) {

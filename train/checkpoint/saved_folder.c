@@ -4,7 +4,7 @@
 
 #include "model/hf/weights.h"
 #include "train/checkpoint/manifest.h"
-#include "train/load/load.h"
+#include "train/config/config.h"
 
 #define LIST_KEY "written" /* in the `nibble` object of an export's config.json */
 #define OLD_SUFFIX PARTIAL_SUFFIX ".old"
@@ -56,17 +56,17 @@ static bool read_if_whole(json_t **root, const char *folder, const char *name, A
     return *root || err->kind != ERROR_SYSTEM;
 }
 
-/* `folder` is, or was, at `home`. A list names its folder, so that a user's copy is not taken for
+/* `folder` is, or was, at `origin`. A list names its folder, so that a user's copy is not taken for
  * nibble's own. */
-static bool read_contents(Contents *c, const char *folder, const char *home, Arena *arena,
+static bool read_contents(Contents *c, const char *folder, const char *origin, Arena *arena,
                           Error *err) {
     json_t *root;
-    *c = (Contents){folder, names_checkpoint(home), .is_ours = true};
+    *c = (Contents){folder, names_checkpoint(origin), .is_ours = true};
     if (!read_if_whole(&root, folder, c->is_checkpoint ? MANIFEST_FILE : "config.json", arena, err))
         return false;
     if (c->is_checkpoint) return c->files = json_object_get(root, "files"), true;
     json_t *ours = json_object_get(root, "nibble"), *list = json_object_get(ours, LIST_KEY);
-    const char *name = path_base_name(home);
+    const char *name = path_base_name(origin);
     c->step = json_get_integer(ours, "step", -1);
     c->is_ours = c->step >= 0 &&
                  (text_is(name, MODEL_FOLDER) || text_is(name, json_get_text(list, "folder", "")));
@@ -150,18 +150,18 @@ static bool keep_beside(const char *from, const char *wanted, Error *err) {
     return true;
 }
 
-/* Moves the user's files from a folder that has been set aside back to `home`. */
-static bool hand_back(const char *aside, const char *home, Error *err) {
+/* Moves the user's files from a folder that has been set aside back to `origin`. */
+static bool hand_back(const char *aside, const char *origin, Error *err) {
     Arena arena = {0};
     Contents contents;
     Strings foreign;
-    bool ok = read_contents(&contents, aside, home, &arena, err) &&
+    bool ok = read_contents(&contents, aside, origin, &arena, err) &&
               list_foreign(&foreign, &contents, &arena, err) &&
-              (foreign.count == 0 || folder_create(home, err));
+              (foreign.count == 0 || folder_create(origin, err));
     for (int64_t i = 0; ok && i < foreign.count; i++) {
         const char *name = foreign.items[i];
         Path from, to;
-        ok = path_join(&from, aside, name, err) && path_join(&to, home, name, err) &&
+        ok = path_join(&from, aside, name, err) && path_join(&to, origin, name, err) &&
              (type_of(to.text) || is_listed(&contents, name)
                   ? keep_beside(from.text, to.text, err)
                   : path_publish(from.text, to.text, err));
@@ -212,7 +212,7 @@ bool saved_folder_recover(const char *path, Error *err) {
 }
 
 /* The list goes into config.json, so that an export holds no file that Hugging Face's lack. */
-static bool write_list(const char *folder, const char *home, Arena *arena, Error *err) {
+static bool write_list(const char *folder, const char *origin, Arena *arena, Error *err) {
     Strings names;
     Path path;
     Checksum own, sum;
@@ -230,7 +230,7 @@ static bool write_list(const char *folder, const char *home, Arena *arena, Error
              file_sampled_checksum(&sum, path.text, err);
         if (ok) manifest_add(&others, names.items[i], sum);
     }
-    json_t *list = json_pack("{s:s, s:I, s:o}", "folder", path_base_name(home), "crc32",
+    json_t *list = json_pack("{s:s, s:I, s:o}", "folder", path_base_name(origin), "crc32",
                              (json_int_t)own.crc32, "files", others.files);
     return json_in_arena(list, arena, err) && ok &&
            (json_object_set(json_object_get(config, "nibble"), LIST_KEY, list) == 0 ||
@@ -239,8 +239,8 @@ static bool write_list(const char *folder, const char *home, Arena *arena, Error
 }
 
 /* The list or the manifest comes last, and its own publication flushes the folder. */
-bool saved_folder_write(const char *path, const char *aside, FolderFiller *fill, void *context,
-                        Error *err) {
+bool saved_folder_write(const char *path, const char *aside, FolderFiller *fill,
+                        const void *context, Error *err) {
     Path partial;
     if (!path_format(&partial, err, "%s" PARTIAL_SUFFIX, path) || !path_remove(partial.text, err) ||
         !folder_create(partial.text, err))

@@ -10,9 +10,9 @@
 #include "base/file.h"
 
 /* Has `fill` write into an empty temporary folder, which then replaces `path` as below. */
-typedef bool FolderFiller(void *context, const char *folder, Arena *arena, Error *err);
-bool saved_folder_write(const char *path, const char *aside, FolderFiller *fill, void *context,
-                        Error *err);
+typedef bool FolderFiller(const void *context, const char *folder, Arena *arena, Error *err);
+bool saved_folder_write(const char *path, const char *aside, FolderFiller *fill,
+                        const void *context, Error *err);
 
 /* Puts the folder `with`, or nothing if that is NULL, in the place of `path`. The user's files stay
  * in `path`. What nibble wrote there becomes the folder `aside`, or is deleted if that is NULL. */

@@ -1,11 +1,9 @@
+/* The table of commands, and what several of them share. */
 #include "train/cli/commands.h"
 
-#include "base/machine.h"
-#include "train/config/devices.h"
-#include "train/generate.h"
+#include <inttypes.h>
+
 #include "train/load/load.h"
-#include "train/run.h"
-#include "train/signals.h"
 
 const CommandRow COMMANDS[] = {
     {"train", TRAIN, command_train, "--model M --data PATH... --out DIR",
@@ -50,7 +48,7 @@ const CommandRow COMMANDS[] = {
      "check each of a device's kernels against the reference",
      "  nibble selftest --device cuda\n"
      "  nibble selftest --device cpu --threads 4\n"
-     "  mpirun -n 8 --bind-to none nibble selftest --device cuda   # the exchanges\n"},
+     "  mpirun -n 8 --bind-to none nibble selftest --device cuda   # the collectives\n"},
     {0},
 };
 
@@ -62,23 +60,53 @@ bool print_json(json_t *value, Arena *arena, Error *err) {
     return text != NULL;
 }
 
-bool command_train(Invocation *call, Error *err) {
-    Run run = {.config = call->config, .started_at = machine_seconds()};
-    return stop_listen(err) && run_set_up(&run, call->arguments, call->arena, err) &&
-           (!run.has_work || run_loop(&run, &call->exit_status, err));
+bool open_model_and_device(ModelMetadata *meta, Device **device, Invocation *call, Error *err) {
+    Config *config = &call->config;
+    return open_model(meta, config, call->arena, err) &&
+           (*device = open_device(config, call->arena, err)) &&
+           config_settle(config, meta, *device, err);
 }
 
-bool open_trainer(Trainer *t, ModelMetadata *meta, Invocation *call, Error *err) {
-    return plan_model(t, meta, call, err) && trainer_start(t, err);
+bool plan_trainer(Trainer *t, const ModelMetadata *meta, Device *device, Invocation *call,
+                  Error *err) {
+    Spec spec;
+    return spec_resolve(&spec, &call->config, meta, device, call->arena, err) &&
+           trainer_plan(t, &spec, call->arena, err);
 }
 
-bool command_sample(Invocation *call, Error *err) {
-    ModelMetadata meta;
-    Trainer t;
-    if (!plan_model(&t, &meta, call, err) || !check_reads_text(&meta, "a sample", err) ||
-        !trainer_start(&t, err))
-        return false;
-    if (!meta.folder) announce_model(&meta, params_elements(&t.params));
-    if (text_is(call->config.device, "auto")) announce_device(&call->config, &t.memory);
-    return generate(&t, &meta, stdout, err);
+void announce_model(const Trainer *t) {
+    const ModelMetadata *meta = t->spec.meta;
+    const ModelShape *s = &meta->shape;
+    notice("model      %s, %s parameters (%" PRId64 " layers, width %" PRId64 ", %" PRId64
+           " heads, %s %s), %s%s%s",
+           family_of(s)->title, show_count(params_elements(&t->params)).text, s->layers, s->d_model,
+           s->heads, show_count(s->vocab).text, t->task->has_one_target ? "classes" : "tokens",
+           meta->folder ? "from " : "random weights", meta->folder ? meta->folder : "",
+           meta->folder && meta->has_new_head ? ", with a new head" : "");
+}
+
+void announce_float8(const Trainer *t) {
+    float8_describe(&t->model.float8, &t->params, &t->model.shape, max_tokens(&t->model.workload));
+}
+
+void announce_device(const Config *config, const Trainer *t) {
+    notice("device     %s, %s of memory", t->device->description,
+           show_bytes(memory_total(&t->memory, PLACE_DEVICE)).text);
+    if (config->offload && t->device->is_host)
+        notice("offload    has nothing to do: on the CPU, everything is in main memory already");
+    else if (config->offload)
+        notice("offload    %s of pinned main memory",
+               show_bytes(memory_total(&t->memory, PLACE_PINNED)).text);
+}
+
+MeshSummary describe_mesh(const Mesh *mesh) {
+    MeshSummary summary;
+    if (mesh->shards.size > 1 && mesh->replicas.size > 1)
+        snprintf(summary.text, sizeof summary.text,
+                 "%d ranks, in %d groups that each shard the model", mesh->all.size,
+                 mesh->replicas.size);
+    else
+        snprintf(summary.text, sizeof summary.text, "%d ranks, each with %s of the model",
+                 mesh->all.size, mesh->shards.size > 1 ? "a shard" : "all");
+    return summary;
 }

@@ -34,13 +34,9 @@ static int print_words(const char *text, int column) {
     return column;
 }
 
-const char *option_value_name(const Option *o) {
-    return o->shows ? o->shows : o->choices ? o->choices : o->type == OPT_INT ? "N" : "F";
-}
-
 static void print_option(const Option *o) {
     int column = o->type == OPT_SWITCH ? printf("  --%s, --no-%s", o->name, o->name)
-                                       : printf("  --%s %s", o->name, option_value_name(o));
+                                       : printf("  --%s %s", o->name, option_placeholder(o).text);
     if (column > HELP_INDENT) putchar('\n'), column = 0;
     printf("%*s", HELP_INDENT - column, "");
     column = print_words(o->help, HELP_INDENT);

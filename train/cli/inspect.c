@@ -7,7 +7,6 @@
 #include "data/own_files.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/run_folder.h"
-#include "train/load/images.h"
 #include "train/load/load.h"
 #include "train/metrics.h"
 
@@ -110,7 +109,7 @@ static bool describe_saved_model(json_t **facts, const char *path, Invocation *c
 }
 
 static bool describe_run(json_t **facts, Invocation *call, Error *err) {
-    const char *run = call->config.path;
+    const char *run = call->config.operands.items[0];
     Checkpoints list;
     int64_t finished_at = 0;
     if (!checkpoints_list(&list, run, call->arena, err) ||
@@ -149,7 +148,7 @@ static bool names_hub_model(const char *name) {
 }
 
 static bool describe(json_t **facts, Invocation *call, Error *err) {
-    const char *path = call->config.path;
+    const char *path = call->config.operands.items[0];
     bool is_preset = !path_exists(path) && preset_find(path);
     if (ends_with(path, ".safetensors") || is_preset)
         return fail_usage(err, "%s is not a model's folder; give the one that holds config.json",
@@ -199,7 +198,7 @@ static void print_facts(json_t *facts, bool nested) {
 }
 
 bool command_inspect(Invocation *call, Error *err) {
-    if (!call->config.path)
+    if (call->config.operands.count == 0)
         return fail_usage(err, "give a path to inspect, as in `nibble inspect run`");
     json_t *facts = json_object();
     if (!describe(&facts, call, err)) {

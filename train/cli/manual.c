@@ -99,7 +99,7 @@ static void print_command(const Markup *m, const CommandRow *row) {
 
 static void print_option(const Markup *m, const Option *option) {
     print_marked(m, m->name, option->name);
-    if (option->type != OPT_SWITCH) print_marked(m, m->value, option_value_name(option));
+    if (option->type != OPT_SWITCH) print_marked(m, m->value, option_placeholder(option).text);
     print_marked(m, (Marks){m->help.before, ""}, option->help);
     if (option->initial) print_marked(m, (Marks){" (default: ", ")"}, option->initial);
     const char *lead = m->help.after;

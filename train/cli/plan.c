@@ -1,34 +1,17 @@
-/* nibble plan, whose first half the other commands share. */
+/* `nibble plan`: the memory that a run would take, without allocating any of it. */
 #include "train/cli/commands.h"
 
-#include "train/checkpoint/checkpoint.h"
-#include "train/config/devices.h"
-#include "train/config/sharding.h"
-#include "train/float8.h"
-#include "train/load/images.h"
-#include "train/load/load.h"
 #include "train/metrics.h"
 
 /* The classes decide an image model's head. But the data of a plan may be on another machine. */
-static void plan_classes(ModelMetadata *meta, Config *config, Arena *arena) {
+static void shape_by_data(ModelMetadata *meta, Invocation *call) {
+    const Task *task = task_of(meta);
     Dataset data, validation;
-    Strings classes;
     Error why;
-    if (open_split_images(&data, &validation, &classes, config, arena, &why))
-        metadata_set_labels(meta, classes);
-    else
+    if (task->data_shapes_model && call->config.data.count > 0 &&
+        !task->open_training(&data, &validation, &call->config, meta, call->arena, &why))
         notice("warning: planning for the model's own %s classes, since %s",
                show_count(meta->shape.vocab).text, why.message);
-}
-
-bool plan_model(Trainer *t, ModelMetadata *meta, Invocation *call, Error *err) {
-    Config *config = &call->config;
-    Device *device =
-        open_model(meta, config, call->arena, err) ? open_device(config, call->arena, err) : NULL;
-    if (!device || !config_settle(config, meta, device, err)) return false;
-    if (config->command == PLAN && sees_images(&meta->shape) && config->data.count > 0)
-        plan_classes(meta, config, call->arena);
-    return trainer_plan(t, config, device, meta, call->arena, err);
 }
 
 static void print_place(const Memory *memory, Place place, int64_t parameters) {
@@ -44,39 +27,44 @@ static void print_place(const Memory *memory, Place place, int64_t parameters) {
 static void print_plan(Trainer *t, int64_t checkpoint) {
     int64_t parameters = params_elements(&t->params);
     printf("%s parameters on %s\n", show_count(parameters).text, t->device->description);
-    if (t->config->ranks > 1) printf("%s; one rank takes\n", describe_mesh(&t->params.mesh).text);
+    if (t->params.mesh.all.size > 1)
+        printf("%s; one rank takes\n", describe_mesh(&t->params.mesh).text);
     print_place(&t->memory, PLACE_DEVICE, parameters);
     if (t->params.offload) {
         puts("and in pinned main memory");
         print_place(&t->memory, PLACE_PINNED, parameters);
     }
     printf("optimizer state: %s\n", describe_state(&t->optimizer).text);
-    if (t->config->ranks > 1)
-        printf("a rank sends %s in each step\n", show_bytes(trainer_step_traffic(t)).text);
+    if (t->params.mesh.all.size > 1)
+        printf("a rank sends %s in each step\n", show_bytes(train_step_traffic(t)).text);
     printf("a checkpoint takes %s\n", show_bytes(checkpoint).text);
     Error why;
     if (trainer_check_fit(t, &why))
-        printf("it fits in %s\n", show_bytes(trainer_capacity(t)).text);
+        printf("it fits in %s\n", show_bytes(t->spec.capacity).text);
     else
         printf("it does not fit: %s\n", why.message);
 }
 
 bool command_plan(Invocation *call, Error *err) {
     ModelMetadata meta;
+    Device *device;
     Trainer t;
     int64_t checkpoint = 0;
-    if (!plan_model(&t, &meta, call, err) || !checkpoint_bytes(&checkpoint, &t, call->arena, err))
+    if (!open_model_and_device(&meta, &device, call, err)) return false;
+    shape_by_data(&meta, call);
+    if (!plan_trainer(&t, &meta, device, call, err) ||
+        !checkpoint_bytes(&checkpoint, &t.model, &t.optimizer, call->arena, err))
         return false;
     for (int i = 0; i < TOKENIZER_FILES; i++) checkpoint += meta.tokenizer.files[i].size;
-    if (call->config.offload && t.device->is_host) announce_device(&call->config, &t.memory);
-    float8_announce(&t);
+    if (call->config.offload && t.device->is_host) announce_device(&call->config, &t);
+    announce_float8(&t);
     if (!call->config.json) {
         print_plan(&t, checkpoint);
         return true;
     }
     json_t *plan = metrics_plan(&t);
-    json_set_or_drop(&plan, "fits", json_boolean(trainer_fits(&t)));
+    json_set_or_drop(&plan, "fits", json_boolean(plan_fits(&t.spec, &t.memory)));
     json_set_or_drop(&plan, "checkpoint_bytes", json_integer(checkpoint));
-    json_set_or_drop(&plan, "bytes_sent", json_integer(trainer_step_traffic(&t)));
+    json_set_or_drop(&plan, "bytes_sent", json_integer(train_step_traffic(&t)));
     return print_json(plan, call->arena, err);
 }

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "data/images/images.h"
-#include "train/config/devices.h"
 
 enum { MOST_GUESSES = 5 };
 
@@ -19,7 +18,7 @@ typedef struct {
 } Guesses;
 
 /* Fails if a logit is not finite. */
-static bool rank(Guesses *guesses, const float *logits, const Strings *labels) {
+static bool top_labels(Guesses *guesses, const float *logits, const Strings *labels) {
     double largest = -INFINITY, total = 0;
     for (int64_t c = 0; c < labels->count; c++) {
         if (!isfinite(logits[c])) return false;
@@ -80,18 +79,21 @@ static void add_result(json_t **results, const char *path, const char *key, json
 static bool classify_all(json_t **results, int64_t *bad, Trainer *t, const ModelMetadata *meta,
                          Invocation *call, Error *err) {
     const Config *config = &call->config;
-    const ImageRecipe *recipe = &t->feed.recipe;
+    const ImageRecipe *recipe = &t->spec.data.recipe;
     int64_t values = recipe->channels * recipe->side * recipe->side;
     float *pixels = arena_array(call->arena, values, sizeof *pixels, err);
     if (!pixels) return false;
-    for (int64_t i = 0; i < config->images.count; i++) {
-        const char *path = config->images.items[i];
+    for (int64_t i = 0; i < config->operands.count; i++) {
+        const char *path = config->operands.items[i];
         Error problem;
         Guesses guesses;
         if (path_is_folder(path) ? fail(&problem, "%s is a folder; name the images in it", path)
                                  : image_file_read(path, recipe, pixels, &problem)) {
-            if (!trainer_classify(t, pixels, err)) return false;
-            if (!rank(&guesses, t->seen_logits, &meta->labels))
+            batch_put_image(&t->loader.current, &meta->shape, 0, pixels);
+            dataloader_upload(&t->loader, &t->loader.current, 1, t->spec.data.seq_len, 0);
+            Batch batch = dataloader_micro_batch(&t->loader, 0, 1);
+            if (!trainer_predict(t, &batch, err)) return false;
+            if (!top_labels(&guesses, t->host_logits, &meta->labels))
                 return fail(err, "%s gives scores that are not finite; use earlier weights",
                             config->model);
             if (config->json)
@@ -109,13 +111,16 @@ static bool classify_all(json_t **results, int64_t *bad, Trainer *t, const Model
 
 bool command_predict(Invocation *call, Error *err) {
     const Config *config = &call->config;
-    if (config->images.count == 0)
+    if (config->operands.count == 0)
         return fail_usage(err,
                           "give one or more images, as in `nibble predict --model run cat.jpg`");
     ModelMetadata meta;
+    Device *device;
     Trainer t;
-    if (!open_trainer(&t, &meta, call, err)) return false;
-    if (text_is(config->device, "auto")) announce_device(config, &t.memory);
+    if (!open_model_and_device(&meta, &device, call, err) ||
+        !plan_trainer(&t, &meta, device, call, err) || !trainer_start(&t, err))
+        return false;
+    if (text_is(config->device, "auto")) announce_device(config, &t);
     json_t *results = json_array();
     int64_t bad = 0;
     bool ok = classify_all(&results, &bad, &t, &meta, call, err);
@@ -124,5 +129,5 @@ bool command_predict(Invocation *call, Error *err) {
     else
         json_decref(results);
     return ok && (bad == 0 || fail(err, "images that could not be read: %s of %s",
-                                   show_count(bad).text, show_count(config->images.count).text));
+                                   show_count(bad).text, show_count(config->operands.count).text));
 }

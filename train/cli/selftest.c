@@ -7,7 +7,6 @@
 #include "kernels/comm/ranks.h"
 #include "kernels/cuda/cuda.h"
 #include "kernels/selftest/selftest.h"
-#include "train/config/devices.h"
 
 /* Flushed, so that the last line is there to see if the next check crashes. */
 static void print_check(void *listener, const char *check, const char *problem) {
@@ -24,14 +23,15 @@ static Device *reopen(void *listener, Arena *arena, Error *err) {
     return open_device(&config, arena, err);
 }
 
-/* A lone GPU has a team of one, which shows that NCCL loads, starts and accepts each call. */
+/* A lone GPU has a process group of one, which shows that NCCL loads, starts and accepts each call.
+ */
 static void check_nccl(Selftest *test) {
     Arena arena = {0};
     Error err;
-    Device *meta = test->runs[0] = reopen(test->listener, &arena, &err);
-    if (meta && !cuda_connect(meta, &arena, &err))
+    Device *gpu = test->runs[0] = reopen(test->listener, &arena, &err);
+    if (gpu && !cuda_connect(gpu, &arena, &err))
         printf("skip  exchanges: %s\n", err.message);
-    else if (!meta || !selftest_collectives(test, &arena, &err))
+    else if (!gpu || !selftest_collectives(test, &arena, &err))
         selftest_record(test, "exchanges", err.message);
     test->runs[0] = NULL;
     arena_free(&arena);
@@ -39,7 +39,7 @@ static void check_nccl(Selftest *test) {
 
 /* A fault such as a bad address ends a process's use of the GPU, and every later check with it.
  * NIBBLE_CHECKS, a glob, runs some of the kernels' checks in a process of their own. Several ranks
- * check their exchanges, and nothing else. */
+ * check their collectives, and nothing else. */
 bool command_selftest(Invocation *call, Error *err) {
     Device *device = open_device(&call->config, call->arena, err);
     if (!device) return false;

@@ -7,8 +7,23 @@
 #include "train/load/load.h"
 #include "train/signals.h"
 
-static bool check_name(const char *out, Error *err) {
+/* PyTorch's weights end in .bin, as token files do. */
+static bool is_model_file(const char *path, const char *model) {
+    Path inside;
+    Error too_long;
+    const char *name = path_base_name(path);
+    return path_is_same(path, model) ||
+           ((starts_with(name, "pytorch_model") || starts_with(name, "training_args")) &&
+            path_join(&inside, model, name, &too_long) && path_is_same(path, inside.text));
+}
+
+static bool check_out(const Config *config, Error *err) {
+    const char *out = config->out;
     if (!out) return fail_usage(err, "--out is missing; name a token file, such as train.bin");
+    bool is_models = config->model && is_model_file(out, config->model);
+    if (is_models || is_model_file(out, config->tokenizer))
+        return fail_usage(err, "--out %s belongs to --%s; write somewhere else", out,
+                          is_models ? "model" : "tokenizer");
     if (!is_token_file(out))
         return fail_usage(err, "--out %s would be read as text; end its name in .bin", out);
     return !path_is_folder(out) || fail_usage(err, "--out %s is a folder; name a file", out);
@@ -49,7 +64,7 @@ bool command_tokenize(Invocation *call, Error *err) {
     ModelMetadata meta;
     TextRules rules;
     TokenWriter writer;
-    if (!stop_listen(err) || !check_name(config->out, err) ||
+    if (!signals_catch(err) || !check_out(config, err) ||
         !find_data(&found, config, call->arena, err) ||
         !check_is_no_input(config->out, files, err) ||
         !open_model(&meta, config, call->arena, err) ||

@@ -1,9 +1,13 @@
-/* train/config/config.h: every setting of every command.
+/* train/config/config.h: the options of every command, as the user requested them.
  *
- * Settings come in layers, and a later layer wins: the defaults, a resumed run's saved settings, a
- * --config file, and the flags. config_table.c lists the options, config.c reads and writes them,
- * config_rules.c settles what depends on several of them or on the model, and config_effects.c
- * refuses those that would do nothing. */
+ * Options come in layers, and a later layer wins: the defaults, a resumed run's saved settings, a
+ * --config file, and the flags. They then go through three stages:
+ *
+ *     table.c, parse.c       text -> Config, in which many values are still `auto`
+ *     resolve.c, effects.c   each `auto` gets a value, and contradictions are refused
+ *     spec.c                 Config -> Spec, which is all that the trainer reads
+ *
+ * A run saves its resolved Config, so that a resume makes the same choices. */
 #pragma once
 
 #include "model/hf/metadata.h"
@@ -24,22 +28,55 @@ typedef enum {
     REPORT = 512
 } Command;
 
-/* These follow the order of their options' choices. */
-enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16_MIXED, PRECISION_BF16_TRUE };
+/* What a command does with the model. Code asks for these traits, and not for a command's name. */
+typedef struct {
+    Command id;
+    bool trains;                   /* it has an optimizer */
+    bool starts_run;               /* and real data to train on */
+    bool is_dry_run;               /* it plans memory, perhaps for another machine */
+    bool reads_weights;            /* and not just the model's shape and tokenizer */
+    bool uses_ranks;               /* under a launcher, all the processes take part */
+    bool one_sample;               /* it runs the model on one sample at a time */
+    bool needs_text, needs_images; /* it refuses the other kind of model */
+    bool scores, generates, writes_tokens;
+    int64_t most_operands; /* arguments that are not options */
+} CommandTraits;
+
+const CommandTraits *command_traits(Command command);
+
+/* The values of choices that no lower layer has an enum for. */
+enum { PRECISION_FP32, PRECISION_BF16_MIXED, PRECISION_BF16_TRUE };
 enum { AUGMENT_CROP, AUGMENT_CROP_FLIP, AUGMENT_NONE };
-enum { CODES_AUTO, CODES_DITHERED, CODES_CODEBOOKS, CODES_DYNAMIC, CODES_LINEAR };
 enum { SHARD_FULL, SHARD_GRAD_OP, SHARD_NONE, SHARD_HYBRID, SHARD_HYBRID_GRAD_OP };
-enum { REDUCE_EVERY_AUTO, REDUCE_EVERY_MICRO_BATCH, REDUCE_EVERY_STEP };
-enum { CHOSE_AUTO, CHOSE_FIRST }; /* where the choices after "auto" are some other enum's values */
+enum { REDUCE_EVERY_MICRO_BATCH, REDUCE_EVERY_STEP };
+enum { V_FACTORED = -2, FLOAT8_OFF = -2 };
+
+/* A value of --optim is a StateWidth, with any of these flags. */
+enum {
+    OPTIM_WIDTH_BITS = 0xff,
+    OPTIM_L2_DECAY = 0x100,
+    OPTIM_FACTORED = 0x200,
+    OPTIM_MUON = 0x400
+};
+
+typedef enum {
+    PLOT_ALL, /* except PLOT_DIVISOR, which reads the checkpoints */
+    PLOT_LOSS,
+    PLOT_GRAD_NORM,
+    PLOT_LR,
+    PLOT_SPEED,
+    PLOT_MEMORY,
+    PLOT_BYTES,
+    PLOT_DIVISOR,
+    PLOT_COUNT
+} Plot;
 
 enum { MAX_OPTIONS = 128, MAX_BATCH = 1 << 24, MAX_RANKS = 1 << 20, LARGEST_CONFIG = 16 << 20 };
 #define MAX_STEPS 1e11
 
 typedef struct {
-    Command command;
-    const char *path; /* inspect's argument */
-    Strings images;   /* predict's */
-    Strings runs;     /* report's */
+    const CommandTraits *command;
+    Strings operands; /* the path of `inspect`, the images of `predict`, the runs of `report` */
 
     const char *model;
     bool from_scratch, stable_embedding;
@@ -69,7 +106,7 @@ typedef struct {
     StepCount warmup;
 
     int precision, rounding, grad_dtype;
-    int float8; /* 0 for off, and then the recipes */
+    int float8;
     Strings float8_skip;
     double dropout;
     int offload;
@@ -96,8 +133,8 @@ typedef struct {
     int export_dtype, plot;
     bool save, keep_best, resume, overwrite, json;
 
-    int layer, layer_of[MAX_OPTIONS]; /* which layer last set each option; 0 is the defaults */
-    int saved_layer;                  /* the last that a run had written, or 0 */
+    int layer, layer_of[MAX_OPTIONS]; /* the layer that last set each option; 0 is the defaults */
+    int saved_layer;                  /* the last layer that a run had saved, or 0 */
 } Config;
 
 /* Ends with a row that has no name. */
@@ -109,46 +146,50 @@ typedef struct {
     Bytes config_text; /* kept once read: a resume needs it again, and it may come from a pipe */
 } Arguments;
 
+/* Gives every option its default. */
 bool config_start(Config *config, Command command, Arena *arena, Error *err);
 
-/* Each of these adds a layer. The first is for the settings in a run's folder, which may be a
- * stranger's, and so may name no other file. Each file that the second reads adds one too. */
+/* Adds the settings in a run's folder as a layer. The folder may be a stranger's, so the text may
+ * name no other config file. */
 bool config_read_text(Config *config, Bytes text, const char *path, Arena *arena, Error *err);
+
+/* Adds a layer for each --config file, and then one for the flags. */
 bool config_read_arguments(Config *config, Arguments *arguments, Arena *arena, Error *err);
 
-/* These take the names of options that exist. A value is given if the user has chosen it for this
- * command, and saved if it comes from a run's own settings. `auto` is neither. */
-bool config_is_given(const Config *config, const char *name);
-bool config_is_saved(const Config *config, const char *name);
-
-/* Whether the option is given, and must therefore have an effect. A file may list defaults all the
- * same, and the script that requeues a run of the first release may repeat what that allowed. */
-bool config_asks_for(const Config *config, const char *name);
-
-/* Whether a later layer set the first than the second. */
-bool config_overrides(const Config *config, const char *later, const char *earlier);
-
-/* For an option that the value of `owner` has no use for. If a later layer chose that value, the
- * option belonged to the one that was overridden, and goes back to its default. */
-void config_drop_stale(Config *config, const char *name, const char *owner);
-
-/* Writes the settings that belong to the run, in the form that config_read_text reads. */
+/* Writes the options that belong to the run, in the form that config_read_text reads. */
 #define CONFIG_HEADER "# nibble: the settings of this run\n"
 bool config_write_file(const Config *config, const char *path, Error *err);
 
-/* Replaces `auto` by a value wherever that depends only on other settings, the model and the
- * device. */
+/* An option is *given* if the user chose its value for this command, *saved* if the value comes
+ * from a run's own settings, and *set* in either case. `auto` is none of these. */
+bool config_is_given(const Config *config, const char *name);
+bool config_is_saved(const Config *config, const char *name);
+bool config_is_set(const Config *config, const char *name);
+
+/* Whether the option is given, and must therefore have an effect. There are two exceptions: a
+ * config file may list defaults, and a script that requeues a run of --data-rules 1 may repeat the
+ * options that the run began with. */
+bool config_asks_for(const Config *config, const char *name);
+
+/* Whether the option `later` was set in a later layer than the option `earlier`. */
+bool config_overrides(const Config *config, const char *later, const char *earlier);
+
+/* Call this when the value of `owner` leaves the option `name` without a use. If `owner` was set in
+ * a later layer, `name` belonged to the overridden value, and goes back to its default. */
+void config_drop_stale(Config *config, const char *name, const char *owner);
+
+/* Replaces `auto` wherever the value follows from the other options, the model and the device, and
+ * refuses options that contradict one another. */
 bool config_settle(Config *config, const ModelMetadata *meta, const Device *device, Error *err);
 
-/* Refuses an option that the user has given, and that the settled ones leave without effect. */
+/* Refuses an option that the user has given, and that the others leave without effect. */
 bool config_check_effects(const Config *config, const ModelMetadata *meta, Error *err);
 
-/* Each part of --lean gives way to its own option, if that is given with --lean or after it. */
+/* Whether --lean decides the option `part`. An option given with --lean, or after it, wins. */
 bool config_lean_sets(const Config *config, const char *part);
 
-/* Whether files become samples as they did in the first release: which are data, how they are
- * split, and what ids and pixels they give. Its stored runs must go on with the data that they
- * began with. */
+/* The data rules say which files are data, how they are split, and what ids and pixels they give.
+ * A stored run must go on with the data that it began with, and so keeps its rules. */
 static inline bool config_has_first_data_rules(const Config *config) {
     return config->data_rules == 1;
 }
@@ -157,20 +198,14 @@ static inline bool config_keeps_best(const Config *config) {
     return config->save && config->keep_best;
 }
 
-/* Whether the command has an optimizer. */
-static inline bool config_trains(const Config *config) {
-    return config->command & (TRAIN | PLAN | BENCH);
-}
-
-/* These need settled settings. */
-int64_t config_micro_batches(const Config *config);
+/* The rest need a Config that has been resolved. */
 int64_t config_global_batch(const Config *config);
-int64_t config_rank_batch(const Config *config); /* one rank's part of it */
+int64_t config_rank_batch(const Config *config); /* one rank's part of the global batch */
+int64_t config_micro_batches(const Config *config);
 Precision config_precision(const Config *config);
-DType config_export_dtype(const Config *config);
 OptimizerSettings config_optimizer(const Config *config);
 
-/* Restates a settled batch as a global batch, which --grad-accum is then derived from. */
+/* Restates the batch as a --global-batch, from which --grad-accum can be derived afresh. */
 static inline void config_fold_batch(Config *config) {
     if (config->batch_size == AUTO || config->grad_accum == AUTO) return;
     config->global_batch = config_global_batch(config);

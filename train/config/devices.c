@@ -1,4 +1,5 @@
-#include "train/config/devices.h"
+/* What --device refers to. This is the one place that chooses a back end. */
+#include "train/config/spec.h"
 
 #include <stdlib.h>
 
@@ -17,7 +18,7 @@ Device *open_host(const Config *config, Arena *arena, Error *err) {
 }
 
 /* The N of cuda:N, 0 for plain cuda, and -1 for anything else. */
-static int metadata_number(const char *name) {
+static int gpu_number(const char *name) {
     if (!starts_with(name, "cuda:")) return text_is(name, "cuda") ? 0 : -1;
     const char *digits = name + strlen("cuda:");
     size_t count = strspn(digits, "0123456789");
@@ -39,7 +40,7 @@ static Device *open_best(const Config *config, Arena *arena, Error *err) {
 }
 
 static Device *open_gpu(const Config *config, int number, Arena *arena, Error *err) {
-    bool plans = config->command == PLAN;
+    bool plans = config->command->is_dry_run;
     Device *device = plans && config->device_memory != AUTO ? NULL : open_cuda(number, arena, err);
     if (device) return device;
     if (!plans) {
@@ -60,21 +61,10 @@ Device *open_device(const Config *config, Arena *arena, Error *err) {
         device = open_best(config, arena, err);
     else if (text_is(name, "cpu"))
         device = open_host(config, arena, err);
-    else if (metadata_number(name) >= 0)
-        device = open_gpu(config, metadata_number(name), arena, err);
+    else if (gpu_number(name) >= 0)
+        device = open_gpu(config, gpu_number(name), arena, err);
     else
         error_set(err, ERROR_USAGE, "--device must be auto, cpu, cuda or cuda:N, not '%s'", name);
     if (device && config->device_memory != AUTO) device->capacity = config->device_memory;
     return device;
-}
-
-void announce_device(const Config *config, const Memory *memory) {
-    const Device *device = memory->device;
-    notice("device     %s, %s of memory", device->description,
-           show_bytes(memory_total(memory, PLACE_DEVICE)).text);
-    if (config->offload && device->is_host)
-        notice("offload    has nothing to do: on the CPU, everything is in main memory already");
-    else if (config->offload)
-        notice("offload    %s of pinned main memory",
-               show_bytes(memory_total(memory, PLACE_PINNED)).text);
 }

@@ -1,5 +1,5 @@
-/* Options that the others leave without effect. Whoever gives one expects something of it, as of
- * `train --tokens 1000000`, and would not get it.
+/* Refuses an option that the other options leave without effect. A user who types
+ * `train --tokens 1000000` expects a run of that length, and would not get one.
  *
  * Options that only fit a run to its machine, such as --offload and --shard, are not here: they
  * change no result, and one command should serve with any device and any number of ranks. */
@@ -10,22 +10,15 @@
 typedef struct {
     const char *name;
     bool is_idle;
-    const char *owner; /* the option whose value makes it so, or NULL if the model does */
+    const char *owner; /* the option whose value leaves it idle, or NULL if the model does */
     const char *why;
 } Effect;
 
-/* A later layer that changes the owner overrides the options that went with its earlier value. */
-static bool check_effect(const Config *c, Effect e, Error *err) {
-    bool is_overridden = e.owner && config_overrides(c, e.owner, e.name);
-    return !e.is_idle || !config_asks_for(c, e.name) || is_overridden ||
-           fail_usage(err, "--%s has no effect here: %s, or leave it out", e.name, e.why);
-}
-
 bool config_check_effects(const Config *c, const ModelMetadata *meta, Error *err) {
     OptimizerSettings s = config_optimizer(c);
-    bool never_samples = c->command != SAMPLE && c->sample_every == 0;
+    bool never_samples = !c->command->generates && c->sample_every == 0;
     bool all_fp32 = s.m_width == WIDTH_FP32 && (s.v_width == WIDTH_FP32 || s.factors_v);
-    bool draws_nothing = c->command & (EVAL | PREDICT) && meta->folder;
+    bool is_deterministic = c->command->scores && meta->folder;
     const char *of_samples = "it is for printed samples; add --sample-every N";
     const char *of_low_bits = "it is for low-bit state; choose an --optim such as adamw8bit";
     const char *of_saving = "--no-save writes no weights; give --save";
@@ -40,7 +33,8 @@ bool config_check_effects(const Config *c, const ModelMetadata *meta, Error *err
         {"top-p", never_samples, "sample-every", of_samples},
         {"top-k", c->temperature == 0 && c->top_k > 1, "temperature", of_drawing},
         {"top-p", c->temperature == 0 && c->top_p < 1, "temperature", of_drawing},
-        {"seed", draws_nothing, NULL, "trained weights are scored without chance; give a preset"},
+        {"seed", is_deterministic, NULL,
+         "trained weights are scored without chance; give a preset"},
         {"augment", !sees_images(&meta->shape), NULL, "it is for images; give a --model of those"},
         {"val-fraction", c->val.count > 0 && c->val_fraction > 0, "val",
          "--val is the validation set; drop --val"},
@@ -58,7 +52,12 @@ bool config_check_effects(const Config *c, const ModelMetadata *meta, Error *err
         {"keep-best", !c->save && c->keep_best, "save", of_saving},
         {"export-dtype", !c->save, "save", of_saving},
     };
-    for (int64_t i = 0; i < COUNT(effects); i++)
-        if (!check_effect(c, effects[i], err)) return false;
+    for (const Effect *e = effects; e < effects + COUNT(effects); e++) {
+        /* A later layer that changes the owner overrides the options of the owner's earlier value.
+         */
+        bool is_overridden = e->owner && config_overrides(c, e->owner, e->name);
+        if (e->is_idle && config_asks_for(c, e->name) && !is_overridden)
+            return fail_usage(err, "--%s has no effect here: %s, or leave it out", e->name, e->why);
+    }
     return true;
 }

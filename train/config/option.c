@@ -1,5 +1,6 @@
 #include "train/config/option.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
@@ -12,10 +13,6 @@ typedef struct {
     const char *name;
     double factor;
 } Suffix;
-
-static bool allows_auto(const Option *option) {
-    return option->initial && text_is(option->initial, "auto");
-}
 
 /* A finite decimal number at the start of *text, which is moved past it. */
 static bool take_number(const char **text, double *number) {
@@ -64,26 +61,27 @@ static bool parse_real(double *field, const Option *option, const char *text, Er
                       option->min, option->below_max ? "below " : "", option->max, text);
 }
 
-/* The start of choice number `index`, or NULL past the last. */
-static const char *choice_at(const Option *option, int index) {
-    const char *choice = option->choices;
-    for (; choice && index > 0; index--) {
-        choice = strchr(choice, '|');
-        if (choice) choice++;
+Placeholder option_placeholder(const Option *option) {
+    Placeholder p = {""};
+    for (const Choice *choice = option->choices; choice && choice->name; choice++) {
+        size_t used = strlen(p.text);
+        snprintf(p.text + used, sizeof p.text - used, "%s%s", used ? "|" : "", choice->name);
     }
-    return choice;
+    const char *number = option->type == OPT_INT ? "N" : "F";
+    if (!option->choices)
+        snprintf(p.text, sizeof p.text, "%s", option->shows ? option->shows : number);
+    return p;
 }
 
 static bool parse_choice(int *field, const Option *option, const char *text, Error *err) {
-    int longer = 0;
-    for (*field = 0; choice_at(option, *field); ++*field) {
-        const char *choice = choice_at(option, *field);
-        if (!*text || !starts_with(choice, text) || strchr(text, '|')) continue;
-        if (strcspn(choice, "|") == strlen(text)) return true;
-        longer++;
+    int abbreviated = 0;
+    for (const Choice *choice = option->choices; choice->name; choice++) {
+        if (text_is(choice->name, text)) return *field = choice->value, true;
+        abbreviated += starts_with(choice->name, text);
     }
     return fail_usage(err, "--%s '%s' is %s; choose one of %s", option->name, text,
-                      longer > 1 ? "ambiguous" : "not available", option->choices);
+                      abbreviated > 1 ? "ambiguous" : "not available",
+                      option_placeholder(option).text);
 }
 
 static bool parse_steps(StepCount *field, const Option *option, const char *text, Error *err) {
@@ -147,7 +145,7 @@ bool option_parse(const Option *option, void *settings, const char *text, Arena 
     if (!*text && !option->may_be_empty) return fail_usage(err, "--%s needs a value", option->name);
     if (option->is_path && !(text = path_expand_home(text, arena, err))) return false;
     bool is_number = option->type != OPT_CHOICE && option->type != OPT_TEXT;
-    if (allows_auto(option) && text_is(text, "auto") && is_number) {
+    if (is_number && option->initial && text_is(option->initial, "auto") && text_is(text, "auto")) {
         if (option->type == OPT_REAL)
             *(double *)field = AUTO;
         else
@@ -201,8 +199,10 @@ static Shown show_scalar(const Option *option, const void *field) {
         return show_real(steps->amount, steps->is_percent ? "%" : "");
     }
     default: {
-        const char *choice = choice_at(option, *(const int *)field);
-        snprintf(shown.text, sizeof shown.text, "%.*s", (int)strcspn(choice, "|"), choice);
+        const Choice *choice = option->choices;
+        while (choice->name && choice->value != *(const int *)field) choice++;
+        assert(choice->name);
+        snprintf(shown.text, sizeof shown.text, "%s", choice->name);
         return shown;
     }
     }

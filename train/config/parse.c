@@ -48,7 +48,7 @@ static bool refuse_name(const Config *config, const char *name, const Option *fo
     for (const Option *option = OPTIONS; option->name && strlen(name) <= LONGEST_NAME; option++) {
         bool abbreviates = strlen(name) > 2 && starts_with(option->name, name);
         int64_t distance = abbreviates ? 1 : edit_distance(name, option->name);
-        if (option->commands & config->command && distance < least)
+        if (option->commands & config->command->id && distance < least)
             least = distance, nearest = option;
     }
     if (!nearest) return fail_usage(err, "unknown option --%s; see --help", name);
@@ -59,7 +59,7 @@ static bool refuse_name(const Config *config, const char *name, const Option *fo
 static bool set(Config *config, const char *name, const char *text, Arena *arena, Error *err) {
     bool negated = false;
     const Option *option = find_spelling(name, &negated);
-    if (!option || !(option->commands & config->command))
+    if (!option || !(option->commands & config->command->id))
         return refuse_name(config, name, option, err);
     if (option->is_path && *text == '$' && config->layer != config->saved_layer &&
         !path_exists(text))
@@ -94,6 +94,10 @@ bool config_is_saved(const Config *config, const char *name) {
     return layer_of(config, name) > 0 && !config_is_given(config, name);
 }
 
+bool config_is_set(const Config *config, const char *name) {
+    return layer_of(config, name) > 0;
+}
+
 bool config_asks_for(const Config *config, const char *name) {
     const Option *option = find_option(name);
     if (!config_is_given(config, name) || (config->resume && config_has_first_data_rules(config)))
@@ -113,13 +117,13 @@ bool config_overrides(const Config *config, const char *later, const char *earli
 
 void config_drop_stale(Config *config, const char *name, const char *owner) {
     const Option *option = find_option(name);
-    Error impossible; /* a default parses, and only a text needs a pool */
+    Error impossible; /* a default parses, and only a text needs an arena */
     assert(option->type != OPT_TEXT);
     if (config_overrides(config, owner, name)) option_reset(option, config, NULL, &impossible);
 }
 
 bool config_start(Config *config, Command command, Arena *arena, Error *err) {
-    *config = (Config){.command = command};
+    *config = (Config){.command = command_traits(command)};
     for (const Option *option = OPTIONS; option->name; option++)
         if (!option_reset(option, config, arena, err)) return false;
     return true;
@@ -161,7 +165,7 @@ static char *unquote(char *text) {
     return !*rest || *rest == '#' ? text : NULL;
 }
 
-/* Of the files that one --config has led to. A file counts each time that it is named. */
+/* The config files that one --config has led to. A file counts each time that it is named. */
 typedef struct {
     int64_t files, bytes;
 } Tally;
@@ -170,7 +174,7 @@ typedef struct {
 typedef struct {
     const char *path;
     int depth;
-    Tally *named; /* NULL if it may name none */
+    Tally *named; /* NULL if the file may name no other */
     bool own_settings;
 } Reading;
 
@@ -268,11 +272,8 @@ static bool read_flags(Config *config, Arguments arguments, Arena *arena, Error 
         const char *word = arguments.words[at];
         if (starts_with(word, "--")) {
             if (!read_flag(config, arguments, &at, arena, err)) return false;
-        } else if (config->command == PREDICT || config->command == REPORT) {
-            Strings *list = config->command == PREDICT ? &config->images : &config->runs;
-            if (!strings_add(list, arguments.words[at++], arena, err)) return false;
-        } else if (config->command == INSPECT && !config->path) {
-            config->path = arguments.words[at++];
+        } else if (config->operands.count < config->command->most_operands) {
+            if (!strings_add(&config->operands, arguments.words[at++], arena, err)) return false;
         } else {
             return fail_usage(err, "unexpected argument '%s'; options start with --, see --help",
                               word);
@@ -283,7 +284,7 @@ static bool read_flags(Config *config, Arguments arguments, Arena *arena, Error 
 
 bool config_read_arguments(Config *config, Arguments *arguments, Arena *arena, Error *err) {
     Config flags_alone;
-    if (!config_start(&flags_alone, config->command, arena, err) ||
+    if (!config_start(&flags_alone, config->command->id, arena, err) ||
         !read_flags(&flags_alone, *arguments, arena, err))
         return false;
     const char *path = flags_alone.config_file;

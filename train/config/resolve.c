@@ -1,4 +1,4 @@
-/* Rules that span several options, and what `auto` comes to. */
+/* Gives each `auto` its value, and checks the rules that span several options. */
 #include "train/config/config.h"
 
 #include <inttypes.h>
@@ -13,27 +13,6 @@ enum {
     USUAL_LONGEST = 1024
 };
 
-/* The choices of --optim, in their order. */
-static const struct Rule {
-    StateWidth width;
-    bool is_coupled, factors_v, uses_muon;
-} RULES[] = {
-    {WIDTH_FP32},
-    {WIDTH_8BIT},
-    {WIDTH_4BIT},
-    {WIDTH_FP8},
-    {WIDTH_FP32, .is_coupled = true},
-    {WIDTH_8BIT, .is_coupled = true},
-    {WIDTH_4BIT, .is_coupled = true},
-    {WIDTH_FP8, .is_coupled = true},
-    {WIDTH_4BIT, .factors_v = true},
-    {WIDTH_FP32, .uses_muon = true},
-    {WIDTH_8BIT, .uses_muon = true},
-    {WIDTH_4BIT, .uses_muon = true},
-};
-enum { ADAMW_FACTORED = 2 * WIDTH_COUNT };
-enum { V_FACTORED = CHOSE_FIRST + WIDTH_COUNT }; /* the last of --v-format */
-
 bool config_lean_sets(const Config *config, const char *part) {
     return config->lean && config_overrides(config, "lean", part);
 }
@@ -41,14 +20,14 @@ bool config_lean_sets(const Config *config, const char *part) {
 static bool settle_lean(Config *c, Error *err) {
     bool accumulates = config_micro_batches(c) > 1;
     if (config_lean_sets(c, "precision")) c->precision = PRECISION_BF16_TRUE;
-    if (config_lean_sets(c, "optim")) c->optim = ADAMW_FACTORED;
+    if (config_lean_sets(c, "optim")) c->optim = OPTIM_FACTORED | WIDTH_4BIT;
     if (config_lean_sets(c, "recompute")) c->recompute = true;
     if (config_lean_sets(c, "head-rows")) c->head_rows = FEWEST_HEAD_ROWS;
     if (config_lean_sets(c, "keep-casts")) c->keep_casts = false;
-    bool is_leans = config_lean_sets(c, "update-in-backward");
-    c->update_in_backward |= is_leans;
+    bool is_from_lean = config_lean_sets(c, "update-in-backward");
+    c->update_in_backward |= is_from_lean;
     if (c->update_in_backward && accumulates &&
-        (is_leans || config_is_saved(c, "update-in-backward"))) {
+        (is_from_lean || config_is_saved(c, "update-in-backward"))) {
         c->update_in_backward = false;
         notice("%" PRId64
                " micro-batches need the whole gradient, so there is no update in backward",
@@ -77,9 +56,9 @@ static bool settle_length(Config *c, const ModelMetadata *meta, Error *err) {
     return true;
 }
 
-/* A run's saved settings suited its own ranks. A resume, or a plan, may have others. */
+/* A run's saved settings suited its own number of ranks. A resume or a plan may have another. */
 static bool yields_to_ranks(const Config *c, const char *name) {
-    return config_is_saved(c, name) && (c->resume || (c->command == PLAN && c->ranks > 1));
+    return config_is_saved(c, name) && (c->resume || (c->command->is_dry_run && c->ranks > 1));
 }
 
 static bool settle_batch(Config *c, bool images, Error *err) {
@@ -96,7 +75,7 @@ static bool settle_batch(Config *c, bool images, Error *err) {
         while (config_rank_batch(c) % c->batch_size != 0) c->batch_size--;
     if (c->global_batch != AUTO && c->update_in_backward && yields_to_ranks(c, "batch-size"))
         c->batch_size = config_rank_batch(c); /* fewer ranks must not start to accumulate */
-    if (c->command == PLAN && c->batch_size < asked)
+    if (c->command->is_dry_run && c->batch_size < asked)
         notice("the saved --batch-size is lowered to %" PRId64 ", as a resume would lower it",
                c->batch_size);
     if (c->global_batch == AUTO && c->grad_accum == AUTO) c->grad_accum = 1;
@@ -114,8 +93,8 @@ static bool settle_batch(Config *c, bool images, Error *err) {
 }
 
 static bool settle_ranks(Config *c, Error *err) {
-    if (c->command != PLAN || c->ranks == AUTO) c->ranks = ranks()->count;
-    bool is_tensorwise = c->float8 == CHOSE_FIRST + TENSORWISE;
+    if (!c->command->is_dry_run || c->ranks == AUTO) c->ranks = ranks()->count;
+    bool is_tensorwise = c->float8 == TENSORWISE;
     if (!is_tensorwise) config_drop_stale(c, "float8-all-gather", "float8");
     if (c->float8_all_gather && !is_tensorwise)
         return fail_usage(
@@ -130,17 +109,16 @@ static bool settle_ranks(Config *c, Error *err) {
 }
 
 static bool settle_precision(Config *c, const Device *device, Error *err) {
-    if (c->precision == PRECISION_AUTO)
+    if (c->precision == AUTO)
         c->precision = device->is_host ? PRECISION_FP32 : PRECISION_BF16_MIXED;
     bool rounds = c->precision == PRECISION_BF16_TRUE;
     if (!rounds) config_drop_stale(c, "rounding", "precision");
-    if (!rounds && c->rounding != CHOSE_AUTO)
+    if (!rounds && c->rounding != AUTO)
         return fail_usage(err,
                           "--rounding applies only to bf16 weights; add --precision bf16-true");
-    if (rounds && c->rounding == CHOSE_AUTO)
-        c->rounding = CHOSE_FIRST + (c->compat ? ROUND_NEAREST : ROUND_STOCHASTIC);
-    if (!c->float8) config_drop_stale(c, "float8-skip", "float8");
-    if (!c->float8 && c->float8_skip.count > 0)
+    if (rounds && c->rounding == AUTO) c->rounding = c->compat ? ROUND_NEAREST : ROUND_STOCHASTIC;
+    if (c->float8 == FLOAT8_OFF) config_drop_stale(c, "float8-skip", "float8");
+    if (c->float8 == FLOAT8_OFF && c->float8_skip.count > 0)
         return fail_usage(err, "--float8-skip applies only to float8; add --float8 tensorwise");
     return true;
 }
@@ -148,13 +126,12 @@ static bool settle_precision(Config *c, const Device *device, Error *err) {
 static bool settle_codes(Config *c, Error *err) {
     if (c->compat) config_drop_stale(c, "codes", "compat");
     bool has_blocks = c->scales == SCALES_BLOCKS;
-    if (!has_blocks && c->codes == CODES_DITHERED) config_drop_stale(c, "codes", "scales");
-    if (c->codes == CODES_AUTO)
-        c->codes = c->compat || !has_blocks ? CODES_CODEBOOKS : CODES_DITHERED;
-    if (!has_blocks && (c->compat || c->codes == CODES_DITHERED))
+    if (!has_blocks && c->codes == CODING_DITHERED) config_drop_stale(c, "codes", "scales");
+    if (c->codes == AUTO) c->codes = c->compat || !has_blocks ? CODING_CODEBOOKS : CODING_DITHERED;
+    if (!has_blocks && (c->compat || c->codes == CODING_DITHERED))
         return fail_usage(err, "%s has only --scales blocks; leave out one or the other",
                           c->compat ? "--compat torchao" : "--codes dithered");
-    if (c->compat && c->codes != CODES_CODEBOOKS)
+    if (c->compat && c->codes != CODING_CODEBOOKS)
         return fail_usage(err, "--compat torchao has its own codes; leave out --codes");
     OptimizerSettings settings = config_optimizer(c);
     bool has_zero = STATE_FORMATS[optimizer_format(&settings, true)].starts_at_zero;
@@ -178,7 +155,8 @@ static bool settle_optimizer(Config *c, const ModelMetadata *meta, Error *err) {
         return fail_usage(err, "torchao has neither Muon nor a factored moment; leave out "
                                "--compat, or choose an --optim such as adamw4bit");
     if (!settle_codes(c, err)) return false;
-    /* Adam moves every weight by about the rate, so a layer's output moves by rate times width. */
+    /* Adam moves every weight by about the learning rate, so a layer's output moves by that
+     * times d_model. */
     if (c->lr == AUTO)
         c->lr = (meta->folder ? 0.0384 : 0.384) / (double)size_max(meta->shape.d_model, 128);
     if (c->min_lr > c->lr)
@@ -190,7 +168,7 @@ bool config_settle(Config *config, const ModelMetadata *meta, const Device *devi
     if (config->steps == AUTO && config->epochs == AUTO) config->epochs = 1;
     if (config->data_rules == AUTO) config->data_rules = 2;
     /* Each chunk of logits reads and writes the head's whole gradient. A CPU hardly notices, but a
-     * GPU multiplies so fast that it needs this many rows to hide that. */
+     * GPU multiplies so fast that it needs this many rows to hide the traffic. */
     if (config->head_rows == AUTO) config->head_rows = device->is_host ? FEWEST_HEAD_ROWS : 2048;
     return settle_ranks(config, err) && settle_length(config, meta, err) &&
            settle_batch(config, sees_images(&meta->shape), err) && settle_lean(config, err) &&
@@ -212,25 +190,19 @@ int64_t config_micro_batches(const Config *c) {
 
 Precision config_precision(const Config *c) {
     DType compute = c->precision == PRECISION_FP32 ? DTYPE_F32 : DTYPE_BF16;
-    bool updates = config_trains(c); /* fp32 master weights serve nothing else */
-    DType stored = c->precision == PRECISION_BF16_MIXED && updates ? DTYPE_F32 : compute;
-    DType gradient = config_micro_batches(c) == 1 ? stored : DTYPE_F32;
-    if (c->grad_dtype != CHOSE_AUTO) gradient = (DType)(c->grad_dtype - CHOSE_FIRST);
-    return (Precision){stored, compute, gradient, (DType)c->reduce_dtype};
-}
-
-DType config_export_dtype(const Config *c) {
-    return c->export_dtype == CHOSE_AUTO ? config_precision(c).master
-                                         : (DType)(c->export_dtype - CHOSE_FIRST);
+    /* Only an optimizer has a use for fp32 master weights. */
+    DType master = c->precision == PRECISION_BF16_MIXED && c->command->trains ? DTYPE_F32 : compute;
+    DType gradient = config_micro_batches(c) == 1 ? master : DTYPE_F32;
+    if (c->grad_dtype != AUTO) gradient = (DType)c->grad_dtype;
+    return (Precision){master, compute, gradient, (DType)c->reduce_dtype};
 }
 
 OptimizerSettings config_optimizer(const Config *c) {
-    struct Rule rule = RULES[c->optim];
-    int own_width = (int)rule.width;
-    bool v_has_width = c->v_format != CHOSE_AUTO && c->v_format != V_FACTORED;
+    int width = c->optim & OPTIM_WIDTH_BITS;
+    bool v_has_width = c->v_format != AUTO && c->v_format != V_FACTORED;
     return (OptimizerSettings){
-        .decoupled = !rule.is_coupled,
-        .uses_muon = rule.uses_muon,
+        .decoupled = !(c->optim & OPTIM_L2_DECAY),
+        .uses_muon = c->optim & OPTIM_MUON,
         .muon_momentum = c->muon_momentum,
         .amsgrad = c->amsgrad,
         .beta1 = c->beta1,
@@ -238,16 +210,15 @@ OptimizerSettings config_optimizer(const Config *c) {
         .eps = c->eps,
         .weight_decay = c->weight_decay,
         .max_norm = c->grad_clip,
-        .m_width = (StateWidth)(c->m_format == CHOSE_AUTO ? own_width : c->m_format - CHOSE_FIRST),
-        .v_width = (StateWidth)(v_has_width ? c->v_format - CHOSE_FIRST : own_width),
-        .factors_v = c->v_format == CHOSE_AUTO ? rule.factors_v : !v_has_width,
+        .m_width = (StateWidth)(c->m_format == AUTO ? width : c->m_format),
+        .v_width = (StateWidth)(v_has_width ? c->v_format : width),
+        .factors_v = c->v_format == AUTO ? c->optim & OPTIM_FACTORED : c->v_format == V_FACTORED,
         .block_size = c->block_size == AUTO ? 0 : c->block_size,
-        .coding = (Coding)(c->codes - CODES_DITHERED),
+        .coding = (Coding)c->codes,
         .scales = (StateScales)c->scales,
         .v_may_vanish = c->v_zero,
         .like_torchao = c->compat,
-        .rounding =
-            c->rounding == CHOSE_AUTO ? ROUND_NEAREST : (Rounding)(c->rounding - CHOSE_FIRST),
+        .rounding = c->rounding == AUTO ? ROUND_NEAREST : (Rounding)c->rounding,
         .seed = c->seed,
         .groups = c->groups,
     };

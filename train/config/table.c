@@ -1,10 +1,61 @@
+/* Every option, as one row: its name, type, field, default, range, the commands that take it, and
+ * its help. The parser, --help, the manual and a run's saved settings all read these rows. */
 #include "train/config/config.h"
+
+#include "model/float8_linear.h"
+#include "optim/schedule.h"
 
 #define AT(field) offsetof(Config, field)
 
 enum { RUN = TRAIN | PLAN, STEP = RUN | BENCH, MODEL_USERS = STEP | EVAL | SAMPLE | PREDICT };
 
 // clang-format off
+static const CommandTraits COMMAND_TRAITS[] = {
+    {TRAIN,    .trains = true, .reads_weights = true, .uses_ranks = true, .starts_run = true},
+    {BENCH,    .trains = true, .reads_weights = true, .uses_ranks = true},
+    {PLAN,     .trains = true, .is_dry_run = true},
+    {EVAL,     .reads_weights = true, .uses_ranks = true, .scores = true},
+    {SAMPLE,   .reads_weights = true, .one_sample = true, .needs_text = true, .generates = true},
+    {PREDICT,  .reads_weights = true, .one_sample = true, .needs_images = true, .scores = true, .most_operands = INT64_MAX},
+    {INSPECT,  .reads_weights = true, .most_operands = 1},
+    {TOKENIZE, .needs_text = true, .writes_tokens = true},
+    {REPORT,   .most_operands = INT64_MAX},
+    {SELFTEST, .uses_ranks = true},
+};
+
+static const Choice OPTIMIZERS[] = {
+    {"adamw", WIDTH_FP32}, {"adamw8bit", WIDTH_8BIT}, {"adamw4bit", WIDTH_4BIT}, {"adamwfp8", WIDTH_FP8},
+    {"adam", OPTIM_L2_DECAY | WIDTH_FP32}, {"adam8bit", OPTIM_L2_DECAY | WIDTH_8BIT},
+    {"adam4bit", OPTIM_L2_DECAY | WIDTH_4BIT}, {"adamfp8", OPTIM_L2_DECAY | WIDTH_FP8},
+    {"adamw-factored", OPTIM_FACTORED | WIDTH_4BIT},
+    {"muon", OPTIM_MUON | WIDTH_FP32}, {"muon8bit", OPTIM_MUON | WIDTH_8BIT}, {"muon4bit", OPTIM_MUON | WIDTH_4BIT},
+    {0},
+};
+static const Choice AUGMENTATIONS[] = {{"crop", AUGMENT_CROP}, {"crop-flip", AUGMENT_CROP_FLIP}, {"none", AUGMENT_NONE}, {0}};
+static const Choice M_FORMATS[] = {{"auto", AUTO}, {"fp32", WIDTH_FP32}, {"8bit", WIDTH_8BIT}, {"4bit", WIDTH_4BIT}, {"fp8", WIDTH_FP8}, {0}};
+static const Choice V_FORMATS[] = {{"auto", AUTO}, {"fp32", WIDTH_FP32}, {"8bit", WIDTH_8BIT}, {"4bit", WIDTH_4BIT}, {"fp8", WIDTH_FP8},
+    {"factored", V_FACTORED}, {0}};
+static const Choice COMPATS[] = {{"none", false}, {"torchao", true}, {0}};
+static const Choice SCALES[] = {{"blocks", SCALES_BLOCKS}, {"rank-1", SCALES_RANK_1}, {"tensor", SCALES_TENSOR}, {0}};
+static const Choice CODINGS[] = {{"auto", AUTO}, {"dithered", CODING_DITHERED}, {"books", CODING_CODEBOOKS}, {"dynamic", CODING_DYNAMIC},
+    {"linear", CODING_LINEAR}, {0}};
+static const Choice SCHEDULES[] = {{"cosine", CURVE_COSINE}, {"constant", CURVE_CONSTANT}, {"linear", CURVE_LINEAR}, {"wsd", CURVE_WSD}, {0}};
+static const Choice PRECISIONS[] = {{"auto", AUTO}, {"fp32", PRECISION_FP32}, {"bf16-mixed", PRECISION_BF16_MIXED},
+    {"bf16-true", PRECISION_BF16_TRUE}, {0}};
+static const Choice ROUNDINGS[] = {{"auto", AUTO}, {"stochastic", ROUND_STOCHASTIC}, {"nearest", ROUND_NEAREST}, {"kahan", ROUND_KAHAN}, {0}};
+static const Choice GRAD_DTYPES[] = {{"auto", AUTO}, {"fp32", DTYPE_F32}, {"bf16", DTYPE_BF16}, {0}};
+static const Choice FLOAT8_CHOICES[] = {{"off", FLOAT8_OFF}, {"tensorwise", TENSORWISE}, {"rowwise", ROWWISE}, {"rowwise-gw-hp", ROWWISE_GW_HP},
+    {"unscaled", UNSCALED}, {0}};
+static const Choice OFFLOADS[] = {{"none", OFFLOAD_NONE}, {"optimizer", OFFLOAD_OPTIMIZER}, {"gradients", OFFLOAD_GRADIENTS},
+    {"weights", OFFLOAD_WEIGHTS}, {0}};
+static const Choice SHARD_STRATEGIES[] = {{"full", SHARD_FULL}, {"grad-op", SHARD_GRAD_OP}, {"none", SHARD_NONE}, {"hybrid", SHARD_HYBRID},
+    {"hybrid-grad-op", SHARD_HYBRID_GRAD_OP}, {0}};
+static const Choice REDUCE_DTYPES[] = {{"fp32", DTYPE_F32}, {"bf16", DTYPE_BF16}, {0}};
+static const Choice REDUCE_TIMES[] = {{"auto", AUTO}, {"micro-batch", REDUCE_EVERY_MICRO_BATCH}, {"step", REDUCE_EVERY_STEP}, {0}};
+static const Choice PLOT_CHOICES[] = {{"all", PLOT_ALL}, {"loss", PLOT_LOSS}, {"grad-norm", PLOT_GRAD_NORM}, {"lr", PLOT_LR}, {"speed", PLOT_SPEED},
+    {"memory", PLOT_MEMORY}, {"bytes", PLOT_BYTES}, {"divisor", PLOT_DIVISOR}, {0}};
+static const Choice EXPORT_DTYPES[] = {{"auto", AUTO}, {"fp32", DTYPE_F32}, {"bf16", DTYPE_BF16}, {"fp16", DTYPE_F16}, {0}};
+
 const Option OPTIONS[] = {
     {"model", OPT_TEXT, AT(model), .shows = "M", .is_path = true, .commands = MODEL_USERS | TOKENIZE, .heading = "Model", .fixed = true,
      .help = "a Hugging Face folder, a checkpoint, a run's folder, a preset with random weights, or a name on the hub"},
@@ -13,7 +64,7 @@ const Option OPTIONS[] = {
     {"layers", OPT_INT, AT(layers), "auto", .min = 1, .max = MAX_LAYERS, .commands = MODEL_USERS, .fixed = true,
      .help = "resize a preset: its number of blocks"},
     {"width", OPT_INT, AT(width), "auto", .min = 1, .max = MAX_WIDTH, .commands = MODEL_USERS, .fixed = true,
-     .help = "resize a preset: the width of its residual stream"},
+     .help = "resize a preset: the width of its residual stream, d_model"},
     {"heads", OPT_INT, AT(heads), "auto", .min = 1, .max = MAX_WIDTH, .commands = MODEL_USERS, .fixed = true,
      .help = "resize a preset: its number of attention heads"},
     {"stable-embedding", OPT_SWITCH, AT(stable_embedding), "false", .commands = STEP, .fixed = true,
@@ -31,7 +82,7 @@ const Option OPTIONS[] = {
      .help = "validation data, of the same kinds as --data"},
     {"val-fraction", OPT_REAL, AT(val_fraction), "auto", .max = 1, .below_max = true, .commands = RUN, .fixed = true,
      .help = "without --val, validate on this share of the data, from all its files or classes (0 for none); auto is 0.05, up to 262,144 tokens"},
-    {"augment", OPT_CHOICE, AT(augment), "crop", .choices = "crop|crop-flip|none", .commands = RUN,
+    {"augment", OPT_CHOICE, AT(augment), "crop", .choices = AUGMENTATIONS, .commands = RUN,
      .help = "crop each training image at random; also mirror half of them, which suits photographs but not text, digits or arrows; or leave them whole"},
     {"data-rules", OPT_INT, AT(data_rules), "auto", .min = 1, .max = 2, .commands = RUN | EVAL | SAMPLE | PREDICT | TOKENIZE, .fixed = true,
      .help = "which files are data, how they are split, and what ids and pixels they give; auto is 2, and 1 is for runs that began before that, with the faults that the changelog lists"},
@@ -62,8 +113,7 @@ const Option OPTIONS[] = {
     {"shuffle", OPT_SWITCH, AT(shuffle), "true", .commands = RUN, .fixed = true,
      .help = "visit the samples in a new order in each epoch"},
 
-    {"optim", OPT_CHOICE, AT(optim), "adamw", .commands = STEP, .heading = "Optimizer", .fixed = true,
-     .choices = "adamw|adamw8bit|adamw4bit|adamwfp8|adam|adam8bit|adam4bit|adamfp8|adamw-factored|muon|muon8bit|muon4bit",
+    {"optim", OPT_CHOICE, AT(optim), "adamw", .commands = STEP, .heading = "Optimizer", .fixed = true, .choices = OPTIMIZERS,
      .help = "the update rule and the format of its state, which is fp32 if the name has none; adam adds the decay to the gradient; adamw-factored has a 4-bit m and a factored v; muon leaves all but the blocks' matrices to adamw"},
     {"amsgrad", OPT_SWITCH, AT(amsgrad), "false", .commands = STEP, .fixed = true,
      .help = "divide by the largest second moment so far"},
@@ -76,28 +126,28 @@ const Option OPTIONS[] = {
     {"eps", OPT_REAL, AT(eps), "1e-8", .min = 1e-37, .max = 1e38, .commands = RUN,
      .help = "added to the root of v, which divides the update"},
     {"weight-decay", OPT_REAL, AT(weight_decay), "0.1", .max = 1e38, .commands = RUN,
-     .help = "pull of the weights towards zero; adamw and muon multiply it by the rate"},
+     .help = "pull of the weights towards zero; adamw and muon multiply it by the learning rate"},
     {"grad-clip", OPT_REAL, AT(grad_clip), "1", .max = 1e38, .commands = STEP,
      .help = "scale the whole gradient down to this norm if it is larger (0: never)"},
-    {"m-format", OPT_CHOICE, AT(m_format), "auto", .choices = "auto|fp32|8bit|4bit|fp8", .commands = STEP, .fixed = true,
+    {"m-format", OPT_CHOICE, AT(m_format), "auto", .choices = M_FORMATS, .commands = STEP, .fixed = true,
      .help = "the first moment's format; auto is the optimizer's own"},
-    {"v-format", OPT_CHOICE, AT(v_format), "auto", .choices = "auto|fp32|8bit|4bit|fp8|factored", .commands = STEP, .fixed = true,
-     .help = "the second moment's format; factored keeps only a matrix's row and column sums; auto is the optimizer's own"},
+    {"v-format", OPT_CHOICE, AT(v_format), "auto", .choices = V_FORMATS, .commands = STEP, .fixed = true,
+     .help = "the second moment's format; factored keeps only a matrix's row and column sums, as Adafactor does; auto is the optimizer's own"},
     {"block-size", OPT_INT, AT(block_size), "auto", .min = MIN_BLOCK_SIZE, .max = MAX_BLOCK_SIZE, .commands = STEP, .fixed = true,
      .help = "elements of state that share a scale, a power of two; auto is 256, or 128 for 4bit"},
-    {"compat", OPT_CHOICE, AT(compat), "none", .choices = "none|torchao", .commands = STEP, .fixed = true,
+    {"compat", OPT_CHOICE, AT(compat), "none", .choices = COMPATS, .commands = STEP, .fixed = true,
      .help = "keep low-bit state exactly as torchao does, with its faults, to compare the two"},
-    {"scales", OPT_CHOICE, AT(scales), "blocks", .choices = "blocks|rank-1|tensor", .commands = STEP, .fixed = true,
+    {"scales", OPT_CHOICE, AT(scales), "blocks", .choices = SCALES, .commands = STEP, .fixed = true,
      .help = "what shares a scale in low-bit state: a block, the rows and columns of a matrix's second moment, or a whole tensor"},
-    {"codes", OPT_CHOICE, AT(codes), "auto", .choices = "auto|dithered|books|dynamic|linear", .commands = STEP, .fixed = true,
-     .help = "how low-bit state is coded: dithered rounds at random; the rest round to the nearest entry of a table, which is torchao's (books), dynamic or linear; auto is dithered, or books with --compat or other --scales"},
+    {"codes", OPT_CHOICE, AT(codes), "auto", .choices = CODINGS, .commands = STEP, .fixed = true,
+     .help = "how low-bit state is coded: dithered rounds at random; the rest round to the nearest entry of a codebook, which is torchao's (books), dynamic or linear; auto is dithered, or books with --compat or other --scales"},
     {"v-zero", OPT_SWITCH, AT(v_zero), "false", .commands = STEP, .fixed = true,
-     .help = "let a small low-bit second moment round to zero, as the papers on 8-bit and 4-bit state do; it can ruin a run, and needs a table with a zero, such as --codes dynamic"},
+     .help = "let a small low-bit second moment round to zero, as the papers on 8-bit and 4-bit state do; it can ruin a run, and needs a codebook with a zero, such as --codes dynamic"},
 
     {"freeze", OPT_LIST, AT(groups.freeze), .shows = "GLOB", .commands = STEP, .heading = "Groups of tensors", .fixed = true,
      .help = "do not train the tensors that match; a glob matches a whole name, as nibble inspect lists them, and * crosses dots"},
     {"lr-scale", OPT_LIST, AT(groups.lr_scale), .shows = "GLOB=F", .commands = RUN,
-     .help = "multiply the rate of the tensors that match by F; the last match wins"},
+     .help = "multiply the learning rate of the tensors that match by F; the last match wins"},
     {"no-decay", OPT_LIST, AT(groups.no_decay), .shows = "GLOB", .commands = RUN,
      .help = "give the tensors that match no weight decay"},
     {"fp32-state", OPT_LIST, AT(groups.fp32_state), .shows = "GLOB", .commands = STEP, .fixed = true,
@@ -106,53 +156,51 @@ const Option OPTIONS[] = {
      .help = "decay biases and norms too"},
 
     {"lr", OPT_REAL, AT(lr), "auto", .max = 1e38, .commands = RUN, .heading = "Learning rate",
-     .help = "the peak rate; auto is 0.384 / width, up to 0.003, and a tenth of that for trained weights"},
-    {"schedule", OPT_CHOICE, AT(schedule), "cosine", .choices = "cosine|constant|linear|wsd", .commands = RUN,
-     .help = "the curve after the warm-up; wsd is constant, then linear over the last fifth"},
+     .help = "the peak learning rate; auto is 0.384 / width, up to 0.003, and a tenth of that for trained weights"},
+    {"schedule", OPT_CHOICE, AT(schedule), "cosine", .choices = SCHEDULES, .commands = RUN,
+     .help = "the learning rate's curve after the warm-up; wsd is constant, then linear over the last fifth"},
     {"warmup", OPT_STEPS, AT(warmup), "5%", .shows = "N|P%", .max = MAX_STEPS, .commands = RUN,
-     .help = "steps, or a share of the run, in which the rate climbs to its peak"},
+     .help = "steps, or a share of the run, in which the learning rate climbs to its peak"},
     {"min-lr", OPT_REAL, AT(min_lr), "0", .max = 1e38, .commands = RUN,
-     .help = "the rate that the curve falls to"},
+     .help = "the learning rate that the schedule ends at"},
 
-    {"precision", OPT_CHOICE, AT(precision), "auto", .commands = MODEL_USERS, .heading = "Precision and memory", .fixed = true,
-     .choices = "auto|fp32|bf16-mixed|bf16-true",
+    {"precision", OPT_CHOICE, AT(precision), "auto", .commands = MODEL_USERS, .heading = "Precision and memory", .fixed = true, .choices = PRECISIONS,
      .help = "bf16-mixed computes in bf16 from fp32 weights, bf16-true keeps bf16 weights; auto is fp32 on a CPU and bf16-mixed on a GPU"},
-    {"rounding", OPT_CHOICE, AT(rounding), "auto", .choices = "auto|stochastic|nearest|kahan", .commands = STEP, .fixed = true,
+    {"rounding", OPT_CHOICE, AT(rounding), "auto", .choices = ROUNDINGS, .commands = STEP, .fixed = true,
      .help = "how bf16-true rounds an updated weight; kahan keeps the error, in 2 more bytes a parameter; auto is stochastic, or nearest under --compat torchao"},
-    {"grad-dtype", OPT_CHOICE, AT(grad_dtype), "auto", .choices = "auto|fp32|bf16", .commands = STEP,
-     .help = "the gradients' type; auto is bf16 only for bf16-true without accumulation"},
-    {"float8", OPT_CHOICE, AT(float8), "off", .choices = "off|tensorwise|rowwise|rowwise-gw-hp|unscaled", .commands = STEP | EVAL,
+    {"grad-dtype", OPT_CHOICE, AT(grad_dtype), "auto", .choices = GRAD_DTYPES, .commands = STEP,
+     .help = "the gradients' dtype; auto is bf16 only for bf16-true without accumulation"},
+    {"float8", OPT_CHOICE, AT(float8), "off", .choices = FLOAT8_CHOICES, .commands = STEP | EVAL,
      .help = "multiply in float8 in the blocks' linear layers, with one scale for each matrix or for each row; rowwise-gw-hp keeps the weights' gradients out of float8; unscaled is for experiments; a CPU only emulates float8"},
     {"float8-skip", OPT_LIST, AT(float8_skip), .shows = "GLOB", .commands = STEP | EVAL,
      .help = "keep the layers whose weights match out of float8"},
     {"dropout", OPT_REAL, AT(dropout), "0", .max = 0.999, .commands = STEP,
      .help = "rate of dropout, whatever the model's config says"},
-    {"offload", OPT_CHOICE, AT(offload), "none", .choices = "none|optimizer|gradients|weights", .commands = MODEL_USERS,
+    {"offload", OPT_CHOICE, AT(offload), "none", .choices = OFFLOADS, .commands = MODEL_USERS,
      .help = "what to move from the GPU to main memory; each choice includes those before it"},
     {"head-rows", OPT_INT, AT(head_rows), "auto", .min = FEWEST_HEAD_ROWS, .max = MAX_BATCH, .commands = STEP | EVAL,
      .help = "tokens whose logits are held at once where memory allows, or a sixteenth of a micro-batch if that is more; auto is 2,048 on a GPU and 256 on a CPU"},
     {"keep-casts", OPT_SWITCH, AT(keep_casts), "true", .commands = STEP,
      .help = "under bf16-mixed on a GPU, keep the blocks' bf16 weights through a step where memory allows, and so cast them only once; it changes no result"},
     {"recompute", OPT_SWITCH, AT(recompute), "false", .commands = STEP,
-     .help = "save memory by running each block's forward pass again in the backward pass"},
+     .help = "save memory by running each block's forward pass again in the backward pass (activation checkpointing)"},
     {"update-in-backward", OPT_SWITCH, AT(update_in_backward), "false", .commands = STEP,
      .help = "save memory by updating each block as soon as its gradient is ready; this allows no accumulation, and --grad-clip then limits each block's own norm"},
     {"lean", OPT_SWITCH, AT(lean), "false", .commands = STEP, .unsaved = true,
-     .help = "the smallest set-up: --precision bf16-true --optim adamw-factored --update-in-backward --recompute --head-rows 256 --no-keep-casts; other flags override its parts"},
+     .help = "the configuration that takes least memory: --precision bf16-true --optim adamw-factored --update-in-backward --recompute --head-rows 256 --no-keep-casts; other flags override its parts"},
 
-    {"shard", OPT_CHOICE, AT(shard), "full", .commands = STEP | EVAL, .heading = "Several ranks, under mpirun or srun",
-     .choices = "full|grad-op|none|hybrid|hybrid-grad-op",
-     .help = "full divides weights, gradients and state among the processes, or ranks; grad-op also keeps gathered weights through the step; none gives each rank everything; the hybrids divide within groups"},
+    {"shard", OPT_CHOICE, AT(shard), "full", .commands = STEP | EVAL, .heading = "Several ranks, under mpirun or srun", .choices = SHARD_STRATEGIES,
+     .help = "full shards weights, gradients and state among the ranks, as FSDP does; grad-op also keeps gathered weights through the step; none gives each rank everything; the hybrids shard within groups"},
     {"shard-group", OPT_INT, AT(shard_group), "auto", .min = 1, .max = MAX_RANKS, .commands = STEP | EVAL,
      .help = "ranks that share one copy of the model under hybrid sharding; auto is those of a host"},
     {"replicate", OPT_LIST, AT(replicate), .shows = "GLOB", .commands = STEP | EVAL,
      .help = "keep the tensors that match whole on every rank"},
-    {"reduce-dtype", OPT_CHOICE, AT(reduce_dtype), "fp32", .choices = "fp32|bf16", .commands = STEP,
-     .help = "the type in which ranks exchange and sum gradients"},
-    {"reduce-every", OPT_CHOICE, AT(reduce_every), "auto", .choices = "auto|micro-batch|step", .commands = STEP,
-     .help = "when ranks sum their gradients under accumulation; step sends less, but keeps whole gradients; auto is step where a rank keeps them anyway"},
+    {"reduce-dtype", OPT_CHOICE, AT(reduce_dtype), "fp32", .choices = REDUCE_DTYPES, .commands = STEP,
+     .help = "the dtype in which ranks reduce gradients"},
+    {"reduce-every", OPT_CHOICE, AT(reduce_every), "auto", .choices = REDUCE_TIMES, .commands = STEP,
+     .help = "when ranks reduce their gradients under accumulation; step sends less, but keeps whole gradients; auto is step where a rank keeps them anyway"},
     {"float8-all-gather", OPT_SWITCH, AT(float8_all_gather), "false", .commands = STEP,
-     .help = "gather the weights of --float8 tensorwise as one byte each; it changes no result"},
+     .help = "all-gather the weights of --float8 tensorwise as one byte each; it changes no result"},
     {"prefetch", OPT_INT, AT(prefetch), "1", .max = 8, .commands = MODEL_USERS,
      .help = "blocks that are gathered or uploaded ahead of the one being computed"},
     {"rank-timeout", OPT_DURATION, AT(rank_timeout), "10m", .shows = "TIME", .commands = STEP | EVAL | SELFTEST,
@@ -190,7 +238,7 @@ const Option OPTIONS[] = {
      .help = "print the result as one JSON value"},
     {"out", OPT_TEXT, AT(out), .shows = "PATH", .is_path = true, .commands = RUN | TOKENIZE | REPORT,
      .help = "the run's folder, or the token file or report to write"},
-    {"plot", OPT_CHOICE, AT(plot), "all", .choices = "all|loss|grad-norm|lr|speed|memory|bytes|divisor", .commands = REPORT, .unsaved = true,
+    {"plot", OPT_CHOICE, AT(plot), "all", .choices = PLOT_CHOICES, .commands = REPORT, .unsaved = true,
      .help = "draw only this plot; bytes is final loss against bytes a parameter; divisor, which is not part of all, is a histogram of 1/(sqrt(v)+eps) in the newest checkpoints"},
     {"save-every", OPT_INT, AT(save_every), "500", .max = MAX_STEPS, .commands = RUN,
      .help = "steps between checkpoints (0: only when the run stops)"},
@@ -200,8 +248,8 @@ const Option OPTIONS[] = {
      .help = "keep the weights of the lowest validation loss in DIR/best, unless they are the final ones"},
     {"save", OPT_SWITCH, AT(save), "true", .commands = RUN,
      .help = "write checkpoints, the final model and the best"},
-    {"export-dtype", OPT_CHOICE, AT(export_dtype), "auto", .choices = "auto|fp32|bf16|fp16", .commands = RUN,
-     .help = "the type of the final model's weights; auto is fp32, or bf16 with --precision bf16-true"},
+    {"export-dtype", OPT_CHOICE, AT(export_dtype), "auto", .choices = EXPORT_DTYPES, .commands = RUN,
+     .help = "the dtype of the final model's weights; auto is fp32, or bf16 with --precision bf16-true"},
     {"resume", OPT_SWITCH, AT(resume), "false", .commands = RUN, .unsaved = true,
      .help = "continue the run in --out with its saved settings, or start it if there is none"},
     {"overwrite", OPT_SWITCH, AT(overwrite), "false", .commands = RUN, .unsaved = true,
@@ -211,5 +259,11 @@ const Option OPTIONS[] = {
     {0},
 };
 // clang-format on
+
+const CommandTraits *command_traits(Command command) {
+    const CommandTraits *row = COMMAND_TRAITS;
+    while (row->id != command) row++;
+    return row;
+}
 
 _Static_assert(COUNT(OPTIONS) <= MAX_OPTIONS, "Config.layer_of needs a place for each option");

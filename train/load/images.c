@@ -1,11 +1,14 @@
-#include "train/load/images.h"
+/* What --data and --val refer to for a model that classifies images. */
+#include "train/load/load.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "data/images/folders.h"
 #include "data/images/idx.h"
-#include "train/config/agree.h"
+#include "data/images/images.h"
+#include "model/hf/weights.h"
+#include "train/checkpoint/rank0.h"
 #include "train/load/load.h"
 
 #define USUAL_HELD_OUT 0.05
@@ -142,7 +145,21 @@ static void announce_split(const char *label, const ImageSet *set) {
     notice("%-10s %s and %s more images", label, path, show_count(set->count - 1).text);
 }
 
-bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, Config *config,
+/* If the classes are the model's labels, in any order, the images are renumbered by those, and the
+ * model keeps its head. Otherwise it gets a new head for these classes. */
+static bool choose_head(ModelMetadata *meta, ImageSet *training, ImageSet *held, Arena *arena,
+                        Error *err) {
+    bool lacks_head = is_rank0() && weights_file_lacks_head(meta, arena);
+    if (!ranks_broadcast(&lacks_head, sizeof lacks_head, 0, err)) return false;
+    if (!meta->folder || lacks_head || training->classes.count != meta->labels.count ||
+        images_unknown_class(training, &meta->labels))
+        return metadata_set_labels(meta, training->classes), true;
+    images_relabel(training, &meta->labels);
+    images_relabel(held, &meta->labels);
+    return true;
+}
+
+bool open_split_images(Dataset *data, Dataset *validation, Config *config, ModelMetadata *meta,
                        Arena *arena, Error *err) {
     if (!check_given(config, err)) return false;
     const char *folder = config->data.items[0];
@@ -170,34 +187,24 @@ bool open_split_images(Dataset *data, Dataset *validation, Strings *classes, Con
                                         "the classes to train on", err)
                         : !hold_out(training, held, config, arena, err))
         return false;
-    *data = as_dataset(training), *validation = as_dataset(held), *classes = training->classes;
+    *data = as_dataset(training), *validation = as_dataset(held);
     if (!agree_on_data(data, validation, arena, err)) return false;
-    bool is_auto = !config_is_given(config, "batch-size") && !config_is_saved(config, "batch-size");
-    if (is_auto && config->grad_accum == 1)
+    if (!config_is_set(config, "batch-size") && config->grad_accum == 1)
         config->batch_size = size_min(config->batch_size, training->count);
     if (training->count < config_global_batch(config))
         return fail(err,
                     "%s gives %" PRId64 " images to train on, but one step needs %" PRId64
                     "; lower --batch-size or --grad-accum, or give more images",
                     folder, training->count, config_global_batch(config));
-    report_classes(classes);
-    return true;
+    report_classes(&training->classes);
+    return choose_head(meta, training, held, arena, err);
 }
 
-bool adopt_labels(Dataset *data, Dataset *validation, const Strings *labels) {
-    const ImageSet *set = data->images;
-    if (set->classes.count != labels->count || images_unknown_class(set, labels)) return false;
-    /* open_split_images made these sets, which only their readers see as constant. */
-    images_relabel((ImageSet *)data->images, labels);
-    images_relabel((ImageSet *)validation->images, labels);
-    return true;
-}
-
-bool open_scored_images(Dataset *data, const Strings *labels, const Config *config, Arena *arena,
+bool open_scored_images(Dataset *data, Config *config, ModelMetadata *meta, Arena *arena,
                         Error *err) {
     if (!check_given(config, err)) return false;
     ImageSet *set = open_part(&config->data, PART_SCORED, NULL, config, arena, err);
-    if (!set || !match_labels(set, labels, config->data.items[0], "the model's labels", err))
+    if (!set || !match_labels(set, &meta->labels, config->data.items[0], "the model's labels", err))
         return false;
     *data = as_dataset(set);
     return agree_on_data(data, NULL, arena, err);

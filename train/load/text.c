@@ -1,3 +1,5 @@
+/* What --data and --val refer to for a language model: which files, how they are tokenised, and
+ * which part is held out for validation. */
 #include "train/load/load.h"
 
 #include <inttypes.h>
@@ -6,7 +8,7 @@
 #include "data/hold_out.h"
 #include "kernels/comm/ranks.h"
 #include "train/checkpoint/run_folder.h"
-#include "train/config/agree.h"
+#include "train/load/load.h"
 
 enum { USUAL_HELD_OUT_PERCENT = 5, USUAL_MOST_HELD_OUT = 1 << 18 };
 
@@ -39,7 +41,7 @@ bool text_rules_for(TextRules *rules, const Strings *files, const Config *config
                          .by_first_rules = config_has_first_data_rules(config),
                          .vocabulary_checksum = arena_array(arena, 1, sizeof(uint32_t), err)};
     if (!rules->vocabulary_checksum || !choose_tokenizer(rules, files, meta, err)) return false;
-    bool asks = config->command == TOKENIZE;
+    bool asks = config->command->writes_tokens;
     for (int64_t i = 0; i < files->count; i++) asks |= is_token_file(files->items[i]);
     Error cannot_run;
     if (asks && check_reads_text(meta, "the data", &cannot_run))
@@ -89,7 +91,7 @@ static bool open_in_turn(Dataset *data, const Strings *files, const Config *conf
 /* Runs may lie in their data's folder, as with `--data . --out run`, and so may the settings. */
 static bool is_own(const char *path, const void *settings) {
     const Config *config = settings;
-    if (config->command == TOKENIZE || config->command == EVAL || config->command == INSPECT)
+    if (!config->command->trains)
         return path_is_folder(path) && folder_holds_run(path) &&
                !config_has_first_data_rules(config);
     if (config_has_first_data_rules(config))
@@ -131,9 +133,7 @@ void announce_files(const DataFiles *files, bool validates) {
 static bool fit_length(Dataset *data, Dataset *validation, Config *config, ModelMetadata *meta,
                        Error *err) {
     SampleSurvey training, held;
-    if (config_is_given(config, "seq-len") || config_is_saved(config, "seq-len") ||
-        config_has_first_data_rules(config))
-        return true;
+    if (config_is_set(config, "seq-len") || config_has_first_data_rules(config)) return true;
     if (!dataset_survey(&training, data, err) || !dataset_survey(&held, validation, err))
         return false;
     int64_t longest = size_max(training.longest, held.longest);
@@ -322,7 +322,7 @@ static bool add_to_tally(void *tally, const Tokens *t, Error *err) {
 bool describe_text(json_t **facts, const char *path, Arena *arena, Error *err) {
     Strings files, paths = {&path, 1};
     DataFiles found;
-    DataSearch search = {&paths, .is_own = is_own, .context = &(Config){INSPECT}};
+    DataSearch search = {&paths, .is_own = is_own, .context = &(Config){command_traits(INSPECT)}};
     const Tokenizer bytes = {TOKENIZER_BYTES};
     TextRules rules = {.tokenizer = &bytes,
                        .vocab = MAX_VOCAB,

@@ -1,10 +1,13 @@
-#include "train/load/tokenizer.h"
+/* What --tokenizer and --vocab-size do to a language model. */
+#include "train/load/load.h"
 
 #include <inttypes.h>
 
+#include "data/hub/hub.h"
 #include "data/text/encode_job.h"
 #include "data/text/files.h"
 #include "model/hf/special_tokens.h"
+#include "train/checkpoint/run_folder.h"
 #include "train/load/load.h"
 
 /* For random weights. Whatever the model's own files said of ids was about another vocabulary. */
@@ -53,7 +56,13 @@ static bool find_tokenizer(Tokenizer *tokenizer, const char *name, Arena *arena,
         /* The files beside it name its end token. */
         int length = (int)(path_base_name(name) - name);
         folder = length > 0 ? arena_format(arena, err, "%.*s", length - (length > 1), name) : ".";
-    } else if (!find_model_folder(&folder, name, arena, err)) {
+    } else if (!path_exists(name) && !hub_is_name(name)) {
+        return fail(err,
+                    "--tokenizer %s is neither a file nor a folder, nor a name on the hub such as "
+                    "openai-community/gpt2; presets have no tokenizer",
+                    name);
+    } else if (!(path_exists(name) ? run_folder_find_model(&folder, name, arena, err)
+                                   : hub_find(&folder, name, false, arena, err))) {
         return false;
     }
     if (!folder || !tokenizer_read(tokenizer, folder, arena, err)) return false;
@@ -73,7 +82,7 @@ static bool use_named(ModelMetadata *meta, const Config *config, Arena *arena, E
                     err->message);
     int64_t size = tokenizer_size(tokenizer), most = meta->folder ? meta->shape.vocab : MAX_VOCAB;
     if (size > most)
-        return fail_usage(err, "--tokenizer %s has %s tokens, but the model has room for %s; %s",
+        return fail_usage(err, "--tokenizer %s has %s tokens, but the model has rows for %s; %s",
                           name, show_count(size).text, show_count(most).text,
                           meta->folder ? "give its own, or add --from-scratch"
                                        : "give a smaller one");
@@ -108,7 +117,7 @@ static bool use_learnt(ModelMetadata *meta, const Config *config, Arena *arena, 
     int64_t size = config->vocab_size;
     resize_vocabulary(meta, size);
     meta->tokenizer = (Tokenizer){TOKENIZER_BYTES}; /* stands in for it in a plan */
-    if (config->command == PLAN) return true;
+    if (config->command->is_dry_run) return true;
 
     Strings files = {0};
     if (!find_training_text(&files, config, arena, err)) return false;
@@ -136,7 +145,7 @@ static bool choose_tokenizer(ModelMetadata *meta, const Config *config, Arena *a
 
 bool settle_tokenizer(ModelMetadata *meta, const Config *config, Arena *arena, Error *err) {
     return choose_tokenizer(meta, config, arena, err) && special_tokens_resolve(meta, arena, err) &&
-           (config->command != TRAIN || meta->end_tokens[0] == NO_ID ||
+           (!config->command->starts_run || meta->end_tokens[0] == NO_ID ||
             check_end_token(meta->end_tokens[0], meta->shape.vocab, err));
 }
 

@@ -7,45 +7,41 @@
 
 #include "base/machine.h"
 #include "kernels/comm/ranks.h"
+#include "train/checkpoint/rank0.h"
 #include "train/cli/bench/report.h"
-#include "train/config/devices.h"
-#include "train/float8.h"
 #include "train/load/load.h"
-#include "train/load/rank0.h"
 
 enum { USUAL_STEPS = 10, MOST_PROFILED_STEPS = 3 };
 
-/* Tokens, or pixels and classes, as the feed takes them. */
+/* Tokens, or pixels and classes, in the place of a prefetched batch. */
 static void make_up_samples(Trainer *t, int64_t samples, int64_t step) {
     const ModelShape *shape = &t->model.shape;
-    DataLoader *feed = &t->feed;
-    RandomKey key = random_fold(random_key(t->config->seed, RANDOM_DATA_ORDER), (uint64_t)step);
+    RankBatch *next = &t->loader.next;
+    RandomKey key = random_fold(random_key(t->spec.seed, RANDOM_DATA_ORDER), (uint64_t)step);
     key = random_fold(key, (uint64_t)t->params.mesh.all.rank);
-    for (int64_t n = 0; n < samples * t->config->seq_len; n++) {
-        feed->tokens.host[n] = (int32_t)(random_bits(key, (uint64_t)n) % shape->vocab);
-        feed->targets.host[n] = (int32_t)(random_bits(key, (uint64_t)n + 1) % shape->vocab);
+    for (int64_t n = 0; n < samples * t->spec.data.seq_len; n++) {
+        next->tokens.host[n] = (int32_t)(random_bits(key, (uint64_t)n) % shape->vocab);
+        next->targets.host[n] = (int32_t)(random_bits(key, (uint64_t)n + 1) % shape->vocab);
     }
     int64_t pixels = pixel_count(shape);
-    for (int64_t row = 0; sees_images(shape) && row < samples; row++) {
+    for (int64_t row = 0; next->pixels && row < samples; row++) {
         for (int64_t i = 0; i < pixels; i++)
-            feed->pixels[i] = (float)random_bits(key, (uint64_t)(row * pixels + i)) * 0x1p-31f - 1;
-        dataloader_put_image(feed, row, feed->pixels);
+            next->pixels[i] = (float)random_bits(key, (uint64_t)(row * pixels + i)) * 0x1p-31f - 1;
+        batch_put_image(next, shape, row, next->pixels);
     }
 }
 
 /* One timed piece of work. */
-typedef bool Timed(Trainer *t, double *seconds, Error *err);
+typedef bool Timed(Trainer *t, const Config *config, double *seconds, Error *err);
 
-static bool time_step(Trainer *t, double *seconds, Error *err) {
-    const Config *config = t->config;
-    int64_t samples = config_rank_batch(config), number = t->optimizer.updates + 1;
+static bool time_step(Trainer *t, const Config *config, double *seconds, Error *err) {
+    int64_t samples = t->spec.data.rank_batch, number = t->optimizer.updates + 1;
     make_up_samples(t, samples, number);
     double began = machine_seconds();
     StepResult result;
-    dataloader_upload(&t->feed, t->device, samples, config->seq_len, 0);
-    t->feed.scored *= config->ranks;
-    trainer_begin_step(t, number, config->lr);
-    if (!trainer_finish_step(t, &result, err)) return false;
+    dataloader_upload(&t->loader, &t->loader.next, samples, t->spec.data.seq_len, 0);
+    t->loader.next.scored *= ranks()->count;
+    if (!train_step(t, number, config->lr, &result, err)) return false;
     *seconds = machine_seconds() - began;
     return (!result.skipped && !result.skipped_units) ||
            fail(err,
@@ -55,7 +51,7 @@ static bool time_step(Trainer *t, double *seconds, Error *err) {
 }
 
 /* Applies the last step's gradient again. Under offload, that includes sending the weights back. */
-static bool time_update(Trainer *t, double *seconds, Error *err) {
+static bool time_update(Trainer *t, const Config *config, double *seconds, Error *err) {
     Device *d = t->device;
     double began = machine_seconds();
     if (!optimizer_update(&t->optimizer, err) || !d->synchronize(&d->compute, err) ||
@@ -70,12 +66,13 @@ static int ascending(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static bool median_seconds(double *median, Timed *timed, Trainer *t, Arena *arena, Error *err) {
-    int64_t count = t->config->steps, untimed = t->config->untimed_steps;
-    double *all = arena_array(arena, untimed + count, sizeof *all, err);
+static bool median_seconds(double *median, Timed *timed, Trainer *t, Invocation *call, Error *err) {
+    const Config *config = &call->config;
+    int64_t count = config->steps, untimed = config->untimed_steps;
+    double *all = arena_array(call->arena, untimed + count, sizeof *all, err);
     if (!all) return false;
     for (int64_t i = 0; i < untimed + count; i++)
-        if (!timed(t, &all[i], err)) return false;
+        if (!timed(t, config, &all[i], err)) return false;
     double *seconds = all + untimed;
     qsort(seconds, (size_t)count, sizeof *seconds, ascending);
     *median = (seconds[(count - 1) / 2] + seconds[count / 2]) / 2;
@@ -90,14 +87,14 @@ static bool find_ceilings(Timings *timings, const Trainer *t, Error *err) {
             ceilings_find(&timings->of_home, t->params.home->device, dtype, err));
 }
 
-static bool profile_steps(Timings *timings, Trainer *t, Error *err) {
+static bool profile_steps(Timings *timings, Trainer *t, const Config *config, Error *err) {
     bool ok = true;
-    timings->profiled_steps = size_min(t->config->steps, MOST_PROFILED_STEPS);
+    timings->profiled_steps = size_min(config->steps, MOST_PROFILED_STEPS);
     timings->profiled_seconds = 0;
     profile_start(&timings->profile, &t->model, &t->optimizer.muon.scratch);
     for (int64_t i = 0; ok && i < timings->profiled_steps; i++) {
         double seconds = 0;
-        ok = time_step(t, &seconds, err);
+        ok = time_step(t, config, &seconds, err);
         timings->profiled_seconds += seconds;
     }
     profile_stop(&timings->profile);
@@ -105,13 +102,13 @@ static bool profile_steps(Timings *timings, Trainer *t, Error *err) {
 }
 
 /* An update in backward leaves no gradient to apply again. */
-static bool take_turn(Timings *timings, Trainer *t, Arena *arena, Error *err) {
+static bool take_turn(Timings *timings, Trainer *t, Invocation *call, Error *err) {
     timings->update = NAN;
-    return median_seconds(&timings->step, time_step, t, arena, err) &&
-           (!t->config->profile || profile_steps(timings, t, err)) &&
+    return median_seconds(&timings->step, time_step, t, call, err) &&
+           (!call->config.profile || profile_steps(timings, t, &call->config, err)) &&
            (t->params.update_in_backward ||
-            median_seconds(&timings->update, time_update, t, arena, err)) &&
-           report_timings(timings, t, arena, err);
+            median_seconds(&timings->update, time_update, t, call, err)) &&
+           report_timings(timings, t, call->arena, err);
 }
 
 /* Sleeps until rank 0 has read a line, or the end of its input. */
@@ -132,17 +129,17 @@ bool command_bench(Invocation *call, Error *err) {
     if (config->steps == AUTO) config->steps = USUAL_STEPS;
     ModelMetadata meta;
     Trainer t;
-    Timings timings = {0};
+    Timings timings = {config};
     if (!open_model(&meta, config, arena, err) || !config_settle(config, &meta, device, err) ||
-        !trainer_plan(&t, config, device, &meta, arena, err) || !trainer_check_fit(&t, err) ||
+        !plan_trainer(&t, &meta, device, call, err) || !trainer_check_fit(&t, err) ||
         (config->profile && !find_ceilings(&timings, &t, err)) || !trainer_start(&t, err))
         return false;
-    announce_model(&meta, params_elements(&t.params));
-    announce_device(config, &t.memory);
-    float8_announce(&t);
+    announce_model(&t);
+    announce_device(config, &t);
+    announce_float8(&t);
     for (bool again = true; again;) {
         again = config->turns;
-        if (!take_turn(&timings, &t, arena, err) || (again && !await_turn(&again, err)))
+        if (!take_turn(&timings, &t, call, err) || (again && !await_turn(&again, err)))
             return false;
     }
     return true;

@@ -15,7 +15,7 @@ typedef struct {
 } Speeds;
 
 static Speeds speeds_of(const Timings *timings, const Trainer *t) {
-    const Config *c = t->config;
+    const Config *c = timings->config;
     Speeds s = {.tokens = (double)(config_global_batch(c) * c->seq_len) / timings->step};
     s.flops = s.tokens * model_flops_per_token(&t->model.shape, c->seq_len);
     for (int64_t i = 0; i < t->optimizer.count; i++)
@@ -84,7 +84,7 @@ static json_t *table_as_json(const Timings *timings, bool by_shape) {
 }
 
 static json_t *as_json(const Timings *timings, const Trainer *t) {
-    const Config *c = t->config;
+    const Config *c = timings->config;
     Speeds speeds = speeds_of(timings, t);
     json_t *all = json_pack("{s:s}", "device", t->device->description);
     json_set_or_drop(&all, "params", json_integer(params_elements(&t->params)));
@@ -152,7 +152,7 @@ static void print_table(const Timings *timings, bool by_shape) {
 }
 
 static void print_text(const Timings *timings, const Trainer *t) {
-    const Config *c = t->config;
+    const Config *c = timings->config;
     Speeds speeds = speeds_of(timings, t);
     printf("%s\n", t->device->description);
     if (c->profile) print_ceilings("roofline", &timings->of_device);
@@ -176,7 +176,7 @@ static void print_text(const Timings *timings, const Trainer *t) {
 }
 
 bool report_timings(const Timings *timings, const Trainer *t, Arena *arena, Error *err) {
-    if (t->config->json) return print_json(as_json(timings, t), arena, err);
+    if (timings->config->json) return print_json(as_json(timings, t), arena, err);
     print_text(timings, t);
     return true;
 }

@@ -5,6 +5,7 @@
 #include "train/trainer.h"
 
 typedef struct {
+    const Config *config;
     double step, update; /* median seconds */
 
     /* With --profile. */

@@ -197,7 +197,7 @@ bool command_report(Invocation *call, Error *err) {
     const Config *config = &call->config;
     Plot plot = (Plot)config->plot;
     bool is_svg = config->out && ends_with(config->out, ".svg");
-    if (config->runs.count == 0)
+    if (config->operands.count == 0)
         return fail_usage(err,
                           "name the folders of the runs: nibble report DIR... --out FILE.html");
     /* The extension selects the format, and keeps a typo from overwriting a run's own files. */
@@ -209,7 +209,7 @@ bool command_report(Invocation *call, Error *err) {
     Study study;
     Draft *draft;
     Bytes text;
-    return study_read(&study, &config->runs, call->arena, err) &&
+    return study_read(&study, &config->operands, call->arena, err) &&
            (draft = draft_open(call->arena, err)) &&
            (is_svg ? plot_write(draft->out, plot, true, &study, call->arena, err)
                    : page_write(draft->out, plot, &study, call->arena, err)) &&

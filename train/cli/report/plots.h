@@ -4,19 +4,6 @@
 #include "train/cli/report/chart.h"
 #include "train/cli/report/study.h"
 
-/* In the order of --plot's choices. */
-typedef enum {
-    PLOT_ALL, /* except the divisor plot, which reads the checkpoints */
-    PLOT_LOSS,
-    PLOT_GRAD_NORM,
-    PLOT_LR,
-    PLOT_SPEED,
-    PLOT_MEMORY,
-    PLOT_BYTES,
-    PLOT_DIVISOR,
-    PLOT_COUNT
-} Plot;
-
 /* If there are several comparisons, notes the data and tokenizer of this one below its panel. */
 void note_comparison(Chart *chart, const Comparisons *all, int64_t which);
 

@@ -1,4 +1,4 @@
-#include "train/load/rank0.h"
+#include "train/checkpoint/rank0.h"
 
 #include "base/sizes.h"
 #include "model/hf/parallel_file.h"
@@ -21,7 +21,7 @@ static bool sum_together(Checksum *sum, const Reader *reader, Arena *arena, Erro
            checksum_add_ranks(sum, own, err) && ok;
 }
 
-/* The leader says whether it wants help, or has finished. */
+/* Rank 0 says whether it wants help, or has finished. */
 static bool wake(bool *wants_help, Error *err) {
     return ranks_agree_patiently(true, err) &&
            ranks_broadcast(wants_help, sizeof *wants_help, 0, err);

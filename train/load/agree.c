@@ -1,6 +1,8 @@
-#include "train/config/agree.h"
+/* Checks that all ranks are doing the same job. Each check fails on all ranks, with the first
+ * difference from rank 0. */
+#include "train/load/load.h"
 
-#include "train/load/rank0.h"
+#include "train/checkpoint/rank0.h"
 
 static bool agree_on(const char *what, const char *own, const char *remedy, Arena *arena,
                      Error *err) {
