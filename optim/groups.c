@@ -1,4 +1,5 @@
-#include "optim/groups.h"
+/* Parameter groups: --freeze, --no-decay, --fp32-state and --lr-scale. */
+#include "optim/state.h"
 
 #include <stdlib.h>
 
@@ -15,21 +16,21 @@ static bool apply_lr_scale(Group *groups, const char *rule, const Params *params
     return true;
 }
 
-bool groups_assign(Group *groups, const GroupRules *rules, const Params *params, Error *err) {
+bool groups_assign(Group *groups, const GroupRules *rules, Params *params, Error *err) {
     if (!params_check_globs(params, "freeze", &rules->freeze, err) ||
         !params_check_globs(params, "no-decay", &rules->no_decay, err) ||
         !params_check_globs(params, "fp32-state", &rules->fp32_state, err))
         return false;
     bool any_trains = false;
     for (int64_t i = 0; i < params->count; i++) {
-        const Param *p = params->all[i];
+        Param *p = params->all[i];
+        p->frozen = param_matches(p, &rules->freeze);
         groups[i] = (Group){
-            .frozen = param_matches(p, &rules->freeze),
             .decays = (rules->decay_1d || p->axes.count > 1) && !param_matches(p, &rules->no_decay),
             .fp32_state = p->keeps_fp32_state || param_matches(p, &rules->fp32_state),
             .lr_scale = 1,
         };
-        any_trains |= !groups[i].frozen;
+        any_trains |= !p->frozen;
     }
     for (int64_t i = 0; i < rules->lr_scale.count; i++)
         if (!apply_lr_scale(groups, rules->lr_scale.items[i], params, err)) return false;

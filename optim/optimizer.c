@@ -1,231 +1,212 @@
-/* When each unit is updated: all after the backward pass, or each in it. */
-#include "optim/state.h"
+/* One optimizer step, which is PyTorch's clip_grad_norm_ and optimizer.step() together:
+ *
+ *  1. optimizer_begin sets the learning rate, and zeroes the gradient's squared norm.
+ *  2. In the backward pass, add_to_norm adds each unit's squared gradients to that norm.
+ *  3. optimizer_update hands each unit's tensors to their update rule, a row of UPDATE_RULES.
+ *  4. The rule launches its kernel, such as adam_update. The kernel reads the norm, clips the
+ *     gradient, and updates the moments and the master weights. If the norm is not finite, the
+ *     kernel changes nothing. So the host need not wait to learn the norm.
+ *  5. optimizer_finish reports the norm, and whether the step was skipped. */
+#include "optim/optimizer.h"
 
-/* Which of grad_squares decides whether a unit is clipped or skipped. */
-static int64_t norm_of(const Optimizer *opt, const Unit *unit) {
+#include "base/text.h"
+
+/* ---- The update rules ---- */
+
+struct UpdateRule {
+    const char *name;
+    bool keeps_v;                  /* a second moment; every rule keeps the first moment m */
+    bool (*takes)(const Param *p); /* Adam gets the tensors that the chosen rule does not take */
+    /* Updates the tensors that the rule takes in one unit. The list is a copy, and never empty. */
+    bool (*update)(Optimizer *opt, TensorList list, AdamStep step, Error *err);
+};
+
+static bool any_tensor(const Param *p) {
+    return true;
+}
+
+/* One launch updates the whole list. tensor_stats_update has work only in formats that need
+ * statistics of a whole tensor; fp32 and blockwise formats do not. */
+static bool update_by_adam(Optimizer *opt, TensorList list, AdamStep step, Error *err) {
+    Stream *s = opt->params->home;
+    if (!tensor_stats_update(&opt->stats, opt->params, &list, s->run->adam_update, &step, err))
+        return false;
+    s->run->adam_update(s, list.tensors, list.count, &step);
+    return true;
+}
+
+static bool update_by_muon(Optimizer *opt, TensorList list, AdamStep step, Error *err) {
+    step.m_rate = (float)(1 - opt->settings.muon_momentum);
+    return muon_update(&opt->muon, opt->params, &opt->stats, list, &step, err);
+}
+
+static const UpdateRule UPDATE_RULES[] = {
+    {"adam", .keeps_v = true, .takes = any_tensor, .update = update_by_adam},
+    {"muon", .keeps_v = false, .takes = muon_takes, .update = update_by_muon},
+};
+
+static const UpdateRule *rule_of(const Optimizer *opt, const Param *p) {
+    return opt->rule->takes(p) ? opt->rule : &UPDATE_RULES[0];
+}
+
+/* ---- A step ---- */
+
+/* The element of grad_squares that decides whether this unit is clipped or skipped. */
+static int64_t norm_index(const Optimizer *opt, const Unit *unit) {
     return opt->params->update_in_backward ? 1 + unit->number : 0;
 }
 
 static int64_t bytes_of_norms(const Optimizer *opt) {
-    return (1 + norm_of(opt, opt->params->last_unit)) * (int64_t)sizeof(double);
-}
-
-/* Clipping needs the gradient's norm, which is gathered unit by unit. Each element counts on one
- * rank. */
-static void add_to_norm(void *listener, const Unit *unit) {
-    Optimizer *opt = listener;
-    Params *params = opt->params;
-    Stream *s = params->stream;
-    int64_t count = 0, norm = norm_of(opt, unit);
-    EACH_PARAM(p, params, unit)
-        if (!p->frozen && !p->is_copy && p->master.cols > 0)
-            params->tensors[count++] = param_owned(p, p->local_grad);
-    s->run->add_sum(s, opt->grad_squares + norm, params->tensors, count, SUM_SQUARES);
-    if (!params->update_in_backward) return;
-    CommBuffer squares = {opt->grad_squares + norm, NULL, 1, OF_F64};
-    mesh_collective_now(&params->mesh, s, &params->mesh.all, ALL_REDUCE_SUM, &squares, 1);
-    s->device->copy(s, opt->seen_squares + norm, opt->grad_squares + norm, sizeof(double));
-}
-
-static AdamStep describe_step(const Optimizer *opt, const Unit *unit) {
-    const OptimizerSettings *set = &opt->settings;
-    const double *squares = opt->params->offload ? opt->seen_squares : opt->grad_squares;
-    int64_t t = opt->updates + 1;
-    return (AdamStep){
-        .lr = opt->lr,
-        .m_rate = (float)(1 - set->beta1),
-        .v_rate = (float)(1 - set->beta2),
-        .m_correction = 1 - powf((float)set->beta1, (float)t),
-        .v_correction = sqrtf(1 - powf((float)set->beta2, (float)t)),
-        .eps = (float)set->eps,
-        .like_torchao = set->like_torchao,
-        .decoupled = set->decoupled,
-        .amsgrad = set->amsgrad,
-        .rounding = set->rounding,
-        .number = t,
-        .max_norm = set->max_norm,
-        .grad_squares = squares + norm_of(opt, unit),
-    };
-}
-
-static bool update_by_adam(Optimizer *opt, Trained unit, AdamStep step, Error *err) {
-    Params *params = opt->params;
-    Stream *home = params->home;
-    int64_t count = 0;
-    if (!adafactor_find(&opt->factored, params, unit, &step, err)) return false;
-    for (int64_t i = 0; i < unit.count; i++) {
-        const AdamTensor *t = &unit.tensors[i];
-        const Param *p = unit.owners[i];
-        if (follows_muon(&opt->settings, p)) continue;
-        if (!has_tensor_scales(t)) {
-            opt->listed[count++] = *t;
-            continue;
-        }
-        AdamTensor opened = tensor_scales_decode(&opt->wide, params, t, p);
-        home->run->adam_update(home, &opened, 1, &step);
-        if (!tensor_scales_encode(&opt->wide, params, t, p, &step, err)) return false;
-    }
-    home->run->adam_update(home, opt->listed, count, &step);
-    return true;
-}
-
-static AdamStep describe_muon_step(const Optimizer *opt, const Unit *unit) {
-    AdamStep step = describe_step(opt, unit);
-    step.m_rate = (float)(1 - opt->settings.muon_momentum);
-    return step;
-}
-
-/* Turns the gradients of Muon's matrices in units `first` to `last` into their steps. Under offload
- * the matmuls are still the device's, and the host goes on to the next round's momentum. */
-static bool find_muon_steps(Optimizer *opt, const Unit *first, const Unit *last, Error *err) {
-    Params *params = opt->params;
-    bool any = false;
-    for (MuonRound round = {0}; (round = muon_next_round(&opt->muon, params, round)).count > 0;) {
-        const Unit *unit = round.matrices[0].param->unit;
-        if (unit->number < first->number || unit->number > last->number) continue;
-        AdamStep step = describe_muon_step(opt, unit);
-        for (const MuonMatrix *m = round.matrices; m < round.matrices + round.count; m++) {
-            AdamTensor opened = tensor_scales_decode(&opt->wide, params, m->state, m->param);
-            params->home->run->muon_look_ahead(params->home, &opened, &step);
-            if (!tensor_scales_encode(&opt->wide, params, m->state, m->param, &step, err))
-                return false;
-        }
-        muon_play_round(&opt->muon, params, round);
-        any = true;
-    }
-    return !any || !params->offload || params->stream->device->synchronize(params->stream, err);
-}
-
-static void take_muon_steps(Optimizer *opt, const Unit *unit) {
-    Stream *home = opt->params->home;
-    Trained trained = opt->units[unit->number];
-    AdamStep step = describe_muon_step(opt, unit);
-    for (int64_t i = 0; i < trained.count; i++)
-        if (follows_muon(&opt->settings, trained.owners[i]))
-            home->run->muon_descend(home, &trained.tensors[i], &step);
-}
-
-/* Updates the units from `last` back to `first`, which is the order of their gradients. */
-static bool update_units(Optimizer *opt, const Unit *first, const Unit *last, Error *err) {
-    for (const Unit *unit = last; unit != first->before; unit = unit->before) {
-        Trained trained = opt->units[unit->number];
-        for (int64_t i = 0; i < trained.count; i++) {
-            trained.tensors[i].weight = trained.owners[i]->master;
-            trained.tensors[i].grad = trained.owners[i]->master_grad;
-        }
-        if (trained.count > 0 && !(params_await_gradient(opt->params, unit, err) &&
-                                   update_by_adam(opt, trained, describe_step(opt, unit), err)))
-            return false;
-    }
-    if (!find_muon_steps(opt, first, last, err)) return false;
-    for (const Unit *unit = last; unit != first->before; unit = unit->before) {
-        take_muon_steps(opt, unit);
-        if (opt->units[unit->number].count > 0) params_unit_changed(opt->params, unit);
-    }
-    return true;
-}
-
-/* A failure stays with the device, which reports it again when the step ends. */
-static void update_now(void *listener, const Unit *unit) {
-    Error later;
-    (void)update_units(listener, unit, unit, &later);
-}
-
-/* The kernels read the norm where it is, and clip or skip by themselves, so on one device the host
- * does not wait. Under offload it does, for the norm and then for each unit in the order of
- * arrival. */
-bool optimizer_update(Optimizer *opt, Error *err) {
-    Params *params = opt->params;
-    Stream *s = params->stream;
-    s->device->copy(s, opt->seen_squares, opt->grad_squares, sizeof(double));
-    if (params->offload && !s->device->synchronize(s, err)) return false;
-    if (opt->muon.count > 0 && muon_rounds_mix_units(params))
-        return update_units(opt, params->first_unit, params->last_unit, err);
-    for (const Unit *unit = params->last_unit; unit; unit = unit->before)
-        if (!update_units(opt, unit, unit, err)) return false;
-    return true;
+    return (1 + norm_index(opt, opt->params->last_unit)) * (int64_t)sizeof(double);
 }
 
 void optimizer_begin(Optimizer *opt, double lr) {
     Stream *s = opt->params->stream;
     opt->lr = lr;
     s->device->zero(s, opt->grad_squares, bytes_of_norms(opt));
+    for (int64_t i = 0; i < opt->count; i++) { /* optimizer_plan ran before these had addresses */
+        opt->tensors[i].weight = opt->owners[i]->master;
+        opt->tensors[i].grad = opt->owners[i]->master_grad;
+    }
+}
+
+/* A hook, which params_gradient_ready calls for each unit. */
+static void add_to_norm(void *optimizer, const Unit *unit) {
+    Optimizer *opt = optimizer;
+    Stream *s = opt->params->stream;
+    int64_t count;
+    const Tensor *grads = params_owned_gradients(opt->params, unit, &count);
+    s->run->add_sum(s, opt->grad_squares + norm_index(opt, unit), grads, count, SUM_SQUARES);
+}
+
+static bool update_unit(Optimizer *opt, const Unit *unit, Error *err) {
+    Params *params = opt->params;
+    if (!unit_trains(params, unit)) return true;
+    if (!params_await_gradient(params, unit, err)) return false;
+
+    const OptimizerSettings *settings = &opt->settings;
+    const double *squares = params_master_copy(params, opt->grad_squares, opt->host_squares);
+    int64_t t = opt->updates + 1;
+    AdamStep step = {
+        .lr = opt->lr,
+        .m_rate = (float)(1 - settings->beta1),
+        .v_rate = (float)(1 - settings->beta2),
+        .m_correction = 1 - powf((float)settings->beta1, (float)t),
+        .v_correction = sqrtf(1 - powf((float)settings->beta2, (float)t)),
+        .eps = (float)settings->eps,
+        .like_torchao = settings->like_torchao,
+        .decoupled = settings->decoupled,
+        .amsgrad = settings->amsgrad,
+        .rounding = settings->rounding,
+        .number = t,
+        .max_norm = settings->max_norm,
+        .grad_squares = squares + norm_index(opt, unit),
+    };
+    for (const UpdateRule *rule = UPDATE_RULES; rule < UPDATE_RULES + COUNT(UPDATE_RULES); rule++) {
+        TensorList list = opt->scratch;
+        for (int64_t i = 0; i < opt->count; i++) {
+            if (opt->owners[i]->unit != unit || rule_of(opt, opt->owners[i]) != rule) continue;
+            list.tensors[list.count] = opt->tensors[i];
+            list.owners[list.count++] = opt->owners[i];
+        }
+        if (list.count > 0 && !rule->update(opt, list, step, err)) return false;
+    }
+    params_unit_changed(params, unit);
+    return true;
+}
+
+/* Goes from the last unit to the first, which is the order in which their gradients arrive. */
+bool optimizer_update(Optimizer *opt, Error *err) {
+    Params *params = opt->params;
+    Stream *s = params->stream;
+    s->device->copy(s, opt->host_squares, opt->grad_squares, sizeof(double));
+    if (!params_await_device(params, err)) return false;
+    for (const Unit *unit = params->last_unit; unit; unit = unit->before)
+        if (!update_unit(opt, unit, err)) return false;
+    return true;
 }
 
 UpdateResult optimizer_finish(Optimizer *opt) {
     const Params *params = opt->params;
-    double squares = params->update_in_backward ? 0 : opt->seen_squares[0];
+    double squares = params->update_in_backward ? 0 : opt->host_squares[0];
     int64_t units = 0, skipped = 0;
     for (const Unit *unit = params->first_unit; unit; unit = unit->after) {
         if (!unit_trains(params, unit)) continue;
-        double own = opt->seen_squares[norm_of(opt, unit)];
-        if (params->update_in_backward) squares += own;
-        units++, skipped += !gradient_is_usable(own);
+        double of_unit = opt->host_squares[norm_index(opt, unit)];
+        if (params->update_in_backward) squares += of_unit;
+        units++;
+        skipped += !gradient_is_usable(of_unit);
     }
     opt->updates += skipped < units;
     return (UpdateResult){sqrt(squares), skipped == units, skipped < units ? skipped : 0};
 }
 
-static void plan_unit(Optimizer *opt, const Unit *unit, const Group *groups, Memory *memory) {
-    Params *params = opt->params;
-    Trained *trained = &opt->units[unit->number];
-    *trained = (Trained){opt->tensors + opt->count, opt->owners + opt->count};
-    for (int64_t i = unit->first; i < unit->first + unit->count; i++) {
-        Param *p = params->all[i];
-        p->frozen = groups[i].frozen;
-        if (p->frozen) continue;
-        AdamTensor *t = &trained->tensors[trained->count];
-        trained->owners[trained->count++] = p;
-        state_plan(t, &opt->settings, p, groups[i], memory, params_master_place(params));
-        tensor_scales_plan_scratch(&opt->wide, t, p);
-    }
-    adafactor_plan_scratch(&opt->factored, *trained);
-    opt->count += trained->count;
+/* ---- The hooks of --update-in-backward, which clips each unit by its own norm ---- */
+
+static void find_unit_norm(void *optimizer, const Unit *unit) {
+    Optimizer *opt = optimizer;
+    Mesh *mesh = &opt->params->mesh;
+    Stream *s = opt->params->stream;
+    int64_t i = norm_index(opt, unit);
+    add_to_norm(opt, unit);
+    CommBuffer squares = {opt->grad_squares + i, NULL, 1, OF_F64};
+    mesh_collective_now(mesh, s, &mesh->all, ALL_REDUCE_SUM, &squares, 1);
+    s->device->copy(s, opt->host_squares + i, opt->grad_squares + i, sizeof(double));
 }
+
+/* The device remembers a failure, and reports it again when the step ends. */
+static void update_in_backward(void *optimizer, const Unit *unit) {
+    Error reported_later;
+    (void)update_unit(optimizer, unit, &reported_later);
+}
+
+/* ---- Planning ---- */
 
 bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *params,
                     Memory *memory, Error *err) {
+    Arena *arena = params->arena;
     *opt = (Optimizer){
         .settings = *settings,
         .params = params,
-        .tensors = arena_array(params->arena, params->count, sizeof(AdamTensor), err),
-        .owners = arena_array(params->arena, params->count, sizeof(Param *), err),
-        .listed = arena_array(params->arena, params->count, sizeof(AdamTensor), err),
-        .units = arena_array(params->arena, params->last_unit->number + 1, sizeof(Trained), err),
+        .tensors = arena_array(arena, params->count, sizeof(AdamTensor), err),
+        .owners = arena_array(arena, params->count, sizeof(Param *), err),
+        .scratch.tensors = arena_array(arena, params->count, sizeof(AdamTensor), err),
+        .scratch.owners = arena_array(arena, params->count, sizeof(Param *), err),
     };
-    Group *groups = arena_array(params->arena, params->count, sizeof *groups, err);
-    if (!opt->tensors || !opt->owners || !opt->listed || !opt->units || !groups) return false;
+    Group *groups = arena_array(arena, params->count, sizeof *groups, err);
+    if (!opt->tensors || !opt->owners || !opt->scratch.tensors || !opt->scratch.owners || !groups)
+        return false;
+    const char *rule = settings->uses_muon ? "muon" : settings->rule ? settings->rule : "adam";
+    for (int64_t i = 0; i < COUNT(UPDATE_RULES); i++)
+        if (text_is(UPDATE_RULES[i].name, rule)) opt->rule = &UPDATE_RULES[i];
+    assert(opt->rule);
+
     if (!groups_assign(groups, &settings->groups, params, err)) return false;
-    for (const Unit *unit = params->first_unit; unit; unit = unit->after)
-        plan_unit(opt, unit, groups, memory);
-    for (int64_t i = 0; i < opt->count; i++)
-        if (follows_muon(settings, opt->owners[i]) &&
-            !muon_rounds_add(&opt->muon, params, (MuonMatrix){opt->owners[i], &opt->tensors[i]},
-                             err))
-            return false;
-    if (!muon_rounds_reserve(&opt->muon, params, memory, err)) return false;
-    tensor_scales_reserve(&opt->wide, params, memory);
-    adafactor_reserve(&opt->factored, params, memory);
-    memory_reserve(memory, &opt->grad_squares, "norm", PLACE_DEVICE, USE_OTHER,
-                   bytes_of_norms(opt));
-    memory_reserve(memory, &opt->seen_squares, "norm", PLACE_PINNED, USE_OTHER,
-                   bytes_of_norms(opt));
-    if (params->offload)
-        memory_workspace(memory, params->home->device, PLACE_HOST, (KernelLimits){0});
-    params->listener = (GradientListener){opt, add_to_norm, update_now};
+    for (int64_t i = 0; i < params->count; i++) {
+        const Param *p = params->all[i];
+        if (p->frozen) continue;
+        state_plan(&opt->tensors[opt->count], settings, p, groups[i], rule_of(opt, p)->keeps_v,
+                   memory, params_master_place(params));
+        opt->owners[opt->count++] = p;
+    }
+    TensorList all = {opt->tensors, opt->owners, opt->count};
+    if (text_is(rule, "muon") && !muon_plan(&opt->muon, params, all, memory, err)) return false;
+    tensor_stats_plan(&opt->stats, params, all, memory);
+    int64_t bytes = bytes_of_norms(opt);
+    memory_reserve(memory, &opt->grad_squares, "norm", PLACE_DEVICE, USE_OTHER, bytes);
+    memory_reserve(memory, &opt->host_squares, "norm", PLACE_PINNED, USE_OTHER, bytes);
+    params->hooks = params->update_in_backward
+                        ? (GradientHooks){opt, find_unit_norm, update_in_backward}
+                        : (GradientHooks){opt, add_to_norm};
     return true;
 }
 
 int64_t optimizer_traffic(const Optimizer *opt) {
     const Params *params = opt->params;
-    int64_t bytes = 0;
-    for (const Unit *unit = params->first_unit; unit; unit = unit->after) {
-        CommBuffer squares = {.count = params->update_in_backward && unit_trains(params, unit),
-                              .elements = OF_F64};
-        bytes += adafactor_traffic(params, opt->units[unit->number]) +
-                 collective_bytes(&params->mesh.all, ALL_REDUCE_SUM, &squares, 1);
-    }
-    for (int64_t i = 0; i < opt->count; i++)
-        bytes += tensor_scales_traffic(params, &opt->tensors[i], opt->owners[i]);
-    return bytes + muon_traffic(&opt->muon, params);
+    CommBuffer squares = {.count = 1, .elements = OF_F64};
+    int64_t bytes = opt->muon.traffic + opt->stats.traffic;
+    for (const Unit *unit = params->first_unit; unit; unit = unit->after)
+        if (params->update_in_backward && unit_trains(params, unit))
+            bytes += collective_bytes(&params->mesh.all, ALL_REDUCE_SUM, &squares, 1);
+    return bytes;
 }

@@ -11,5 +11,6 @@ typedef struct {
     int64_t warmup, steps;
 } Schedule;
 
-/* Steps count from 1. The rate climbs to its peak over the warm-up, and the curve starts there. */
+/* Steps count from 1. The learning rate rises linearly to its peak over the warm-up, and then
+ * follows the curve down to its floor. */
 double schedule_lr(const Schedule *schedule, int64_t step);

@@ -4,14 +4,14 @@
 
 #include "base/text.h"
 
-/* By coding and width: m's format, and v's. */
+/* For each coding and width: m's format, and then v's. */
 // clang-format off
 static const StateFormat FORMATS[CODING_COUNT][WIDTH_COUNT][2] = {
-    /*                    fp32                    8bit                    4bit                    fp8 */
-    [CODING_DITHERED] = {{STATE_F32, STATE_F32}, {STATE_R8, STATE_L8},   {STATE_R4, STATE_L4},   {STATE_F8, STATE_P8}},
-    [CODING_CODEBOOKS] =    {{STATE_F32, STATE_F32}, {STATE_S8, STATE_U8},   {STATE_S4, STATE_U4},   {STATE_E4M3, STATE_E4M3}},
-    [CODING_DYNAMIC] =  {{STATE_F32, STATE_F32}, {STATE_S8, STATE_U8},   {STATE_S4, STATE_UD4},  {STATE_E4M3, STATE_E4M3}},
-    [CODING_LINEAR] =   {{STATE_F32, STATE_F32}, {STATE_SL8, STATE_UL8}, {STATE_SL4, STATE_UL4}, {STATE_E4M3, STATE_E4M3}},
+    /*                     fp32                    8bit                    4bit                    fp8 */
+    [CODING_DITHERED] =  {{STATE_F32, STATE_F32}, {STATE_R8, STATE_L8},   {STATE_R4, STATE_L4},   {STATE_F8, STATE_P8}},
+    [CODING_CODEBOOKS] = {{STATE_F32, STATE_F32}, {STATE_S8, STATE_U8},   {STATE_S4, STATE_U4},   {STATE_E4M3, STATE_E4M3}},
+    [CODING_DYNAMIC] =   {{STATE_F32, STATE_F32}, {STATE_S8, STATE_U8},   {STATE_S4, STATE_UD4},  {STATE_E4M3, STATE_E4M3}},
+    [CODING_LINEAR] =    {{STATE_F32, STATE_F32}, {STATE_SL8, STATE_UL8}, {STATE_SL4, STATE_UL4}, {STATE_E4M3, STATE_E4M3}},
 };
 // clang-format on
 
@@ -20,11 +20,12 @@ StateFormat optimizer_format(const OptimizerSettings *s, bool second) {
     return FORMATS[coding][second ? s->v_width : s->m_width][second];
 }
 
-enum { SMALLEST_QUANTISED = 4096 }; /* smaller tensors, biases and norms, would save too little */
+enum { SMALLEST_QUANTISED = 4096 }; /* biases and norms are smaller, and would save too little */
 
-/* Decided from the whole tensor. We let the last block be short, where torchao gives up on the
- * tensor; and we keep plain state in fp32, where torchao follows the weights into bf16, whose 8
- * bits cannot register a change of 1 - beta2. */
+/* The format depends on the whole tensor, never on the shard. Unless like_torchao is set, nibble
+ * differs from torchao in two ways. The last block may be short, where torchao leaves such a tensor
+ * unquantised. And unquantised state is fp32, where torchao follows the weights into bf16, whose 8
+ * bits of precision cannot register a change of 1 - beta2. */
 static Moment choose_moment(const OptimizerSettings *s, const Param *p, Group group, bool second) {
     StateFormat format = optimizer_format(s, second);
     const StateTraits *traits = &STATE_FORMATS[format];
@@ -53,25 +54,8 @@ static void reserve_moment(Moment *moment, const OptimizerSettings *s, const Par
         memory_tensor(memory, &moment->scales, p->name, place, USE_OPTIMIZER, DTYPE_F32, 1, scales);
 }
 
-static void plan_second_moment(AdamTensor *t, const OptimizerSettings *s, const Param *p,
-                               Group group, Memory *memory, Place place) {
-    Moment of_elements = choose_moment(s, p, group, true);
-    bool is_matrix = p->count >= SMALLEST_QUANTISED && param_rows(p) > 1;
-    if (s->factors_v && is_matrix && !group.fp32_state) {
-        t->v.format = STATE_FACTORED;
-        t->factored = (FactoredStats){param_rows(p), param_cols(p)};
-        memory_tensor(memory, &t->v.values, p->name, place, USE_OPTIMIZER, DTYPE_F32, 1,
-                      factored_count(t->factored));
-    } else {
-        t->v = of_elements;
-        reserve_moment(&t->v, s, p, memory, place);
-    }
-    if (s->amsgrad) t->v_max = of_elements;
-    if (s->amsgrad) reserve_moment(&t->v_max, s, p, memory, place);
-}
-
 void state_plan(AdamTensor *t, const OptimizerSettings *s, const Param *p, Group group,
-                Memory *memory, Place place) {
+                bool keeps_v, Memory *memory, Place place) {
     *t = (AdamTensor){
         .m = choose_moment(s, p, group, false),
         .lr_scale = group.lr_scale,
@@ -80,31 +64,43 @@ void state_plan(AdamTensor *t, const OptimizerSettings *s, const Param *p, Group
         .first = p->first,
     };
     reserve_moment(&t->m, s, p, memory, place);
-    if (!follows_muon(s, p)) plan_second_moment(t, s, p, group, memory, place);
+    bool is_large_matrix = p->count >= SMALLEST_QUANTISED && param_rows(p) > 1;
+    if (keeps_v && s->factors_v && is_large_matrix && !group.fp32_state) {
+        t->v.format = STATE_FACTORED;
+        t->factored = (FactoredStats){param_rows(p), param_cols(p)};
+        memory_tensor(memory, &t->v.values, p->name, place, USE_OPTIMIZER, DTYPE_F32, 1,
+                      factored_count(t->factored));
+    } else if (keeps_v) {
+        t->v = choose_moment(s, p, group, true);
+        reserve_moment(&t->v, s, p, memory, place);
+    }
+    if (keeps_v && s->amsgrad) {
+        t->v_max = choose_moment(s, p, group, true);
+        reserve_moment(&t->v_max, s, p, memory, place);
+    }
     if (s->rounding == ROUND_KAHAN && p->master.dtype == DTYPE_BF16)
         memory_tensor(memory, &t->remainder, p->name, place, USE_OPTIMIZER, DTYPE_BF16, 1,
                       tensor_count(p->master));
 }
 
-static int64_t bytes_labelled(const Optimizer *opt, const char *label) {
-    int64_t bytes = 0;
-    for (const AdamTensor *t = opt->tensors; t < opt->tensors + opt->count; t++) {
-        const Moment *moments[] = {&t->m, &t->v, &t->v_max};
-        for (int64_t i = 0; i < COUNT(moments); i++)
-            if (text_is(STATE_FORMATS[moments[i]->format].label, label))
-                bytes += tensor_bytes(moments[i]->values) + tensor_bytes(moments[i]->scales);
-        if (text_is(DTYPES[t->remainder.dtype].name, label)) bytes += tensor_bytes(t->remainder);
-    }
+static int64_t bytes_labelled(const AdamTensor *t, const char *label) {
+    int64_t bytes =
+        text_is(DTYPES[t->remainder.dtype].name, label) ? tensor_bytes(t->remainder) : 0;
+    const Moment *moments[] = {&t->m, &t->v, &t->v_max};
+    for (int64_t i = 0; i < COUNT(moments); i++)
+        if (text_is(STATE_FORMATS[moments[i]->format].label, label))
+            bytes += tensor_bytes(moments[i]->values) + tensor_bytes(moments[i]->scales);
     return bytes;
 }
 
-StateSummary describe_state(const Optimizer *opt) {
-    static const StateFormat one_of_each[] = {STATE_S4,   STATE_S8,  STATE_E4M3,
-                                              STATE_BF16, STATE_F32, STATE_FACTORED};
+StateSummary state_summary(const AdamTensor *tensors, int64_t count) {
+    static const StateFormat one_per_label[] = {STATE_S4,   STATE_S8,  STATE_E4M3,
+                                                STATE_BF16, STATE_F32, STATE_FACTORED};
     StateSummary summary = {""};
-    for (int64_t i = 0; i < COUNT(one_of_each); i++) {
-        const char *label = STATE_FORMATS[one_of_each[i]].label;
-        int64_t bytes = bytes_labelled(opt, label);
+    for (int64_t i = 0; i < COUNT(one_per_label); i++) {
+        const char *label = STATE_FORMATS[one_per_label[i]].label;
+        int64_t bytes = 0;
+        for (int64_t t = 0; t < count; t++) bytes += bytes_labelled(&tensors[t], label);
         size_t used = strlen(summary.text);
         if (bytes > 0)
             snprintf(summary.text + used, sizeof summary.text - used, "%s%s in %s",

@@ -1,13 +1,79 @@
-/* optim/state.h: what the optimizer keeps for a tensor. */
+/* optim/state.h: the optimizer's settings, and the state that they give each tensor.
+ *
+ * A tensor's state is an AdamTensor (kernels/math/adam.h) under every update rule: a first moment
+ * m, perhaps a second moment v, and the tensor's own learning-rate factor and weight decay.
+ * kernels/math/state_formats.h defines the formats of the moments. */
 #pragma once
 
-#include "optim/optimizer.h"
+#include "params/params.h"
 
-/* Muon is made for the matrices between hidden layers. Adam takes the rest. */
-static inline bool follows_muon(const OptimizerSettings *settings, const Param *p) {
-    return settings->uses_muon && p->unit->role == ROLE_BLOCK && p->axes.count > 1;
-}
+/* A moment's format by its width alone: m and v use different codes of the same width. */
+typedef enum { WIDTH_FP32, WIDTH_8BIT, WIDTH_4BIT, WIDTH_FP8, WIDTH_COUNT } StateWidth;
 
-/* Chooses the formats, and reserves the state of this rank's shard. */
+/* Which codes of that width. Only dithered codes round at random; the others round to nearest. */
+typedef enum {
+    CODING_DITHERED,
+    CODING_CODEBOOKS, /* torchao's */
+    CODING_DYNAMIC,
+    CODING_LINEAR,
+    CODING_COUNT
+} Coding;
+
+/* Which elements share a scale. Dithered codes always have a scale for each block. */
+typedef enum { SCALES_BLOCKS, SCALES_RANK_1, SCALES_TENSOR } StateScales;
+
+/* PyTorch's parameter groups, as globs over the tensors' names. */
+typedef struct {
+    Strings freeze, no_decay, fp32_state;
+    Strings lr_scale; /* GLOB=FACTOR; the last match wins */
+    bool decay_1d;    /* biases and norms decay too */
+} GroupRules;
+
+/* What those rules say about one tensor. */
+typedef struct {
+    bool decays, fp32_state;
+    double lr_scale;
+} Group;
+
+typedef struct {
+    const char *rule; /* the name of a row of UPDATE_RULES in optimizer.c; NULL for "adam" */
+    bool uses_muon;   /* the same as the rule "muon" */
+    bool decoupled;   /* weight decay, as in AdamW */
+    bool amsgrad;
+    double beta1, beta2, eps, weight_decay, muon_momentum;
+    double max_norm; /* 0 for no clipping */
+    StateWidth m_width, v_width;
+    bool factors_v;     /* matrices keep Adafactor's row and column statistics in place of v */
+    int64_t block_size; /* 0 for each format's default */
+    Coding coding;
+    StateScales scales;
+    bool v_may_vanish; /* a positive v may be stored as zero: see Moment.keep_positive */
+    bool like_torchao; /* keep exactly torchao's state, faults included */
+    Rounding rounding;
+    int64_t seed;
+    GroupRules groups;
+} OptimizerSettings;
+
+/* Some tensors' state, and the parameter that each belongs to. */
+typedef struct {
+    AdamTensor *tensors;
+    const Param **owners;
+    int64_t count;
+} TensorList;
+
+/* The format of m, or of v if `second`, in the tensors that are quantised. */
+StateFormat optimizer_format(const OptimizerSettings *settings, bool second);
+
+/* Fills in a Group for each of params->all, and sets Param.frozen. */
+bool groups_assign(Group *groups, const GroupRules *rules, Params *params, Error *err);
+
+/* Chooses a tensor's formats, and reserves the state of this rank's shard. */
 void state_plan(AdamTensor *t, const OptimizerSettings *settings, const Param *p, Group group,
-                Memory *memory, Place place);
+                bool keeps_v, Memory *memory, Place place);
+
+/* The bytes in each format, for people: "1.61 MiB in 8bit, 54.0 KiB in fp32". */
+typedef struct {
+    char text[160];
+} StateSummary;
+
+StateSummary state_summary(const AdamTensor *tensors, int64_t count);

@@ -1,8 +1,8 @@
-/* Where weights and gradients lie. A number is how many slots the blocks take turns at, and P is
- * one more than --prefetch: one block is being computed while the others travel.
+/* Plans the memory of weights and gradients. The blocks use a few slots in turn, and the tables say
+ * how many. P is --prefetch + 1: one block is being computed while the others travel.
  *
- *     --offload     stored   own values                     own gradients
- *     none          device   `stored`, or 1 for the casts   each tensor's own
+ *     --offload     master   local_value                    local_grad
+ *     none          device   `master`, or 1 for the casts   each tensor's own memory
  *     optimizer     host     one for each unit              one for each unit
  *     gradients     host     one for each unit              P
  *     weights       host     P                              P
@@ -10,44 +10,46 @@
  *     --shard       gathered              --reduce-every   unreduced
  *     full          P                     micro-batch      2
  *     grad-op       one for each unit     step             one for each unit
- *     none          the own values
+ *     none          local_value serves
  *
- * Spare memory gives blocks slots of their own for their casts, which then last until the update.
+ * If memory is left over, blocks get their own slots for casts, which then last until the update.
  *
- * Under --update-in-backward, gradients take turns at home too: all units at one slot, or at two
- * under offload, which then has P on the device at every level. */
-#include "params/internal.h"
+ * Under --update-in-backward, master_grad has slots too: one for all units, or two under offload.
+ * Every level of offload then has P slots for local_grad. */
+#include "params/params.h"
 
-enum { ONE_EACH = 0, TWO_IN_TURN = 2 };
+enum { NO_SLOTS = -1, ONE_EACH = 0, DOUBLE_BUFFERED = 2 };
 
-/* The kernels sum runs of up to this many elements in fp32. Shards that keep the runs whole have
- * the same norm between them as the tensor. */
-enum { LEAST_GRAIN = 1024 };
+/* The kernels sum runs of up to this many elements in fp32. If no shard splits a run, the
+ * gradient's norm does not depend on how the tensor is sharded. */
+enum { MIN_SHARD_MULTIPLE = 1024 };
 
-/* Equal shares, each of whole blocks. So the last ranks may get fewer elements, or none. */
+/* Shards are equal and hold whole blocks, so the last ranks may get fewer elements, or none. */
 bool params_cut(Params *params, Error *err) {
     const Mesh *mesh = &params->mesh;
-    int64_t grain = size_max(LEAST_GRAIN, params->sharding.block_size);
+    int64_t multiple = size_max(MIN_SHARD_MULTIPLE, params->sharding.block_size);
     if (!params_check_globs(params, "replicate", &params->sharding.replicate, err)) return false;
     for (int64_t i = 0; i < params->count; i++) {
         Param *p = params->all[i];
-        p->replicated = !params_gather(params) || param_matches(p, &params->sharding.replicate);
+        p->replicated =
+            !params_are_sharded(params) || param_matches(p, &params->sharding.replicate);
         p->is_copy = (p->replicated ? mesh->all : mesh->replicas).rank > 0;
         if (p->replicated) continue;
-        p->share = round_up(ceil_div(p->count, mesh->shards.size), grain);
-        p->first = size_min(mesh->shards.rank * p->share, p->count);
-        p->master.cols = p->master.stride = size_min(p->share, p->count - p->first);
+        p->shard_size = round_up(ceil_div(p->count, mesh->shards.size), multiple);
+        p->first = size_min(mesh->shards.rank * p->shard_size, p->count);
+        p->master.cols = p->master.stride = size_min(p->shard_size, p->count - p->first);
     }
     return true;
 }
 
-/* Where whole gradients stay, and have the right dtype, a rank's own are simply part of them. */
-static bool owns_part_of_whole(const Params *params) {
-    return params_reduce(params) && params->sharding.reduces_once &&
+/* If whole gradients are kept all through the step, in the right dtype, local_grad is a view of
+ * this rank's part of them. */
+static bool local_grad_is_view(const Params *params) {
+    return params_are_distributed(params) && params->sharding.reduces_once &&
            params->precision.reduce == params->precision.gradient;
 }
 
-typedef enum { OWN_VALUES, OWN_GRADS, HOME_GRADS, GATHERED, UNREDUCED, SLOT_KINDS } SlotKind;
+typedef enum { LOCAL_VALUES, LOCAL_GRADS, MASTER_GRADS, GATHERED, UNREDUCED, SLOT_KINDS } SlotKind;
 
 static Slot **slot_of(Unit *unit, SlotKind kind) {
     Slot **slots[] = {&unit->local_values, &unit->local_grads, &unit->master_grads, &unit->gathered,
@@ -55,47 +57,51 @@ static Slot **slot_of(Unit *unit, SlotKind kind) {
     return slots[kind];
 }
 
-/* How many slots of a kind the units of a role have, or -1 for none. */
-static int count_turns(const Params *params, SlotKind kind) {
+/* How many slots of a kind the units of one role share. */
+static int count_slots(const Params *params, SlotKind kind) {
     int in_turn = params->prefetch + 1;
     Offload level = params->offload;
     switch (kind) {
-    case OWN_VALUES:
+    case LOCAL_VALUES:
         if (level) return level >= OFFLOAD_WEIGHTS ? in_turn : ONE_EACH;
-        return !params_need_cast(params) ? -1 : params_gather(params) ? in_turn : 1;
-    case OWN_GRADS:
-        if (!level || owns_part_of_whole(params)) return -1;
+        return !params_need_cast(params) ? NO_SLOTS : params_are_sharded(params) ? in_turn : 1;
+    case LOCAL_GRADS:
+        if (!level || local_grad_is_view(params)) return NO_SLOTS;
         if (level < OFFLOAD_GRADIENTS && !params->update_in_backward) return ONE_EACH;
-        return params_reduce(params) ? TWO_IN_TURN : in_turn;
-    case HOME_GRADS: return !params->update_in_backward ? -1 : level ? TWO_IN_TURN : 1;
+        return params_are_distributed(params) ? DOUBLE_BUFFERED : in_turn;
+    case MASTER_GRADS: return !params->update_in_backward ? NO_SLOTS : level ? DOUBLE_BUFFERED : 1;
     case GATHERED:
-        return !params_gather(params) ? -1 : params->sharding.keeps_gathered ? ONE_EACH : in_turn;
+        return !params_are_sharded(params)       ? NO_SLOTS
+               : params->sharding.keeps_gathered ? ONE_EACH
+                                                 : in_turn;
     default:
-        return !params_reduce(params) ? -1 : params->sharding.reduces_once ? ONE_EACH : TWO_IN_TURN;
+        return !params_are_distributed(params) ? NO_SLOTS
+               : params->sharding.reduces_once ? ONE_EACH
+                                               : DOUBLE_BUFFERED;
     }
 }
 
-/* A unit's tensors lie in a slot one after another, and each takes up this much. A whole has room
- * for every rank's share. */
+/* A unit's tensors lie in a slot one after another, and each takes this many bytes. A whole tensor
+ * has space for every rank's padded shard. */
 static int64_t bytes_in_slot(const Params *params, const Param *p, SlotKind kind) {
-    Tensor at_home = params->offload ? p->master_grad : p->local_grad;
-    Tensor t = (Tensor[]){p->local_value, p->local_grad, at_home, p->value, p->grad}[kind];
+    Tensor master_grad = params->offload ? p->master_grad : p->local_grad;
+    Tensor t = (Tensor[]){p->local_value, p->local_grad, master_grad, p->value, p->grad}[kind];
     int64_t count = tensor_count(t);
     if (kind >= GATHERED && count > 0 && !p->replicated)
-        count = size_max(count, size_mul(p->share, params->mesh.shards.size));
+        count = size_max(count, size_mul(p->shard_size, params->mesh.shards.size));
     return round_up(size_mul(count, DTYPES[t.dtype].size), MEMORY_ALIGNMENT);
 }
 
-/* The slot of the unit that is `turns` before this one and has its role. Frozen units have no slot
- * for gradients, and are stepped over in whole turns so that neighbours never share. */
-static Slot *slot_to_share(const Params *params, Unit *unit, SlotKind kind, int turns) {
-    /* The head's whole gradient is settled long before the embedding's is begun. */
-    if (kind == UNREDUCED && turns && unit->role == ROLE_OUTPUT && !params->first_unit->is_borrowed)
+/* The slot of the unit that is `slots` places earlier and has the same role. A frozen unit has no
+ * slot for gradients, so the search goes back another `slots` places: neighbours never share. */
+static Slot *slot_to_share(const Params *params, Unit *unit, SlotKind kind, int slots) {
+    /* The head's whole gradient is reduced long before the embedding's is written. */
+    if (kind == UNREDUCED && slots && unit->role == ROLE_OUTPUT && !params->first_unit->is_borrowed)
         return params->first_unit->unreduced;
     Unit *other = unit->before;
-    for (int back = 1; turns && other; back++, other = other->before) {
-        if (kind == HOME_GRADS ? other->is_borrowed : other->role != unit->role) break;
-        if (back % turns == 0 && *slot_of(other, kind)) return *slot_of(other, kind);
+    for (int back = 1; slots && other; back++, other = other->before) {
+        if (kind == MASTER_GRADS ? other->is_borrowed : other->role != unit->role) break;
+        if (back % slots == 0 && *slot_of(other, kind)) return *slot_of(other, kind);
     }
     return NULL;
 }
@@ -105,11 +111,11 @@ static bool reserve_slots(Params *params, Memory *memory, SlotKind kind, Error *
     static const char *const names[] = {"a unit in the compute dtype", "a unit's gradient",
                                         "a unit's gradient", "a unit's gathered weights",
                                         "a unit's whole gradient"};
-    int turns = count_turns(params, kind);
-    bool of_values = kind == OWN_VALUES || kind == GATHERED;
-    for (Unit *unit = params->first_unit; unit && turns >= 0; unit = unit->after) {
+    int slots = count_slots(params, kind);
+    bool of_values = kind == LOCAL_VALUES || kind == GATHERED;
+    for (Unit *unit = params->first_unit; unit && slots != NO_SLOTS; unit = unit->after) {
         if (!of_values && !unit_trains(params, unit)) continue;
-        Slot *slot = slot_to_share(params, unit, kind, turns);
+        Slot *slot = slot_to_share(params, unit, kind, slots);
         if (slot) slot->is_shared = true;
         if (!slot && !(slot = arena_array(params->arena, 1, sizeof *slot, err))) return false;
         int64_t bytes = 0;
@@ -119,46 +125,48 @@ static bool reserve_slots(Params *params, Memory *memory, SlotKind kind, Error *
     }
     for (Unit *unit = params->first_unit; unit; unit = unit->after) {
         Slot *slot = *slot_of(unit, kind);
-        if (slot && !slot_to_share(params, unit, kind, turns))
+        if (slot && !slot_to_share(params, unit, kind, slots))
             memory_reserve(memory, &slot->data, names[kind],
-                           kind == HOME_GRADS ? params_master_place(params) : PLACE_DEVICE,
+                           kind == MASTER_GRADS ? params_master_place(params) : PLACE_DEVICE,
                            of_values ? USE_WEIGHTS : USE_GRADIENTS, slot->bytes);
     }
     return true;
 }
 
-/* A buffer at home that also serves on the device needs the room that it has there. */
+/* Where the model uses `master` or `master_grad` directly, that buffer needs padding too. */
 static void reserve_param(const Params *params, Memory *memory, Param *p) {
     Precision precision = params->precision;
-    Place home = params_master_place(params);
+    Place place = params_master_place(params);
     if (p->may_be_padded) p->value.rows = round_up(p->value.rows, memory->device->row_multiple);
-    int64_t own = p->master.cols, padded = tensor_count(p->value);
+    int64_t local = p->master.cols, padded = tensor_count(p->value);
 
-    p->local_value =
-        tensor_make(NULL, precision.compute, 1, params_gather(params) ? p->share : padded);
-    p->host_value = tensor_make(NULL, precision.compute, 1, own);
-    bool stored_serves = !params->offload && !params_need_cast(params);
-    memory_reserve(
-        memory, &p->master.data, p->name, home, USE_WEIGHTS,
-        size_mul(stored_serves ? p->local_value.cols : p->share, DTYPES[precision.master].size));
+    p->local_value = tensor_make(NULL, precision.compute, 1,
+                                 params_are_sharded(params) ? p->shard_size : padded);
+    p->host_value = tensor_make(NULL, precision.compute, 1, local);
+    bool model_reads_master = !params->offload && !params_need_cast(params);
+    memory_reserve(memory, &p->master.data, p->name, place, USE_WEIGHTS,
+                   size_mul(model_reads_master ? p->local_value.cols : p->shard_size,
+                            DTYPES[precision.master].size));
     if (params->offload && params_need_cast(params))
-        memory_reserve(memory, &p->host_value.data, p->name, home, USE_WEIGHTS,
+        memory_reserve(memory, &p->host_value.data, p->name, place, USE_WEIGHTS,
                        tensor_bytes(p->host_value));
     if (p->frozen) return;
 
-    bool reduces = params_reduce(params);
+    bool reduces = params_are_distributed(params);
     p->grad = tensor_make(NULL, reduces ? precision.reduce : precision.gradient, p->value.rows,
                           p->value.cols);
-    p->local_grad = tensor_make(NULL, precision.gradient, 1, reduces ? own : padded);
-    p->master_grad = tensor_make(NULL, precision.gradient, 1, own);
-    if (!params->update_in_backward && (params->offload || !owns_part_of_whole(params)))
-        memory_reserve(memory, &p->master_grad.data, p->name, home, USE_GRADIENTS,
+    p->local_grad = tensor_make(NULL, precision.gradient, 1, reduces ? local : padded);
+    p->master_grad = tensor_make(NULL, precision.gradient, 1, local);
+    if (!params->update_in_backward && (params->offload || !local_grad_is_view(params)))
+        memory_reserve(memory, &p->master_grad.data, p->name, place, USE_GRADIENTS,
                        tensor_bytes(params->offload ? p->master_grad : p->local_grad));
 }
 
 bool params_reserve(Params *params, Memory *memory, Error *err) {
     for (int64_t i = 0; i < params->count; i++) reserve_param(params, memory, params->all[i]);
     float8_gather_reserve(params, memory);
+    if (params->offload && params->hooks.optimizer) /* for the kernels that update on the host */
+        memory_workspace(memory, params->home->device, PLACE_HOST, (KernelLimits){0});
     for (SlotKind kind = 0; kind < SLOT_KINDS; kind++)
         if (!reserve_slots(params, memory, kind, err)) return false;
     params->buffers = arena_array(params->arena, params->count, sizeof(CommBuffer), err);
@@ -166,15 +174,15 @@ bool params_reserve(Params *params, Memory *memory, Error *err) {
     return params->buffers && params->tensors;
 }
 
-/* Blocks leave the shared slots from the first on. The last ones stay, since each of them ends up
- * with a slot to itself. */
+/* Blocks get their own slots in order, from the first. The last blocks keep the slots that were
+ * shared, which by then no other block uses. */
 bool params_keep_casts(Params *params, Memory *memory, int64_t limit, Error *err) {
-    int turns = count_turns(params, OWN_VALUES);
-    bool is_cast_again = !params->offload && turns > 0 && count_turns(params, GATHERED) != ONE_EACH;
+    int slots = count_slots(params, LOCAL_VALUES);
+    bool is_cast_again = !params->offload && slots > 0 && count_slots(params, GATHERED) != ONE_EACH;
     for (Unit *unit = params->first_unit; unit && is_cast_again; unit = unit->after) {
         if (unit->role != ROLE_BLOCK) continue;
         const Unit *sharer = unit;
-        for (int i = 0; i < turns && sharer; i++) sharer = sharer->after;
+        for (int i = 0; i < slots && sharer; i++) sharer = sharer->after;
         int64_t bytes = unit->local_values->bytes;
         if (!sharer || sharer->role != ROLE_BLOCK ||
             size_add(bytes, MEMORY_ALIGNMENT) > limit - memory_total(memory, PLACE_DEVICE))
@@ -187,7 +195,7 @@ bool params_keep_casts(Params *params, Memory *memory, int64_t limit, Error *err
     return true;
 }
 
-/* The tensor's place in its unit's slot of that kind, or `otherwise` if there is none. */
+/* The tensor's address in its unit's slot of that kind, or `otherwise` if there is none. */
 static void *address(const Params *params, Unit *unit, const Param *param, SlotKind kind,
                      void *otherwise) {
     Slot *slot = *slot_of(unit, kind);
@@ -199,41 +207,38 @@ static void *address(const Params *params, Unit *unit, const Param *param, SlotK
 
 static void place_param(const Params *params, Unit *unit, Param *p) {
     if (!params_need_cast(params)) p->host_value.data = p->master.data;
-    p->local_value.data = address(params, unit, p, OWN_VALUES, p->master.data);
-    p->lent = address(params, unit, p, GATHERED, p->local_value.data);
+    p->local_value.data = address(params, unit, p, LOCAL_VALUES, p->master.data);
+    p->value_data = address(params, unit, p, GATHERED, p->local_value.data);
     if (p->frozen) return;
-    p->master_grad.data = address(params, unit, p, HOME_GRADS, p->master_grad.data);
-    p->local_grad.data = address(params, unit, p, OWN_GRADS, p->master_grad.data);
+    p->master_grad.data = address(params, unit, p, MASTER_GRADS, p->master_grad.data);
+    p->local_grad.data = address(params, unit, p, LOCAL_GRADS, p->master_grad.data);
     p->grad.data = address(params, unit, p, UNREDUCED, p->local_grad.data);
-    if (owns_part_of_whole(params))
-        p->local_grad.data = param_share_of(params, p, p->grad.data, p->grad.dtype).data;
+    if (local_grad_is_view(params))
+        p->local_grad.data = fsdp_shard_of(params, p, p->grad.data, p->grad.dtype).data;
     if (!params->offload) p->master_grad.data = p->local_grad.data;
 }
 
-static bool make_event(Event **event, const Params *params, Error *err) {
+/* Creates whichever of two events does not exist yet. */
+static bool make_events(const Params *params, Event **a, Event **b, Error *err) {
     Device *device = params->stream->device;
-    return *event || (*event = device->create_event(device, params->arena, err));
-}
-
-static bool make_events(Params *params, Unit *unit, Error *err) {
-    for (SlotKind kind = 0; kind < SLOT_KINDS; kind++) {
-        Slot *slot = *slot_of(unit, kind);
-        if (slot &&
-            !(make_event(&slot->filled, params, err) && make_event(&slot->freed, params, err)))
-            return false;
-    }
-    return !params->offload || (make_event(&unit->downloaded, params, err) &&
-                                make_event(&params->grad_written, params, err));
+    if (!*a) *a = device->create_event(device, params->arena, err);
+    if (*a && !*b) *b = device->create_event(device, params->arena, err);
+    return *a && *b;
 }
 
 bool params_start(Params *params, Error *err) {
-    bool crosses_streams = params->offload || params_reduce(params);
+    bool crosses_streams = params->offload || params_are_distributed(params);
     for (int64_t i = 0; i < params->count; i++)
         if (param_comes_as_codes(params->all[i]))
-            params->all[i]->largest = tensor_at(params->scales.largest, 0, i);
+            params->all[i]->largest = tensor_at(params->amax.of_tensors, 0, i);
     for (Unit *unit = params->first_unit; unit; unit = unit->after) {
         EACH_PARAM(p, params, unit) place_param(params, unit, p);
-        if (crosses_streams && !make_events(params, unit, err)) return false;
+        for (SlotKind kind = 0; kind < SLOT_KINDS && crosses_streams; kind++) {
+            Slot *slot = *slot_of(unit, kind);
+            if (slot && !make_events(params, &slot->filled, &slot->freed, err)) return false;
+        }
+        if (params->offload && !make_events(params, &unit->downloaded, &params->grad_written, err))
+            return false;
     }
     return mesh_start(&params->mesh, params->stream->device, params->arena, err);
 }

@@ -1,25 +1,38 @@
-/* Sharding: a rank keeps a part of each tensor, and sees the whole only while it needs it.
+/* FSDP (fully sharded data parallel): each rank keeps only its local shard of every weight,
+ * gradient and moment, and trains on its own part of the batch.
  *
- *     communicate:  [gather 2]       [reduce 3] [gather 1]      [reduce 2] [gather 0]
- *     compute:      [backward 3]     [backward 2]  [settle 3]   [backward 1]  [settle 2]
+ *  1. Before a unit is computed, an all-gather gives every rank the unit's whole weights.
+ *  2. Each rank's backward pass writes a whole gradient, from that rank's samples.
+ *  3. A reduce-scatter sums those gradients, and leaves each rank with its shard of the sum.
+ *  4. Each rank adds that shard to the earlier micro-batches', and later updates its own weights.
  *
- * A unit's weights are gathered while the unit before it is computed. Its gradient is summed
- * between the ranks in place, while the next is computed, and then settled: this rank's part of
- * the sum joins that of the earlier micro-batches, and the slot is free again.
+ * Collectives have their own stream. The next unit is prefetched, and the previous unit is reduced,
+ * while this unit is computed. For blocks 3, 2 and 1:
  *
- * Each rank has already divided its loss by the scored tokens of the whole step. So the plain sum
- * is the mean's gradient, whatever the number of ranks and however unevenly they are loaded. */
-#include "params/internal.h"
+ *     communicate:  [gather 2]     [reduce 3] [gather 1]   [reduce 2] [gather 0]
+ *     compute:      [backward 3]   [backward 2] [add 3]    [backward 1] [add 2]
+ *
+ * Plain data parallelism is the case of one shard: nothing is gathered, and step 3 is an
+ * all-reduce. Each rank has divided its loss by the whole step's count of scored tokens, so the sum
+ * is the gradient of the mean loss, however unevenly the ranks are loaded. */
+#include "params/params.h"
 
-/* These list a unit's tensors in params->parcels, and count them. */
+/* This rank's shard within a whole tensor. While memory is only planned, `whole` is NULL. */
+Tensor fsdp_shard_of(const Params *params, const Param *p, void *whole, DType dtype) {
+    int64_t first = p->replicated ? 0 : params->mesh.shards.rank * p->shard_size;
+    char *data = whole ? (char *)whole + first * DTYPES[dtype].size : NULL;
+    return tensor_make(data, dtype, 1, p->shard_size);
+}
+
+/* These two list a unit's tensors in params->buffers, and return how many there are. */
 static int64_t list_weights(const Params *params, const Unit *unit) {
     int64_t count = 0;
     EACH_PARAM(p, params, unit) {
         if (p->replicated) continue;
-        Tensor own =
-            param_comes_as_codes(p) ? param_share_of(params, p, p->lent, DTYPE_U8) : p->local_value;
+        Tensor shard = param_comes_as_codes(p) ? fsdp_shard_of(params, p, p->value_data, DTYPE_U8)
+                                               : p->local_value;
         params->buffers[count++] =
-            (CommBuffer){own.data, p->lent, p->share, elements_of(own.dtype)};
+            (CommBuffer){shard.data, p->value_data, p->shard_size, elements_of(shard.dtype)};
     }
     return count;
 }
@@ -28,35 +41,45 @@ static int64_t list_gradients(const Params *params, const Unit *unit, bool repli
     int64_t count = 0;
     EACH_PARAM(p, params, unit) {
         if (p->frozen || p->replicated != replicated) continue;
-        Tensor own = param_share_of(params, p, p->grad.data, p->grad.dtype);
+        Tensor shard = fsdp_shard_of(params, p, p->grad.data, p->grad.dtype);
         params->buffers[count++] =
-            (CommBuffer){own.data, p->grad.data, p->share, elements_of(own.dtype)};
+            (CommBuffer){shard.data, p->grad.data, p->shard_size, elements_of(shard.dtype)};
     }
     return count;
 }
 
-/* The compute stream has finished with the slot's last unit by the time it hands over. */
 void fsdp_all_gather(Params *params, const Unit *unit) {
-    Device *d = params->stream->device;
+    Stream *s = params->stream;
+    Device *d = s->device;
     Mesh *mesh = &params->mesh;
-    Slot *own = unit->local_values, *slot = unit->gathered;
-    if (slot->holds == unit) return;
-    params_fetch_own(params, unit);
+    Slot *local = unit->local_values, *whole = unit->gathered;
+    if (whole->holds == unit) return;
+
+    /* The local shards must be on the device first, in the dtype that they travel in. */
+    if (params->offload) {
+        offload_upload_weights(params, unit);
+    } else if (local && local->holds != unit) {
+        d->wait(s, local->freed);
+        params_cast_unit(params, unit);
+    }
     float8_gather_cast(params, unit);
-    mesh_hand_over(mesh, params->stream, &d->communicate);
-    if (params->offload) d->wait(&d->communicate, own->filled);
+
+    /* After this wait, the compute stream has also finished with the slot's previous unit. */
+    mesh_wait_stream(mesh, &d->communicate, s);
+    if (params->offload) d->wait(&d->communicate, local->filled);
     EACH_PARAM(p, params, unit)
         if (p->replicated)
-            d->copy(&d->communicate, p->lent, p->local_value.data, tensor_bytes(p->local_value));
+            d->copy(&d->communicate, p->value_data, p->local_value.data,
+                    tensor_bytes(p->local_value));
     mesh_collective(mesh, d, &mesh->shards, ALL_GATHER, params->buffers,
                     list_weights(params, unit));
-    if (own) d->record(&d->communicate, own->freed);
-    d->record(&d->communicate, slot->filled);
-    slot->holds = unit;
+    if (local) d->record(&d->communicate, local->freed);
+    d->record(&d->communicate, whole->filled);
+    whole->holds = unit;
 }
 
-/* The exchanges that sum a gradient: within the group and then between the groups, or, for a tensor
- * that is not cut, between all ranks. */
+/* The collectives that sum a unit's gradients. Sharded tensors are summed within a copy of the
+ * model and then between the copies. Replicated tensors are summed over all ranks. */
 typedef struct {
     const ProcessGroup *group;
     Collective what;
@@ -71,30 +94,15 @@ static Stage reduction_stage(const Mesh *mesh, int number) {
                            {&mesh->all, ALL_REDUCE_SUM, true}}[number];
 }
 
-void fsdp_await_reduction(Params *params) {
-    Stream *s = params->stream;
-    Unit *unit = params->reducing;
-    if (!unit) return;
-    s->device->collectives->wait(s, unit->unreduced->filled);
-    if (unit->local_grads) s->device->wait(s, unit->local_grads->filled);
-    EACH_PARAM(p, params, unit) {
-        if (p->frozen || p->local_grad.cols == 0) continue;
-        Tensor sum = param_owned(p, param_share_of(params, p, p->grad.data, p->grad.dtype));
-        if (sum.data != p->local_grad.data)
-            s->run->sum_rows(s, (Gradient){p->local_grad, unit->has_sum}, sum);
-    }
-    params_keep_gradient(params, unit);
-    params->reducing = NULL;
-}
-
+/* Starts this unit's reduction, and finishes the previous unit's. */
 void fsdp_reduce_scatter(Params *params, Unit *unit) {
     Device *d = params->stream->device;
     Mesh *mesh = &params->mesh;
-    bool is_due = unit->unreduced && !(params->more_to_come && params->sharding.reduces_once);
-    /* An update exchanges its unit's norm, which must not queue behind this gradient. */
+    bool is_due = unit->unreduced && !(params->more_micro_batches && params->sharding.reduces_once);
+    /* The previous unit's update all-reduces a norm, which must not queue behind this gradient. */
     if (params->update_in_backward) fsdp_await_reduction(params);
     if (is_due) {
-        mesh_hand_over(mesh, params->stream, &d->communicate);
+        mesh_wait_stream(mesh, &d->communicate, params->stream);
         for (int i = 0; i < STAGES; i++) {
             Stage stage = reduction_stage(mesh, i);
             mesh_collective(mesh, d, stage.group, stage.what, params->buffers,
@@ -105,46 +113,42 @@ void fsdp_reduce_scatter(Params *params, Unit *unit) {
     fsdp_await_reduction(params);
     if (!is_due) return;
     params->reducing = unit;
-    if (params->offload) offload_fetch_sums(params, unit);
+    if (params->offload) offload_upload_gradient(params, unit);
 }
 
-bool params_combine(Params *params, Collective what, CommBuffer at_home, void *on_device,
-                    Error *err) {
+/* Adds this rank's shard of the sum to local_grad, which frees the slot of the whole gradient. */
+void fsdp_await_reduction(Params *params) {
     Stream *s = params->stream;
-    CommBuffer buffer = {params->offload ? on_device : at_home.own, NULL, at_home.count,
-                         at_home.elements};
-    int64_t bytes = buffer.count * elements_size(buffer.elements);
-    if (!params_gather(params)) return true;
-    if (params->offload) s->device->copy(s, on_device, at_home.own, bytes);
-    mesh_collective_now(&params->mesh, s, &params->mesh.shards, what, &buffer, 1);
-    if (params->offload) s->device->copy(s, at_home.own, on_device, bytes);
-    return !params->offload || s->device->synchronize(s, err);
+    Unit *unit = params->reducing;
+    if (!unit) return;
+    s->device->collectives->wait(s, unit->unreduced->filled);
+    if (unit->local_grads) s->device->wait(s, unit->local_grads->filled);
+    EACH_PARAM(p, params, unit) {
+        if (p->frozen || p->local_grad.cols == 0) continue;
+        Tensor sum = param_unpadded(p, fsdp_shard_of(params, p, p->grad.data, p->grad.dtype));
+        if (sum.data != p->local_grad.data)
+            s->run->sum_rows(s, (Gradient){p->local_grad, unit->has_accumulated}, sum);
+    }
+    params_use_gradient(params, unit);
+    params->reducing = NULL;
 }
 
-static int64_t gather_traffic(const Params *params, const Unit *unit) {
+/* ---- The bytes that a step will send, for `nibble plan` ---- */
+
+static int64_t gather_bytes(const Params *params, const Unit *unit) {
     if (!unit->gathered || unit->gathered->holds == unit) return 0;
     unit->gathered->holds = unit;
     return collective_bytes(&params->mesh.shards, ALL_GATHER, params->buffers,
                             list_weights(params, unit));
 }
 
-static int64_t reduce_traffic(const Params *params, const Unit *unit) {
-    int64_t bytes = 0;
-    for (int i = 0; i < STAGES && unit->unreduced; i++) {
-        Stage stage = reduction_stage(&params->mesh, i);
-        bytes += collective_bytes(stage.group, stage.what, params->buffers,
-                                  list_gradients(params, unit, stage.replicated));
-    }
-    return bytes;
-}
-
-static int64_t micro_batch_gathers(const Params *params) {
+static int64_t micro_batch_gather_bytes(const Params *params) {
     int64_t bytes = 0;
     for (const Unit *unit = params->first_unit; unit; unit = unit->after)
-        bytes += gather_traffic(params, unit);
+        bytes += gather_bytes(params, unit);
     for (const Unit *unit = params->last_unit; unit && params_train_up_to(params, unit);
          unit = unit->before)
-        bytes += gather_traffic(params, unit);
+        bytes += gather_bytes(params, unit);
     return bytes;
 }
 
@@ -155,18 +159,25 @@ static void forget_gathered(const Params *params, bool frozen_too) {
             unit->gathered->holds = NULL;
 }
 
-/* Walks through a step that follows another, since a unit that is still in its slot, and has not
- * been updated, is not gathered again. From the second micro-batch on, all are alike. */
+/* A unit that is still in its slot, and has not been updated, is not gathered again. So this
+ * simulates the end of one step and two micro-batches of the next; later ones repeat the second. */
 int64_t params_step_traffic(Params *params, int64_t micro_batches) {
-    micro_batch_gathers(params);
+    const Mesh *mesh = &params->mesh;
+    micro_batch_gather_bytes(params);
     forget_gathered(params, false);
-    int64_t first = micro_batch_gathers(params), later = micro_batch_gathers(params),
-            reductions = 0;
+    int64_t first = micro_batch_gather_bytes(params);
+    int64_t later = micro_batch_gather_bytes(params);
     forget_gathered(params, true);
-    CommBuffer scales = float8_gather_amax_buffer(params);
-    first += collective_bytes(&params->mesh.shards, ALL_REDUCE_MAX, &scales, 1);
+    CommBuffer amax = {.count = params->amax.of_tensors.cols, .elements = OF_F32};
+    first += collective_bytes(&mesh->shards, ALL_REDUCE_MAX, &amax, 1);
+
+    int64_t reductions = 0;
     for (const Unit *unit = params->first_unit; unit; unit = unit->after)
-        reductions += reduce_traffic(params, unit);
+        for (int i = 0; i < STAGES && unit->unreduced; i++) {
+            Stage stage = reduction_stage(mesh, i);
+            reductions += collective_bytes(stage.group, stage.what, params->buffers,
+                                           list_gradients(params, unit, stage.replicated));
+        }
     return size_add(size_add(first, size_mul(later, micro_batches - 1)),
                     size_mul(reductions, params->sharding.reduces_once ? 1 : micro_batches));
 }

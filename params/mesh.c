@@ -1,13 +1,12 @@
 #include "params/mesh.h"
 
-Mesh mesh_plan(int ranks, int rank, int group_size, int group, int place) {
-    assert(ranks % group_size == 0);
-    return (Mesh){.all = {rank, ranks},
-                  .shards = {place, group_size},
-                  .replicas = {group, ranks / group_size}};
+Mesh mesh_plan(int ranks, int rank, int columns, int row, int column) {
+    assert(ranks % columns == 0);
+    return (Mesh){
+        .all = {rank, ranks}, .shards = {column, columns}, .replicas = {row, ranks / columns}};
 }
 
-/* A team that has everyone shares the connection of `all`. */
+/* Ranks of one `colour` form a group. A group of every rank reuses the communicator of `all`. */
 static bool join(ProcessGroup *group, const ProcessGroup *all, int colour, Device *device,
                  Arena *arena, Error *err) {
     ProcessGroup joined = *all;
@@ -22,39 +21,35 @@ static bool join(ProcessGroup *group, const ProcessGroup *all, int colour, Devic
 
 bool mesh_start(Mesh *mesh, Device *device, Arena *arena, Error *err) {
     if (mesh->all.size <= 1) return true;
-    int group = mesh->replicas.rank, place = mesh->shards.rank;
-    if (!(mesh->handed_over = device->create_event(device, arena, err)) ||
+    int row = mesh->replicas.rank, column = mesh->shards.rank;
+    if (!(mesh->event = device->create_event(device, arena, err)) ||
         !join(&mesh->all, &mesh->all, 0, device, arena, err) ||
-        !join(&mesh->shards, &mesh->all, group, device, arena, err) ||
-        !join(&mesh->replicas, &mesh->all, place, device, arena, err))
+        !join(&mesh->shards, &mesh->all, row, device, arena, err) ||
+        !join(&mesh->replicas, &mesh->all, column, device, arena, err))
         return false;
-    assert(mesh->shards.rank == place);
+    assert(mesh->shards.rank == column);
     return true;
 }
 
-void mesh_hand_over(Mesh *mesh, Stream *before, Stream *s) {
-    s->device->record(before, mesh->handed_over);
-    s->device->wait(s, mesh->handed_over);
+void mesh_wait_stream(Mesh *mesh, Stream *s, Stream *other) {
+    s->device->record(other, mesh->event);
+    s->device->wait(s, mesh->event);
 }
 
-/* A broadcast is counted at its root, though a ring shares the sending out. */
-static int64_t rooted_bytes(const ProcessGroup *group, Collective what, const CommBuffer *p) {
-    int64_t bytes = p->count * elements_size(p->elements);
-    if (what == GATHER) return p->root == group->rank ? 0 : bytes;
-    return p->root == group->rank ? (group->size - 1) * bytes : 0;
-}
-
-/* In an all-gather or a reduce-scatter, a rank passes on every part but one. An all-reduce is both,
- * of parts that are that much smaller. */
+/* In an all-gather or a reduce-scatter, a rank sends every shard but one. An all-reduce is one of
+ * each, on a buffer cut into shards. A broadcast counts at its root, though a ring would spread
+ * the sending. */
 int64_t collective_bytes(const ProcessGroup *group, Collective what, const CommBuffer *buffers,
                          int64_t count) {
-    int64_t bytes = 0;
-    for (const CommBuffer *p = buffers; p < buffers + count; p++)
-        bytes += collective_has_root(what) ? rooted_bytes(group, what, p)
-                                           : p->count * elements_size(p->elements);
-    if (collective_has_root(what)) return bytes;
-    bool has_whole = what == ALL_GATHER || what == REDUCE_SCATTER;
-    return (group->size - 1) * (has_whole ? bytes : 2 * ceil_div(bytes, group->size));
+    int64_t bytes = 0, as_root = 0, peers = group->size - 1;
+    for (const CommBuffer *b = buffers; b < buffers + count; b++) {
+        bytes += b->count * elements_size(b->elements);
+        if (b->root == group->rank) as_root += b->count * elements_size(b->elements);
+    }
+    if (what == GATHER) return bytes - as_root;
+    if (collective_has_root(what)) return peers * as_root;
+    if (what == ALL_GATHER || what == REDUCE_SCATTER) return peers * bytes;
+    return peers * 2 * ceil_div(bytes, group->size);
 }
 
 void mesh_collective(Mesh *mesh, Device *device, const ProcessGroup *group, Collective what,
@@ -68,8 +63,8 @@ void mesh_collective_now(Mesh *mesh, Stream *s, const ProcessGroup *group, Colle
                          const CommBuffer *buffers, int64_t count) {
     Device *d = s->device;
     if (group->size <= 1 || count == 0) return;
-    mesh_hand_over(mesh, s, &d->communicate);
+    mesh_wait_stream(mesh, &d->communicate, s);
     mesh_collective(mesh, d, group, what, buffers, count);
-    d->record(&d->communicate, mesh->handed_over);
-    d->collectives->wait(s, mesh->handed_over);
+    d->record(&d->communicate, mesh->event);
+    d->collectives->wait(s, mesh->event);
 }

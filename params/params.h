@@ -1,26 +1,27 @@
-/* params/params.h: the seam between the model and the place where its weights live.
+/* params/params.h: the model's parameters, and the seam between the model and where they live.
  *
- * A model is a list of units, and a unit is a list of tensors that are needed together:
+ * A model is a list of units. A unit is a list of tensors that are needed together: the embeddings,
+ * one transformer block, or the head. The model borrows one unit at a time:
  *
  *     forward:   for each unit:            acquire -> forward  -> release
  *     backward:  for each unit, reversed:  acquire -> backward -> release -> gradient is ready
  *
- * The model sees only `Param.value`, only between acquire and release, and in the compute
- * dtype or as float8 codes. Whatever must happen to put it there happens behind these calls, and
- * whatever becomes of a finished gradient happens behind the last. A tensor passes through up to
- * three places:
+ * Mixed precision, CPU offload and FSDP all happen behind these calls, so the model reads as code
+ * for one device. A tensor passes through up to three places:
  *
- *     at home                        on the device                    for the model
- *     stored    -- cast, upload -->  local_value  -- all-gather ------>  value
- *     master_grad <-- download ------  local_grad   <-- reduce-scatter --  grad
+ *     the optimizer's                  this rank's shard                    the model's
+ *     master       -- cast, upload ->  local_value  -- all-gather ------->  value
+ *     master_grad  <- download ------  local_grad   <- reduce-scatter ----  grad
  *
- * Where a step has nothing to do, its two ends are the same memory. Every rank must make the same
- * calls in the same order, since any of them may be an exchange. */
+ * Where an arrow has nothing to do, its two ends are the same memory: one process in fp32 has one
+ * copy of each weight and one of each gradient. Any call may start a collective, so every rank must
+ * make the same calls in the same order. */
 #pragma once
 
 #include "kernels/memory.h"
 #include "params/mesh.h"
 
+/* The normal distribution of a tensor's initial values. */
 typedef struct {
     float mean, std;
 } Init;
@@ -40,119 +41,116 @@ typedef struct {
     int64_t count; /* of elements */
     Init init;
     const Unit *unit;
-    /* The model may be shown more rows, all zeros, if that suits the device: a vocabulary of 50,257
-     * would keep the classifier off the tensor cores. Not for blocks, which share their memory. */
+    /* `value` may get extra rows of zeros: a vocabulary of 50,257 would keep the head's matmul off
+     * the tensor cores. A block's tensors are never padded, since blocks share their memory. */
     bool may_be_padded;
-    bool keeps_fp32_state; /* whatever the optimizer's format */
-    bool frozen;           /* may be set until params_reserve */
-    bool in_float8;        /* likewise: a float8 layer's weight */
+    bool keeps_fp32_state; /* whatever the optimizer's state format */
+    bool frozen;           /* requires_grad = False; may be set until params_reserve */
+    bool in_float8;        /* the weight of a float8 layer; may be set until params_reserve */
 
-    /* For the model, on its device. Both include any padding. */
-    Tensor value; /* no data outside acquire and release */
+    /* For the model, on its device. Both tensors include any padding. */
+    Tensor value; /* in the compute dtype; has data only between acquire and release */
     Tensor grad;
-    float *largest;    /* if `value` is E4M3 codes, the magnitude that their scale came from */
-    bool has_gradient; /* something has been written to `grad` in this step */
+    float *largest;    /* the weight's amax, if `value` is all-gathered as float8 */
+    bool has_gradient; /* `grad` has been written, so the next contribution must add to it */
 
-    /* For the optimizer and for files: this rank's elements, from number `first` on, as one row at
-     * home. There may be none. */
+    /* For the optimizer and for files: this rank's shard of the master weights, as one row that
+     * starts at element `first` of the tensor. A shard may be empty. */
     Tensor master, master_grad;
     int64_t first;
-    bool is_copy; /* another rank has the same elements, and speaks for them */
+    bool is_copy; /* a replica: only the owning rank saves the shard or counts it in the norm */
 
-    /* On the way between the two. */
-    bool replicated;   /* every rank has all of it */
-    int64_t share;     /* the elements that each rank has room for */
-    Tensor host_value; /* under offload, what is uploaded: `stored`, or its cast */
+    /* On the way between the optimizer and the model. */
+    bool replicated;    /* not sharded: every rank has the whole tensor */
+    int64_t shard_size; /* in elements, padded to be the same on every rank */
+    Tensor host_value;  /* what offload uploads: `master`, cast to the compute dtype */
     Tensor local_value, local_grad;
-    void *lent; /* value.data, while the unit is acquired */
+    void *value_data; /* what value.data points to while the unit is acquired */
 } Param;
 
-/* At most one unit of each role is held at a time, so units of a role can share their buffers. */
+/* The model holds at most one unit of each role at a time, so units of a role can share buffers. */
 typedef enum { ROLE_INPUT, ROLE_BLOCK, ROLE_OUTPUT } Role;
 
-/* Memory for the values or the gradients of a unit, which several may take turns at. */
+/* A buffer for one unit's weights or gradients. Several units may use a slot in turn. */
 typedef struct {
     char *data;
     int64_t bytes;
     bool is_shared;
-    const Unit *holds;     /* whose are in there, or on their way, if they are still current */
-    Event *filled, *freed; /* between streams: it may be used; it may be overwritten */
+    const Unit *holds;     /* the unit whose current data is in the slot, or on its way there */
+    Event *filled, *freed; /* tell other streams that the slot may be read, or overwritten */
 } Slot;
 
 struct Unit {
     Role role;
     int64_t number;
-    bool is_borrowed; /* by the last unit, so that its gradient is open through all of backward */
-    int64_t first, count; /* its part of Params.all */
+    bool is_borrowed;     /* tied to the head, so its gradient is in use through all of backward */
+    int64_t first, count; /* its range of Params.all */
     Unit *before, *after; /* in the order of the forward pass */
-    /* Each is NULL where the tensors have memory of their own, or need none. */
+    /* A slot is NULL where the tensors have memory of their own, or need none. */
     Slot *local_values, *local_grads, *master_grads;
-    Slot *gathered, *unreduced; /* whole values and whole gradients, if there are other ranks */
-    bool has_sum;               /* local_grad has had a micro-batch of this step */
-    Event *downloaded;          /* under offload: its gradient is home */
+    Slot *gathered, *unreduced; /* among several ranks: the whole weights and gradients */
+    bool has_accumulated;       /* local_grad holds at least one micro-batch of this step */
+    Event *downloaded;          /* under offload: the gradient has reached the host */
 };
 
 typedef struct {
     DType master, compute, gradient;
-    DType reduce; /* of gradients between ranks */
+    DType reduce; /* of gradients that are summed between ranks */
 } Precision;
 
-/* What leaves the GPU for the host. Each level includes those before it; offload.c has
- * the rest. */
+/* What moves from the GPU to the host. Each level includes the levels before it. */
 typedef enum { OFFLOAD_NONE, OFFLOAD_OPTIMIZER, OFFLOAD_GRADIENTS, OFFLOAD_WEIGHTS } Offload;
 
-/* What ranks trade between memory and traffic. */
+/* How FSDP trades memory for communication. */
 typedef struct {
-    bool keeps_gathered; /* whole weights stay from their first use until the update */
-    bool reduces_once;   /* whole gradients stay and add up, and are reduced after the last
-                            micro-batch */
-    bool gathers_codes;  /* weights that are used in float8 under one scale travel as codes */
-    Strings replicate;   /* globs: tensors that are not cut */
+    bool keeps_gathered; /* PyTorch's reshard_after_forward = False, until the update */
+    bool reduces_once;   /* PyTorch's no_sync: gradients are reduced after the last micro-batch */
+    bool gathers_codes;  /* float8 weights with per-tensor scales are all-gathered as float8 */
+    Strings replicate;   /* globs for the tensors that are not sharded */
     int64_t block_size;  /* no shard may end inside a block of this many elements */
 } Sharding;
 
-/* For weights that travel as codes: a largest magnitude for each of Params.all. */
+/* For the float8 all-gather: one amax for each of Params.all. */
 typedef struct {
-    Tensor at_home;          /* of this rank's shard */
-    Tensor largest, rounded; /* of the whole */
-    float *unread;           /* where a cast may leave its scale */
-    bool are_stale;
-} Scales;
+    Tensor of_shards;       /* beside the master weights */
+    Tensor of_tensors;      /* on the device */
+    Tensor rounded;         /* scratch in the compute dtype */
+    float *discarded_scale; /* the cast kernel must write its scale somewhere */
+    bool is_stale;          /* of_shards has changed since the last all-reduce */
+} WeightAmax;
 
-/* Who is told of each unit's finished gradient. */
+/* The optimizer's hooks, like PyTorch's register_post_accumulate_grad_hook but for a whole unit. */
 typedef struct {
-    void *context;
-    void (*measure)(void *context,
-                    const Unit *unit); /* local_grad, while it is still in the cache */
-    void (*update)(void *context,
-                   const Unit *unit); /* from master_grad, under update_in_backward */
-} GradientListener;
+    void *optimizer;
+    void (*add_to_norm)(void *optimizer, const Unit *unit);
+    void (*update)(void *optimizer, const Unit *unit); /* only under update_in_backward */
+} GradientHooks;
 
 typedef struct {
     Arena *arena;
     Stream *stream; /* where the model runs */
-    Stream *home;   /* where the stored weights live and are updated: the same, or the host */
+    Stream *home;   /* where the master weights are updated: `stream`, or the host under offload */
     Offload offload;
     Precision precision;
     int prefetch; /* how many units are on their way while one is in use */
     Mesh mesh;
     Sharding sharding;
-    Scales scales;
+    WeightAmax amax;
     Param **all;
     int64_t count;
     Unit *first_unit, *last_unit;
 
-    /* A unit is updated once its gradient is ready, and the next gradient takes that one's memory.
-     * There is then one micro-batch in a step. */
+    /* Each unit is updated as soon as its gradient is ready, and the next unit's gradient reuses
+     * the memory. A step then has only one micro-batch. */
     bool update_in_backward;
-    GradientListener listener;
-    const Unit *homing;  /* its gradient is on its way home, for its update */
-    bool has_updated;    /* some units in this backward pass, whose weights are already new */
-    bool more_to_come;   /* another micro-batch will add to the gradients */
-    Event *grad_written; /* under offload */
-    Unit *reducing;      /* its gradient is on its way between the ranks */
-    CommBuffer *buffers; /* room to list a unit's */
-    Tensor *tensors;     /* likewise, twice over */
+    GradientHooks hooks;
+    bool more_micro_batches; /* will add to the gradients in this step */
+    bool has_updated;        /* this backward pass has already updated a unit */
+    Unit *reducing;          /* its gradient is being summed between the ranks */
+    const Unit *downloading; /* its gradient is on its way to the host, for an update in backward */
+    Event *grad_written;     /* under offload: the download may start */
+    CommBuffer *buffers;     /* scratch for listing a unit's tensors */
+    Tensor *tensors;         /* scratch for two such lists */
 } Params;
 
 /* Runs the next statement for each parameter `p` of a unit. */
@@ -160,25 +158,54 @@ typedef struct {
     for (Param **at_ = (params)->all + (unit)->first, *(p);                                        \
          at_ < (params)->all + (unit)->first + (unit)->count && ((p) = *at_); at_++)
 
-/* Set-up: declare each unit and then its tensors, cut them if there are several ranks, reserve,
- * and once memory exists, start and fill. */
+/* ---- For the model and the training step ---- */
+
+/* The pass tells which unit to prefetch, and whether gradients will be written. */
+typedef enum { FORWARD, BACKWARD } Pass;
+void params_acquire(Params *params, const Unit *unit, Pass pass);
+void params_release(Params *params, const Unit *unit);
+Gradient param_gradient(Param *param);                  /* where a layer's backward must write */
+void params_gradient_ready(Params *params, Unit *unit); /* once, after the unit's last backward */
+
+void params_begin_micro_batch(Params *params, bool first, bool last);
+void params_end_micro_batch(Params *params);
+
+/* Whoever writes to master weights must say so, since casts and gathered copies are then stale. */
+void params_unit_changed(Params *params, const Unit *unit);
+void params_changed(Params *params);
+
+/* The bytes that this rank will send to the others in a step of this many micro-batches. */
+int64_t params_step_traffic(Params *params, int64_t micro_batches);
+
+/* ---- Building the table: declare each unit and then its tensors, shard, reserve memory, and
+ * once the memory is allocated, start and initialise ---- */
+
 Unit *params_add_unit(Params *params, Role role, Error *err);
 Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, int64_t cols,
                   Init init, Error *err); /* 0 rows for a vector */
 bool params_cut(Params *params, Error *err);
 bool params_reserve(Params *params, Memory *memory, Error *err);
-/* Optional, after all else is reserved: spares blocks a second cast, while the device's plan stays
- * within `limit` bytes. */
+/* Optional, after all else is reserved: lets blocks keep their casts until the update, as far as
+ * the device's plan stays within `limit` bytes. */
 bool params_keep_casts(Params *params, Memory *memory, int64_t limit, Error *err);
 bool params_start(Params *params, Error *err);
 void params_initialise(Params *params, int64_t seed);
-void param_initialise(Params *params, const Param *param, int64_t seed); /* see params_changed */
+void param_initialise(Params *params, const Param *param, int64_t seed); /* then params_changed */
 
+int64_t params_elements(const Params *params);
+bool unit_trains(const Params *params, const Unit *unit);
+bool params_train_up_to(const Params *params, const Unit *unit); /* it, or any unit before it */
+
+/* A glob matches a whole name, and `*` crosses dots. A glob that matches nothing is an error. */
+bool param_matches(const Param *param, const Strings *globs);
+bool params_check_globs(const Params *params, const char *option, const Strings *globs, Error *err);
+
+/* Whether `value` holds float8 (E4M3) codes, and not the compute dtype. */
 static inline bool param_comes_as_codes(const Param *p) {
     return p->value.dtype == DTYPE_U8;
 }
 
-/* As declared, without padding. */
+/* The shape as declared, without padding. */
 static inline int64_t param_cols(const Param *p) {
     return p->value.cols;
 }
@@ -187,50 +214,71 @@ static inline int64_t param_rows(const Param *p) {
     return p->count / p->value.cols;
 }
 
-/* This rank's elements in local_value or local_grad, without the padding. */
-static inline Tensor param_owned(const Param *p, Tensor own) {
-    return tensor_cols(own, 0, p->master.cols);
-}
+/* ---- For the optimizer, which never asks whether it runs on the model's device or the host ----
+ */
 
-/* The kind of memory that the home has. */
-static inline Place params_master_place(const Params *params) {
-    return params->offload ? PLACE_PINNED : PLACE_DEVICE;
-}
+/* The kind of memory that holds the master weights, and so the optimizer's state. */
+Place params_master_place(const Params *params);
 
-int64_t params_elements(const Params *params);
+/* Of two copies of a value, the one that the optimizer's kernels can read. */
+const void *params_master_copy(const Params *params, const void *on_device, const void *on_host);
 
-/* A glob matches a whole name, and `*` crosses dots. One that matches nothing is an error. */
-bool param_matches(const Param *param, const Strings *globs);
-bool params_check_globs(const Params *params, const char *option, const Strings *globs, Error *err);
+/* Lists the unit's gradients on the device, so that each element is in one rank's list. */
+const Tensor *params_owned_gradients(Params *params, const Unit *unit, int64_t *count);
 
-/* Whether anything trains in this unit; or in it or one declared before it. */
-bool unit_trains(const Params *params, const Unit *unit);
-bool params_train_up_to(const Params *params, const Unit *unit);
-
-/* For the model. The pass tells which unit will be wanted next, and whether gradients will be. */
-typedef enum { FORWARD, BACKWARD } Pass;
-void params_acquire(Params *params, const Unit *unit, Pass pass);
-void params_release(Params *params, const Unit *unit);
-void params_gradient_ready(Params *params, Unit *unit); /* once, after its last use */
-
-/* Where the caller's contribution to this tensor's gradient must go. */
-Gradient param_gradient(Param *param);
-
-/* For the training step, around each of its micro-batches. */
-void params_begin_micro_batch(Params *params, bool first, bool last);
-void params_end_micro_batch(Params *params);
-
-/* What this rank will send to the others for a step of this many micro-batches. */
-int64_t params_step_traffic(Params *params, int64_t micro_batches);
-
-/* For the optimizer: returns when work queued at home will find the unit's gradient there. */
+/* After these, the optimizer's kernels will see the unit's gradient in master_grad, or all that the
+ * model's stream has been asked to copy. */
 bool params_await_gradient(Params *params, const Unit *unit, Error *err);
+bool params_await_device(Params *params, Error *err);
 
-/* For the optimizer: combines an array at home with those of the ranks that have the other shards.
- * Under offload it goes by way of `on_device`, and the host waits for it. */
-bool params_combine(Params *params, Collective what, CommBuffer at_home, void *on_device,
-                    Error *err);
+/* The three calls below may have to pass the optimizer's data through a staging buffer on the
+ * device. This returns the size of that buffer for `bytes` of data: 0 if none is needed. */
+int64_t params_staging_bytes(const Params *params, int64_t bytes);
 
-/* For whoever has written to `stored`, in one unit or in all. */
-void params_unit_changed(Params *params, const Unit *unit);
-void params_changed(Params *params);
+/* All-reduces an array of the optimizer's over the ranks that hold the other shards. */
+bool params_all_reduce(Params *params, Collective what, CommBuffer array, void *staging,
+                       Error *err);
+
+/* On the model's stream: data = master_grad, and master_grad = factor * data. `data` is on the
+ * device, in the compute dtype. */
+void params_read_gradient(Params *params, const Param *p, void *data, void *staging);
+void params_write_gradient(Params *params, const Param *p, void *data, float factor, void *staging);
+
+/* ---- Only for the files of params/ ---- */
+
+static inline bool params_need_cast(const Params *params) {
+    return params->precision.master != params->precision.compute;
+}
+
+static inline bool params_are_sharded(const Params *params) {
+    return params->mesh.shards.size > 1;
+}
+
+static inline bool params_are_distributed(const Params *params) {
+    return params->mesh.all.size > 1;
+}
+
+/* local_value or local_grad, without its padding. */
+static inline Tensor param_unpadded(const Param *p, Tensor local) {
+    return tensor_cols(local, 0, p->master.cols);
+}
+
+void params_cast_unit(Params *params, const Unit *unit);
+void params_use_gradient(Params *params, Unit *unit);
+void params_update_unit(Params *params, const Unit *unit);
+
+Tensor fsdp_shard_of(const Params *params, const Param *p, void *whole, DType dtype);
+void fsdp_all_gather(Params *params, const Unit *unit);
+void fsdp_reduce_scatter(Params *params, Unit *unit);
+void fsdp_await_reduction(Params *params);
+
+void offload_upload_weights(Params *params, const Unit *unit);
+void offload_upload_gradient(Params *params, const Unit *unit);
+void offload_release(Params *params, const Unit *unit);
+void offload_use_gradient(Params *params, const Unit *unit);
+void offload_finish_backward(Params *params);
+void offload_unit_changed(Params *params, const Unit *unit);
+
+void float8_gather_reserve(Params *params, Memory *memory);
+void float8_gather_unit_changed(Params *params, const Unit *unit);
+void float8_gather_cast(Params *params, const Unit *unit);
