@@ -7,23 +7,14 @@
  *  4. Project the heads back to C, and add the result to the residual stream. */
 #include "model/attention.h"
 
-/* The three parts of qkv or of its gradient. */
-typedef struct {
-    Tensor q, k, v;
-} Qkv;
-
-static Qkv split_qkv(const ModelShape *shape, Tensor qkv) {
-    int64_t Q = query_width(shape), K = key_width(shape);
-    return (Qkv){tensor_cols(qkv, 0, Q), tensor_cols(qkv, Q, K), tensor_cols(qkv, Q + K, K)};
-}
-
+/* Splits qkv into its three parts. */
 static Attention sdpa_arguments(const SelfAttention *a, Tensor out, Tensor qkv,
                                 const Batch *batch) {
+    int64_t Q = query_width(a->shape), K = key_width(a->shape);
     int64_t H = a->shape->heads, T = batch->length;
-    Qkv in = split_qkv(a->shape, qkv);
-    Attention op = {out, in.q, in.k, in.v, a->lse, .batch = batch->size, .heads = H};
+    Tensor q = tensor_cols(qkv, 0, Q), k = tensor_cols(qkv, Q, K), v = tensor_cols(qkv, Q + K, K);
+    Attention op = {out, q, k, v, a->lse, batch->size, H, .bidirectional = sees_images(a->shape)};
     op.dropout = batch_dropout(batch, a->block, DROP_SCORES, size_mul(H * T, T));
-    op.bidirectional = sees_images(a->shape);
     return op;
 }
 
@@ -46,7 +37,7 @@ static void sdpa_forward(Stream *s, const SelfAttention *a, Tensor out, Tensor q
 static void sdpa_backward(Stream *s, const SelfAttention *a, Tensor dqkv, Tensor dout,
                           const Batch *batch) {
     Attention op = sdpa_arguments(a, a->attended, a->qkv, batch);
-    Qkv d = split_qkv(a->shape, dqkv);
+    Attention d = sdpa_arguments(a, dout, dqkv, batch); /* gradients have the same layout */
     s->run->attention_backward(s, &(AttentionGradients){d.q, d.k, d.v, dout}, &op);
 }
 
@@ -61,21 +52,21 @@ void attention_forward(Stream *s, const SelfAttention *a, Tensor out, Tensor x,
 
 void attention_backward(Stream *s, const SelfAttention *a, Tensor dresidual, Tensor x,
                         const Batch *batch) {
-    linear_add_backward(s, &a->out_proj, a->dattended, dresidual, a->attended, batch);
+    linear_add_backward(s, &a->out_proj, a->dattended, dresidual, a->attended, batch); /* (N, HD) */
     sdpa_backward(s, a, a->dqkv, a->dattended, batch);                /* (N, (H + 2 Hkv) D) */
     rope_backward(s, a->rope, a->dqkv, batch->positions);             /* dq and dk, in place */
     linear_backward(s, &a->qkv_proj, a->dnormed, a->dqkv, a->normed); /* (N, C) */
     norm_backward(s, &a->norm, dresidual, ADD_TO_DX, a->dnormed, x);  /* (N, C) */
 }
 
-void attention_declare(ModelBuilder *b, SelfAttention *a, int64_t block, const Rope *rope) {
+void attention_declare(ModelBuilder *b, SelfAttention *a, const Rope *rope) {
     const ModelShape *shape = b->shape;
     int64_t Q = query_width(shape), K = key_width(shape);
-    *a = (SelfAttention){shape, block, .rope = rope};
+    *a = (SelfAttention){shape, b->block, .rope = rope};
     norm_declare(b, &a->norm, b->names->attention_norm, &a->qkv_proj);
     linear_declare_parts(b, &a->qkv_proj, b->names->qkv, (int64_t[]){Q, K, K}, shape->qkv_bias);
     linear_add_declare(b, &a->out_proj, b->names->attention_out, Q, shape->attention_out_bias,
-                       block, DROP_ATTENTION);
+                       DROP_ATTENTION);
 }
 
 void attention_reserve(ModelBuilder *b, SelfAttention *a) {
@@ -86,7 +77,7 @@ void attention_reserve(ModelBuilder *b, SelfAttention *a) {
                          &b->scratch[SCRATCH_NORMED]);
     reserve_activation(b, &a->qkv, "queries, keys and values", qkv_width(shape));
     reserve_statistics(b, &a->lse, "attention's statistics", shape->heads);
-    linear_add_reserve(b, &a->out_proj, &a->attended, "attention's output", NULL); /* SDPA's too */
+    linear_reserve_input(b, &a->out_proj, &a->attended, "attention's output", NULL);
 
     reserve_gradient(b, &a->dattended, Q == C ? SCRATCH_NORMED : SCRATCH_ATTENDED, Q);
     reserve_gradient(b, &a->dqkv, SCRATCH_WIDE, qkv_width(shape));

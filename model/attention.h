@@ -10,7 +10,7 @@ typedef struct {
     Norm norm;
     Linear qkv_proj;
     const Rope *rope;
-    LinearAdd out_proj;
+    Linear out_proj;
 
     Tensor normed, dnormed;     /* (N, C) */
     Tensor qkv, dqkv;           /* (N, (H + 2 Hkv) D): q and k after RoPE, and v */
@@ -19,7 +19,7 @@ typedef struct {
     Tensor kv_cache;            /* (T, 2 Hkv D), when generating */
 } SelfAttention;
 
-void attention_declare(ModelBuilder *b, SelfAttention *a, int64_t block, const Rope *rope);
+void attention_declare(ModelBuilder *b, SelfAttention *a, const Rope *rope);
 void attention_reserve(ModelBuilder *b, SelfAttention *a);
 void attention_forward(Stream *s, const SelfAttention *a, Tensor out, Tensor x, const Batch *batch);
 void attention_backward(Stream *s, const SelfAttention *a, Tensor dresidual, Tensor x,

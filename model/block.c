@@ -16,11 +16,11 @@ void block_backward(Stream *s, const Block *block, Tensor dresidual, Tensor x, c
 
 void block_declare(ModelBuilder *b, Block *block, int64_t number, const Rope *rope) {
     block->unit = declare_unit(b, ROLE_BLOCK);
-    block->number = number;
+    block->number = b->block = number;
     snprintf(b->prefix, sizeof b->prefix, "%s%s%" PRId64 ".", b->names->body, b->names->block,
              number);
-    attention_declare(b, &block->attention, number, rope);
-    mlp_declare(b, &block->mlp, number);
+    attention_declare(b, &block->attention, rope);
+    mlp_declare(b, &block->mlp);
 }
 
 void block_reserve(ModelBuilder *b, Block *block) {

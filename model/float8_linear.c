@@ -94,20 +94,15 @@ static Float8Matrix cast_weight(Stream *s, const Float8Linear *layer, Pass pass)
     return as_stored ? op.straight : op.transposed;
 }
 
-/* Casts x into `straight`, which may be NULL, and saves its transpose if dW will need that. */
-static void cast_input(Stream *s, const Float8Linear *layer, const CodeBuffer *straight, Tensor x) {
+void float8_cast_input(Stream *s, const Float8Linear *layer, Tensor x, bool for_y) {
     Float8Input *input = layer->input;
     const Float8 *f8 = input->float8;
     bool saves = input->saved.codes && (f8->phase == PHASE_BACKWARD ||
                                         (f8->phase == PHASE_FORWARD && !layer->is_recomputed));
-    Float8Cast op = cast_into(f8, straight, saves ? &input->saved : NULL, f8->recipe->x, x,
-                              find_amax(s, &input->amax, f8->recipe->x, x));
+    Float8Cast op = cast_into(f8, for_y ? &f8->straight : NULL, saves ? &input->saved : NULL,
+                              f8->recipe->x, x, find_amax(s, &input->amax, f8->recipe->x, x));
     op.tally = f8->phase == PHASE_FORWARD ? f8->tally : NULL;
-    if (straight || saves) s->run->float8_cast(s, &op);
-}
-
-void float8_save_input(Stream *s, const Float8Linear *layer, Tensor x) {
-    cast_input(s, layer, NULL, x);
+    if (for_y || saves) s->run->float8_cast(s, &op);
 }
 
 /* As in torchao, only this matmul may use fast accumulation: a gradient's terms largely cancel. */
@@ -115,7 +110,7 @@ void float8_linear_forward(Stream *s, const Float8Linear *layer, Tensor y, Tenso
                            Tensor addend) {
     const Float8 *f8 = layer->input->float8;
     Casting c = f8->recipe->x;
-    if (layer->casts_input) cast_input(s, layer, &f8->straight, x);
+    if (layer->casts_input) float8_cast_input(s, layer, x, true);
     Float8Matrix codes = matrix_in(&f8->straight, c.format, c.straight, x.rows, x.cols);
     Float8Matrix w = cast_weight(s, layer, FORWARD);
     s->run->float8_matmul(s, &(Float8Matmul){y, codes, w, bias, addend, .fast_sums = true});

@@ -114,5 +114,5 @@ void float8_linear_forward(Stream *s, const Float8Linear *layer, Tensor y, Tenso
                            Tensor addend);
 void float8_linear_backward(Stream *s, const Float8Linear *layer, Gradient dx, Tensor dy, Tensor x);
 
-/* The part of the forward pass that the backward pass needs, for when y is not wanted. */
-void float8_save_input(Stream *s, const Float8Linear *layer, Tensor x);
+/* Saves what backward will need of x. With `for_y` it also makes the straight codes. */
+void float8_cast_input(Stream *s, const Float8Linear *layer, Tensor x, bool for_y);

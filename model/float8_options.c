@@ -34,26 +34,19 @@ bool float8_select_layers(Float8 *f8, Params *params, const Float8Recipe *recipe
                                          "leave some in float8, or use --float8 off");
 }
 
-static bool is_skipped(const Param *weight) {
-    return !weight->in_float8;
-}
-
-static bool is_padded(const Param *weight) {
-    return weight->in_float8 &&
-           (weight->value.rows % FLOAT8_MULTIPLE || weight->value.cols % FLOAT8_MULTIPLE);
-}
-
-/* Prints one line for each layer, with the blocks where it is `listed`: h.*.mlp or h.{0,11}.mlp.
- * Blocks follow the embedding, and each has the same parameters in the same order. */
-static void list_layers(const Params *params, int64_t layers, bool (*listed)(const Param *weight),
-                        const char *what) {
+/* Lists the layers that are skipped, or those in float8 that need padding. Each gets one line for
+ * all its blocks, as in h.*.mlp or h.{0,11}.mlp. Every block has the same parameters in the same
+ * order. */
+static void list_layers(const Params *params, int64_t layers, bool in_float8, const char *what) {
     const Unit *block = params->first_unit->after;
     for (int64_t k = block->first; k < block->first + block->count; k++) {
         const Param *first = params->all[k];
+        bool is_padded = first->value.rows % FLOAT8_MULTIPLE || first->value.cols % FLOAT8_MULTIPLE;
+        if (!is_block_matrix(first) || (in_float8 && !is_padded)) continue;
         char numbers[5 * MAX_LAYERS + 1] = "";
         int64_t count = 0;
-        for (int i = 0, used = 0; i < layers && is_block_matrix(first); i++)
-            if (listed(params->all[k + i * block->count]))
+        for (int i = 0, used = 0; i < layers; i++)
+            if (params->all[k + i * block->count]->in_float8 == in_float8)
                 used += snprintf(numbers + used, sizeof numbers - (size_t)used,
                                  count++ ? ",%d" : "%d", i);
         if (count == 0) continue;
@@ -72,8 +65,8 @@ void float8_describe(const Float8 *f8, const Params *params, const ModelShape *s
     notice("float8     %s in the blocks' linear layers%s", f8->recipe->name,
            is_emulated ? ", emulated: a CPU has its rounding, and none of its speed" : "");
     notice("           in %s: the embedding and the head", DTYPES[params->precision.compute].name);
-    list_layers(params, shape->layers, is_skipped, "skipped:");
-    list_layers(params, shape->layers, is_padded, "padded to multiples of 16:");
+    list_layers(params, shape->layers, false, "skipped:");
+    list_layers(params, shape->layers, true, "padded to multiples of 16:");
     if (micro_batch_tokens % FLOAT8_MULTIPLE)
         notice("           padded to a multiple of 16: a micro-batch's %" PRId64 " tokens",
                micro_batch_tokens);

@@ -55,10 +55,10 @@ typedef struct {
 /* Buffers that all layers share, for gradients that are consumed at once. A buffer is as wide as
  * its widest user. Forward passes leave them idle, and so may borrow them. */
 typedef enum {
-    SCRATCH_NORMED,
-    SCRATCH_WIDE,
-    SCRATCH_ATTENDED,
-    SCRATCH_BRANCH,
+    SCRATCH_NORMED,   /* of a norm's output */
+    SCRATCH_WIDE,     /* of q, k and v */
+    SCRATCH_ATTENDED, /* of attention's output, if that is not C wide */
+    SCRATCH_BRANCH,   /* of a branch's output, under dropout */
     SCRATCHES
 } ScratchId;
 
@@ -79,6 +79,7 @@ typedef struct {
 
     Unit *unit;              /* receives the parameters that are declared */
     char prefix[64];         /* starts their names */
+    int64_t block;           /* the number of the block that is being declared */
     struct Linear **linears; /* the blocks' linear layers */
     int64_t linear_count;
 

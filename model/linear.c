@@ -48,25 +48,25 @@ void linear_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dy, Tenso
     }
 }
 
-void linear_add_forward(Stream *s, const LinearAdd *layer, Tensor out, Tensor x, Tensor residual,
+void linear_add_forward(Stream *s, const Linear *layer, Tensor out, Tensor x, Tensor residual,
                         const Batch *batch) {
     if (!out.data) {
-        if (layer->linear.first_float8) float8_save_input(s, layer->linear.first_float8, x);
+        if (layer->first_float8) float8_cast_input(s, layer->first_float8, x, false);
     } else if (batch->dropout > 0) {
-        multiply(s, &layer->linear, out, x, NO_TENSOR);
+        multiply(s, layer, out, x, NO_TENSOR);
         s->run->dropout(s, out, out, residual,
                         batch_dropout(batch, layer->block, layer->site, batch->length * out.cols));
     } else {
-        multiply(s, &layer->linear, out, x, residual); /* the matmul adds it on the way */
+        multiply(s, layer, out, x, residual); /* the matmul adds it on the way */
     }
 }
 
-void linear_add_backward(Stream *s, const LinearAdd *layer, Tensor dx, Tensor dout, Tensor x,
+void linear_add_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dout, Tensor x,
                          const Batch *batch) {
     if (batch->dropout > 0)
-        s->run->dropout(s, layer->dy, dout, NO_TENSOR,
+        s->run->dropout(s, layer->dropped, dout, NO_TENSOR,
                         batch_dropout(batch, layer->block, layer->site, batch->length * dout.cols));
-    linear_backward(s, &layer->linear, dx, batch->dropout > 0 ? layer->dy : dout, x);
+    linear_backward(s, layer, dx, batch->dropout > 0 ? layer->dropped : dout, x);
 }
 
 Amax linear_will_read(Stream *s, const Linear *layer, Tensor x) {
@@ -93,6 +93,7 @@ void linear_declare(ModelBuilder *b, Linear *layer, const char *name, int64_t in
         b->failed = !b->linears;
         if (b->linears) b->linears[b->linear_count++] = layer;
     }
+    layer->block = b->block;
     bool transposed = layer->transposed = family_of(b->shape)->transposed;
     LinearPart part = {.first = layer->count > 0 ? linear_outputs(layer) : 0};
     part.weight = declare_param(b, name, ".weight", transposed ? out : in, transposed ? in : out,
@@ -109,13 +110,12 @@ void linear_declare_parts(ModelBuilder *b, Linear *layer, const char *const name
     }
 }
 
-void linear_add_declare(ModelBuilder *b, LinearAdd *layer, const char *name, int64_t in,
-                        bool has_bias, int64_t block, DropoutSite site) {
-    /* The residual stream sums 2 * layers branches. This keeps its variance independent of depth.
-     */
+void linear_add_declare(ModelBuilder *b, Linear *layer, const char *name, int64_t in, bool has_bias,
+                        DropoutSite site) {
+    /* The residual stream sums 2 * layers branches, and its variance should not grow with depth. */
     float std = INIT_STD / sqrtf(2 * (float)b->shape->layers);
-    *layer = (LinearAdd){.block = block, .site = site};
-    linear_declare(b, &layer->linear, name, in, b->shape->d_model, std, has_bias);
+    layer->site = site;
+    linear_declare(b, layer, name, in, b->shape->d_model, std, has_bias);
 }
 
 /* Blocks may differ in which layers are frozen or in float8. An input that they share must serve
@@ -132,12 +132,9 @@ void linear_plan_float8(ModelBuilder *b, Float8 *f8) {
                 layer->input->needs_floats = true;
                 continue;
             }
-            part->float8 = (Float8Linear){part->weight,
-                                          layer->transposed,
-                                          i,
-                                          layer->input,
-                                          .casts_input = !layer->first_float8,
-                                          .is_recomputed = is_recomputed(b, n / per_block)};
+            part->float8 = (Float8Linear){part->weight, layer->transposed, i, layer->input};
+            part->float8.casts_input = !layer->first_float8;
+            part->float8.is_recomputed = is_recomputed(b, layer->block);
             if (!layer->first_float8) layer->first_float8 = &part->float8;
             float8_reserve_layer(f8, &part->float8, max_tokens(b->workload), b->memory);
         }
@@ -154,10 +151,6 @@ void linear_reserve_input(ModelBuilder *b, Linear *layer, Tensor *x, const char 
     else
         reserve_activation(b, x, name, in);
     if (layer->input == &layer->own_input) float8_reserve_input(layer->input, *x, b->memory);
-}
-
-void linear_add_reserve(ModelBuilder *b, LinearAdd *layer, Tensor *x, const char *name,
-                        Tensor *spare) {
-    linear_reserve_input(b, &layer->linear, x, name, spare);
-    if (b->workload->drops) reserve_gradient(b, &layer->dy, SCRATCH_BRANCH, b->shape->d_model);
+    if (layer->site && b->workload->drops)
+        reserve_gradient(b, &layer->dropped, SCRATCH_BRANCH, b->shape->d_model);
 }

@@ -18,19 +18,22 @@ typedef struct Linear {
     int count;
     bool transposed;          /* W is stored as (out, in), like nn.Linear's, and not as (in, out) */
     bool input_is_recomputed; /* the layer's owner writes x again before the backward pass */
+    int64_t block;
+    DropoutSite site;                 /* of the dropout after a branch's last layer, or 0 */
+    Tensor dropped;                   /* (N, C): the gradient after that dropout's mask */
     const Float8Linear *first_float8; /* NULL if no part is in float8 */
     Float8Input *input, own_input;    /* blocks that share activations use the first block's */
 } Linear;
 
-/* The first adds one part. The second declares a layer from C to `widths`, which is one part if
- * the architecture has one name for it. */
+/* linear_declare adds one part. linear_declare_parts maps C to `widths`, with a part for each of
+ * the names; a single name, like GPT-2's c_attn, covers all the widths. */
 void linear_declare(ModelBuilder *b, Linear *layer, const char *name, int64_t in, int64_t out,
                     float std, bool has_bias);
 void linear_declare_parts(ModelBuilder *b, Linear *layer, const char *const names[MAX_PARTS],
                           const int64_t widths[MAX_PARTS], bool has_bias);
 int64_t linear_outputs(const Linear *layer); /* with any padding */
 
-/* Once, before the blocks reserve. */
+/* Call this once, before the blocks reserve their activations. */
 void linear_plan_float8(ModelBuilder *b, Float8 *f8);
 
 /* Reserves x for a block's layer. Where the backward pass will not read what the forward pass left
@@ -50,18 +53,9 @@ Amax linear_will_read_gradient(Stream *s, const Linear *layer, int part, Tensor 
 
 /* The last layer of a branch: out = residual + dropout(x W + b), which is (N, C). Without an `out`,
  * forward only saves what backward needs. */
-typedef struct {
-    Linear linear;
-    int64_t block;
-    DropoutSite site;
-    Tensor dy; /* (N, C): under dropout, the masked gradient */
-} LinearAdd;
-
-void linear_add_declare(ModelBuilder *b, LinearAdd *layer, const char *name, int64_t in,
-                        bool has_bias, int64_t block, DropoutSite site);
-void linear_add_reserve(ModelBuilder *b, LinearAdd *layer, Tensor *x, const char *name,
-                        Tensor *spare);
-void linear_add_forward(Stream *s, const LinearAdd *layer, Tensor out, Tensor x, Tensor residual,
+void linear_add_declare(ModelBuilder *b, Linear *layer, const char *name, int64_t in, bool has_bias,
+                        DropoutSite site);
+void linear_add_forward(Stream *s, const Linear *layer, Tensor out, Tensor x, Tensor residual,
                         const Batch *batch);
-void linear_add_backward(Stream *s, const LinearAdd *layer, Tensor dx, Tensor dout, Tensor x,
+void linear_add_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dout, Tensor x,
                          const Batch *batch);

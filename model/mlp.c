@@ -18,7 +18,7 @@ static Tensor factor_of(const Mlp *m, Tensor hidden) {
 
 static void activation_forward(Stream *s, const Mlp *m, Tensor y, Tensor hidden) {
     s->run->activation_forward(s, m->function, y, argument_of(m, hidden), factor_of(m, hidden),
-                               linear_will_read(s, &m->down_proj.linear, y));
+                               linear_will_read(s, &m->down_proj, y));
 }
 
 /* Overwrites `hidden` with its gradient. */
@@ -37,7 +37,7 @@ void mlp_forward(Stream *s, const Mlp *m, Tensor out, Tensor x, const Batch *bat
 
 void mlp_backward(Stream *s, const Mlp *m, Tensor dresidual, Tensor x, const Batch *batch) {
     Tensor dactivated = m->activated, dhidden = m->hidden; /* each overwrites a spent activation */
-    if (m->activates_twice) activation_forward(s, m, m->activated, m->hidden);
+    if (m->down_proj.input_is_recomputed) activation_forward(s, m, m->activated, m->hidden);
 
     linear_add_backward(s, &m->down_proj, dactivated, dresidual, m->activated, batch); /* (N, F) */
     activation_backward(s, m, dhidden, dactivated);                  /* (N, F) or (N, 2 F) */
@@ -45,25 +45,24 @@ void mlp_backward(Stream *s, const Mlp *m, Tensor dresidual, Tensor x, const Bat
     norm_backward(s, &m->norm, dresidual, ADD_TO_DX, m->dnormed, x); /* (N, C) */
 }
 
-void mlp_declare(ModelBuilder *b, Mlp *m, int64_t block) {
+void mlp_declare(ModelBuilder *b, Mlp *m) {
     const ModelShape *shape = b->shape;
     int64_t F = shape->d_ff;
     m->function = shape->activation;
     norm_declare(b, &m->norm, b->names->mlp_norm, &m->up_proj);
     linear_declare_parts(b, &m->up_proj, b->names->up, (int64_t[]){F, up_width(shape) - F, 0},
                          shape->mlp_bias);
-    linear_add_declare(b, &m->down_proj, b->names->down, F, shape->mlp_bias, block, DROP_MLP);
+    linear_add_declare(b, &m->down_proj, b->names->down, F, shape->mlp_bias, DROP_MLP);
 }
 
 void mlp_reserve(ModelBuilder *b, Mlp *m) {
-    m->activates_twice = b->workload->activates_twice;
-    m->down_proj.linear.input_is_recomputed = m->activates_twice;
+    m->down_proj.input_is_recomputed = b->workload->activates_twice;
     norm_reserve(b, &m->norm);
     linear_reserve_input(b, &m->up_proj, &m->normed, "a norm's output",
                          &b->scratch[SCRATCH_NORMED]);
     reserve_activation(b, &m->hidden, "the MLP's hidden layer", up_width(b->shape));
     /* Only attention's backward pass uses the wide scratch buffer, so the MLP may borrow it. */
-    linear_add_reserve(b, &m->down_proj, &m->activated, "the MLP's hidden layer",
-                       &b->scratch[SCRATCH_WIDE]);
+    linear_reserve_input(b, &m->down_proj, &m->activated, "the MLP's hidden layer",
+                         &b->scratch[SCRATCH_WIDE]);
     reserve_gradient(b, &m->dnormed, SCRATCH_NORMED, b->shape->d_model);
 }

@@ -105,25 +105,10 @@ bool model_declare(Model *model, const ModelShape *shape, Params *params, Error 
     return !b->failed;
 }
 
-static KernelLimits kernel_limits(const Model *model) {
-    const ModelShape *shape = &model->shape;
-    const Embedding *e = model->embedding;
-    int64_t widest = size_max(size_max(shape->d_model, qkv_width(shape)), shape->d_ff);
-    return (KernelLimits){
-        .tokens = max_tokens(&model->workload),
-        .width = size_max(widest, model->head->classifier.parts->bias ? shape->vocab : 0),
-        .table_rows = size_max(e->token_table ? e->token_table->value.rows : 0,
-                               e->position_table ? shape->max_seq_len : 0),
-        .seq_len = model->workload.length,
-        .head_size = shape->head_size,
-        .heads = shape->heads,
-        .float8_width = model->float8.limits.float8_width,
-        .float8_outputs = model->float8.limits.float8_outputs};
-}
-
 bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     assert(!(work.activates_twice && model->float8.recipe));
-    int64_t layers = model->shape.layers, C = model->shape.d_model;
+    const ModelShape *shape = &model->shape;
+    int64_t layers = shape->layers, C = shape->d_model;
     ModelBuilder *b = &model->builder;
     model->workload = work;
     b->workload = &model->workload, b->memory = memory, b->err = err;
@@ -151,7 +136,15 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     for (Tensor *t = b->scratch; t < b->scratch + SCRATCHES; t++)
         if (t->cols > 0) reserve_activation(b, t, "an activation's gradient", t->cols);
     float8_reserve_shared(&model->float8, memory);
-    memory_workspace(memory, memory->device, PLACE_DEVICE, kernel_limits(model));
+    const Embedding *e = model->embedding;
+    KernelLimits limits = model->float8.limits;
+    limits.tokens = max_tokens(&work), limits.seq_len = work.length;
+    limits.heads = shape->heads, limits.head_size = shape->head_size;
+    limits.width = size_max(size_max(C, qkv_width(shape)), shape->d_ff);
+    if (model->head->classifier.parts->bias) limits.width = size_max(limits.width, shape->vocab);
+    limits.table_rows = size_max(e->token_table ? e->token_table->value.rows : 0,
+                                 e->position_table ? shape->max_seq_len : 0);
+    memory_workspace(memory, memory->device, PLACE_DEVICE, limits);
     lm_head_reserve_logits(b, model->head);
     return !b->failed;
 }

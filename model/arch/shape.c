@@ -3,6 +3,37 @@
 #include "base/text.h"
 
 // clang-format off
+static const LayerNames GPT2_NAMES = {
+    .body = "transformer.", .block = "h.", .tokens = "wte", .positions = "wpe",
+    .attention_norm = "ln_1", .qkv = {"attn.c_attn"}, .attention_out = "attn.c_proj",
+    .mlp_norm = "ln_2", .up = {"mlp.c_fc"}, .down = "mlp.c_proj",
+    .final_norm = "ln_f", .classifier = "lm_head",
+};
+
+static const LayerNames LLAMA_NAMES = {
+    .body = "model.", .block = "layers.", .tokens = "embed_tokens",
+    .attention_norm = "input_layernorm", .attention_out = "self_attn.o_proj",
+    .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+    .mlp_norm = "post_attention_layernorm", .up = {"mlp.gate_proj", "mlp.up_proj"}, .down = "mlp.down_proj",
+    .final_norm = "norm", .classifier = "lm_head",
+};
+
+static const LayerNames VIT_NAMES = {
+    .body = "vit.", .block = "encoder.layer.",
+    .tokens = "embeddings.patch_embeddings.projection", .positions = "embeddings.position_embeddings",
+    .attention_norm = "layernorm_before", .attention_out = "attention.output.dense",
+    .qkv = {"attention.attention.query", "attention.attention.key", "attention.attention.value"},
+    .mlp_norm = "layernorm_after", .up = {"intermediate.dense"}, .down = "output.dense",
+    .final_norm = "layernorm", .classifier = "classifier",
+};
+
+const FamilyTraits FAMILIES[FAMILY_COUNT] = {
+    [FAMILY_GPT2]  = {"gpt2",  "GPT-2", "GPT2LMHeadModel",           &GPT2_NAMES,  LAYER_NORM, 1e-5,  GELU_TANH},
+    [FAMILY_LLAMA] = {"llama", "Llama", "LlamaForCausalLM",          &LLAMA_NAMES, RMS_NORM,   1e-6,  SILU,       .transposed = true, .rotary = true},
+    [FAMILY_QWEN2] = {"qwen2", "Qwen2", "Qwen2ForCausalLM",          &LLAMA_NAMES, RMS_NORM,   1e-6,  SILU,       .transposed = true, .rotary = true},
+    [FAMILY_VIT]   = {"vit",   "ViT",   "ViTForImageClassification", &VIT_NAMES,   LAYER_NORM, 1e-12, GELU_EXACT, .transposed = true, .sees_images = true},
+};
+
 const Preset PRESETS[] = {
     /*                      layers  width heads  kv  hidden   vocab context */
     {"gpt2-tiny",  FAMILY_GPT2,   4,   128,   4,  4,    512,    256,  128},
@@ -26,20 +57,12 @@ const Preset *preset_find(const char *name) {
     return NULL;
 }
 
-/* These are transformers' defaults. */
 ModelShape shape_of_family(Family family) {
-    static const struct {
-        Activation activation;
-        double norm_eps;
-    } usual[] = {[FAMILY_GPT2] = {GELU_TANH, 1e-5},
-                 [FAMILY_LLAMA] = {SILU, 1e-6},
-                 [FAMILY_QWEN2] = {SILU, 1e-6},
-                 [FAMILY_VIT] = {GELU_EXACT, 1e-12}};
     bool has_biases = FAMILIES[family].norm == LAYER_NORM;
     return (ModelShape){.family = family,
-                        .activation = usual[family].activation,
+                        .activation = FAMILIES[family].activation,
                         .rope = {.theta = 1e4, .factor = 1},
-                        .norm_eps = usual[family].norm_eps,
+                        .norm_eps = FAMILIES[family].norm_eps,
                         .padding = NO_ID,
                         .qkv_bias = has_biases || family == FAMILY_QWEN2,
                         .attention_out_bias = has_biases,
@@ -77,9 +100,9 @@ ModelShape preset_shape(const Preset *p, int64_t layers, int64_t width, int64_t 
     return shape;
 }
 
-/* A weight meets a token in one multiplication and one addition forward, and in twice that
- * backward. So does each channel of the keys and values that a query sees: all T, or on average
- * half. */
+/* For each token, a weight costs a multiplication and an addition forward, and twice that backward.
+ * So does each channel of the keys and values that a query sees: all T, or half under a causal
+ * mask. */
 double model_flops_per_token(const ModelShape *s, int64_t seq_len) {
     int64_t weights = s->d_model * (qkv_width(s) + query_width(s) + up_width(s) + s->d_ff);
     double seen = (double)(query_width(s) * seq_len) * (sees_images(s) ? 2 : 1);

@@ -59,7 +59,7 @@ static const struct {
     {"is_causal", true},
 };
 
-/* The first name of each is the one that we write. */
+/* The first name of each activation is the one that nibble writes. */
 static const struct {
     const char *name;
     Activation activation;
@@ -78,15 +78,6 @@ static const char *activation_key(const ModelShape *shape) {
 static const char *own_key(const ModelShape *shape, int64_t row) {
     return shape->family == FAMILY_GPT2 && SIZES[row].gpt2_key ? SIZES[row].gpt2_key
                                                                : SIZES[row].key;
-}
-
-static bool read_family(ModelShape *shape, const json_t *config, Error *err) {
-    const char *type = json_get_text(config, "model_type", "missing");
-    for (Family family = 0; family < FAMILY_COUNT; family++) {
-        *shape = shape_of_family(family);
-        if (text_is(type, FAMILIES[family].type)) return true;
-    }
-    return fail(err, "model_type is %s, and only gpt2, llama, qwen2 and vit are supported", type);
 }
 
 static bool check_supported(const json_t *config, Error *err) {
@@ -126,10 +117,7 @@ static bool read_sizes(ModelShape *shape, const json_t *config, Error *err) {
             return fail(err, "%s must be a whole number from 1 to %" PRId64, key, SIZES[i].limit);
         FIELD(int64_t, shape, SIZES[i].offset) = value ? size : fallback;
     }
-    return true;
-}
 
-static bool derive_sizes(ModelShape *shape, Error *err) {
     bool is_gpt2 = shape->family == FAMILY_GPT2;
     if (shape->head_size == DERIVED && shape->d_model % shape->heads != 0)
         return fail(err, is_gpt2 ? "n_embd must be a multiple of n_head"
@@ -142,7 +130,7 @@ static bool derive_sizes(ModelShape *shape, Error *err) {
     if (query_width(shape) > MAX_WIDTH)
         return fail(err, "num_attention_heads times head_dim must be at most %d", MAX_WIDTH);
     if (family_of(shape)->rotary && shape->head_size % 2 != 0)
-        return fail(err, "head_dim must be even, since rotary positions turn pairs");
+        return fail(err, "head_dim must be even, since RoPE rotates pairs");
     if (!sees_images(shape)) return true;
     if (shape->channels == 2) return fail(err, "num_channels must be 1 or 3");
     if (shape->image_size < shape->patch_size)
@@ -160,27 +148,27 @@ static bool read_number(double *number, const json_t *config, const char *key, d
            fail(err, "%s must be a number from %g to %g", key, least, most);
 }
 
-/* transformers 5 has all of it in rope_parameters. Before that, rope_theta stood by itself. */
-static bool read_rotation(RopeConfig *r, const json_t *config, int64_t context, Error *err) {
+/* transformers 5 keeps all of RoPE in rope_parameters; 4 has rope_theta and rope_scaling. */
+static bool read_rope(RopeConfig *r, const json_t *config, int64_t context, Error *err) {
     const json_t *rope = json_get(config, "rope_scaling");
     if (!rope || (json_is_object(rope) && json_object_size(rope) == 0))
         rope = json_get(config, "rope_parameters");
     if (rope && !json_is_object(rope))
         return fail(err, "rope_scaling and rope_parameters must be objects");
-    double share = 1;
+    double fraction = 1;
     if (!read_number(&r->theta, config, "rope_theta", 1, 1e30, err) ||
         !read_number(&r->theta, rope, "rope_theta", 1, 1e30, err) ||
-        !read_number(&share, config, "partial_rotary_factor", 0, 1, err) ||
-        !read_number(&share, rope, "partial_rotary_factor", 0, 1, err))
+        !read_number(&fraction, config, "partial_rotary_factor", 0, 1, err) ||
+        !read_number(&fraction, rope, "partial_rotary_factor", 0, 1, err))
         return false;
-    if (share != 1) return fail(err, "partial_rotary_factor is supported only when 1");
+    if (fraction != 1) return fail(err, "partial_rotary_factor is supported only when 1");
 
     const char *type = json_get_text(rope, "rope_type", json_get_text(rope, "type", "default"));
     if (text_is(type, "default")) return true;
     if (!text_is(type, "linear") && !text_is(type, "llama3"))
         return fail(err, "rope_type is %s, and only default, linear and llama3 are supported",
                     type);
-    r->factor = NAN; /* it must be given */
+    r->factor = NAN; /* the factor has no default */
     if (!read_number(&r->factor, rope, "factor", 1, 1e9, err)) return false;
     if (text_is(type, "linear")) return true;
     r->context = (double)context;
@@ -193,42 +181,41 @@ static bool read_rotation(RopeConfig *r, const json_t *config, int64_t context, 
                        err);
 }
 
-static bool read_activation(ModelShape *shape, const json_t *config, Error *err) {
-    const char *key = activation_key(shape), *name = json_get_text(config, key, "no name");
-    if (!json_get(config, key)) return true;
-    for (int64_t i = 0; i < COUNT(ACTIVATIONS); i++) {
-        shape->activation = ACTIVATIONS[i].activation;
-        if (text_is(name, ACTIVATIONS[i].name)) return true;
-    }
-    return fail(err, "%s is %s, and only gelu, gelu_new and silu are supported", key, name);
-}
+static bool read_shape(ModelShape *shape, const json_t *config, Error *err) {
+    const char *type = json_get_text(config, "model_type", "missing");
+    Family family = 0;
+    while (family < FAMILY_COUNT && !text_is(type, FAMILIES[family].type)) family++;
+    if (family == FAMILY_COUNT)
+        return fail(err, "model_type is %s, and only gpt2, llama, qwen2 and vit are supported",
+                    type);
+    *shape = shape_of_family(family);
+    if (!check_supported(config, err) || !read_sizes(shape, config, err)) return false;
 
-static bool read_switches(ModelShape *shape, const json_t *config, Error *err) {
     for (int64_t i = 0; i < COUNT(SWITCHES); i++) {
         const json_t *value = json_get(config, SWITCHES[i].key);
-        if (!value || !(SWITCHES[i].families & 1 << shape->family)) continue;
+        if (!value || !(SWITCHES[i].families & 1 << family)) continue;
         if (!json_is_boolean(value)) return fail(err, "%s must be true or false", SWITCHES[i].key);
         FIELD(bool, shape, SWITCHES[i].offset) = json_is_true(value);
     }
-    return true;
-}
+    const char *key = activation_key(shape), *name = json_get_text(config, key, "no name");
+    int64_t row = 0;
+    while (row < COUNT(ACTIVATIONS) && !text_is(name, ACTIVATIONS[row].name)) row++;
+    if (row < COUNT(ACTIVATIONS))
+        shape->activation = ACTIVATIONS[row].activation;
+    else if (json_get(config, key))
+        return fail(err, "%s is %s, and only gelu, gelu_new and silu are supported", key, name);
+    if (!read_number(&shape->norm_eps, config, EPS_KEYS[family], 1e-30, 1, err)) return false;
 
-static bool read_all(ModelShape *shape, const json_t *config, Error *err) {
-    if (!read_family(shape, config, err) || !check_supported(config, err) ||
-        !read_sizes(shape, config, err) || !derive_sizes(shape, err) ||
-        !read_switches(shape, config, err) || !read_activation(shape, config, err) ||
-        !read_number(&shape->norm_eps, config, EPS_KEYS[shape->family], 1e-30, 1, err))
-        return false;
     if (!family_of(shape)->rotary) return true;
     int64_t padding = json_get_integer(config, "pad_token_id", NO_ID);
     if (padding < 0 && json_is_integer(json_get(config, "pad_token_id")))
-        padding += shape->vocab; /* PyTorch counts it from the end */
+        padding += shape->vocab; /* PyTorch counts a negative index from the end */
     if (padding >= 0 && padding < shape->vocab) shape->padding = (int32_t)padding;
-    return read_rotation(&shape->rope, config, shape->max_seq_len, err);
+    return read_rope(&shape->rope, config, shape->max_seq_len, err);
 }
 
 bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err) {
-    return read_all(shape, config, err) || fail(err, "%s: %s", path, err->message);
+    return read_shape(shape, config, err) || fail(err, "%s: %s", path, err->message);
 }
 
 bool hf_config_check_inference(const ModelShape *shape, const json_t *config, const char *folder,
@@ -257,20 +244,6 @@ bool hf_config_check_inference(const ModelShape *shape, const json_t *config, co
                 folder);
 }
 
-/* In the older layout, which transformers 4 and 5 both read. */
-static void write_rotation(json_t **config, const RopeConfig *r) {
-    json_t *scaling =
-        r->factor == 1 && r->context == 0 ? json_null()
-        : r->context == 0
-            ? json_pack("{s:s, s:f}", "rope_type", "linear", "factor", r->factor)
-            : json_pack("{s:s, s:f, s:f, s:f, s:I}", "rope_type", "llama3", "factor", r->factor,
-                        "low_freq_factor", r->few_turns, "high_freq_factor", r->many_turns,
-                        "original_max_position_embeddings", (json_int_t)r->context);
-    json_object_del(*config, "rope_parameters");
-    json_set_or_drop(config, "rope_theta", json_real(r->theta));
-    json_set_or_drop(config, "rope_scaling", scaling);
-}
-
 void hf_config_write(json_t **config, const ModelShape *shape) {
     const FamilyTraits *family = family_of(shape);
     json_set_or_drop(config, "model_type", json_string(family->type));
@@ -288,7 +261,18 @@ void hf_config_write(json_t **config, const ModelShape *shape) {
             json_set_or_drop(config, activation_key(shape), json_string(ACTIVATIONS[i].name));
     json_set_or_drop(config, EPS_KEYS[shape->family], json_real(shape->norm_eps));
     if (!family->rotary) return;
-    write_rotation(config, &shape->rope);
+
+    const RopeConfig *r = &shape->rope; /* in the layout that transformers 4 and 5 both read */
+    json_t *scaling =
+        r->factor == 1 && r->context == 0 ? json_null()
+        : r->context == 0
+            ? json_pack("{s:s, s:f}", "rope_type", "linear", "factor", r->factor)
+            : json_pack("{s:s, s:f, s:f, s:f, s:I}", "rope_type", "llama3", "factor", r->factor,
+                        "low_freq_factor", r->few_turns, "high_freq_factor", r->many_turns,
+                        "original_max_position_embeddings", (json_int_t)r->context);
+    json_object_del(*config, "rope_parameters");
+    json_set_or_drop(config, "rope_theta", json_real(r->theta));
+    json_set_or_drop(config, "rope_scaling", scaling);
     json_set_or_drop(config, "pad_token_id",
                      shape->padding == NO_ID ? json_null() : json_integer(shape->padding));
 }

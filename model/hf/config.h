@@ -4,12 +4,12 @@
 #include "data/json.h"
 #include "model/arch/shape.h"
 
-/* Refuses, naming `path`, any setting that changes the arithmetic in a way that we do not
- * implement. One that is missing has the value that transformers would give it. */
+/* Refuses any setting whose arithmetic nibble does not implement. A missing setting takes
+ * transformers' default. `path` is for messages. */
 bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err);
 
-/* Refuses the settings that make transformers run other weights, or generate by other arithmetic
- * than it trains by. */
+/* Refuses settings under which transformers would load other weights than nibble does, or would
+ * generate with other arithmetic than it trains with. */
 bool hf_config_check_inference(const ModelShape *shape, const json_t *config, const char *folder,
                                Error *err);
 

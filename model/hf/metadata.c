@@ -5,23 +5,23 @@
 
 #include "data/own_files.h"
 #include "model/hf/config.h"
-#include "model/hf/special_tokens.h"
 
-enum { LARGEST_GENERATION_FILE = 16 << 20 };
+#define GENERATION_FILE "generation_config.json"
+#define EOS_KEY "eos_token_id"
 
-/* Bytes end with NUL, which no text holds. The published vocabularies are the presets'. */
-static int32_t usual_end_token(const ModelShape *shape) {
-    enum { LLAMA3_VOCAB = 128256, LLAMA3_END = 128001, LLAMA2_END = 2 };
-    if (shape->vocab == BYTE_TOKENS) return 0;
-    if (shape->family == FAMILY_GPT2) return (int32_t)shape->vocab - 1;
-    return shape->vocab == LLAMA3_VOCAB ? LLAMA3_END : LLAMA2_END;
-}
+enum { MAX_GENERATION_FILE = 16 << 20 };
+enum { LLAMA3_VOCAB = 128256, LLAMA3_EOS = 128001, LLAMA2_EOS = 2, GPT2_EOS = 50256 };
 
 ModelMetadata metadata_for_shape(ModelShape shape) {
     bool reads_bytes = shape.vocab == BYTE_TOKENS && !sees_images(&shape);
+    /* Bytes end with NUL, which no text holds. The other presets have published vocabularies. */
+    int32_t eos = shape.vocab == BYTE_TOKENS    ? 0
+                  : shape.family == FAMILY_GPT2 ? (int32_t)shape.vocab - 1
+                  : shape.vocab == LLAMA3_VOCAB ? LLAMA3_EOS
+                                                : LLAMA2_EOS;
     return (ModelMetadata){.shape = shape,
                            .tokenizer = {reads_bytes ? TOKENIZER_BYTES : TOKENIZER_NONE},
-                           .end_tokens = {usual_end_token(&shape)},
+                           .end_tokens = {eos},
                            .end_token_count = 1,
                            .begin_token = NO_ID,
                            .pad_token = NO_ID,
@@ -30,20 +30,17 @@ ModelMetadata metadata_for_shape(ModelShape shape) {
                            .trained_length = shape.max_seq_len};
 }
 
-static bool read_generation(ModelMetadata *meta, Arena *arena, Error *err) {
-    Path path;
-    return !folder_names(meta->folder, GENERATION_FILE) ||
-           (path_join(&path, meta->folder, GENERATION_FILE, err) &&
-            own_file_read(&meta->generation, path.text, LARGEST_GENERATION_FILE, arena, err));
-}
-
-static bool read_text_side(ModelMetadata *meta, Arena *arena, Error *err) {
+static bool read_text_metadata(ModelMetadata *meta, Arena *arena, Error *err) {
     const json_t *ours = json_object_get(meta->original, "nibble");
     int64_t trained = json_get_integer(ours, "trained_length", meta->shape.max_seq_len);
     meta->trained_length = size_max(1, size_min(trained, meta->shape.max_seq_len));
     meta->shape.stable_embedding = json_is_true(json_object_get(ours, "stable_embedding"));
     meta->end_token_count = 0;
-    if (!read_generation(meta, arena, err)) return false;
+    Path path;
+    if (folder_names(meta->folder, GENERATION_FILE) &&
+        !(path_join(&path, meta->folder, GENERATION_FILE, err) &&
+          own_file_read(&meta->generation, path.text, MAX_GENERATION_FILE, arena, err)))
+        return false;
     if (json_is_true(json_object_get(ours, "reads_bytes")) && meta->shape.vocab >= BYTE_TOKENS) {
         meta->tokenizer.kind = TOKENIZER_BYTES;
         return true;
@@ -54,8 +51,7 @@ static bool read_text_side(ModelMetadata *meta, Arena *arena, Error *err) {
     return true;
 }
 
-/* Without names, transformers has `num_labels` classes, or two, and calls them LABEL_0 and
- * so on. */
+/* Without id2label, transformers has `num_labels` classes, or two, named LABEL_0 and so on. */
 static bool read_labels(ModelMetadata *meta, const char *path, Arena *arena, Error *err) {
     const json_t *names = json_object_get(meta->original, "id2label");
     int64_t count = json_object_size(names) ? (int64_t)json_object_size(names)
@@ -85,12 +81,136 @@ bool metadata_read(ModelMetadata *meta, const char *folder, Arena *arena, Error 
     meta->original = config;
     meta->step = json_get_integer(json_object_get(config, "nibble"), "step", 0);
     if (!(meta->folder = arena_format(arena, err, "%s", folder))) return false;
-    if (!sees_images(&shape)) return read_text_side(meta, arena, err);
+    if (!sees_images(&shape)) return read_text_metadata(meta, arena, err);
     if (!read_labels(meta, path.text, arena, err) ||
         !image_recipe_read(&meta->recipe, folder, arena, err))
         return false;
     image_recipe_resize(&meta->recipe, shape.image_size);
     return true;
+}
+
+void metadata_set_labels(ModelMetadata *meta, Strings labels) {
+    meta->labels = labels;
+    meta->shape.vocab = labels.count;
+    meta->has_new_head = true;
+}
+
+bool metadata_is_end_token(const ModelMetadata *meta, int32_t token) {
+    for (int i = 0; i < meta->end_token_count; i++)
+        if (meta->end_tokens[i] == token) return true;
+    return false;
+}
+
+static int32_t if_in_vocab(const ModelMetadata *meta, int64_t token) {
+    return token >= 0 && token < meta->shape.vocab ? (int32_t)token : NO_ID;
+}
+
+static void add_end_token(ModelMetadata *meta, int32_t token) {
+    if (token != NO_ID && !metadata_is_end_token(meta, token))
+        meta->end_tokens[meta->end_token_count++] = token;
+}
+
+/* The key holds one id or a list. Small test models often name an id outside their vocabulary. */
+static bool add_listed(ModelMetadata *meta, const json_t *config, const char *file, Error *err) {
+    const json_t *ids = json_get(config, EOS_KEY);
+    for (size_t i = 0; ids && i < (json_is_array(ids) ? json_array_size(ids) : 1); i++) {
+        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
+        if (!json_is_integer(id) || meta->end_token_count == MAX_END_TOKENS)
+            return fail(err,
+                        EOS_KEY " in the model's %s must be a whole number, or a list of under %d",
+                        file, MAX_END_TOKENS);
+        add_end_token(meta, if_in_vocab(meta, json_integer_value(id)));
+    }
+    return true;
+}
+
+/* A chat model often lists more EOS tokens in generation_config.json than in config.json. */
+static bool add_configs_end_tokens(ModelMetadata *meta, Arena *arena, Error *err) {
+    static const int32_t defaults[FAMILY_COUNT] = {GPT2_EOS, LLAMA2_EOS, NO_ID, NO_ID};
+    if (meta->original && !json_object_get(meta->original, EOS_KEY))
+        add_end_token(meta, if_in_vocab(meta, defaults[meta->shape.family]));
+    if (!add_listed(meta, meta->original, "config.json", err)) return false;
+    if (!meta->generation.data) return true;
+    const json_t *generation =
+        json_parse_object(meta->generation, "the model's " GENERATION_FILE, arena, err);
+    return generation && add_listed(meta, generation, GENERATION_FILE, err);
+}
+
+/* Runs under --data-rules 1 prefer the model's EOS token to the tokenizer's, fall back on token 0,
+ * and ignore damaged files. */
+bool special_tokens_resolve(ModelMetadata *meta, Arena *arena, Error *err) {
+    Tokenizer *tokenizer = &meta->tokenizer;
+    Error later; /* a command that needs the tokenizer will report it */
+    bool is_loaded = tokenizer_load(tokenizer, &later), rules_1 = tokenizer->has_first_rules;
+    int32_t of_preset = meta->end_token_count > 0 ? meta->end_tokens[0] : NO_ID;
+    meta->end_token_count = 0;
+    meta->end_tokens[0] = NO_ID;
+    if (is_loaded && !rules_1) add_end_token(meta, tokenizer_role_token(tokenizer, EOS_TOKEN));
+    add_end_token(meta, of_preset);
+    if (!add_configs_end_tokens(meta, arena, err) && !rules_1) return false;
+    if (!is_loaded) return true;
+
+    if (meta->end_token_count == 0) { /* no file names one, so convention decides */
+        int32_t usual = tokenizer_end_token(tokenizer);
+        if (rules_1) usual = if_in_vocab(meta, usual);
+        bool ends_with_0 = usual == NO_ID && (rules_1 || tokenizer_size(tokenizer) == BYTE_TOKENS);
+        add_end_token(meta, ends_with_0 ? 0 : usual);
+    }
+    meta->begin_token = if_in_vocab(meta, tokenizer_role_token(tokenizer, BOS_TOKEN));
+    if (meta->begin_token == NO_ID)
+        meta->begin_token = if_in_vocab(meta, tokenizer_opening_token(tokenizer));
+    meta->pad_token = if_in_vocab(meta, tokenizer_role_token(tokenizer, PAD_TOKEN));
+    return tokenizer_record_use(tokenizer, meta->end_tokens[0], arena, err) || rules_1;
+}
+
+/* If the tokenizer has no such token, the file keeps its own, unless that is outside the
+ * vocabulary. */
+static void set_token(json_t **config, const char *key, int32_t token, const ModelMetadata *meta) {
+    if (token != NO_ID)
+        json_set_or_drop(config, key, json_integer(token));
+    else if (json_get_integer(*config, key, 0) >= meta->shape.vocab)
+        json_set_or_drop(config, key, json_null());
+}
+
+/* Llama and Qwen2 do not train the embedding of pad_token_id, so a checkpoint keeps the id that its
+ * run began with. */
+static void set_bos_and_pad(json_t **config, const ModelMetadata *meta) {
+    set_token(config, "bos_token_id", meta->begin_token, meta);
+    if (meta->is_export) set_token(config, "pad_token_id", meta->pad_token, meta);
+}
+
+static void write_special_tokens(json_t **config, const ModelMetadata *meta) {
+    set_bos_and_pad(config, meta);
+    const json_t *first = json_array_get(json_get(*config, EOS_KEY), 0);
+    if (json_is_integer(first) && json_integer_value(first) == meta->end_tokens[0]) return;
+    if (meta->end_token_count > 0)
+        json_set_or_drop(config, EOS_KEY, json_integer(meta->end_tokens[0]));
+    else if (!meta->original)
+        json_set_or_drop(config, EOS_KEY, json_null()); /* overrides the family's default */
+}
+
+/* Writes generation_config.json, if the model came with one or has several EOS tokens. */
+static bool write_generation(const ModelMetadata *meta, const char *folder, Arena *arena,
+                             Error *err) {
+    Bytes file = meta->generation;
+    if (!file.data && meta->end_token_count <= 1) return true;
+    Error ignored; /* only --data-rules 1 lets a damaged file come this far, and it is replaced */
+    const json_t *own =
+        file.data ? json_parse_object(file, GENERATION_FILE, arena, &ignored) : NULL;
+    json_t *generation = own ? json_deep_copy(own) : json_object();
+    set_bos_and_pad(&generation, meta);
+    if (meta->end_token_count > 0) {
+        json_t *eos = meta->end_token_count == 1 ? json_integer(meta->end_tokens[0]) : json_array();
+        for (int i = 0; json_is_array(eos) && i < meta->end_token_count; i++)
+            json_append_or_drop(&eos, json_integer(meta->end_tokens[i]));
+        json_set_or_drop(&generation, EOS_KEY, eos);
+    }
+    if (!json_in_arena(generation, arena, err)) return false;
+    if (!json_equal(generation, own))
+        return json_write_file(folder, GENERATION_FILE, generation, err);
+    Path path; /* an unchanged file is passed on byte for byte */
+    return path_join(&path, folder, GENERATION_FILE, err) &&
+           file_write(path.text, file.data, file.size, err);
 }
 
 /* What a preset's config has beside its shape. Dropout is a run's setting, not a model's. */
@@ -125,7 +245,7 @@ bool metadata_write(const ModelMetadata *meta, DType weights, const char *folder
     if (sees_images(&meta->shape))
         write_labels(&config, &meta->labels);
     else
-        special_tokens_set_config(&config, meta);
+        write_special_tokens(&config, meta);
     /* transformers reads the second name before version 5, and the first from then on. */
     json_set_or_drop(&config, "dtype", json_string(DTYPES[weights].pytorch_name));
     json_set_or_drop(&config, "torch_dtype", json_string(DTYPES[weights].pytorch_name));
@@ -137,18 +257,6 @@ bool metadata_write(const ModelMetadata *meta, DType weights, const char *folder
     if (!json_in_arena(config, arena, err) || !json_write_file(folder, "config.json", config, err))
         return false;
     if (sees_images(&meta->shape)) return image_recipe_write(&meta->recipe, folder, arena, err);
-    return special_tokens_write_generation(meta, folder, arena, err) &&
+    return write_generation(meta, folder, arena, err) &&
            tokenizer_write(&meta->tokenizer, folder, arena, err);
-}
-
-void metadata_set_labels(ModelMetadata *meta, Strings labels) {
-    meta->labels = labels;
-    meta->shape.vocab = labels.count;
-    meta->has_new_head = true;
-}
-
-bool metadata_is_end_token(const ModelMetadata *meta, int32_t token) {
-    for (int i = 0; i < meta->end_token_count; i++)
-        if (meta->end_tokens[i] == token) return true;
-    return false;
 }

@@ -14,70 +14,58 @@ void shared_files_trust_disk(bool trust) {
     trusts_disk = trust;
 }
 
-/* What all hosts that mount a file see alike, and a copy of it does not have. */
+/* These are the same on all hosts that mount a file, and differ for a copy of it. */
 typedef struct {
     int64_t inode, size, seconds, nanoseconds;
 } Identity;
 
-typedef struct {
-    Path path;
-    Identity identity;
-} Invitation;
-
-static bool identify(Identity *identity, int descriptor, const char *path, Error *err) {
+static bool identify(Identity *identity, const SharedFile *file, const char *path, Error *err) {
     struct stat s;
-    if (fstat(descriptor, &s) != 0) return fail_system(err, "cannot examine %s", path);
+    if (fstat(file->reader ? file->reader->descriptor : file->writer->descriptor, &s) != 0)
+        return fail_system(err, "cannot examine %s", path);
     *identity = (Identity){(int64_t)s.st_ino, s.st_size, s.st_mtim.tv_sec, s.st_mtim.tv_nsec};
     return true;
 }
 
-static bool invite(Invitation *to, int descriptor, const char *path, Error *err) {
-    return path_format(&to->path, err, "%s", path) &&
-           identify(&to->identity, descriptor, path, err);
-}
-
-/* Whatever goes wrong here, rank 0 can stand in. */
-static void try_to_open(SharedFile *file, const Invitation *to, bool writes, Arena *arena) {
-    Error ignored;
-    Identity found;
-    const char *path = to->path.text;
-    const Reader *reader = writes ? NULL : reader_open(path, arena, &ignored);
-    Writer *writer = writes ? writer_join(path, arena, &ignored) : NULL;
-    if ((reader || writer) &&
-        identify(&found, reader ? reader->descriptor : writer->descriptor, path, &ignored) &&
-        memcmp(&found, &to->identity, sizeof found) == 0)
-        *file = (SharedFile){reader, writer};
-}
-
-static bool meet(SharedFile *file, Invitation *to, bool writes, Arena *arena, Error *err) {
-    if (!ranks_broadcast(to, sizeof *to, 0, err)) return false;
-    if (ranks()->rank > 0 && trusts_disk) try_to_open(file, to, writes, arena);
+/* Rank 0 has the file open at `path`, which is NULL on the others. They try to open it too. */
+static bool share(SharedFile *file, const char *path, bool writes, Arena *arena, Error *err) {
+    struct {
+        Path path;
+        Identity identity;
+    } rank0 = {0};
+    if ((path && !(path_format(&rank0.path, err, "%s", path) &&
+                   identify(&rank0.identity, file, path, err))) ||
+        !ranks_broadcast(&rank0, sizeof rank0, 0, err))
+        return false;
+    if (ranks()->rank > 0 && trusts_disk) {
+        Error ignored; /* whatever goes wrong here, rank 0 can stand in */
+        Identity found;
+        SharedFile own = {writes ? NULL : reader_open(rank0.path.text, arena, &ignored),
+                          writes ? writer_join(rank0.path.text, arena, &ignored) : NULL};
+        if ((own.reader || own.writer) && identify(&found, &own, rank0.path.text, &ignored) &&
+            memcmp(&found, &rank0.identity, sizeof found) == 0)
+            *file = own;
+    }
     bool is_direct = file->reader || file->writer;
-    file->size = to->identity.size;
+    file->size = rank0.identity.size;
     return (file->is_direct = arena_array(arena, ranks()->count, sizeof is_direct, err)) &&
            (file->piece = arena_array(arena, ranks()->count > 1 ? PIECE_BYTES : 0, 1, err)) &&
            ranks_gather(file->is_direct, &is_direct, sizeof is_direct, err);
 }
 
 bool shared_file_for_reading(SharedFile *file, const Reader *reader, Arena *arena, Error *err) {
-    Invitation to = {0};
     *file = (SharedFile){.reader = reader};
-    return (!reader || invite(&to, reader->descriptor, reader->path, err)) &&
-           meet(file, &to, false, arena, err);
+    return share(file, reader ? reader->path : NULL, false, arena, err);
 }
 
 bool shared_file_for_writing(SharedFile *file, Writer *writer, Arena *arena, Error *err) {
-    Invitation to = {0};
     *file = (SharedFile){.writer = writer};
     Path real; /* rank 0 may write by a path that only its own process can follow */
-    const char *path = !writer                             ? NULL
-                       : realpath(writer->path, real.text) ? real.text
-                                                           : writer->path;
-    return (!writer || invite(&to, writer->descriptor, path, err)) &&
-           meet(file, &to, true, arena, err);
+    const char *path = writer ? writer->path : NULL;
+    return share(file, path && realpath(path, real.text) ? real.text : path, true, arena, err);
 }
 
-/* What a rank asks of rank 0. One for no bytes ends its round. */
+/* What a rank asks of rank 0. A request for no bytes ends that rank's round. */
 typedef struct {
     int64_t offset, bytes;
 } Request;
@@ -125,10 +113,6 @@ bool shared_file_end_round(const SharedFile *file, bool ok, Error *err) {
     for (int rank = 1; job->rank == 0 && rank < job->count; rank++)
         if (!file->is_direct[rank] && !(ok && serve(file, rank, err))) return false;
     return ranks_agree(ok, err);
-}
-
-bool shared_file_finish(const SharedFile *file, Error *err) {
-    return ranks_agree(!file->writer || writer_finish(file->writer, err), err);
 }
 
 bool checksum_add_ranks(Checksum *sum, Checksum own, Error *err) {

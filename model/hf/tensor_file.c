@@ -1,7 +1,5 @@
 #include "model/hf/tensor_file.h"
 
-#include <assert.h>
-
 #include "kernels/comm/ranks.h"
 
 enum { STAGED_ELEMENTS = 1 << 16, HEADER_BYTES_BESIDE_NAME = 112 };
@@ -21,15 +19,15 @@ NamedTensor named_tensor(const char *name, Tensor tensor, Axes axes, DType file_
     return (NamedTensor){stored, tensor};
 }
 
-int64_t named_tensor_bytes(const NamedTensor *named) {
-    return named->stored.bytes + (int64_t)strlen(named->stored.name) + HEADER_BYTES_BESIDE_NAME;
+NamedTensor named_param(const Param *p, DType dtype) {
+    NamedTensor named = named_tensor(p->name, p->master, p->axes, dtype);
+    named.first = p->first;
+    named.is_copy = p->is_copy;
+    return named;
 }
 
-/* Of our dtypes, only fp16 lacks fp32's range. */
-static bool overflows(const void *values, DType dtype, int64_t count) {
-    for (int64_t i = 0; dtype == DTYPE_F16 && i < count; i++)
-        if ((((const uint16_t *)values)[i] & ~F16_SIGN) == F16_INFINITY) return true;
-    return false;
+int64_t named_tensor_bytes(const NamedTensor *named) {
+    return named->stored.bytes + (int64_t)strlen(named->stored.name) + HEADER_BYTES_BESIDE_NAME;
 }
 
 static Tensor staged_part(Tensor whole, int64_t first) {
@@ -37,9 +35,9 @@ static Tensor staged_part(Tensor whole, int64_t first) {
                        size_min(STAGED_ELEMENTS, tensor_count(whole) - first));
 }
 
-/* The whole tensor starts at `offset`. */
-static bool write_own(Checksum *own, const SharedFile *file, int64_t offset,
-                      const NamedTensor *named, const Staging *staging, Error *err) {
+/* `offset` is where the whole tensor starts in the file. */
+static bool write_shard(Checksum *own, const SharedFile *file, int64_t offset,
+                        const NamedTensor *named, const Staging *staging, Error *err) {
     Stream *s = staging->stream;
     DType dtype = named->stored.dtype;
     int64_t size = DTYPES[dtype].size;
@@ -48,9 +46,12 @@ static bool write_own(Checksum *own, const SharedFile *file, int64_t offset,
         s->device->copy(s, staging->device_side, part.data, tensor_bytes(part));
         if (!s->device->synchronize(s, err)) return false;
         dtype_convert(staging->file_side, dtype, staging->device_side, part.dtype, part.cols);
-        if (overflows(staging->file_side, dtype, part.cols))
-            return fail(err, "%s has values too large for fp16; resume with --export-dtype bf16",
-                        named->stored.name);
+        const uint16_t *halves = staging->file_side; /* only fp16 lacks fp32's range */
+        for (int64_t i = 0; dtype == DTYPE_F16 && i < part.cols; i++)
+            if ((halves[i] & ~F16_SIGN) == F16_INFINITY)
+                return fail(err,
+                            "%s has values too large for fp16; resume with --export-dtype bf16",
+                            named->stored.name);
         if (!shared_file_write(file, offset + (named->first + at) * size, staging->file_side,
                                part.cols * size, err))
             return false;
@@ -59,50 +60,41 @@ static bool write_own(Checksum *own, const SharedFile *file, int64_t offset,
     return true;
 }
 
-/* It goes after the bytes that are `written` already. */
-static bool write_tensor(Checksum *written, const SharedFile *file, const NamedTensor *named,
-                         const Staging *staging, Error *err) {
-    Checksum own = {0};
-    bool ok = named->is_copy || write_own(&own, file, written->bytes, named, staging, err);
-    return shared_file_end_round(file, ok, err) && checksum_add_ranks(written, own, err);
-}
-
-/* A file of its full size, of which only the header is written. */
-static Writer *start_file(const char *path, const StoredTensor *entries, int64_t count,
-                          Arena *arena, Error *err) {
-    int64_t bytes = 0;
-    for (int64_t i = 0; i < count; i++) bytes += entries[i].bytes;
-    Writer *writer = writer_open(path, false, arena, err);
-    bool ok = writer && safetensors_write_header(writer, entries, count, arena, err) &&
-              writer_make_room(writer, bytes, err);
-    return ok ? writer : NULL;
-}
-
 bool tensor_file_write(Checksum *written, const char *path, const NamedTensor *tensors,
                        int64_t count, const Staging *staging, Arena *arena, Error *err) {
     StoredTensor *entries = arena_array(arena, count, sizeof *entries, err);
     const NamedTensor **order = arena_array(arena, count, sizeof(NamedTensor *), err);
     if (!entries || !order) return false;
     /* The widest dtypes go first, so that every tensor is aligned for readers that map the file. */
+    int64_t bytes = 0;
     for (int64_t size = 4, next = 0; size >= 1; size /= 2) {
         for (int64_t i = 0; i < count; i++) {
             if (DTYPES[tensors[i].stored.dtype].size != size) continue;
+            bytes += tensors[i].stored.bytes;
             entries[next] = tensors[i].stored;
             order[next++] = &tensors[i];
         }
     }
     Writer *writer = NULL;
     SharedFile file;
-    if (ranks()->rank == 0 && !(writer = start_file(path, entries, count, arena, err)))
+    /* Rank 0 creates the file at its full size, and writes the header. */
+    if (ranks()->rank == 0 && !((writer = writer_open(path, false, arena, err)) &&
+                                safetensors_write_header(writer, entries, count, arena, err) &&
+                                writer_make_room(writer, bytes, err)))
         return false;
     *written = (Checksum){0};
     if (!shared_file_for_writing(&file, writer, arena, err) ||
         !checksum_add_ranks(written, writer ? writer->written : *written, err))
         return false;
-    for (int64_t i = 0; i < count; i++)
-        if (!write_tensor(written, &file, order[i], staging, err)) return false;
+    for (int64_t i = 0; i < count; i++) {
+        Checksum own = {0};
+        bool ok =
+            order[i]->is_copy || write_shard(&own, &file, written->bytes, order[i], staging, err);
+        if (!shared_file_end_round(&file, ok, err) || !checksum_add_ranks(written, own, err))
+            return false;
+    }
     assert(written->bytes == file.size);
-    return shared_file_finish(&file, err);
+    return ranks_agree(!file.writer || writer_finish(file.writer, err), err);
 }
 
 static bool is_floating(DType dtype) {
@@ -126,8 +118,8 @@ bool tensor_file_check(const char *path, const StoredTensor *found, const NamedT
                 DTYPES[expected->dtype].name);
 }
 
-static bool send_part(Tensor part, const void *values, DType dtype, const Staging *staging,
-                      Error *err) {
+static bool upload_part(Tensor part, const void *values, DType dtype, const Staging *staging,
+                        Error *err) {
     Stream *s = staging->stream;
     dtype_convert(staging->device_side, part.dtype, values, dtype, part.cols);
     s->device->copy(s, part.data, staging->device_side, tensor_bytes(part));
@@ -136,7 +128,7 @@ static bool send_part(Tensor part, const void *values, DType dtype, const Stagin
 
 bool tensor_upload(Tensor to, const float *values, const Staging *staging, Error *err) {
     for (int64_t first = 0; first < tensor_count(to); first += STAGED_ELEMENTS)
-        if (!send_part(staged_part(to, first), values + first, DTYPE_F32, staging, err))
+        if (!upload_part(staged_part(to, first), values + first, DTYPE_F32, staging, err))
             return false;
     return true;
 }
@@ -152,41 +144,29 @@ static bool read_part(Tensor part, const Reader *reader, int64_t offset, DType d
     return true;
 }
 
-/* Main memory needs no staging. Most of the time goes to the system, which clears each new page and
- * copies into it from its cache, and does so on as many threads as ask. */
-static bool read_in_place(Tensor to, const Reader *reader, int64_t offset, DType dtype, int threads,
-                          Error *err) {
-    bool ok = true;
-#pragma omp parallel for num_threads(threads) if (tensor_count(to) > STAGED_ELEMENTS)
-    for (int64_t at = 0; at < tensor_count(to); at += STAGED_ELEMENTS) {
-        Error problem;
-        if (read_part(staged_part(to, at), reader, offset + at * DTYPES[dtype].size, dtype,
-                      &problem))
-            continue;
-#pragma omp critical(tensor_problems)
-        ok = false, *err = problem;
-    }
-    return ok;
-}
-
-static bool read_staged(Tensor to, const SharedFile *file, int64_t offset, DType dtype,
-                        const Staging *staging, Error *err) {
-    for (int64_t at = 0, size = DTYPES[dtype].size; at < tensor_count(to); at += STAGED_ELEMENTS) {
-        Tensor part = staged_part(to, at);
-        if (!shared_file_read(file, offset + at * size, staging->file_side, part.cols * size,
-                              err) ||
-            !send_part(part, staging->file_side, dtype, staging, err))
-            return false;
-    }
-    return true;
-}
-
 bool tensor_file_read(Tensor to, int64_t first, const SharedFile *file, const StoredTensor *from,
                       const Staging *staging, Error *err) {
     const Device *device = staging->stream->device;
-    int64_t offset = from->offset + first * DTYPES[from->dtype].size;
-    bool ok = device->is_host && file->reader
-                  ? read_in_place(to, file->reader, offset, from->dtype, device->threads, err)
-                  : read_staged(to, file, offset, from->dtype, staging, err);
+    int64_t size = DTYPES[from->dtype].size, offset = from->offset + first * size;
+    bool ok = true, is_in_place = device->is_host && file->reader;
+    /* A CPU's tensors need no staging. Most of the time goes to the operating system, which clears
+     * each new page and fills it from its cache, and does so on as many threads as ask. */
+    if (is_in_place) {
+#pragma omp parallel for num_threads(device->threads) if (tensor_count(to) > STAGED_ELEMENTS)
+        for (int64_t at = 0; at < tensor_count(to); at += STAGED_ELEMENTS) {
+            Error problem;
+            if (read_part(staged_part(to, at), file->reader, offset + at * size, from->dtype,
+                          &problem))
+                continue;
+#pragma omp critical(tensor_problems)
+            ok = false, *err = problem;
+        }
+    }
+    for (int64_t at = 0; ok && !is_in_place && at < tensor_count(to); at += STAGED_ELEMENTS) {
+        Tensor part = staged_part(to, at);
+        ok =
+            shared_file_read(file, offset + at * size, staging->file_side, part.cols * size, err) &&
+            upload_part(part, staging->file_side, from->dtype, staging, err);
+    }
     return shared_file_end_round(file, ok, err);
 }

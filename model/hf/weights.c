@@ -4,15 +4,7 @@
 
 #include "kernels/comm/ranks.h"
 #include "model/embedding.h"
-#include "model/hf/resize_positions.h"
 #include "model/lm_head.h"
-
-NamedTensor named_param(const Param *p, DType dtype) {
-    NamedTensor named = named_tensor(p->name, p->master, p->axes, dtype);
-    named.first = p->first;
-    named.is_copy = p->is_copy;
-    return named;
-}
 
 /* A model that was saved without its head leaves the prefix off every name. Of two tied tensors,
  * either may be the one that was kept. */
@@ -54,18 +46,11 @@ static bool is_harmless(const char *name) {
            ends_with(name, ".attn.masked_bias") || ends_with(name, ".inv_freq");
 }
 
-static bool is_in_a_block(const char *name, const ModelShape *shape) {
-    const LayerNames *names = family_of(shape)->names;
-    if (starts_with(name, names->body)) name += strlen(names->body);
-    return starts_with(name, names->block) &&
-           strtoll(name + strlen(names->block), NULL, 10) < shape->layers;
-}
-
-/* A block that lost a tensor would no longer compute what it was trained to. */
+/* An unused tensor in a block is an error, because without it the block computes something else. */
 static bool check_unused(const WeightsFile *weights, const Model *model, Arena *arena, Error *err) {
-    int64_t sources = model->params->count;
+    const LayerNames *names = family_of(&model->shape)->names;
     const Shards *shards = &weights->shards;
-    int64_t unused = 0;
+    int64_t sources = model->params->count, unused = 0;
     const char *example = NULL;
     for (const Safetensors *file = shards->files; file < shards->files + shards->count; file++) {
         bool *used = arena_array(arena, file->count, sizeof *used, err);
@@ -75,11 +60,15 @@ static bool check_unused(const WeightsFile *weights, const Model *model, Arena *
         for (int64_t i = 0; i < file->count; i++) {
             if (used[i] || is_harmless(file->tensors[i].name)) continue;
             unused++, example = file->tensors[i].name;
-            if (is_in_a_block(example, &model->shape))
-                return fail(err,
-                            "%s holds %s, which config.json has no place for; mend its model_type "
-                            "or its settings for biases, or remove the tensor",
-                            shards->path, example);
+            const char *name =
+                example + (starts_with(example, names->body) ? strlen(names->body) : 0);
+            if (starts_with(name, names->block) &&
+                strtoll(name + strlen(names->block), NULL, 10) < model->shape.layers)
+                return fail(
+                    err,
+                    "%s holds %s, which config.json has no place for; correct its model_type "
+                    "or its settings for biases, or remove the tensor",
+                    shards->path, example);
         }
     }
     if (unused > 0)
@@ -128,95 +117,85 @@ bool weights_file_open(WeightsFile *weights, const Model *model, const ModelMeta
     return check_unused(weights, model, arena, err);
 }
 
-static int64_t patches_across(int64_t positions) {
-    return llround(sqrt((double)(positions - 1)));
+/* Keys' cubic kernel (1981), with PyTorch's slope of -3/4 at distance 1. */
+static float cubic(double distance) {
+    double a = -0.75, x = fabs(distance);
+    return (float)(x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : a * (((x - 5) * x + 8) * x - 4));
 }
 
-/* The table is small, so every host may hold it whole. */
-static bool load_regridded(const Param *table, const SharedFile *file, const StoredTensor *saved,
-                           const Staging *staging, Arena *arena, Error *err) {
+/* Loads a ViT's position table that was saved for another image size. The table has a row for the
+ * class token and then a square of patches, which is resized as in transformers'
+ * interpolate_pos_encoding: bicubic, with cells matched by their centres and the edge repeated. */
+static bool load_resized(const Param *table, const SharedFile *file, const StoredTensor *saved,
+                         const Staging *staging, Arena *arena, Error *err) {
     void *raw = arena_array(arena, saved->bytes, 1, err);
-    float *before = arena_array(arena, saved->count, sizeof(float), err);
-    float *after = arena_array(arena, table->count, sizeof(float), err);
-    if (!raw || !before || !after ||
-        !shared_file_end_round(file, shared_file_read(file, saved->offset, raw, saved->bytes, err),
-                               err))
-        return false;
-    int64_t width = table->value.cols, to_side = patches_across(table->count / width),
-            from_side = patches_across(saved->count / width);
-    dtype_convert(before, DTYPE_F32, raw, saved->dtype, saved->count);
-    regrid_positions(after, to_side, before, from_side, width);
-    notice("positions  interpolated from %d x %d patches to %d x %d", (int)from_side,
-           (int)from_side, (int)to_side, (int)to_side);
-    return tensor_upload(table->master, after + table->first, staging, err);
+    float *from = arena_array(arena, saved->count, sizeof(float), err);
+    float *to = arena_array(arena, table->count, sizeof(float), err);
+    if (!raw || !from || !to) return false;
+    bool ok = shared_file_read(file, saved->offset, raw, saved->bytes, err);
+    if (!shared_file_end_round(file, ok, err)) return false;
+    dtype_convert(from, DTYPE_F32, raw, saved->dtype, saved->count);
+
+    int64_t C = table->value.cols, patches = table->count / C - 1,
+            old_patches = saved->count / C - 1;
+    int64_t side = llround(sqrt((double)patches)), old = llround(sqrt((double)old_patches));
+    memcpy(to, from, (size_t)C * sizeof *to);
+    for (int64_t cell = 0; cell < patches; cell++) {
+        int64_t row = cell / side, col = cell % side;
+        double y = ((double)row + 0.5) * (double)old / (double)side - 0.5;
+        double x = ((double)col + 0.5) * (double)old / (double)side - 0.5;
+        for (int k = 0; k < 4 * 4; k++) { /* the neighbours of (y, x) in the old square */
+            int64_t i = (int64_t)floor(y) - 1 + k / 4, j = (int64_t)floor(x) - 1 + k % 4;
+            float weight = cubic((double)i - y) * cubic((double)j - x);
+            int64_t near =
+                size_min(size_max(i, 0), old - 1) * old + size_min(size_max(j, 0), old - 1);
+            for (int64_t c = 0; c < C; c++)
+                to[(1 + cell) * C + c] += weight * from[(1 + near) * C + c];
+        }
+    }
+    notice("positions  interpolated from %d x %d patches to %d x %d", (int)old, (int)old, (int)side,
+           (int)side);
+    return tensor_upload(table->master, to + table->first, staging, err);
 }
 
-/* A Source as rank 0 tells it to the others, without pointers. */
+/* A Source without pointers, for rank 0 to broadcast. */
 typedef struct {
-    int64_t file; /* -1 for none */
+    int64_t file; /* counted from 1; 0 for none */
     StoredTensor tensor;
 } Origin;
-
-static Origin origin_of(const Shards *shards, Source source) {
-    if (!source.tensor) return (Origin){-1};
-    Origin origin = {source.file - shards->files, *source.tensor};
-    origin.tensor.name = NULL;
-    return origin;
-}
-
-static bool load_file(const Params *params, const Origin *origins, int64_t number,
-                      const Reader *reader, const Staging *staging, Error *err) {
-    Arena arena = {0};
-    SharedFile file;
-    bool ok = shared_file_for_reading(&file, reader, &arena, err);
-    for (int64_t i = 0; ok && i < params->count; i++) {
-        const Param *p = params->all[i];
-        const StoredTensor *from = &origins[i].tensor;
-        if (origins[i].file != number) continue;
-        ok = from->count == p->count
-                 ? tensor_file_read(p->master, p->first, &file, from, staging, err)
-                 : load_regridded(p, &file, from, staging, &arena, err);
-    }
-    arena_free(&arena);
-    return ok;
-}
 
 bool weights_file_load(const WeightsFile *weights, Model *model, int64_t seed,
                        const Staging *staging, Error *err) {
     Params *params = model->params;
     Origin *origins = arena_array(params->arena, params->count, sizeof *origins, err);
     if (!origins) return false;
-    for (int64_t i = 0; weights && i < params->count; i++)
-        origins[i] = origin_of(&weights->shards, weights->sources[i]);
-    if (!ranks_broadcast(origins, params->count * (int64_t)sizeof *origins, 0, err)) return false;
-    int64_t last = -1;
-    for (int64_t i = 0; i < params->count; i++) {
-        if (origins[i].file < 0) param_initialise(params, params->all[i], seed);
-        last = size_max(last, origins[i].file);
+    for (int64_t i = 0; weights && i < params->count; i++) {
+        Source source = weights->sources[i];
+        if (source.tensor)
+            origins[i] = (Origin){source.file - weights->shards.files + 1, *source.tensor};
+        origins[i].tensor.name = NULL;
     }
-    for (int64_t n = 0; n <= last; n++)
-        if (!load_file(params, origins, n, weights ? weights->shards.files[n].reader : NULL,
-                       staging, err))
-            return false;
-    params_changed(params);
-    return true;
-}
-
-bool weights_file_write(Checksum *written, const Model *model, DType dtype, const char *folder,
-                        const Staging *staging, Arena *arena, Error *err) {
-    const Params *params = model->params;
-    NamedTensor *tensors = arena_array(arena, params->count, sizeof *tensors, err);
-    Path path;
-    if (!tensors || !path_join(&path, folder, WEIGHTS_FILE, err)) return false;
-    for (int64_t i = 0; i < params->count; i++) tensors[i] = named_param(params->all[i], dtype);
-    return tensor_file_write(written, path.text, tensors, params->count, staging, arena, err);
-}
-
-int64_t weights_file_bytes(const Model *model) {
-    int64_t bytes = 0;
-    for (int64_t i = 0; i < model->params->count; i++) {
-        NamedTensor named = named_param(model->params->all[i], model->params->precision.master);
-        bytes += named_tensor_bytes(&named);
+    bool ok = ranks_broadcast(origins, params->count * (int64_t)sizeof *origins, 0, err);
+    int64_t files = 0;
+    for (int64_t i = 0; ok && i < params->count; i++) {
+        if (origins[i].file == 0) param_initialise(params, params->all[i], seed);
+        files = size_max(files, origins[i].file);
     }
-    return bytes;
+    for (int64_t n = 0; ok && n < files; n++) {
+        Arena arena = {0};
+        SharedFile file;
+        ok = shared_file_for_reading(&file, weights ? weights->shards.files[n].reader : NULL,
+                                     &arena, err);
+        for (int64_t i = 0; ok && i < params->count; i++) {
+            const Param *p = params->all[i];
+            const StoredTensor *from = &origins[i].tensor;
+            if (origins[i].file != n + 1) continue;
+            ok = from->count == p->count
+                     ? tensor_file_read(p->master, p->first, &file, from, staging, err)
+                     : load_resized(p, &file, from, staging, &arena, err);
+        }
+        arena_free(&arena);
+    }
+    if (ok) params_changed(params);
+    return ok;
 }

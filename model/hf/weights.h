@@ -10,26 +10,25 @@
 
 typedef struct {
     Shards shards;
-    Source *sources; /* for each of params->all; no tensor for those of a new head */
+    Source *sources; /* for each of params->all; those of a new classifier have no tensor */
 } WeightsFile;
 
-NamedTensor named_param(const Param *p, DType dtype);
-
-/* Whether this is an image model's body alone, as pretrained ones often are. The metadata keeps the
- * headers that this reads. */
+/* Whether the folder has an image model without its classifier, as pretrained ones often do. The
+ * metadata keeps the headers that this reads. */
 bool weights_file_lacks_head(ModelMetadata *meta, Arena *arena);
 
-/* Finds each of the model's tensors in meta->folder, and checks its shape. Needs no memory on the
- * device. */
+/* Finds each of the model's tensors in meta->folder and checks its shape, before any allocation. */
 bool weights_file_open(WeightsFile *weights, const Model *model, const ModelMetadata *meta,
                        Arena *arena, Error *err);
 
-/* Every rank loads its shards, and all but rank 0 have no `weights`. A new head starts from `seed`.
- */
+/* Each rank loads its own shards; only rank 0 passes `weights`. `seed` is for a new classifier. */
 bool weights_file_load(const WeightsFile *weights, Model *model, int64_t seed,
                        const Staging *staging, Error *err);
 
-/* As one file, by all ranks. */
+/* All ranks write one file, in rank 0's folder. An export adds the metadata, and turns the model
+ * into one that transformers can run. These three are in export.c. */
 bool weights_file_write(Checksum *written, const Model *model, DType dtype, const char *folder,
                         const Staging *staging, Arena *arena, Error *err);
-int64_t weights_file_bytes(const Model *model);
+bool export_write(const Model *model, const ModelMetadata *meta, DType dtype, const char *folder,
+                  const Staging *staging, Arena *arena, Error *err);
+int64_t weights_file_bytes(const Model *model); /* an upper bound */

@@ -121,8 +121,8 @@ static void clear(Weights *weights, const char *name) {
 }
 
 /* Attention's first layer reads zeros. The MLP's last has zeros for weights, and so its first has
- * them for a gradient. Attention's last reads its bias alone, which is cleared too. Every product
- * of the forward pass that reaches the stream is then exactly zero. */
+ * them for a gradient. Attention's last reads its bias alone, which is cleared too. Every matmul
+ * of the forward pass that reaches the residual stream is then exactly zero. */
 static void zeros_give_zeros_and_finite_gradients(void **state) {
     succeeds(GPT2 "--layers 1 --out maker");
     Weights *weights = read_weights("maker/model");
@@ -204,7 +204,7 @@ static void a_block_keeps_a_byte_for_each_input(void **state) {
         const char *recipe = r < 3 ? RECIPES[r] : "off";
         in_blocks[r] = activation_bytes(1 + BLOCKS, recipe) - activation_bytes(1, recipe);
     }
-    /* Each input has its largest magnitudes, and the three also their inverse scales, in fp32. */
+    /* Each input has its amaxes, and the three also their inverse scales, in fp32. */
     int64_t one_scale = INT64_C(4) * (4 + 3), of_rows = 4 * (4 + 4 * N),
             of_cols = 4 * (7 * C + 6 * C);
     assert_int_equal((in_blocks[3] - in_blocks[0]) / BLOCKS, saved - one_scale);

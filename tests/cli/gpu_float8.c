@@ -53,8 +53,8 @@ static bool scales_lines(const char *gpu) {
     return strcmp(gpu, "sm_90") == 0 && TOOLKIT_SCALES_LINES;
 }
 
-/* Losses this close to bf16's do not show that the products were in float8, or who scaled them. */
-static void expect_float8_products(int64_t layers, int recipe, const char *gpu) {
+/* Losses this close to bf16's do not show that the matmuls were in float8, or who scaled them. */
+static void expect_float8_matmuls(int64_t layers, int recipe, const char *gpu) {
     int64_t products = layers * (recipe == 2 ? 2 : 3);
     bool rescales = recipe > 0 && !scales_lines(gpu);
     assert_int_equal(reported("float8_gemms"), products);
@@ -79,7 +79,7 @@ static void every_recipe_matches_the_cpu_on_every_gpu(void **state) {
             for (int c = 0; c < (tests_use_gpu() ? 1 : COUNT(CARDS)); c++) {
                 succeeds(ON_CARD "%s --device cuda --out gpu", CARDS[c], train);
                 expect_like_cpu(gap, formatted("%s on %s", train, CARDS[c]));
-                if (!tests_use_gpu()) expect_float8_products(STEPS * models[m].layers, r, CARDS[c]);
+                if (!tests_use_gpu()) expect_float8_matmuls(STEPS * models[m].layers, r, CARDS[c]);
             }
         }
 }
@@ -120,7 +120,7 @@ static void ragged_shapes_are_padded_and_listed(void **state) {
 }
 
 /* Scales that are powers of two round nothing, so it cannot matter who applies them. This sees a
- * few wrongly scaled lines, which would hide within the gaps to the CPU. */
+ * few wrongly scaled rows, which would hide within the gaps to the CPU. */
 static void a_second_pass_gives_the_bits_of_native_scales(void **state) {
     needs_emulator();
     for (int r = 1; r < COUNT(RECIPES); r++) {
@@ -207,8 +207,8 @@ static void older_gpus_refuse_and_narrow_models_are_warned(void **state) {
     assert_true(step_metric("run", 1, "seconds") > 0);
 }
 
-/* A cuBLASLt without scales of lines, and one without any algorithm. Either way the sums here are
- * the same, and only the order of the scales' two products may differ. */
+/* A cuBLASLt without rowwise scales, and one without any algorithm. Either way the sums here are
+ * the same, and only the order of the scales' two multiplications may differ. */
 static void a_lesser_library_fails_no_step(void **state) {
     needs_emulator();
     static const char *const lacks[] = {"CUBLAS_VERSION=120800", "NO_ALGORITHM=1",
@@ -245,7 +245,7 @@ static void full_size_steps_keep_to_the_limits_and_the_plan(void **state) {
     enum { BLOCKS = 32, LAYERS = 7 * BLOCKS };
     for (int r = 0; r < COUNT(RECIPES); r++) {
         run_full_size("sm_90", formatted("--seq-len 4096 --float8 %s", RECIPES[r]));
-        if (r == 0 || scales_lines("sm_90")) expect_float8_products(LAYERS, r, "sm_90");
+        if (r == 0 || scales_lines("sm_90")) expect_float8_matmuls(LAYERS, r, "sm_90");
         /* A block casts 4 inputs and 7 gradients once, and 7 weights twice; attention's output,
          * which stays in bf16, is cast again for its dW. Of their largest magnitudes, those of the
          * norms' outputs and of all three wide matrices come free, but a norm leaves those of

@@ -70,11 +70,11 @@ static Float8Matrix matrix(const Job *job, const char *codes, const char *scales
 /* Straight with the scales of rows, and transposed with the first row's alone. */
 static bool cast(Job *job, Error *err) {
     if (!load(job, (KernelLimits){0}, err)) return false;
-    float *largest = named(job, "largest").data;
+    float *amax = named(job, "largest").data;
     Float8Cast op = {matrix(job, "straight", "inverse_scales", true),
                      matrix(job, "transposed", "inverse_scale", false),
                      named(job, "x"),
-                     {largest, largest},
+                     {amax, amax},
                      .scale_rule = job->has_flag ? POWER_OF_TWO : ANY_SCALE};
     job->stream->run->float8_cast(job->stream, &op);
     return true;

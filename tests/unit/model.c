@@ -1,4 +1,4 @@
-/* The whole model: its gradients, its precisions, how a step may be split, and its cache. */
+/* The whole model: its gradients, its precisions, how a step may be split, and its KV cache. */
 #include "tests/support/check.h"
 
 #include <stdlib.h>
@@ -36,7 +36,7 @@ typedef struct {
     Trainer trainer;
 } Rig;
 
-/* Weights are large enough that every layer bends, and are exact in bf16. */
+/* Weights are large enough that every layer is nonlinear, and are exact in bf16. */
 static void shake_weights(Params *params) {
     for (int64_t t = 0; t < params->count; t++) {
         const Param *p = params->all[t];
@@ -79,7 +79,7 @@ static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
     }
 }
 
-/* At a rate of 0 a step only computes the loss and the gradients. */
+/* At a learning rate of 0 a step only computes the loss and the gradients. */
 static StepResult step(Rig *rig, int64_t number, double lr) {
     StepResult result;
     Trainer *t = &rig->trainer;
@@ -242,8 +242,9 @@ static void dropout_changes_with_the_step(void **state) {
     arena_free(&rig.arena);
 }
 
-/* At this rate no update is half a unit in the last place of a weight above 0.03, so rounding to
- * nearest learns almost nothing. Stochastic and Kahan rounding must keep up with fp32 weights. */
+/* At this learning rate no update is half a unit in the last place of a weight above 0.03, so
+ * rounding to nearest learns almost nothing. Stochastic and Kahan rounding must keep up with fp32
+ * weights. */
 static void bf16_weights_learn_from_small_updates(void **state) {
     static const char *const variants[] = {"--precision bf16-mixed", "--precision bf16-true",
                                            "--precision bf16-true --rounding kahan",
