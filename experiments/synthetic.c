@@ -1,5 +1,5 @@
 /* The real optimizer on made-up gradients: `synthetic TASK --steps N [train's options]` prints one
- * number. scripts/reproduce sets each arm's beside that of fp32. */
+ * number. scripts/reproduce compares each format's number with fp32's. */
 #include "tests/support/rig.h"
 
 #include <stdarg.h>
@@ -17,36 +17,37 @@ static double weight(int64_t i) {
     return element(tensor_flat(rig.params.all[0]->master), 0, i);
 }
 
-/* In the first three tasks a random half of a matrix is watched, and the other half has gradients
+/* In the first three tasks a random half of a matrix is measured, and the other half has gradients
  * of about 1, which hold each block's scale. No product of rows and columns fits that pattern. */
-static bool is_watched(int64_t i) {
+static bool is_measured(int64_t i) {
     return random_bits(1, (uint64_t)i) & 1;
 }
 
 /* A v that cannot fall far below its neighbours' holds these weights still. */
 static double small(int64_t step, int64_t i) {
-    return is_watched(i) ? 1e-3 : 1;
+    return is_measured(i) ? 1e-3 : 1;
 }
 
-/* An m that rounds back to its code moves these for ever. */
+/* An m that rounds back to its code moves these weights for ever. */
 static double once(int64_t step, int64_t i) {
-    return is_watched(i) ? step == 1 : 1;
+    return is_measured(i) ? step == 1 : 1;
 }
 
 /* Noisy, and a tenth as large from midway. A v that is stuck on its code never learns of that. */
 static double shrinking(int64_t step, int64_t i) {
-    double size = is_watched(i) && step > config.steps / 2 ? 0.1 : 1;
+    double size = is_measured(i) && step > config.steps / 2 ? 0.1 : 1;
     return size * 2 * random_uniform(random_fold(2, (uint64_t)step), (uint64_t)i);
 }
 
-/* The watched weights' mean movement in the last `share` of the steps, in units of the rate. */
-static double movement(GradientAt *gradient_at, double share) {
+/* The measured weights' mean movement in the last `fraction` of the steps, in learning rates. */
+static double movement(GradientAt *gradient_at, double fraction) {
     for (int64_t step = 1; step <= config.steps; step++) {
-        bool counts = (double)step > (1 - share) * (double)config.steps;
+        bool counts = (double)step > (1 - fraction) * (double)config.steps;
         rig_step(&rig, gradient_at, step, counts ? config.lr : 0);
     }
     double sum = 0, count = 0;
-    for (int64_t i = 0; i < ELEMENTS; i++) sum -= is_watched(i) * weight(i), count += is_watched(i);
+    for (int64_t i = 0; i < ELEMENTS; i++)
+        sum -= is_measured(i) * weight(i), count += is_measured(i);
     return sum / count / config.lr;
 }
 
@@ -66,7 +67,7 @@ static double of_least_squares(int64_t step, int64_t i) {
     return residual * input(step, i);
 }
 
-/* The expected squared error at the end, after a rate that falls in a line to 0. */
+/* The expected squared error at the end, after a learning rate that falls linearly to 0. */
 static double least_squares(void) {
     for (int64_t step = 1; step <= config.steps; step++) {
         residual = NOISE * random_normal(5, (uint64_t)step);
@@ -99,7 +100,7 @@ static bool run(double *result, const char *task, Error *err) {
     return fail(err, "the task is small, once, shrinking or least-squares, not '%s'", task);
 }
 
-/* How the rig reports. */
+/* The rig reports failures through these two. */
 Error test_error;
 
 void fail_test(const char *file, int line, const char *format, ...) {
@@ -120,7 +121,7 @@ int main(int argc, char **argv) {
               config_start(&config, TRAIN, &arena, &err) &&
               config_read_arguments(&config, &(Arguments){argc - 2, argv + 2}, &arena, &err) &&
               config_settle(&config, &unused, &(Device){.is_host = true}, &err) &&
-              ((config.steps != AUTO && config.lr > 0) || fail(&err, "give --steps and a rate")) &&
+              ((config.steps != AUTO && config.lr > 0) || fail(&err, "give --steps and --lr")) &&
               run(&result, argv[1], &err);
     arena_free(&rig.arena);
     arena_free(&arena);

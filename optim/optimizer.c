@@ -9,21 +9,15 @@
  *  5. optimizer_finish reports the norm, and whether the step was skipped. */
 #include "optim/optimizer.h"
 
-#include "base/text.h"
-
 /* ---- The update rules ---- */
 
-struct UpdateRule {
-    const char *name;
-    bool keeps_v;                  /* a second moment; every rule keeps the first moment m */
-    bool (*takes)(const Param *p); /* Adam gets the tensors that the chosen rule does not take */
+typedef struct {
+    bool keeps_v; /* a second moment; every rule keeps the first moment m */
+    /* Which tensors the rule takes, or NULL for all of them. Adam gets the others. */
+    bool (*takes)(const Param *p);
     /* Updates the tensors that the rule takes in one unit. The list is a copy, and never empty. */
     bool (*update)(Optimizer *opt, TensorList list, AdamStep step, Error *err);
-};
-
-static bool any_tensor(const Param *p) {
-    return true;
-}
+} UpdateRule;
 
 /* One launch updates the whole list. tensor_stats_update has work only in formats that need
  * statistics of a whole tensor; fp32 and blockwise formats do not. */
@@ -41,12 +35,13 @@ static bool update_by_muon(Optimizer *opt, TensorList list, AdamStep step, Error
 }
 
 static const UpdateRule UPDATE_RULES[] = {
-    {"adam", .keeps_v = true, .takes = any_tensor, .update = update_by_adam},
-    {"muon", .keeps_v = false, .takes = muon_takes, .update = update_by_muon},
+    [RULE_ADAM] = {.keeps_v = true, .update = update_by_adam},
+    [RULE_MUON] = {.keeps_v = false, .takes = muon_takes, .update = update_by_muon},
 };
 
 static const UpdateRule *rule_of(const Optimizer *opt, const Param *p) {
-    return opt->rule->takes(p) ? opt->rule : &UPDATE_RULES[0];
+    const UpdateRule *chosen = &UPDATE_RULES[opt->settings.rule];
+    return !chosen->takes || chosen->takes(p) ? chosen : &UPDATE_RULES[RULE_ADAM];
 }
 
 /* ---- A step ---- */
@@ -56,14 +51,10 @@ static int64_t norm_index(const Optimizer *opt, const Unit *unit) {
     return opt->params->update_in_backward ? 1 + unit->number : 0;
 }
 
-static int64_t bytes_of_norms(const Optimizer *opt) {
-    return (1 + norm_index(opt, opt->params->last_unit)) * (int64_t)sizeof(double);
-}
-
 void optimizer_begin(Optimizer *opt, double lr) {
     Stream *s = opt->params->stream;
     opt->lr = lr;
-    s->device->zero(s, opt->grad_squares, bytes_of_norms(opt));
+    s->device->zero(s, opt->grad_squares, opt->norm_bytes);
     for (int64_t i = 0; i < opt->count; i++) { /* optimizer_plan ran before these had addresses */
         opt->tensors[i].weight = opt->owners[i]->master;
         opt->tensors[i].grad = opt->owners[i]->master_grad;
@@ -176,11 +167,7 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
     Group *groups = arena_array(arena, params->count, sizeof *groups, err);
     if (!opt->tensors || !opt->owners || !opt->scratch.tensors || !opt->scratch.owners || !groups)
         return false;
-    const char *rule = settings->uses_muon ? "muon" : settings->rule ? settings->rule : "adam";
-    for (int64_t i = 0; i < COUNT(UPDATE_RULES); i++)
-        if (text_is(UPDATE_RULES[i].name, rule)) opt->rule = &UPDATE_RULES[i];
-    assert(opt->rule);
-
+    if (settings->uses_muon) opt->settings.rule = RULE_MUON;
     if (!groups_assign(groups, &settings->groups, params, err)) return false;
     for (int64_t i = 0; i < params->count; i++) {
         const Param *p = params->all[i];
@@ -190,11 +177,12 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
         opt->owners[opt->count++] = p;
     }
     TensorList all = {opt->tensors, opt->owners, opt->count};
-    if (text_is(rule, "muon") && !muon_plan(&opt->muon, params, all, memory, err)) return false;
+    if (opt->settings.rule == RULE_MUON && !muon_plan(&opt->muon, params, all, memory, err))
+        return false;
     tensor_stats_plan(&opt->stats, params, all, memory);
-    int64_t bytes = bytes_of_norms(opt);
-    memory_reserve(memory, &opt->grad_squares, "norm", PLACE_DEVICE, USE_OTHER, bytes);
-    memory_reserve(memory, &opt->host_squares, "norm", PLACE_PINNED, USE_OTHER, bytes);
+    opt->norm_bytes = (1 + norm_index(opt, params->last_unit)) * (int64_t)sizeof(double);
+    memory_reserve(memory, &opt->grad_squares, "norm", PLACE_DEVICE, USE_OTHER, opt->norm_bytes);
+    memory_reserve(memory, &opt->host_squares, "norm", PLACE_PINNED, USE_OTHER, opt->norm_bytes);
     params->hooks = params->update_in_backward
                         ? (GradientHooks){opt, find_unit_norm, update_in_backward}
                         : (GradientHooks){opt, add_to_norm};

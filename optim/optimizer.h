@@ -6,11 +6,8 @@
 
 #include "optim/muon.h"
 
-typedef struct UpdateRule UpdateRule;
-
 typedef struct {
     OptimizerSettings settings;
-    const UpdateRule *rule; /* the row that the settings name */
     Params *params;
     AdamTensor *tensors; /* one for each parameter that trains, in order */
     const Param **owners;
@@ -25,6 +22,7 @@ typedef struct {
      * so it uses [1 + n], the squared norm of unit n alone. */
     double *grad_squares; /* on the device */
     double *host_squares; /* a copy on the host */
+    int64_t norm_bytes;   /* the size of each */
 } Optimizer;
 
 /* Freezes the parameters that the settings name, so it must come before params_reserve. */

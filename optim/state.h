@@ -10,10 +10,10 @@
 /* A moment's format by its width alone: m and v use different codes of the same width. */
 typedef enum { WIDTH_FP32, WIDTH_8BIT, WIDTH_4BIT, WIDTH_FP8, WIDTH_COUNT } StateWidth;
 
-/* Which codes of that width. Only dithered codes round at random; the others round to nearest. */
+/* Which codes of that width. Only dithered codes round at random. The codebooks are torchao's. */
 typedef enum {
     CODING_DITHERED,
-    CODING_CODEBOOKS, /* torchao's */
+    CODING_CODEBOOKS,
     CODING_DYNAMIC,
     CODING_LINEAR,
     CODING_COUNT
@@ -35,10 +35,12 @@ typedef struct {
     double lr_scale;
 } Group;
 
+typedef enum { RULE_ADAM, RULE_MUON } RuleName; /* the rows of UPDATE_RULES, in optimizer.c */
+
 typedef struct {
-    const char *rule; /* the name of a row of UPDATE_RULES in optimizer.c; NULL for "adam" */
-    bool uses_muon;   /* the same as the rule "muon" */
-    bool decoupled;   /* weight decay, as in AdamW */
+    RuleName rule;
+    bool uses_muon; /* the same as RULE_MUON */
+    bool decoupled; /* weight decay, as in AdamW */
     bool amsgrad;
     double beta1, beta2, eps, weight_decay, muon_momentum;
     double max_norm; /* 0 for no clipping */

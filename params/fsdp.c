@@ -24,7 +24,7 @@ Tensor fsdp_shard_of(const Params *params, const Param *p, void *whole, DType dt
     return tensor_make(data, dtype, 1, p->shard_size);
 }
 
-/* These two list a unit's tensors in params->buffers, and return how many there are. */
+/* Lists a unit's sharded weights in params->buffers, and returns how many there are. */
 static int64_t list_weights(const Params *params, const Unit *unit) {
     int64_t count = 0;
     EACH_PARAM(p, params, unit) {
@@ -33,17 +33,6 @@ static int64_t list_weights(const Params *params, const Unit *unit) {
                                                : p->local_value;
         params->buffers[count++] =
             (CommBuffer){shard.data, p->value_data, p->shard_size, elements_of(shard.dtype)};
-    }
-    return count;
-}
-
-static int64_t list_gradients(const Params *params, const Unit *unit, bool replicated) {
-    int64_t count = 0;
-    EACH_PARAM(p, params, unit) {
-        if (p->frozen || p->replicated != replicated) continue;
-        Tensor shard = fsdp_shard_of(params, p, p->grad.data, p->grad.dtype);
-        params->buffers[count++] =
-            (CommBuffer){shard.data, p->grad.data, p->shard_size, elements_of(shard.dtype)};
     }
     return count;
 }
@@ -78,20 +67,21 @@ void fsdp_all_gather(Params *params, const Unit *unit) {
     whole->holds = unit;
 }
 
-/* The collectives that sum a unit's gradients. Sharded tensors are summed within a copy of the
- * model and then between the copies. Replicated tensors are summed over all ranks. */
-typedef struct {
-    const ProcessGroup *group;
-    Collective what;
-    bool replicated;
-} Stage;
-
-enum { STAGES = 3 };
-
-static Stage reduction_stage(const Mesh *mesh, int number) {
-    return (Stage[STAGES]){{&mesh->shards, REDUCE_SCATTER, false},
-                           {&mesh->replicas, ALL_REDUCE_SUM, false},
-                           {&mesh->all, ALL_REDUCE_SUM, true}}[number];
+/* Sums a unit's gradients: sharded tensors within a row of the mesh and then between the rows, and
+ * replicated tensors over all ranks. Without a device, this only adds to mesh->bytes_sent. */
+static void reduce(const Params *params, Mesh *mesh, Device *device, const Unit *unit) {
+    const ProcessGroup *groups[] = {&mesh->shards, &mesh->replicas, &mesh->all};
+    for (int stage = 0; stage < COUNT(groups); stage++) {
+        int64_t count = 0;
+        EACH_PARAM(p, params, unit) {
+            if (p->frozen || p->replicated != (groups[stage] == &mesh->all)) continue;
+            Tensor shard = fsdp_shard_of(params, p, p->grad.data, p->grad.dtype);
+            params->buffers[count++] =
+                (CommBuffer){shard.data, p->grad.data, p->shard_size, elements_of(shard.dtype)};
+        }
+        mesh_collective(mesh, device, groups[stage], stage == 0 ? REDUCE_SCATTER : ALL_REDUCE_SUM,
+                        params->buffers, count);
+    }
 }
 
 /* Starts this unit's reduction, and finishes the previous unit's. */
@@ -103,11 +93,7 @@ void fsdp_reduce_scatter(Params *params, Unit *unit) {
     if (params->update_in_backward) fsdp_await_reduction(params);
     if (is_due) {
         mesh_wait_stream(mesh, &d->communicate, params->stream);
-        for (int i = 0; i < STAGES; i++) {
-            Stage stage = reduction_stage(mesh, i);
-            mesh_collective(mesh, d, stage.group, stage.what, params->buffers,
-                            list_gradients(params, unit, stage.replicated));
-        }
+        reduce(params, mesh, d, unit);
         d->record(&d->communicate, unit->unreduced->filled);
     }
     fsdp_await_reduction(params);
@@ -162,22 +148,17 @@ static void forget_gathered(const Params *params, bool frozen_too) {
 /* A unit that is still in its slot, and has not been updated, is not gathered again. So this
  * simulates the end of one step and two micro-batches of the next; later ones repeat the second. */
 int64_t params_step_traffic(Params *params, int64_t micro_batches) {
-    const Mesh *mesh = &params->mesh;
+    Mesh mesh = params->mesh; /* a copy, to count in */
+    mesh.bytes_sent = 0;
     micro_batch_gather_bytes(params);
     forget_gathered(params, false);
     int64_t first = micro_batch_gather_bytes(params);
     int64_t later = micro_batch_gather_bytes(params);
     forget_gathered(params, true);
     CommBuffer amax = {.count = params->amax.of_tensors.cols, .elements = OF_F32};
-    first += collective_bytes(&mesh->shards, ALL_REDUCE_MAX, &amax, 1);
-
-    int64_t reductions = 0;
+    first += collective_bytes(&mesh.shards, ALL_REDUCE_MAX, &amax, 1);
     for (const Unit *unit = params->first_unit; unit; unit = unit->after)
-        for (int i = 0; i < STAGES && unit->unreduced; i++) {
-            Stage stage = reduction_stage(mesh, i);
-            reductions += collective_bytes(stage.group, stage.what, params->buffers,
-                                           list_gradients(params, unit, stage.replicated));
-        }
+        if (unit->unreduced) reduce(params, &mesh, NULL, unit);
     return size_add(size_add(first, size_mul(later, micro_batches - 1)),
-                    size_mul(reductions, params->sharding.reduces_once ? 1 : micro_batches));
+                    size_mul(mesh.bytes_sent, params->sharding.reduces_once ? 1 : micro_batches));
 }

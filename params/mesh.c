@@ -55,7 +55,7 @@ int64_t collective_bytes(const ProcessGroup *group, Collective what, const CommB
 void mesh_collective(Mesh *mesh, Device *device, const ProcessGroup *group, Collective what,
                      const CommBuffer *buffers, int64_t count) {
     if (group->size <= 1 || count == 0) return;
-    device->collectives->run(&device->communicate, group, what, buffers, count);
+    if (device) device->collectives->run(&device->communicate, group, what, buffers, count);
     mesh->bytes_sent += collective_bytes(group, what, buffers, count);
 }
 

@@ -32,7 +32,7 @@ bool mesh_start(Mesh *mesh, Device *device, Arena *arena, Error *err);
 /* Holds later work on `s` until the work queued on `other` is done. */
 void mesh_wait_stream(Mesh *mesh, Stream *s, Stream *other);
 
-/* Queues a collective on the device's `communicate` stream. A group of one rank sends nothing. */
+/* Queues a collective on the device's `communicate` stream. With no device, only counts it. */
 void mesh_collective(Mesh *mesh, Device *device, const ProcessGroup *group, Collective what,
                      const CommBuffer *buffers, int64_t count);
 

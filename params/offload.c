@@ -30,8 +30,7 @@ void offload_upload_weights(Params *params, const Unit *unit) {
 
 /* Under FSDP the model reads the gathered copy, and the all-gather has freed the shard's slot. */
 void offload_release(Params *params, const Unit *unit) {
-    Stream *s = params->stream;
-    if (!unit->gathered) s->device->record(s, unit->local_values->freed);
+    if (!unit->gathered) params->stream->device->record(params->stream, unit->local_values->freed);
 }
 
 /* Claims the gradient's slot, and uploads the sum of the earlier micro-batches. `freed` marks the

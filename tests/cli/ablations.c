@@ -3,7 +3,7 @@
 
 #define SHORT_RUN TRAIN_SMALL "--steps 3 --lr 1e-3 --val-fraction 0 --overwrite "
 
-static void each_book_is_saved_by_name_and_resumes(void **state) {
+static void each_codebook_is_saved_by_name_and_resumes(void **state) {
     static const struct {
         const char *options, *m, *v;
     } cases[] = {{"--optim adamw4bit --codes dynamic", "s4", "ud4"},
@@ -44,7 +44,8 @@ static void a_stable_embedding_starts_as_xaviers_and_keeps_fp32_state(void **sta
     const Weight *table = weight_named(read_weights("run/model"), "lm_head.weight");
     double squares = 0, count = (double)table->stored.count;
     for (int64_t i = 0; i < table->stored.count; i++) squares += pow(table->values[i], 2);
-    expect_near(squares / count / (2. / (256 + 64)), 1, 5 * sqrt(2 / count)); /* five deviations */
+    expect_near(squares / count / (2. / (256 + 64)), 1,
+                5 * sqrt(2 / count)); /* five standard deviations */
     const char *plan = "plan " SMALL "--optim adamw8bit", *bytes = "bytes/device/optimizer";
     assert_int_equal(integer_at(json_from("%s --stable-embedding", plan), bytes) -
                          integer_at(json_from("%s --fp32-state *.wte.*", plan), bytes),
@@ -153,7 +154,7 @@ static void shards_under_offload_have_the_whole_tensors_scales(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cli_test(each_book_is_saved_by_name_and_resumes),
+        cli_test(each_codebook_is_saved_by_name_and_resumes),
         cli_test(codes_that_cannot_be_had_are_refused),
         cli_test(a_stable_embedding_starts_as_xaviers_and_keeps_fp32_state),
         cli_test(a_stable_embedding_stays_with_its_model),

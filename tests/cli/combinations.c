@@ -1,7 +1,7 @@
-/* Every feature works with every other. Seeded draws cover each pair of settings, and each draw is
- * held to a twin in one process, which keeps the micro-batch and accumulates in place of ranks.
- * The twin takes each step from the draw's own checkpoint, so that no flipped code can grow.
- * NIBBLE_TEST_SEED=N draws other combinations. */
+/* Every feature works with every other. Seeded random combinations cover each pair of settings.
+ * Each combination is compared with a baseline: one process that has the same micro-batch, and
+ * accumulates gradients in place of ranks. The baseline takes each step from the combination's own
+ * checkpoint, so that a flipped code cannot grow. NIBBLE_TEST_SEED=N picks other combinations. */
 #include "tests/support/cli_images.h"
 
 #include <stdlib.h>
@@ -35,9 +35,10 @@ static const char *const LEVELS[FACTORS][MOST_LEVELS + 1] = {
     [PLACE] = {"--device cpu", "--device cuda", "--device cuda --offload optimizer",
                "--device cuda --offload gradients", "--device cuda --offload weights"},
     [RECOMPUTE] = {"", "--recompute"},
-    [ACCUMULATION] = {"", "--reduce-every micro-batch", "--reduce-every step",
-                      /* The twin must accumulate in its place, and would clip by another rule. */
-                      "--update-in-backward --grad-clip 0"},
+    [ACCUMULATION] =
+        {"", "--reduce-every micro-batch", "--reduce-every step",
+         /* The baseline must accumulate in its place, and would clip by another rule. */
+         "--update-in-backward --grad-clip 0"},
     [STRATEGY] = {"--shard full", "--shard grad-op", "--shard none", "--shard hybrid",
                   "--shard hybrid-grad-op"},
     [RANKS] = {"RANKS=2", "RANKS=3", "RANKS=4"},
@@ -51,28 +52,28 @@ static int count_levels(int factor) {
 
 typedef struct {
     int of[FACTORS];
-} BatchRequest;
+} Combination;
 
 typedef bool Met[FACTORS][MOST_LEVELS][FACTORS][MOST_LEVELS];
 
-/* The pairs of the draw that have not been met. */
-static int new_pairs(Met met, const BatchRequest *draw, bool marks) {
+/* The pairs of the combination that have not been met. */
+static int new_pairs(Met met, const Combination *combo, bool marks) {
     int count = 0;
     for (int a = 0; a < FACTORS; a++)
         for (int b = 0; b < a; b++) {
-            count += !met[a][draw->of[a]][b][draw->of[b]];
-            met[a][draw->of[a]][b][draw->of[b]] |= marks;
+            count += !met[a][combo->of[a]][b][combo->of[b]];
+            met[a][combo->of[a]][b][combo->of[b]] |= marks;
         }
     return count;
 }
 
 /* A random walk that changes one setting at a time, and never to the worse. */
-static BatchRequest draw_the_newest(Met met, RandomKey key) {
-    BatchRequest best = {0};
+static Combination pick_the_newest(Met met, RandomKey key) {
+    Combination best = {0};
     for (int f = 0; f < FACTORS; f++)
         best.of[f] = (int)(random_bits(key, (uint64_t)f) % (uint32_t)count_levels(f));
     for (uint64_t i = FACTORS; i < 2000; i++) {
-        BatchRequest next = best;
+        Combination next = best;
         int f = (int)(i % FACTORS);
         next.of[f] = (int)(random_bits(key, i) % (uint32_t)count_levels(f));
         if (new_pairs(met, &next, false) >= new_pairs(met, &best, false)) best = next;
@@ -89,12 +90,12 @@ static bool is_block_matrix(const Weight *w) {
     return w->stored.rank == 2 && (strstr(w->name, ".h.") || strstr(w->name, ".layer"));
 }
 
-/* Otherwise a draw could pass in plain fp32, whatever it asked for. Only Llama's keys and values
- * are too small to be quantised. */
-static void expect_formats_in_use(const BatchRequest *draw, Outcome run) {
+/* Otherwise a combination could pass in plain fp32, whatever it asked for. Only Llama's keys and
+ * values are too small to be quantised. */
+static void expect_formats_in_use(const Combination *combo, Outcome run) {
     const char *folder = formatted("several/checkpoints/step-%d", STEPS);
     const char *header = contents(formatted("%s/optimizer.safetensors", folder)).data + 8;
-    const char *const *state = STATE[draw->of[OPTIMIZER]];
+    const char *const *state = STATE[combo->of[OPTIMIZER]];
     const Weights *weights = read_weights(folder);
     int matrices = 0;
     for (const Weight *w = weights->all; w < weights->all + weights->count; w++) {
@@ -109,7 +110,7 @@ static void expect_formats_in_use(const BatchRequest *draw, Outcome run) {
     }
     assert_true(matrices >= 4 * LAYERS);
     const json_t *underflow = json_object_get(last_event("several", "step"), "float8_underflow");
-    assert_int_equal(underflow != NULL, draw->of[FLOAT8] > 0);
+    assert_int_equal(underflow != NULL, combo->of[FLOAT8] > 0);
     assert_int_equal(integer_at(last_event("several", "start"), "bytes/pinned/optimizer") > 0,
                      strstr(run.command, "--offload") != NULL);
 }
@@ -122,8 +123,8 @@ static double distance(const Weight *a, const Weight *b) {
 
 /* So few tokens give a gradient of low rank, whose other directions Muon in bf16 fills with its own
  * rounding, 3.4^5 times enlarged. What is left to ask is that each piece that a rank may own has
- * gone the twin's way: by chance, the cosine would have a deviation of 1 / sqrt(PIECE).
- * unit/shards.c holds Muon to the bit, from equal gradients. */
+ * gone the baseline's way: by chance, the cosine would have a standard deviation of 1 /
+ * sqrt(PIECE). unit/shards.c holds Muon to the bit, from equal gradients. */
 static bool goes_the_same_way(const Weight *from, const Weight *a, const Weight *b) {
     enum { PIECE = 1024 };
     for (int64_t first = 0; first + PIECE <= from->stored.count; first += PIECE) {
@@ -137,76 +138,78 @@ static bool goes_the_same_way(const Weight *from, const Weight *a, const Weight 
     return true;
 }
 
-/* Each tensor is held to a share of the way that it has come from `start`. A rank that left its
- * quarter of a tensor alone would make that share a half.
+/* A tensor may differ from the baseline's by a fraction of its distance from `start`. A rank that
+ * did not update its quarter of a tensor would make that fraction a half.
  *
- * Adam's first step is the gradient's sign. A relative `error` in a gradient flips about that share
- * of the signs, by two steps each, and so moves a tensor by 2 sqrt(error) of its way. A key's bias
- * has no gradient but such errors. A norm's weights in bf16 move by rare whole steps, of which
- * there are too few to compare. */
-static void expect_the_twins_weights(const char *start, int step, double error, Outcome run) {
+ * Adam's first step is the gradient's sign. A relative `error` in a gradient flips about that
+ * fraction of the signs, by two steps each, and so moves a tensor by 2 sqrt(error) of its way. A
+ * key's bias has no gradient but such errors. A norm's weights in bf16 move by rare whole steps, of
+ * which there are too few to compare. */
+static void expect_the_baselines_weights(const char *start, int step, double error, Outcome run) {
     Weights *first = read_weights(start);
-    Weights *twin = read_weights(formatted("twin/checkpoints/step-%d", step));
+    Weights *baseline = read_weights(formatted("baseline/checkpoints/step-%d", step));
     const Weights *several = read_weights(formatted("several/checkpoints/step-%d", step));
     bool has_bf16_muon = strstr(run.command, "muon") && !strstr(run.command, "--precision fp32");
     for (const Weight *w = several->all; w < several->all + several->count; w++) {
         if (strstr(w->name, "c_attn.bias") || strstr(w->name, "key.bias")) continue;
-        const Weight *from = weight_named(first, w->name), *to = weight_named(twin, w->name);
+        const Weight *from = weight_named(first, w->name), *to = weight_named(baseline, w->name);
         if (w->stored.dtype == DTYPE_BF16 && from->values[0] > 0.5f) continue;
         double way = distance(from, to), gap = distance(w, to);
         bool is_near = has_bf16_muon && is_block_matrix(w) ? goes_the_same_way(from, w, to)
                                                            : gap <= 2 * sqrt(error) * way;
-        expect(is_near, "%s\nhas %s off its twin's by %g of its way at step %d", run.command,
+        expect(is_near, "%s\nhas %s off its baseline's by %g of its way at step %d", run.command,
                w->name, gap / way, step);
     }
 }
 
 /* The weights before any update, which depend on the model and on their dtype alone. */
-static const char *first_weights(const BatchRequest *draw, const char *train) {
+static const char *first_weights(const Combination *combo, const char *train) {
     bool is_bf16 = strstr(train, "bf16-true");
-    const char *out = formatted("start-%d-%d", draw->of[MODEL], is_bf16);
+    const char *out = formatted("start-%d-%d", combo->of[MODEL], is_bf16);
     if (!path_exists(out))
         succeeds("%s --steps 1 --lr 0 --device cpu --no-update-in-backward --out %s", train, out);
     return formatted("%s/model", out);
 }
 
-static void expect_the_twins_results(const BatchRequest *draw) {
+static void expect_the_baselines_results(const Combination *combo) {
     const char *train =
         formatted("train --layers %d --width 64 --heads 2 --steps %d --lr 3e-4 "
                   "--grad-clip 0.25 --batch-size 1 "
                   "--val-fraction 0 --threads 1 --save-every 1 --keep 0 --schedule constant",
                   LAYERS, STEPS);
-    for (int f = 0; f < STRATEGY; f++) train = formatted("%s %s", train, LEVELS[f][draw->of[f]]);
-    int ranks = 2 + draw->of[RANKS], micro_batches = strstr(train, "--reduce-every") ? 2 : 1;
-    const char *gpu = draw->of[PLACE] ? ON_EMULATOR : "",
-               *strategy = LEVELS[STRATEGY][draw->of[STRATEGY]];
+    for (int f = 0; f < STRATEGY; f++) train = formatted("%s %s", train, LEVELS[f][combo->of[f]]);
+    int ranks = 2 + combo->of[RANKS], micro_batches = strstr(train, "--reduce-every") ? 2 : 1;
+    const char *gpu = combo->of[PLACE] ? ON_EMULATOR : "",
+               *strategy = LEVELS[STRATEGY][combo->of[STRATEGY]];
     if (strstr(strategy, "hybrid") && ranks == 4)
         strategy = formatted("%s --shard-group 2", strategy);
 
-    Outcome several = succeeds("%s %s%s --grad-accum %d %s --out several --overwrite",
-                               LEVELS[RANKS][draw->of[RANKS]], gpu, train, micro_batches, strategy);
-    expect_formats_in_use(draw, several);
+    Outcome several =
+        succeeds("%s %s%s --grad-accum %d %s --out several --overwrite",
+                 LEVELS[RANKS][combo->of[RANKS]], gpu, train, micro_batches, strategy);
+    expect_formats_in_use(combo, several);
 
     /* From equal weights only the order of sums differs. But bf16-true rounds a gradient to bf16
-     * where it does not accumulate, and the twin does. */
+     * where it does not accumulate, and the baseline does. */
     bool is_rounded = strstr(train, "bf16-true") && micro_batches == 1;
     double error = is_rounded ? 0x1p-8 : 1e-4;
     for (int step = 1; step <= STEPS; step++) {
-        const char *start = step == 1 ? first_weights(draw, train)
+        const char *start = step == 1 ? first_weights(combo, train)
                                       : formatted("several/checkpoints/step-%d", step - 1);
-        remove_path("twin");
-        if (step > 1) copy_folder(start, formatted("twin/checkpoints/step-%d", step - 1));
-        succeeds("%s%s --grad-accum %d --no-update-in-backward --out twin --resume --stop-after %d",
-                 gpu, train, ranks * micro_batches, step);
-        const json_t *twin = last_event("twin", "step");
-        double gap = step_metric("several", step, "loss") - number_at(twin, "loss");
-        expect(fabs(gap) <= LOSS_TOLERANCE, "%s\nis %g off its twin at step %d", several.command,
-               gap, step);
+        remove_path("baseline");
+        if (step > 1) copy_folder(start, formatted("baseline/checkpoints/step-%d", step - 1));
+        succeeds(
+            "%s%s --grad-accum %d --no-update-in-backward --out baseline --resume --stop-after %d",
+            gpu, train, ranks * micro_batches, step);
+        const json_t *baseline = last_event("baseline", "step");
+        double gap = step_metric("several", step, "loss") - number_at(baseline, "loss");
+        expect(fabs(gap) <= LOSS_TOLERANCE, "%s\nis %g off its baseline at step %d",
+               several.command, gap, step);
         /* Adam would hide a gradient of the wrong size. */
-        double ratio = step_metric("several", step, "grad_norm") / number_at(twin, "grad_norm");
-        expect(fabs(ratio - 1) <= error, "%s\nhas %.9g times its twin's gradient", several.command,
-               ratio);
-        expect_the_twins_weights(start, step, error, several);
+        double ratio = step_metric("several", step, "grad_norm") / number_at(baseline, "grad_norm");
+        expect(fabs(ratio - 1) <= error, "%s\nhas %.9g times its baseline's gradient",
+               several.command, ratio);
+        expect_the_baselines_weights(start, step, error, several);
     }
 }
 
@@ -222,9 +225,9 @@ static void every_pair_of_settings_agrees_with_one_process(void **state) {
     RandomKey key = random_fold_name(0, seed ? seed : "0");
     Met met = {0};
     for (uint64_t number = 0; unmet > 0; number++) {
-        BatchRequest draw = draw_the_newest(met, random_fold(key, number));
-        int fresh = new_pairs(met, &draw, true);
-        if (fresh > 0) expect_the_twins_results(&draw);
+        Combination combo = pick_the_newest(met, random_fold(key, number));
+        int fresh = new_pairs(met, &combo, true);
+        if (fresh > 0) expect_the_baselines_results(&combo);
         unmet -= fresh;
     }
 }

@@ -7,15 +7,15 @@ static int64_t device_bytes(const json_t *plan, const char *use) {
 
 /* GPT-2 is tied and leaves positions unused, so a gradient that is not all written would show. */
 static void without_clipping_an_update_in_backward_changes_no_bit(void **state) {
-    static const char *const set_ups[] = {
+    static const char *const configurations[] = {
         "",
         "--model llama-tiny --optim adamw4bit --precision bf16-true --recompute",
         "--optim muon8bit --precision bf16-mixed --dropout 0.1",
         "--model llama-tiny --freeze *.layers.1.* --float8 tensorwise",
     };
-    for (int64_t i = 0; i < COUNT(set_ups); i++) {
-        const char *train =
-            formatted(TRAIN_SMALL "--layers 3 --steps 3 --grad-clip 0 --overwrite %s", set_ups[i]);
+    for (int64_t i = 0; i < COUNT(configurations); i++) {
+        const char *train = formatted(
+            TRAIN_SMALL "--layers 3 --steps 3 --grad-clip 0 --overwrite %s", configurations[i]);
         succeeds("%s --out after", train);
         succeeds("%s --out within --update-in-backward", train);
         expect_same_run("after", "within", 3);
@@ -24,7 +24,7 @@ static void without_clipping_an_update_in_backward_changes_no_bit(void **state) 
     }
 }
 
-/* The head is the largest unit, and an untied embedding takes its turn at the same memory. */
+/* The head is the largest unit, and an untied embedding reuses its memory. */
 static void llama_3_takes_under_three_bytes_a_parameter(void **state) {
     const json_t *plan = json_from("plan --model llama3-8b --lean --batch-size 1");
     int64_t params = integer_at(plan, "params"), head = INT64_C(128256) * 4096 + 4096;
@@ -88,10 +88,10 @@ static void bench_has_no_update_to_time_by_itself(void **state) {
     assert_true(json_is_null(member_at(speeds, "update_params_per_second")));
 }
 
-/* Copies would drift apart if each rank made its own matmuls, with its own processor's rounding. A
- * resume gives both ranks the first one's weights, which changes nothing only if they were equal.
+/* Replicas would drift apart if each rank made its own matmuls, with its own processor's rounding.
+ * A resume gives both ranks the first one's weights, which changes nothing only if they were equal.
  */
-static void unlike_processors_keep_equal_copies_under_muon(void **state) {
+static void unlike_processors_keep_equal_replicas_under_muon(void **state) {
     needs_ranks();
     const char *train =
         formatted("%s " TRAIN_SMALL "--steps 3 --optim muon --shard none --resume",
@@ -112,16 +112,16 @@ static void rules_that_do_not_go_together_are_refused(void **state) {
 
 /* The prediction is of a step that follows another. */
 static void ranks_send_what_the_plan_says(void **state) {
-    const char *set_up =
+    const char *options =
         "--layers 3 --lean --optim muon4bit --v-format factored --float8 tensorwise "
         "--float8-all-gather --replicate *.h.1.attn.*";
     needs_ranks();
-    succeeds("RANKS=2 " TRAIN_SMALL "%s --steps 2 --no-save --out run", set_up);
+    succeeds("RANKS=2 " TRAIN_SMALL "%s --steps 2 --no-save --out run", options);
     assert_int_equal(step_metric("run", 2, "bytes_sent"),
                      integer_at(json_from("plan --config run/config --ranks 2"), "bytes_sent"));
 }
 
-/* Margins are saved once, and read by every rank. */
+/* Adafactor's row and column statistics are saved once, and read by every rank. */
 static void a_lean_run_resumes_on_other_ranks(void **state) {
     const char *train =
         TRAIN_SMALL "--lean --precision fp32 --m-format fp32 --batch-size 2 --steps 4";
@@ -144,7 +144,7 @@ int main(void) {
         cli_test(a_resume_that_accumulates_keeps_the_whole_gradient),
         cli_test(a_lean_plan_is_not_told_to_grow),
         cli_test(bench_has_no_update_to_time_by_itself),
-        cli_test(unlike_processors_keep_equal_copies_under_muon),
+        cli_test(unlike_processors_keep_equal_replicas_under_muon),
         cli_test(rules_that_do_not_go_together_are_refused),
         cli_test(ranks_send_what_the_plan_says),
         cli_test(a_lean_run_resumes_on_other_ranks),

@@ -1,7 +1,8 @@
 /* Low-bit state must be as small as it claims, and train nearly as well as fp32. */
 #include "tests/support/cli_files.h"
 
-/* At three times this rate the run is chaotic, and a change of seed moves the loss by 1. */
+/* At three times this learning rate the run is chaotic, and a change of seed moves the loss by 1.
+ */
 static double final_loss(const char *optimizer) {
     succeeds(TRAIN_SMALL "--batch-size 8 --steps 300 --lr 1e-3 --eval-every 0 --no-save --out run "
                          "--overwrite --optim %s",

@@ -23,10 +23,10 @@ static void clipping_accumulation_and_a_schedule_all_work(void **state) {
     }
 }
 
-/* Each set-up stops under one level and resumes under the next, so it meets all three. */
+/* Each configuration stops under one level and resumes under the next, so it meets all three. */
 static void every_format_resumes_at_another_level(void **state) {
     needs_gpu();
-    static const char *const set_ups[] = {
+    static const char *const configurations[] = {
         "--optim adamw --precision fp32 --amsgrad",
         "--optim adamw8bit --precision bf16-mixed --grad-dtype bf16 --dropout 0.1 --recompute",
         "--optim adam4bit --precision bf16-true",
@@ -35,8 +35,9 @@ static void every_format_resumes_at_another_level(void **state) {
         "--freeze *.h.1.* *.h.2.* *.4.attn.* --lr-scale *.mlp.*=0.3",
         "--freeze *.w?e.* *.h.0.* *.h.1.* *ln_f*", /* the backward pass ends early */
     };
-    for (int i = 0; i < COUNT(set_ups); i++) {
-        const char *train = formatted(ON_GPU TRAIN_DEEP "--steps 3 --grad-accum 2 %s", set_ups[i]);
+    for (int i = 0; i < COUNT(configurations); i++) {
+        const char *train =
+            formatted(ON_GPU TRAIN_DEEP "--steps 3 --grad-accum 2 %s", configurations[i]);
         succeeds("%s --out none", train);
         succeeds("%s --out moved --offload %s --stop-after 1", train, LEVELS[i % 3]);
         succeeds(ON_GPU "train --out moved --resume --offload %s --stop-after 2",
@@ -93,7 +94,8 @@ static const char *const LEAN_SET_UPS[] = {
     "--layers 4 --update-in-backward --model llama-tiny --freeze *.layers.1.*",
 };
 
-/* The schedules take turns. NIBBLE_TEST_ALL=1 tries each at each level, and the last two set-ups.
+/* The schedules take turns. NIBBLE_TEST_ALL=1 tries each at each level, and the last two
+ * configurations.
  */
 static void the_lean_optimizers_keep_their_bits_and_their_plans(void **state) {
     needs_emulator();

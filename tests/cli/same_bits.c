@@ -52,7 +52,7 @@ static void a_stop_changes_nothing(void **state) {
     for_every_set_up(check_stop);
 }
 
-/* Each product has rows and columns for three threads, and each matrix at least 25 blocks of state.
+/* Each matmul has rows and columns for three threads, and each matrix at least 25 blocks of state.
  * Neither the heads nor the tokens divide evenly. Step 2 is the first to read quantised state. */
 static void check_threads(const char *options) {
     for (int threads = 1; threads <= 3; threads++) {

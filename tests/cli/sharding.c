@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-/* With three blocks, two share a slot. The rate is low enough that a run is not chaotic, and the
- * norm starts above 1, so every step is clipped. */
+/* With three blocks, two share a slot. The learning rate is low enough that a run is not chaotic,
+ * and the norm starts above 1, so every step is clipped. */
 #define SHAPE "--layers 3 --width 64 --heads 2 "
 #define GPT2 "--model gpt2-tiny " SHAPE "--seq-len 8 "
 #define TEXT "--data text.txt --val-fraction 0.06 " /* 7 samples */
@@ -126,23 +126,23 @@ static void a_sample_is_printed_once_and_is_that_of_one_process(void **state) {
 
 #define PLAN "plan " GPT2 "--threads 1 --batch-size 1 "
 
-/* What only moves or waits differently changes no bit, and the plan knows what it sends and keeps.
- */
-static void the_plan_gives_each_set_ups_traffic_and_memory(void **state) {
+/* Options that change only how data moves must change no bit. The plan must predict each one's
+ * traffic and memory. */
+static void the_plan_gives_each_configurations_traffic_and_memory(void **state) {
     needs_ranks();
-    static const char *const set_ups[] = {"--shard full",
-                                          "--prefetch 0",
-                                          "--prefetch 2 --recompute",
-                                          "--shard grad-op",
-                                          "--replicate *.ln_* *.wpe.*",
-                                          "--shard none --reduce-every micro-batch"};
+    static const char *const configurations[] = {"--shard full",
+                                                 "--prefetch 0",
+                                                 "--prefetch 2 --recompute",
+                                                 "--shard grad-op",
+                                                 "--replicate *.ln_* *.wpe.*",
+                                                 "--shard none --reduce-every micro-batch"};
     const char *common =
         "--layers 4 --grad-accum 3 --precision bf16-mixed --freeze *.w?e.* *.h.0.* *.2.attn.*";
-    for (int i = 0; i < COUNT(set_ups); i++) {
+    for (int i = 0; i < COUNT(configurations); i++) {
         const char *run = formatted("run%d", i);
-        succeeds("RANKS=2 " TRAIN GPT2 TEXT "--batch-size 1 %s %s --out %s", common, set_ups[i],
-                 run);
-        json_t *plan = json_from(PLAN "--ranks 2 %s %s", common, set_ups[i]);
+        succeeds("RANKS=2 " TRAIN GPT2 TEXT "--batch-size 1 %s %s --out %s", common,
+                 configurations[i], run);
+        json_t *plan = json_from(PLAN "--ranks 2 %s %s", common, configurations[i]);
         assert_true(
             json_equal(member_at(plan, "bytes"), member_at(last_event(run, "start"), "bytes")));
         assert_int_equal(step_metric(run, 2, "bytes_sent"), integer_at(plan, "bytes_sent"));
@@ -281,7 +281,7 @@ static void images_that_go_from_one_rank_stop_all(void **state) {
     assert_string_equal(text_at(last_event("run", "end"), "reason"), "unreadable");
 }
 
-static void a_set_up_that_cannot_work_is_refused(void **state) {
+static void a_configuration_that_cannot_work_is_refused(void **state) {
     static const struct {
         const char *options, *phrases;
     } cases[] = {
@@ -310,7 +310,7 @@ int main(void) {
         cli_test(a_token_counts_the_same_on_any_rank),
         cli_test(each_sample_is_scored_once),
         cli_test(a_sample_is_printed_once_and_is_that_of_one_process),
-        cli_test(the_plan_gives_each_set_ups_traffic_and_memory),
+        cli_test(the_plan_gives_each_configurations_traffic_and_memory),
         cli_test(strategies_trade_memory_for_traffic),
         cli_test(gathering_float8_changes_no_bit),
         cli_test(gathering_float8_halves_the_linear_weights_bytes),
@@ -318,7 +318,7 @@ int main(void) {
         cli_test(a_resume_drops_saved_settings_that_no_longer_suit),
         cli_test(all_ranks_stop_when_gradients_are_not_finite),
         cli_test(images_that_go_from_one_rank_stop_all),
-        cli_test(a_set_up_that_cannot_work_is_refused),
+        cli_test(a_configuration_that_cannot_work_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

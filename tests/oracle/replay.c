@@ -1,11 +1,12 @@
-/* Drives the real optimizer with recorded gradients, so that a judge can compare it bit by bit.
+/* Drives the real optimizer with recorded gradients, so that a test can compare it bit by bit.
  *
  *     replay FOLDER --steps N --lr F [other options of `nibble train`]
  *
  * FOLDER/weights declares the tensors, and FOLDER/gradients-S holds their gradients at step S.
  * Each step writes FOLDER/after-S: the weights as NAME, the moments as NAME.m, NAME.v and
- * NAME.v_max, and their scales and books as NAME.m.scales, NAME.m.book and so on. All are
- * safetensors files. The rate is constant, and NIBBLE_KERNELS picks the kernels as in nibble. */
+ * NAME.v_max, and their scales and codebooks as NAME.m.scales, NAME.m.book and so on. All are
+ * safetensors files. The learning rate is constant, and NIBBLE_KERNELS picks the kernels as in
+ * nibble. */
 #include <inttypes.h>
 #include <stdlib.h>
 

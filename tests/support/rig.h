@@ -4,7 +4,8 @@
 #include "optim/optimizer.h"
 #include "tests/support/expect.h"
 
-/* A unit of matrices named a, b, c... with an optimizer. It must stay where it is. */
+/* A unit of matrices named a, b, c... with an optimizer. A Rig points into itself: never move one.
+ */
 typedef struct {
     Arena arena;
     Memory memory;
@@ -16,8 +17,8 @@ typedef struct {
 
 typedef struct {
     int64_t sizes[6];
-    int64_t rows[6];  /* left out for one */
-    bool in_backward; /* and then each tensor is a unit */
+    int64_t rows[6];  /* 0 means one row */
+    bool in_backward; /* update in backward, with a unit for each tensor */
     Precision precision;
     OptimizerSettings settings;
     Init init;
@@ -29,7 +30,7 @@ typedef struct {
 
 Setup setup_with(StateWidth width);
 
-/* Draws a combination of settings. Clipping is left out, since sums differ between kernel sets. */
+/* A random combination of settings. Clipping is left out, since sums differ between kernel sets. */
 Setup drawn_setup(RandomKey key);
 
 void rig_start(Rig *rig, const Setup *setup);

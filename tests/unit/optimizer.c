@@ -40,7 +40,7 @@ static void a_bad_gradient_changes_nothing(void **state) {
     for (RandomKey key = 0; key < 16; key++) {
         Setup setup = drawn_setup(key);
         setup.kernels = key < 12 ? NULL : "reference";
-        setup.settings.uses_muon = key % 3 == 0;
+        setup.settings.rule = key % 3 == 0 ? RULE_MUON : RULE_ADAM;
         setup.settings.muon_momentum = 0.95;
         Rig clean, troubled;
         rig_start(&clean, &setup);
@@ -78,7 +78,7 @@ static void a_small_second_moment_never_vanishes(void **state) {
     }
 }
 
-/* How far the odd elements move over steps `from` to `to`, on average, in units of the rate. */
+/* How far the odd elements move over steps `from` to `to`, on average, in learning rates. */
 static double odd_ones_move(Setup setup, GradientAt *gradient_at, int from, int to) {
     Rig rig;
     rig_start(&rig, &setup);
@@ -102,14 +102,14 @@ static double odd_ones_shrink(int64_t step, int64_t i) {
     return i % 2 && step > 100 ? 0.1 : 1;
 }
 
-/* Each case is set against fp32 state. A 4-bit v may be either end of a step of 4, which is a
- * factor of 2 in the update, so that is allowed. The books must fail. */
-static void dithered_state_follows_fp32_where_books_get_stuck(void **state) {
+/* Each case is compared with fp32 state. A 4-bit v may be either end of a step of 4, which is a
+ * factor of 2 in the update, so that factor is allowed. The codebooks must fail. */
+static void dithered_state_follows_fp32_where_codebooks_get_stuck(void **state) {
     static const struct {
         GradientAt *gradient_at;
         int from, to;
         double beta2;
-        StateWidth worst_books;
+        StateWidth worst_codebook;
     } cases[] = {
         {odd_ones_small, 50, 59, 0.999, WIDTH_4BIT},    /* v is not held up by its neighbours' */
         {odd_ones_once, 1, 300, 0.999, WIDTH_4BIT},     /* m dies away */
@@ -117,8 +117,8 @@ static void dithered_state_follows_fp32_where_books_get_stuck(void **state) {
     for (int i = 0; i < COUNT(cases); i++) {
         double exact = 0;
         for (int variant = 0; variant < 4; variant++) {
-            Setup setup = setup_with(
-                (StateWidth[]){WIDTH_FP32, WIDTH_8BIT, WIDTH_4BIT, cases[i].worst_books}[variant]);
+            Setup setup = setup_with((StateWidth[]){WIDTH_FP32, WIDTH_8BIT, WIDTH_4BIT,
+                                                    cases[i].worst_codebook}[variant]);
             setup.settings.beta2 = cases[i].beta2;
             setup.settings.coding = variant == 3 ? CODING_CODEBOOKS : CODING_DITHERED;
             double moved = odd_ones_move(setup, cases[i].gradient_at, cases[i].from, cases[i].to);
@@ -132,7 +132,7 @@ static void dithered_state_follows_fp32_where_books_get_stuck(void **state) {
 }
 
 /* Where beta1^2 > beta2, v dies away first, and Adam itself moves an idle weight far. A v that
- * stays at its least code must only ever shorten that way. */
+ * stays at its least code must never make the weight move further. */
 static void an_idle_weight_goes_no_further_than_in_fp32(void **state) {
     static const double betas[][2] = {{0.99, 0.95}, {0.95, 0.9}, {0.9, 0.5}, {0.9, 0}};
     for (int i = 0; i < COUNT(betas); i++) {
@@ -232,7 +232,7 @@ static void small_updates_reach_bf16_weights(void **state) {
     }
 }
 
-/* What sharding relies on: a slice starts and rounds as it would within the whole. */
+/* What sharding relies on: a shard is initialised and rounded as it is in the whole tensor. */
 static void slices_draw_the_whole_tensors_random_numbers(void **state) {
     for (int set = 0; cpu_kernel_set(set); set++) {
         Setup setup = setup_with(WIDTH_8BIT);
@@ -273,7 +273,7 @@ static void idle_moments_reach_zero(void **state) {
 }
 
 /* Adam's first step is lr, whatever the gradient's size, so each rule can be read off a weight. */
-static void groups_have_their_own_rate_and_decay(void **state) {
+static void groups_have_their_own_learning_rate_and_decay(void **state) {
     for (StateWidth width = 0; width < WIDTH_COUNT; width++) {
         Setup setup = setup_with(width);
         memcpy(setup.sizes, (int64_t[]){4096, 4096, 4096, 4096}, 4 * sizeof(int64_t));
@@ -315,8 +315,8 @@ static double of_rank_one(int64_t step, int64_t i) {
     return random_bits((RandomKey)step, (uint64_t)i) & 1 ? size : -size;
 }
 
-/* Then the margins lose nothing of v. And m is never above its root, so it is cut only where
- * ratio_unit is below the root, which it never is. */
+/* With such a gradient, the row and column statistics give v exactly. And |m| never exceeds
+ * sqrt(v), which ratio_unit is never below, so m is never clamped. */
 static void a_factored_moment_is_adams_if_that_has_rank_one(void **state) {
     Setup setup = setup_with(WIDTH_FP32);
     Rig plain, factored;
@@ -339,7 +339,7 @@ static double two_far_apart(int64_t step, int64_t i) {
     return i == 0 ? 1 : i == 65 ? 1e-3 : 0;
 }
 
-/* Here the margins put the second element's v a million times too low. */
+/* Here the row and column statistics put the second element's v a million times too low. */
 static void a_factored_moment_never_throws_a_weight(void **state) {
     for (StateWidth width = 0; width < WIDTH_COUNT; width++) {
         Setup setup = setup_with(width);
@@ -387,7 +387,7 @@ int main(void) {
         cmocka_unit_test(every_kernel_set_gives_the_references_bits),
         cmocka_unit_test(a_bad_gradient_changes_nothing),
         cmocka_unit_test(a_small_second_moment_never_vanishes),
-        cmocka_unit_test(dithered_state_follows_fp32_where_books_get_stuck),
+        cmocka_unit_test(dithered_state_follows_fp32_where_codebooks_get_stuck),
         cmocka_unit_test(an_idle_weight_goes_no_further_than_in_fp32),
         cmocka_unit_test(plain_state_does_not_stall_beside_bf16_weights),
         cmocka_unit_test(amsgrad_remembers_in_every_format),
@@ -395,7 +395,7 @@ int main(void) {
         cmocka_unit_test(small_updates_reach_bf16_weights),
         cmocka_unit_test(slices_draw_the_whole_tensors_random_numbers),
         cmocka_unit_test(idle_moments_reach_zero),
-        cmocka_unit_test(groups_have_their_own_rate_and_decay),
+        cmocka_unit_test(groups_have_their_own_learning_rate_and_decay),
         cmocka_unit_test(clipping_scales_the_gradient_before_the_moments),
         cmocka_unit_test(a_factored_moment_is_adams_if_that_has_rank_one),
         cmocka_unit_test(a_factored_moment_never_throws_a_weight),
