@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.16...3.25)
 project(nibble VERSION 0.1.0 LANGUAGES C)
 
 option(NIBBLE_CUDA "Build the CUDA back end, if nvcc is found" ON)
-option(NIBBLE_NCCL "Build the exchanges between cards, if nccl.h is found" ON)
+option(NIBBLE_NCCL "Build collectives between GPUs, if nccl.h is found" ON)
 option(NIBBLE_TESTS "Build the tests, if cmocka is found" ON)
 option(NIBBLE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(NIBBLE_WERROR "Treat warnings as errors" OFF)
@@ -47,7 +47,7 @@ endif()
 # Everything but main, the fast kernels and the GPU. The tests link it too.
 file(GLOB sources CONFIGURE_DEPENDS base/*.c kernels/*.c kernels/math/*.c kernels/reference/*.c
      kernels/cpu/*.c kernels/selftest/*.c kernels/cuda/plan.c kernels/comm/*.c
-     kernels/comm/mpi/launcher.c kernels/comm/mpi/point_to_point.c params/*.c optim/*.c data/*.c
+     kernels/comm/mpi/point_to_point.c params/*.c optim/*.c data/*.c
      data/*/*.c model/*.c model/*/*.c train/*.c train/*/*.c train/cli/*/*.c)
 list(FILTER sources EXCLUDE REGEX "/(train/main|kernels/cpu/kernels|kernels/cpu/bf16_matmul)\\.c$")
 add_library(nibble-core STATIC ${sources})

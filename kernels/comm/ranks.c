@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/machine.h"
 #include "base/sizes.h"
 #include "base/text.h"
-#include "kernels/comm/mpi/launcher.h"
 #include "kernels/comm/mpi/library.h"
 #include "kernels/comm/mpi/point_to_point.h"
 
@@ -16,10 +16,10 @@
 typedef struct {
     char host[72];
     cpu_set_t cores;
-} Seat;
+} Location;
 
 static Ranks job = {.count = 1, .local_count = 1, .hosts = 1, .deadline = DEFAULT_DEADLINE};
-static Seat *seats;
+static Location *locations;
 static Arena arena;
 static bool joined; /* MPI has started, and messages can be posted */
 
@@ -29,7 +29,7 @@ const Ranks *ranks(void) {
 
 RankName ranks_name(int rank) {
     RankName name;
-    const char *host = seats ? seats[rank].host : "";
+    const char *host = locations ? locations[rank].host : "";
     snprintf(name.text, sizeof name.text, "rank %d%s%s", rank, *host ? " on " : "", host);
     return name;
 }
@@ -54,7 +54,7 @@ static bool gather(void *all, const void *own, int64_t bytes, const char *what, 
 }
 
 bool ranks_gather(void *all, const void *own, int64_t bytes, Error *err) {
-    return gather(all, own, bytes, "a gathering of facts", err);
+    return gather(all, own, bytes, "an all-gather between hosts", err);
 }
 
 static double add(double a, double b) {
@@ -66,12 +66,13 @@ static double larger(double a, double b) {
 }
 
 enum { VALUES_AT_ONCE = 512 };
-static double *gathered; /* so many from each rank */
+static double *gathered; /* VALUES_AT_ONCE from each rank */
 
 static bool combine(double *values, int64_t count, double (*pair)(double, double), Error *err) {
     for (int64_t at = 0; at < count && joined; at += VALUES_AT_ONCE) {
         int64_t part = size_min(count - at, VALUES_AT_ONCE);
-        if (!gather(gathered, values + at, part * (int64_t)sizeof *values, "a tally", err))
+        if (!gather(gathered, values + at, part * (int64_t)sizeof *values,
+                    "an all-reduce between hosts", err))
             return false;
         for (int r = 0; r < job.count; r++)
             for (int64_t i = 0; i < part; i++)
@@ -120,12 +121,12 @@ bool ranks_receive(void *data, int64_t bytes, int from, Error *err) {
 }
 
 bool ranks_agree(bool ok, Error *err) {
-    return joined ? p2p_agree(ok, "an agreement to go on", job.deadline, err) : ok;
+    return joined ? p2p_agree(ok, "a check that all ranks succeeded", job.deadline, err) : ok;
 }
 
 bool ranks_agree_patiently(bool ok, Error *err) {
     if (!joined) return ok;
-    return ok ? p2p_agree(true, "an agreement to go on", INFINITY, err) : p2p_fail(err);
+    return ok ? p2p_agree(true, "a check that all ranks succeeded", INFINITY, err) : p2p_fail(err);
 }
 
 bool ranks_are_well(Error *err) {
@@ -138,45 +139,79 @@ bool ranks_give_up(Error *err) {
 
 static int first_on_host_of(int rank) {
     int first = 0;
-    while (!text_is(seats[first].host, seats[rank].host)) first++;
+    while (!text_is(locations[first].host, locations[rank].host)) first++;
     return first;
 }
 
-static void find_place(void) {
-    const Seat *own = &seats[job.rank];
-    int first = first_on_host_of(job.rank), rivals = 0;
+static void count_hosts_and_cores(void) {
+    const Location *own = &locations[job.rank];
+    int first = first_on_host_of(job.rank), sharers = 0;
     job.hosts = job.local_count = 0;
     for (int r = 0; r < job.count; r++) {
         if (r == first) job.host = job.hosts;
         job.hosts += first_on_host_of(r) == r;
-        if (!text_is(seats[r].host, own->host)) continue;
+        if (!text_is(locations[r].host, own->host)) continue;
         if (r == job.rank) job.local_rank = job.local_count;
         job.local_count++;
         cpu_set_t both;
-        CPU_AND(&both, &seats[r].cores, &own->cores);
-        rivals += CPU_COUNT(&both) > 0;
+        CPU_AND(&both, &locations[r].cores, &own->cores);
+        sharers += CPU_COUNT(&both) > 0;
     }
-    job.cores = rivals > 0 ? (int)size_max(CPU_COUNT(&own->cores) / rivals, 1) : 0;
+    job.cores = sharers > 0 ? (int)size_max(CPU_COUNT(&own->cores) / sharers, 1) : 0;
 }
 
-static bool take_seats(Error *err) {
-    Seat own = {0};
+static bool gather_locations(Error *err) {
+    Location own = {0};
     if (gethostname(own.host, sizeof own.host - 1) != 0)
         return fail_system(err, "cannot learn this host's name");
     if (sched_getaffinity(0, sizeof own.cores, &own.cores) != 0) CPU_ZERO(&own.cores);
     gathered = arena_array(&arena, (int64_t)job.count * VALUES_AT_ONCE, sizeof *gathered, err);
-    seats = arena_array(&arena, job.count, sizeof *seats, err);
-    if (!gathered || !seats || !gather(seats, &own, sizeof own, "the start", err)) return false;
-    find_place();
+    locations = arena_array(&arena, job.count, sizeof *locations, err);
+    if (!gathered || !locations || !gather(locations, &own, sizeof own, "the start", err))
+        return false;
+    count_hosts_and_cores();
     return true;
 }
 
-static bool check_world(const Launcher *launcher, int count, Error *err) {
-    if (launcher->count == 0 || count == launcher->count) return true;
-    return fail(err,
-                "%s started %d processes, but %s sees %d; use that MPI's own mpirun, or srun "
-                "--mpi=pmix",
-                launcher->name, launcher->count, mpi_version(), count);
+/* What the environment says about the program that started this process. */
+typedef struct {
+    const char *name;
+    int rank, count; /* 0 of 1 without a launcher; a count of 0 if it gives none */
+    bool is_mpirun;  /* Open MPI's */
+    bool serves_mpi; /* it can introduce the ranks to one another */
+} Launcher;
+
+/* The nearest launcher comes first: mpirun's ranks inherit the variables of the srun that starts
+ * its daemons. SLURM_NTASKS is not among them, since a batch script has that too. */
+static const struct {
+    const char *name, *rank, *count;
+} LAUNCHERS[] = {
+    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"a PMI launcher", "PMI_RANK", "PMI_SIZE"},
+    {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+};
+
+static int number_in(const char *variable) {
+    const char *text = machine_setting(variable);
+    return text ? (int)strtol(text, NULL, 10) : 0;
+}
+
+static Launcher launcher_find(void) {
+    bool has_pmix = machine_setting("PMIX_RANK"), has_pmi = machine_setting("PMI_RANK");
+    for (int i = 0; i < COUNT(LAUNCHERS); i++) {
+        int count = number_in(LAUNCHERS[i].count);
+        if (count > 0)
+            return (Launcher){LAUNCHERS[i].name, number_in(LAUNCHERS[i].rank), count,
+                              .is_mpirun = i == 0, .serves_mpi = has_pmix || has_pmi};
+    }
+    if (has_pmix) return (Launcher){"a PMIx launcher", number_in("PMIX_RANK"), .serves_mpi = true};
+    return (Launcher){"nothing", .count = 1};
+}
+
+static const char *name_text(int rank) {
+    static RankName name;
+    name = ranks_name(rank);
+    return name.text;
 }
 
 bool ranks_start(Error *err) {
@@ -189,12 +224,17 @@ bool ranks_start(Error *err) {
                     "--mpi=pmix, or mpirun",
                     launcher.name, launcher.count);
     int rank = 0, count = 0;
-    if (!mpi_start(&rank, &count, err) || !check_world(&launcher, count, err)) return false;
+    if (!mpi_start(&rank, &count, err)) return false;
+    if (launcher.count != 0 && count != launcher.count)
+        return fail(err,
+                    "%s started %d processes, but %s sees %d; use that MPI's own mpirun, or srun "
+                    "--mpi=pmix",
+                    launcher.name, launcher.count, mpi_version(), count);
     job.rank = rank;
     job.count = count;
     notice_set_rank(rank);
-    joined = p2p_open(&arena, err);
-    return joined && take_seats(err) &&
+    joined = p2p_open((P2pJob){rank, count, &job.deadline, name_text}, &arena, err);
+    return joined && gather_locations(err) &&
            (rank == 0 || freopen("/dev/null", "w", stdout) ||
             fail_system(err, "cannot close the output"));
 }
@@ -203,22 +243,21 @@ bool ranks_choose_one(void) {
     return launcher_find().rank == 0;
 }
 
-/* Ranks that never met cannot settle on a cause. It is likely to be common to all, so the others
- * leave rank 0 the time to print it and have the launcher end them. */
-static bool fail_alone(void) {
-    if (launcher_find().rank > 0) sleep(3);
-    return true;
-}
-
+/* Ranks that never connected cannot agree on a cause. All probably have the same one, so the others
+ * give rank 0 time to print it, after which the launcher ends them. */
 bool ranks_fail(Error *err) {
-    if (!joined) return fail_alone();
+    if (!joined) {
+        if (launcher_find().rank > 0) sleep(3);
+        return true;
+    }
     p2p_fail(err);
-    if (p2p_is_culprit()) notice_set_rank(0); /* the message has its name */
+    if (p2p_is_culprit()) notice_set_rank(0); /* the message already names the rank */
     return p2p_is_culprit();
 }
 
-/* mpirun adds a banner to a rank's non-zero exit, but not to MPI_Abort; and a silent rank needs
- * ending under any launcher. The others wait to be ended, so that the cause is printed first. */
+/* mpirun prints a banner when a rank exits with an error, but not after MPI_Abort. A rank that does
+ * not answer must be aborted under any launcher. The ranks that did not cause the failure wait to
+ * be ended, so that the cause is printed first. */
 int ranks_finish(int status) {
     if (!joined) return status;
     fflush(stdout);
@@ -231,6 +270,7 @@ int ranks_finish(int status) {
     if (sound)
         mpi_finish();
     else
-        sleep(1); /* Slurm kills all ranks once one leaves without that, so let the cause get out */
+        /* Slurm kills all ranks when one exits without MPI_Finalize: let the cause be printed. */
+        sleep(1);
     return status;
 }

@@ -8,7 +8,7 @@ typedef struct {
     Vec value, slope;
 } Gate;
 
-/* Each gate has one exponential: of this. (1 + tanh(u)) / 2 is the logistic function of 2u. */
+/* The argument of each gate's one exponential. (1 + tanh(u)) / 2 is the sigmoid of 2u. */
 INLINE Vec gate_exponent(Activation f, Vec x) {
     const float linear = (float)(2 * GELU_SCALE), cubic = (float)(2 * GELU_SCALE * GELU_CUBIC);
     if (f == GELU_EXACT) return x * x * -0.5f;
@@ -36,17 +36,17 @@ INLINE Gate gate(Activation f, Vec x, Vec exponential) {
     return (Gate){value, slope};
 }
 
-/* A row goes in pieces, and its exponentials get a loop of their own: the processor overlaps the
- * turns of one long loop badly. */
+/* A row is processed in pieces, and the exponentials get a loop of their own, because the processor
+ * overlaps the iterations of one long loop badly. */
 enum { ACTIVATION_PIECE = 1024 };
 
 INLINE void gate_exponentials(Activation f, float *out, Row x) {
-    for (int64_t c = 0; c < x.length; c += ABREAST * LANES) {
-        Vec e[ABREAST];
-        UNROLL for (int i = 0; i < ABREAST; i++) e[i] =
+    for (int64_t c = 0; c < x.length; c += INTERLEAVED * LANES) {
+        Vec e[INTERLEAVED];
+        UNROLL for (int i = 0; i < INTERLEAVED; i++) e[i] =
             gate_exponent(f, row_load(x, c + i * LANES));
-        vec_exp_each(e, ABREAST);
-        UNROLL for (int i = 0; i < ABREAST; i++) vec_store(out + c + i * LANES, e[i]);
+        vec_exp_each(e, INTERLEAVED);
+        UNROLL for (int i = 0; i < INTERLEAVED; i++) vec_store(out + c + i * LANES, e[i]);
     }
 }
 
@@ -55,12 +55,12 @@ INLINE Row piece_of(Tensor t, int64_t row, int64_t first) {
                   : (Row){0};
 }
 
-INLINE void activation_row_forward(Activation f, Row out, Row x, Row factor) {
+INLINE void activation_row_forward(Activation f, Row out, Row x, Row up) {
     float exponentials[ACTIVATION_PIECE];
     gate_exponentials(f, exponentials, x);
     for (int64_t c = 0; c < x.length; c += LANES) {
         Vec z = row_load(x, c), y = z * gate(f, z, vec_load(exponentials + c)).value;
-        row_store(out, c, factor.data ? y * row_load(factor, c) : y);
+        row_store(out, c, up.data ? y * row_load(up, c) : y);
     }
 }
 
@@ -70,49 +70,49 @@ INLINE void activation_row_forward(Activation f, Row out, Row x, Row factor) {
      : (f) == SILU    ? function(SILU, __VA_ARGS__)                                                \
                       : function(GELU_EXACT, __VA_ARGS__))
 
-static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                               Amax of_out) {
+static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor up,
+                               Amax out_amax) {
 #pragma omp parallel num_threads(s->device->threads)
     {
-        Watcher watcher = watcher_start(s, 0, of_out, out.cols);
+        AmaxTracker tracker = amax_start(s, 0, out_amax, out.cols);
 #pragma omp for nowait
         for (int64_t n = 0; n < x.rows; n++) {
             for (int64_t c = 0; c < x.cols; c += ACTIVATION_PIECE)
                 WITH_ACTIVATION(f, activation_row_forward, piece_of(out, n, c), piece_of(x, n, c),
-                                piece_of(factor, n, c));
-            watcher_see(&watcher, out, n);
+                                piece_of(up, n, c));
+            amax_add_row(&tracker, out, n);
         }
-        watcher_finish(&watcher);
+        amax_finish(&tracker);
     }
 }
 
-INLINE void activation_row_backward(Activation f, Row x, Row factor, Row dout) {
+INLINE void activation_row_backward(Activation f, Row x, Row up, Row dout) {
     float exponentials[ACTIVATION_PIECE];
     gate_exponentials(f, exponentials, x);
     for (int64_t c = 0; c < x.length; c += LANES) {
         Vec z = row_load(x, c), dy = row_load(dout, c);
         Gate g = gate(f, z, vec_load(exponentials + c));
         Vec dz = dy * vec_fma(z, g.slope, g.value);
-        row_store(x, c, factor.data ? dz * row_load(factor, c) : dz);
-        if (factor.data) row_store(factor, c, dy * z * g.value);
+        row_store(x, c, up.data ? dz * row_load(up, c) : dz);
+        if (up.data) row_store(up, c, dy * z * g.value);
     }
 }
 
-static void activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                                Amax of_dx, Amax of_dfactor) {
+static void activation_backward(Stream *s, Activation f, Tensor x, Tensor up, Tensor dout,
+                                Amax dx_amax, Amax dup_amax) {
 #pragma omp parallel num_threads(s->device->threads)
     {
-        Watcher dx = watcher_start(s, 0, of_dx, x.cols);
-        Watcher dfactor = watcher_start(s, 1, of_dfactor, x.cols);
+        AmaxTracker dx = amax_start(s, 0, dx_amax, x.cols);
+        AmaxTracker dup = amax_start(s, 1, dup_amax, x.cols);
 #pragma omp for nowait
         for (int64_t n = 0; n < x.rows; n++) {
             for (int64_t c = 0; c < x.cols; c += ACTIVATION_PIECE)
-                WITH_ACTIVATION(f, activation_row_backward, piece_of(x, n, c),
-                                piece_of(factor, n, c), piece_of(dout, n, c));
-            watcher_see(&dx, x, n);
-            watcher_see(&dfactor, factor, n);
+                WITH_ACTIVATION(f, activation_row_backward, piece_of(x, n, c), piece_of(up, n, c),
+                                piece_of(dout, n, c));
+            amax_add_row(&dx, x, n);
+            amax_add_row(&dup, up, n);
         }
-        watcher_finish(&dx);
-        watcher_finish(&dfactor);
+        amax_finish(&dx);
+        amax_finish(&dup);
     }
 }

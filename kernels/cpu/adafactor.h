@@ -1,8 +1,7 @@
-/* kernels/cpu/adafactor.h: the sums of a gradient's squares along its rows and columns, in one
- * pass.
+/* kernels/cpu/adafactor.h: the row and column sums of a squared gradient, in one pass.
  *
- * A task sums a patch of the matrix in the L1 cache, and adds its sums to the whole's. They are
- * exact (kernels/math/adafactor.h), so it does not matter which thread comes first. */
+ * A task sums a patch of the matrix in the L1 cache, and adds its sums to the totals atomically.
+ * The sums are exact (kernels/math/adafactor.h), so the order of the threads does not matter. */
 #pragma once
 
 #include "kernels/cpu/codec.h"
@@ -52,13 +51,13 @@ static void sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, i
                       factored_ceiling(*grad_squares));
 }
 
-/* Elements `first` to `first + count` of the v that these margins stand for. */
-static void expand_factored_stats(float *v, const float *kept, FactoredStats factored,
+/* Elements `first` to `first + count` of the v that these statistics estimate. */
+static void expand_factored_stats(float *v, const float *stats, FactoredStats factored,
                                   int64_t first, int64_t count) {
-    const float *columns = kept + factored.rows;
+    const float *columns = stats + factored.rows;
     int64_t r = first / factored.cols, c = first % factored.cols;
     for (int64_t done = 0; done < count; done += factored.cols - c, r++, c = 0) {
-        float share = factored_row_share(kept[r], columns[factored.cols]);
+        float share = factored_row_share(stats[r], columns[factored.cols]);
         int64_t length = size_min(count - done, factored.cols - c);
 #pragma omp simd
         for (int64_t i = 0; i < length; i++) v[done + i] = share * columns[c + i];

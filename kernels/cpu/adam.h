@@ -1,12 +1,13 @@
-/* kernels/cpu/adam.h: the optimizer's update in one pass over memory.
+/* kernels/cpu/adam.h: Adam's update in one pass over memory.
  *
- * A tensor goes by in runs that fit in the L1 cache, while later runs are prefetched, so each byte
- * is read once and written once. A first loop decodes the moments and advances them. A second
- * moves the weights, and encodes the moments in the shadow of its square roots and divisions. Both
- * call the very functions that the reference does.
+ * A tensor is updated in runs of elements that fit in the L1 cache, while later runs are
+ * prefetched, so each byte is read once and written once. A first loop decodes and updates the
+ * moments. A second loop updates the weights and encodes the moments, which hides the latency of
+ * its square roots and divisions. Both loops call the same scalar functions as the reference, and
+ * the compiler vectorises them.
  *
- * The loops are compiled once for each usual pair of formats, without a branch, and once more for
- * everything else. */
+ * The loops are compiled without branches for each common pair of formats, and once more for all
+ * other cases. */
 #pragma once
 
 #include <omp.h>
@@ -17,7 +18,7 @@ enum { SHORTEST_RUN = 1024 };
 
 typedef struct {
     RunBuffer moments[MOMENTS], weight, grad, remainder;
-    float m[MAX_BLOCK_SIZE];          /* where what is stored is its ratio */
+    float m[MAX_BLOCK_SIZE];          /* m itself, when the stored value is m / sqrt(v) */
     float previous_v[MAX_BLOCK_SIZE]; /* where v is factored */
 } AdamScratch;
 
@@ -27,7 +28,7 @@ typedef struct {
     AdamStep step;
     AdamRates rates;
     uint32_t dithers[MOMENTS];
-    int64_t stretch; /* so many elements lie within one block of each moment */
+    int64_t stretch; /* the smallest block size among the moments */
     AdamScratch *scratch;
 } Update;
 
@@ -40,7 +41,8 @@ static float *weights_open(const Update *u, Run run) {
     return p;
 }
 
-/* Adam's is clipped here, before its decay is added. AdamW's is left for the loop to clip. */
+/* Plain Adam's gradient is clipped here, before its decay is added. AdamW's is clipped in the
+ * loop. */
 static const float *gradient_open(const Update *u, Run run, const float *p) {
     float *g = floats_open(u->tensor->grad, run, &u->scratch->grad), *sum = u->scratch->grad.values;
     if (u->step.decoupled) return g;
@@ -49,7 +51,7 @@ static const float *gradient_open(const Update *u, Run run, const float *p) {
     return sum;
 }
 
-/* A factored v is written out for the run, as it is now and as it was, and nothing is stored. */
+/* Expands a factored v for this run, both its new and its old values. Nothing is stored back. */
 static Codec factors_open(const Update *u, Run run) {
     const AdamTensor *t = u->tensor;
     float *v = u->scratch->moments[MOMENT_V].values;
@@ -59,7 +61,7 @@ static Codec factors_open(const Update *u, Run run) {
     return (Codec){&t->v, .values = v};
 }
 
-/* A run starts at a multiple of its length, so its indices all have the same high half. */
+/* A run starts at a multiple of its length, so all its indices share their high 32 bits. */
 static void round_stochastically(const Update *u, Run run, const float *p) {
     const AdamTensor *t = u->tensor;
     RandomKey key = adam_rounding_key(&u->step, t->key);
@@ -83,20 +85,20 @@ static void weights_close(const Update *u, Run run, float *p) {
     floats_close(t->remainder, run, p);
 }
 
-/* Steps through a tensor some way ahead of the run. */
+/* Prefetches a tensor some way ahead of the run. */
 typedef struct {
     const char *at;
     int64_t step;
-} Scout;
+} Prefetcher;
 
-INLINE Scout scout_for(Tensor t, Run run) {
+INLINE Prefetcher prefetcher_for(Tensor t, Run run) {
     int64_t size = DTYPES[t.dtype].size;
-    return (Scout){ahead_of(t.data, (run.first + PREFETCH_AHEAD) * size), LANES * size};
+    return (Prefetcher){ahead_of(t.data, (run.first + PREFETCH_AHEAD) * size), LANES * size};
 }
 
-INLINE void scout_step(Scout *scout) {
-    __builtin_prefetch(scout->at, 0, 2);
-    scout->at = ahead_of(scout->at, scout->step);
+INLINE void prefetch_next(Prefetcher *prefetcher) {
+    __builtin_prefetch(prefetcher->at, 0, 2);
+    prefetcher->at = ahead_of(prefetcher->at, prefetcher->step);
 }
 
 INLINE void advance_lanes(const AdamStep *step, AdamRates rates, bool is_factored, Vec *m, Vec *v,
@@ -118,8 +120,8 @@ INLINE void advance_lanes(const AdamStep *step, AdamRates rates, bool is_factore
     *m = ms, *v = vs, *z = zs;
 }
 
-/* With known formats, the settings are the usual ones too, which the copy of `step` tells the
- * compiler. */
+/* When the formats are constants, choose_updater has also ruled out the rare settings. Writing that
+ * into the local copy of `step` lets the compiler drop their branches. */
 INLINE void update_run(StateFormat m_format, StateFormat v_format, bool holds_ratio,
                        const Update *u, Run run) {
     const AdamTensor *t = u->tensor;
@@ -145,7 +147,7 @@ INLINE void update_run(StateFormat m_format, StateFormat v_format, bool holds_ra
                        &scratch->moments[MOMENT_V_MAX]);
     float v_min_value = STATE_FORMATS[t->v.format].min_value;
     float *new_m = holds_ratio ? scratch->m : m.values;
-    Scout grads = scout_for(t->grad, run), weights = scout_for(t->weight, run);
+    Prefetcher grads = prefetcher_for(t->grad, run), weights = prefetcher_for(t->weight, run);
 
     for (int64_t start = 0; start < run.count; start += u->stretch) {
         int64_t end = size_min(start + u->stretch, run.count);
@@ -156,7 +158,7 @@ INLINE void update_run(StateFormat m_format, StateFormat v_format, bool holds_ra
             Vec gs = vec_load(g + i) * clip, ms = codec_read(m_format, &m, i),
                 vs = codec_read(v_format, &v, i);
             Vec zs = step.amsgrad ? codec_read(ANY_FORMAT, &z, i) : vs;
-            scout_step(&grads);
+            prefetch_next(&grads);
             Vec units = is_factored ? vec_load(previous_v + i) : vs;
             if (holds_ratio) EACH_LANE ms[lane] *= ratio_unit(units[lane]);
             advance_lanes(&step, rates, is_factored, &ms, &vs, &zs, gs);
@@ -175,7 +177,7 @@ INLINE void update_run(StateFormat m_format, StateFormat v_format, bool holds_ra
             codec_enter(ANY_FORMAT, &z, start);
         for (int64_t i = start; i < end; i += LANES) {
             Vec ps = vec_load(p + i), ms = vec_load(new_m + i), zs = vec_load(z.values + i);
-            scout_step(&weights);
+            prefetch_next(&weights);
             if (step.like_torchao)
                 EACH_LANE ps[lane] =
                     adam_weight_like_torchao(&step, rates, ps[lane], ms[lane], zs[lane]);
@@ -217,7 +219,8 @@ static RunUpdater *choose_updater(const AdamTensor *t, const AdamStep *step) {
                                                   : update_any;
 }
 
-/* For all the threads of a team. A last run that ends within a vector goes to `ragged`. */
+/* Called by every thread of a parallel region. A last run that ends inside a vector goes to
+ * `ragged`. */
 static void share_runs(Stream *s, const AdamTensor *t, const AdamStep *step, RunUpdater *usual,
                        RunUpdater *ragged) {
     int64_t length = size_max(SHORTEST_RUN, size_max(t->m.block_size, t->v.block_size));
@@ -236,17 +239,15 @@ static void share_runs(Stream *s, const AdamTensor *t, const AdamStep *step, Run
     }
 }
 
-static void advance_factored_stats(const AdamTensor *t, const AdamStep *step) {
-    float *stats = t->v.values.data, clip = adam_clip(step);
-    memcpy(t->factored.previous, stats, (size_t)tensor_bytes(t->v.values));
-    for (int64_t k = 0; k < t->v.values.cols; k++)
-        stats[k] = adam_factored_stat(step, clip, stats[k], t->factored.sums[k]);
-}
-
 static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
-    for (const AdamTensor *t = tensors; t < tensors + count; t++)
-        if (t->v.format == STATE_FACTORED) advance_factored_stats(t, step);
+    for (const AdamTensor *t = tensors; t < tensors + count; t++) {
+        if (t->v.format != STATE_FACTORED) continue;
+        float *stats = t->v.values.data, clip = adam_clip(step);
+        memcpy(t->factored.previous, stats, (size_t)tensor_bytes(t->v.values));
+        for (int64_t k = 0; k < t->v.values.cols; k++)
+            stats[k] = adam_factored_stat(step, clip, stats[k], t->factored.sums[k]);
+    }
 #pragma omp parallel num_threads(s->device->threads)
     for (const AdamTensor *t = tensors; t < tensors + count; t++)
         share_runs(s, t, step, choose_updater(t, step), update_any);

@@ -1,26 +1,26 @@
-/* kernels/cpu/attention.h: attention in tiles that stay in the cache (FlashAttention's method).
+/* kernels/cpu/attention.h: FlashAttention, in tiles that stay in the cache.
  * kernels/reference/attention.c has the mathematics.
  *
- * A tile is up to SPAN keys by SPAN queries, with the queries along the vector lanes. A softmax
- * runs over keys, so it is then plain lane-wise arithmetic down the rows. A name that ends in `_t`
- * is a transposed matrix, with one column for each query.
+ * A tile is up to SPAN keys by SPAN queries, with the queries along the vector lanes. The softmax
+ * runs over keys, so it needs no operation across lanes. A name that ends in `_t` is a transposed
+ * matrix, with one column for each query.
  *
- * A tile that the causal diagonal crosses is worked as a staircase, which leaves out most of what
- * the mask would discard. A head's rows lie far apart in memory, where the processor's prefetcher
- * does not follow, so the products fetch the next tile's while they run.
+ * A tile that the causal diagonal crosses is computed as a staircase of small blocks, which skips
+ * most of the masked scores. A head's rows lie too far apart in memory for the hardware prefetcher,
+ * so the matmuls prefetch the next tile's rows while they run.
  *
- * shares.h deals out the work. Tiles and stairs lie where the shape puts them, whoever computes
- * them, so every sum has a fixed order. */
+ * partition.h divides the work among threads. The bounds of tiles and stairs depend only on the
+ * shape, so every sum has a fixed order. */
 #pragma once
 
 #include <omp.h>
 
 #include "kernels/cpu/elementwise.h"
+#include "kernels/cpu/pack.h"
 #include "kernels/cpu/partition.h"
-#include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 
-enum { STAIR = LANES == 16 ? 32 : 16, MOST_WALKS = 8 };
+enum { STAIR = LANES == 16 ? 32 : 16, MAX_PREFETCHES = 8 };
 _Static_assert(KEY_GRAIN % STAIR == 0, "a piece of the keys must start on a stair");
 
 /* A thread's scratch memory. */
@@ -30,10 +30,11 @@ typedef struct {
     Tensor q_t, dout_t, result_t; /* (D, SPAN) */
     Tensor p_t, ds_t;             /* (SPAN, SPAN) */
     int64_t floats;
-    Lookahead walks[MOST_WALKS + 1]; /* over what is needed next; the last is always empty */
+    Lookahead
+        prefetches[MAX_PREFETCHES + 1]; /* prefetch what is needed next; the last is always empty */
 } HeadScratch;
 
-/* With no memory, only counts the floats. */
+/* If `memory` is NULL, this only counts the floats. */
 static HeadScratch head_scratch(float *memory, int64_t keys, int64_t D) {
     HeadScratch h = {0};
     const struct {
@@ -52,10 +53,10 @@ static HeadScratch head_scratch(float *memory, int64_t keys, int64_t D) {
 }
 
 /* out (+)= a * b for scratch matrices, or with a transposed. */
-static void product(HeadScratch *h, Tensor out, bool accumulate, Tensor a, bool transpose_a,
-                    Tensor b) {
-    Lookahead *walk = h->walks;
-    while (walk < h->walks + MOST_WALKS - 1 && walk->rows_left == 0) walk++;
+static void tile_matmul(HeadScratch *h, Tensor out, bool accumulate, Tensor a, bool transpose_a,
+                        Tensor b) {
+    Lookahead *prefetch = h->prefetches;
+    while (prefetch < h->prefetches + MAX_PREFETCHES - 1 && prefetch->rows_left == 0) prefetch++;
     Tile whole = {.out = out.data,
                   .out_stride = out.stride,
                   .a = a.data,
@@ -66,34 +67,35 @@ static void product(HeadScratch *h, Tensor out, bool accumulate, Tensor a, bool 
                   .depth = b.rows,
                   .addend = accumulate ? out.data : NULL,
                   .addend_stride = out.stride,
-                  .near = walk,
-                  .far = walk + 1};
+                  .near = prefetch,
+                  .far = prefetch + 1};
     tiles_multiply(&whole, out.rows, round_up(out.cols, LANES), TILE_COLS);
 }
 
 /* Where a tile lies in its head. */
 typedef struct {
     int64_t query, queries, key, keys;
-    int64_t lead; /* the head's attention_offset */
+    int64_t key_offset; /* the head's attention_offset */
 } TilePlace;
 
 /* The stairs of a tile are this many queries wide and keys high. An unmasked tile is one stair. */
 INLINE int64_t stair_size(TilePlace at) {
-    return at.key + at.keys - 1 > at.query + at.lead ? STAIR : SPAN;
+    return at.key + at.keys - 1 > at.query + at.key_offset ? STAIR : SPAN;
 }
 
 /* How many of the tile's keys lie in the stairs of its query i. */
 INLINE int64_t stair_keys(TilePlace at, int64_t i) {
-    int64_t seen = at.query + size_min(i / STAIR * STAIR + STAIR, at.queries) + at.lead - at.key;
+    int64_t seen =
+        at.query + size_min(i / STAIR * STAIR + STAIR, at.queries) + at.key_offset - at.key;
     return size_min(round_up(size_max(seen, 0), STAIR), at.keys);
 }
 
 /* out_t (keys, queries) = x (keys, D) * y_t (D, queries), on the stairs. */
-static void match(HeadScratch *h, TilePlace at, Tensor out_t, Tensor x, Tensor y_t) {
+static void dot_keys(HeadScratch *h, TilePlace at, Tensor out_t, Tensor x, Tensor y_t) {
     for (int64_t i = 0, size = stair_size(at); i < at.queries; i += size) {
         int64_t keys = stair_keys(at, i), queries = size_min(size, at.queries - i);
-        product(h, tensor_block(out_t, 0, keys, i, queries), false, tensor_rows(x, at.key, keys),
-                false, tensor_cols(y_t, i, queries));
+        tile_matmul(h, tensor_block(out_t, 0, keys, i, queries), false,
+                    tensor_rows(x, at.key, keys), false, tensor_cols(y_t, i, queries));
     }
 }
 
@@ -101,52 +103,54 @@ static void match(HeadScratch *h, TilePlace at, Tensor out_t, Tensor x, Tensor y
 static void sum_over_keys(HeadScratch *h, TilePlace at, Tensor x, Tensor w_t) {
     for (int64_t i = 0, size = stair_size(at); i < at.queries; i += size) {
         int64_t keys = stair_keys(at, i), queries = size_min(size, at.queries - i);
-        product(h, tensor_cols(h->result_t, i, queries), at.key > 0, tensor_rows(x, at.key, keys),
-                true, tensor_block(w_t, 0, keys, i, queries));
+        tile_matmul(h, tensor_cols(h->result_t, i, queries), at.key > 0,
+                    tensor_rows(x, at.key, keys), true, tensor_block(w_t, 0, keys, i, queries));
     }
 }
 
 /* out (keys, D) gains y (queries, D), weighted by w_t (keys, queries). */
 static void sum_over_queries(HeadScratch *h, TilePlace at, Tensor out, Tensor w_t, Tensor y) {
     for (int64_t j = 0, size = stair_size(at); j < at.keys; j += size) {
-        int64_t first = size_max(at.key + j - at.lead - at.query, 0) / STAIR * STAIR;
+        int64_t first = size_max(at.key + j - at.key_offset - at.query, 0) / STAIR * STAIR;
         int64_t keys = size_min(size, at.keys - j), queries = at.queries - first;
-        product(h, tensor_rows(out, at.key + j, keys), true,
-                tensor_block(w_t, j, keys, first, queries), false, tensor_rows(y, first, queries));
+        tile_matmul(h, tensor_rows(out, at.key + j, keys), true,
+                    tensor_block(w_t, j, keys, first, queries), false,
+                    tensor_rows(y, first, queries));
     }
 }
 
-/* Sets the scores that the mask hides to minus infinity, in the lanes of queries i and on. It does
- * the same past the last key, to fill the last group of ABREAST. Returns the number of keys. */
+/* Sets masked scores to minus infinity, for the vector of queries that starts at i. Does the same
+ * past the last key, up to a multiple of INTERLEAVED. Returns the number of keys. */
 INLINE int64_t mask_scores(TilePlace at, float *scores, int64_t i) {
-    int64_t keys = stair_keys(at, i), last_seen_by_all = at.query + i + at.lead - at.key;
+    int64_t keys = stair_keys(at, i), last_seen_by_all = at.query + i + at.key_offset - at.key;
     for (int64_t j = size_max(last_seen_by_all + 1, 0); j < keys; j++) {
         VecInt sees = vec_lane_numbers() >= (int32_t)(j - last_seen_by_all);
         vec_store(scores + j * SPAN,
                   vec_select(sees, vec_load(scores + j * SPAN), vec_all(-INFINITY)));
     }
-    for (int64_t j = keys; j % ABREAST != 0; j++) vec_store(scores + j * SPAN, vec_all(-INFINITY));
+    for (int64_t j = keys; j % INTERLEAVED != 0; j++)
+        vec_store(scores + j * SPAN, vec_all(-INFINITY));
     return keys;
 }
 
-/* exp(score * scale - base) for ABREAST keys. */
-INLINE void weigh(Vec weights[ABREAST], const float *scores, float scale, Vec base) {
-    UNROLL for (int64_t j = 0; j < ABREAST; j++) {
+/* exp(score * scale - base) for INTERLEAVED keys. */
+INLINE void exp_scores(Vec weights[INTERLEAVED], const float *scores, float scale, Vec base) {
+    UNROLL for (int64_t j = 0; j < INTERLEAVED; j++) {
         weights[j] = vec_load(scores + j * SPAN) * scale - base;
     }
-    vec_exp_each(weights, ABREAST);
+    vec_exp_each(weights, INTERLEAVED);
 }
 
 /* x after dropout, for key j and the queries from i on. Out of line, to keep the loops short. */
-__attribute__((noinline)) static Vec kept(const Attention *head, const TilePlace *at, int64_t j,
-                                          int64_t i, Vec x) {
+__attribute__((noinline)) static Vec after_dropout(const Attention *head, const TilePlace *at,
+                                                   int64_t j, int64_t i, Vec x) {
     return x * dropout_factors(head->dropout, (at->key + j) * head->q.rows + at->query + i);
 }
 
 /* Moves on to the next tile of `keys` that the last query can see, if there is one. */
 static bool next_keys(TilePlace *at, Span keys) {
     at->key = at->keys ? at->key + at->keys : keys.first;
-    int64_t end = size_min(keys.first + keys.count, at->query + at->queries + at->lead);
+    int64_t end = size_min(keys.first + keys.count, at->query + at->queries + at->key_offset);
     at->keys = size_min(SPAN, end - at->key);
     return at->keys > 0;
 }
@@ -157,43 +161,43 @@ static void store_result(const HeadScratch *h, TilePlace at, Tensor out) {
     copy_rows(tensor_rows(out, at.query, at.queries), h->rows);
 }
 
-/* The online softmax: weights are taken relative to the highest score so far, and when a tile
- * raises that peak, what has been summed already shrinks to match. */
+/* The online softmax: exponentials are relative to the highest score so far, and when a tile raises
+ * that maximum, the sums so far are rescaled to match. */
 static void softmax_tile(const Attention *head, TilePlace at, Tensor p_t, Tensor out_t,
-                         float *peaks, float *totals) {
+                         float *maxima, float *totals) {
     float scale = 1 / sqrtf((float)head->q.cols), *p = p_t.data, *out = out_t.data;
     for (int64_t i = 0; i < at.queries; i += LANES, p += LANES) {
         int64_t keys = mask_scores(at, p, i);
-        Vec highest = vec_all(-INFINITY), total = vec_all(0), weights[ABREAST];
+        Vec highest = vec_all(-INFINITY), total = vec_all(0), weights[INTERLEAVED];
         for (int64_t j = 0; j < keys; j++) highest = vec_max(highest, vec_load(p + j * SPAN));
-        Vec old_peak = vec_load(peaks + i), peak = vec_max(old_peak, highest * scale);
-        for (int64_t j = 0; j < keys; j += ABREAST) {
-            weigh(weights, p + j * SPAN, scale, peak);
-            UNROLL for (int n = 0; n < ABREAST; n++) {
+        Vec old_max = vec_load(maxima + i), row_max = vec_max(old_max, highest * scale);
+        for (int64_t j = 0; j < keys; j += INTERLEAVED) {
+            exp_scores(weights, p + j * SPAN, scale, row_max);
+            UNROLL for (int n = 0; n < INTERLEAVED; n++) {
                 total += weights[n];
                 vec_store(p + (j + n) * SPAN, weights[n]);
             }
         }
         for (int64_t j = 0; head->dropout.rate != 0 && j < keys; j++)
-            vec_store(p + j * SPAN, kept(head, &at, j, i, vec_load(p + j * SPAN)));
-        Vec shrink = vec_exp(old_peak - peak);
-        vec_store(peaks + i, peak);
-        vec_store(totals + i, vec_fma(vec_load(totals + i), shrink, total));
+            vec_store(p + j * SPAN, after_dropout(head, &at, j, i, vec_load(p + j * SPAN)));
+        Vec rescale = vec_exp(old_max - row_max);
+        vec_store(maxima + i, row_max);
+        vec_store(totals + i, vec_fma(vec_load(totals + i), rescale, total));
         if (at.key == 0) continue;
         for (int64_t d = 0; d < out_t.rows; d++)
-            vec_store(out + d * SPAN + i, vec_load(out + d * SPAN + i) * shrink);
+            vec_store(out + d * SPAN + i, vec_load(out + d * SPAN + i) * rescale);
     }
 }
 
 static void forward_queries(HeadScratch *h, const Attention *head, TilePlace at) {
     Tensor out_t = h->result_t;
     pack_transposed(h->q_t.data, SPAN, tensor_rows(head->q, at.query, at.queries));
-    float peaks[SPAN], totals[SPAN] = {0}, *out = out_t.data;
-    for (int i = 0; i < SPAN; i++) peaks[i] = -INFINITY;
+    float maxima[SPAN], totals[SPAN] = {0}, *out = out_t.data;
+    for (int i = 0; i < SPAN; i++) maxima[i] = -INFINITY;
 
     while (next_keys(&at, (Span){0, head->k.rows})) {
-        match(h, at, h->p_t, h->k, h->q_t);
-        softmax_tile(head, at, h->p_t, out_t, peaks, totals);
+        dot_keys(h, at, h->p_t, h->k, h->q_t);
+        softmax_tile(head, at, h->p_t, out_t, maxima, totals);
         sum_over_keys(h, at, h->v, h->p_t);
     }
 
@@ -204,23 +208,23 @@ static void forward_queries(HeadScratch *h, const Attention *head, TilePlace at)
     }
     store_result(h, at, head->out);
     for (int64_t i = 0; i < at.queries; i++)
-        *(float *)tensor_at(head->lse, at.query + i, 0) = peaks[i] + logf(totals[i]);
+        *(float *)tensor_at(head->lse, at.query + i, 0) = maxima[i] + logf(totals[i]);
 }
 
-/* Turns scores into kept probabilities, and dp into ds (with its 1 / sqrt(D)), both in place. */
+/* In place: scores become probabilities after dropout, and dp becomes ds / sqrt(D). */
 static void softmax_tile_backward(const Attention *head, TilePlace at, Tensor p_t, Tensor ds_t,
                                   const float *lse, const float *expected_dp) {
     float scale = 1 / sqrtf((float)head->q.cols), *p = p_t.data, *ds = ds_t.data;
     bool drops = head->dropout.rate != 0;
     for (int64_t i = 0; i < at.queries; i += LANES, p += LANES, ds += LANES) {
-        Vec base = vec_load(lse + i), expected = vec_load(expected_dp + i), all[ABREAST];
-        for (int64_t j = 0, keys = mask_scores(at, p, i); j < keys; j += ABREAST) {
-            weigh(all, p + j * SPAN, scale, base);
-            UNROLL for (int64_t n = 0; n < ABREAST; n++) {
-                Vec left = drops ? kept(head, &at, j + n, i, all[n]) : all[n];
+        Vec base = vec_load(lse + i), expected = vec_load(expected_dp + i), all[INTERLEAVED];
+        for (int64_t j = 0, keys = mask_scores(at, p, i); j < keys; j += INTERLEAVED) {
+            exp_scores(all, p + j * SPAN, scale, base);
+            UNROLL for (int64_t n = 0; n < INTERLEAVED; n++) {
+                Vec kept_p = drops ? after_dropout(head, &at, j + n, i, all[n]) : all[n];
                 Vec dp = vec_load(ds + (j + n) * SPAN);
-                vec_store(p + (j + n) * SPAN, left);
-                vec_store(ds + (j + n) * SPAN, (left * dp - all[n] * expected) * scale);
+                vec_store(p + (j + n) * SPAN, kept_p);
+                vec_store(ds + (j + n) * SPAN, (kept_p * dp - all[n] * expected) * scale);
             }
         }
     }
@@ -228,7 +232,7 @@ static void softmax_tile_backward(const Attention *head, TilePlace at, Tensor p_
 
 static void backward_queries(HeadScratch *h, const AttentionGradients *grads, const Attention *head,
                              TilePlace at, const AttentionTask *task) {
-    if (task->keys.first >= at.query + at.queries + at.lead) return;
+    if (task->keys.first >= at.query + at.queries + at.key_offset) return;
     Tensor q = tensor_rows(h->q, 0, at.queries), dout = tensor_rows(h->dout, 0, at.queries);
     pack_rows(q.data, q.stride, tensor_rows(head->q, at.query, at.queries));
     pack_rows(dout.data, dout.stride, tensor_rows(grads->dout, at.query, at.queries));
@@ -245,8 +249,8 @@ static void backward_queries(HeadScratch *h, const AttentionGradients *grads, co
     }
 
     while (next_keys(&at, task->keys)) {
-        match(h, at, h->p_t, h->k, h->q_t);
-        match(h, at, h->ds_t, h->v, h->dout_t);
+        dot_keys(h, at, h->p_t, h->k, h->q_t);
+        dot_keys(h, at, h->ds_t, h->v, h->dout_t);
         softmax_tile_backward(head, at, h->p_t, h->ds_t, lse, expected_dp);
         if (task->for_keys) sum_over_queries(h, at, h->dv, h->p_t, dout);
         if (task->for_keys) sum_over_queries(h, at, h->dk, h->ds_t, q);
@@ -255,29 +259,29 @@ static void backward_queries(HeadScratch *h, const AttentionGradients *grads, co
     if (task->for_queries) store_result(h, at, grads->dq);
 }
 
-/* A walk over up to SPAN rows of t. */
-static Lookahead tile_walk(Tensor t, int64_t row) {
+/* Prefetches up to SPAN rows of t. */
+static Lookahead tile_prefetch(Tensor t, int64_t row) {
     return lookahead_over(
         tensor_rows(t, size_min(row, t.rows), size_min(SPAN, size_max(t.rows - row, 0))));
 }
 
-/* While a tile of queries is worked, fetches its outputs, the inputs of the tile after it, and a
- * like share of the keys' gradients and of the next head's keys. */
-static void plan_walks(HeadScratch *h, const AttentionGradients *all, const Attention *op,
-                       int64_t index, int64_t query) {
+/* While a tile of queries is computed, prefetches its outputs, the next tile's inputs, and as many
+ * rows of dk, dv and the next head's k and v. */
+static void plan_prefetches(HeadScratch *h, const AttentionGradients *all, const Attention *op,
+                            int64_t index, int64_t query) {
     int64_t next_head = size_min(index + 1, op->batch * op->heads - 1);
     bool is_last = query + SPAN >= op->q.rows / op->batch;
     int64_t next = is_last ? next_head : index, next_query = is_last ? 0 : query + SPAN;
-    Lookahead *walk = h->walks;
-    *walk++ = tile_walk(attention_slice(all ? all->dq : op->out, op, index), query);
-    *walk++ = tile_walk(attention_slice(op->q, op, next), next_query);
-    *walk++ = tile_walk(attention_key_slice(op->k, op, next_head), query);
-    *walk++ = tile_walk(attention_key_slice(op->v, op, next_head), query);
+    Lookahead *prefetch = h->prefetches;
+    *prefetch++ = tile_prefetch(attention_slice(all ? all->dq : op->out, op, index), query);
+    *prefetch++ = tile_prefetch(attention_slice(op->q, op, next), next_query);
+    *prefetch++ = tile_prefetch(attention_key_slice(op->k, op, next_head), query);
+    *prefetch++ = tile_prefetch(attention_key_slice(op->v, op, next_head), query);
     if (!all) return;
-    *walk++ = tile_walk(attention_slice(op->out, op, next), next_query);
-    *walk++ = tile_walk(attention_slice(all->dout, op, next), next_query);
-    *walk++ = tile_walk(attention_key_slice(all->dk, op, index), query);
-    *walk = tile_walk(attention_key_slice(all->dv, op, index), query);
+    *prefetch++ = tile_prefetch(attention_slice(op->out, op, next), next_query);
+    *prefetch++ = tile_prefetch(attention_slice(all->dout, op, next), next_query);
+    *prefetch++ = tile_prefetch(attention_key_slice(all->dk, op, index), query);
+    *prefetch = tile_prefetch(attention_key_slice(all->dv, op, index), query);
 }
 
 /* `all` is NULL in the forward pass. */
@@ -288,9 +292,9 @@ static void run_task(Stream *s, const AttentionGradients *all, const Attention *
     float *memory = (float *)s->device->workspace + omp_get_thread_num() * floats;
     HeadScratch h = head_scratch(memory, head.k.rows, head.k.cols);
 
-    /* Gathers the keys and values in sight, which lie scattered among those of the other heads. */
-    int64_t lead = attention_offset(op), end = task.queries.first + task.queries.count;
-    Span keys = {task.keys.first, size_min(task.keys.count, end + lead - task.keys.first)};
+    /* Gathers the visible keys and values, which lie scattered among those of the other heads. */
+    int64_t key_offset = attention_offset(op), end = task.queries.first + task.queries.count;
+    Span keys = {task.keys.first, size_min(task.keys.count, end + key_offset - task.keys.first)};
     pack_rows(rows_in(h.k, keys).data, h.k.stride, rows_in(head.k, keys));
     pack_rows(rows_in(h.v, keys).data, h.v.stride, rows_in(head.v, keys));
     Tensor dk = rows_in(h.dk, keys), dv = rows_in(h.dv, keys);
@@ -302,8 +306,9 @@ static void run_task(Stream *s, const AttentionGradients *all, const Attention *
     for (int64_t index = task.heads.first; index < task.heads.first + task.heads.count; index++) {
         head = attention_head(op, index);
         for (int64_t query = task.queries.first; query < end; query += SPAN) {
-            TilePlace at = {.query = query, .queries = size_min(SPAN, end - query), .lead = lead};
-            if (task.for_queries) plan_walks(&h, all, op, index, query);
+            TilePlace at = {
+                .query = query, .queries = size_min(SPAN, end - query), .key_offset = key_offset};
+            if (task.for_queries) plan_prefetches(&h, all, op, index, query);
             if (all) {
                 AttentionGradients grads = attention_head_gradients(all, op, index);
                 backward_queries(&h, &grads, &head, at, &task);

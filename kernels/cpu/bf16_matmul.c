@@ -1,5 +1,5 @@
-/* matmul.h once more, for bf16 operands that stay bf16: pairs.h says how. This is all that a bf16
- * kernel set has of its own, and the build compiles it for that set's instructions. */
+/* matmul.h compiled again for the processor's bf16 instructions, with operands packed in pairs
+ * (pack.h). This matmul is all that distinguishes a bf16 kernel set from its parent. */
 #pragma GCC diagnostic ignored "-Wunused-function"
 #define TERMS_PER_WORD 2
 

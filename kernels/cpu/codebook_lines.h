@@ -1,13 +1,13 @@
-/* kernels/cpu/codebook_lines.h: finds a value's code in a book by arithmetic in place of a search.
+/* kernels/cpu/codebook_lines.h: finds the nearest codebook entry by arithmetic, not by a search.
  *
- * Our books are made of a few runs of evenly spaced entries, mirrored if the book is signed. Within
- * a run, the number of entries between zero and a magnitude is a straight line, rounded:
+ * Our codebooks consist of a few runs of evenly spaced entries, mirrored if the codebook is signed.
+ * Within a run, the number of entries between zero and a magnitude is a straight line, rounded:
  *
  *     steps = round(clamp(slope * magnitude + offset, first, last))
  *
  * The run is found from the magnitude's exponent and one comparison. Each table has 16 entries, so
- * that vectors look it up in registers. The line is only accurate to 1e-4 of a step: a value that
- * close to a tie goes to codebook_nearest, and so the two agree on every float. */
+ * that a vector can look it up in registers. The line is accurate only to 1e-4 of a step, so a
+ * value that close to a tie goes to codebook_nearest. The two methods thus agree on every float. */
 #pragma once
 
 #include "kernels/math/state_formats.h"
@@ -28,5 +28,5 @@ typedef struct {
     int32_t origin; /* the code that steps are counted from: the least entry that is not negative */
 } CodebookLines;
 
-/* NULL if the format has no book. */
+/* NULL if the format has no codebook. */
 const CodebookLines *codebook_lines(StateFormat format);

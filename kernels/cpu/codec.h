@@ -1,17 +1,18 @@
-/* kernels/cpu/codec.h: reads and writes optimizer state a vector at a time, in any format.
+/* kernels/cpu/codec.h: decodes and encodes optimizer state a vector at a time, in any format.
  *
- * Work goes in runs of whole blocks, short enough to stay in the L1 cache. No code is known until
- * its block's largest magnitude is, so a run is walked twice: once to read the codes and hold the
- * new values, and once to write their codes.
+ * Work is done in runs of whole blocks, short enough to stay in the L1 cache. No code is known
+ * until its block's amax is, so each run takes two passes: the first decodes the old values and
+ * holds the new ones, and the second encodes them.
  *
- * Functions that take a format expect a constant, and then compile to that format's few
- * instructions, from the scalar code of kernels/math/state_formats.h. ANY_FORMAT looks it up at
- * each call. */
+ * A function that takes a format expects a constant, and then compiles to that format's few
+ * instructions, from the scalar code in kernels/math/state_formats.h. With ANY_FORMAT, it looks the
+ * format up at each call. */
 #pragma once
 
 #include <stdlib.h>
 
-#include "kernels/cpu/codebook_search.h"
+#include "kernels/cpu/codebook_lines.h"
+#include "kernels/cpu/simd.h"
 
 #define ANY_FORMAT STATE_FORMAT_COUNT
 enum { PREFETCH_AHEAD = 1024 }; /* in elements */
@@ -26,7 +27,8 @@ typedef struct {
     uint8_t codes[MAX_BLOCK_SIZE];
 } RunBuffer;
 
-/* A run of floats is used where it lies if it is fp32 and whole vectors, and else in the buffer. */
+/* Returns the run as fp32: in place if it is fp32 and whole vectors, and else copied to the
+ * buffer. */
 static float *floats_open(Tensor t, Run run, RunBuffer *buffer) {
     Row row = row_of(tensor_cols(t, run.first, run.count), 0);
     if (!row.is_bf16 && run.count % LANES == 0) return row.data;
@@ -44,7 +46,7 @@ INLINE uint8_t *stored_codes(const Moment *moment, Run run) {
     return (uint8_t *)moment->values.data + run.first * STATE_FORMATS[moment->format].bits / 8;
 }
 
-/* Likewise codes, which are wanted as a byte each. */
+/* Returns the run's codes, one to a byte: in place if possible, and else in the buffer. */
 static uint8_t *codes_open(const Moment *moment, Run run, RunBuffer *buffer) {
     uint8_t *bytes = stored_codes(moment, run), *codes = buffer->codes;
     int bits = STATE_FORMATS[moment->format].bits;
@@ -77,7 +79,7 @@ typedef struct {
     float *values;
     uint8_t *codes; /* NULL for plain floats */
     float *scales, scale;
-    Vec largest; /* in the block so far */
+    Vec amax; /* in the block so far */
     VecBits dither;
 } Codec;
 
@@ -113,7 +115,8 @@ INLINE float *scale_at(const Codec *c, int64_t i) {
     return c->scales + (i >> __builtin_ctzll((uint64_t)c->moment->block_size));
 }
 
-/* A walk calls these around each stretch of elements that lies within one block. */
+/* Each pass calls codec_enter before a stretch of elements within one block. The first pass calls
+ * codec_find_scale after the stretch. */
 INLINE void codec_enter(StateFormat format, Codec *c, int64_t start) {
     if (has_codes(format, c)) c->scale = *scale_at(c, start);
 }
@@ -121,8 +124,36 @@ INLINE void codec_enter(StateFormat format, Codec *c, int64_t start) {
 INLINE void codec_find_scale(StateFormat format, Codec *c, int64_t end, Run run) {
     if (!has_codes(format, c) || (end < run.count && end & (c->moment->block_size - 1))) return;
     const StateTraits *traits = &STATE_FORMATS[format == ANY_FORMAT ? c->moment->format : format];
-    *scale_at(c, end - 1) = block_scale(traits->kind, vec_largest(c->largest), traits->max_value);
-    c->largest = vec_all(0);
+    *scale_at(c, end - 1) = block_scale(traits->kind, vec_largest(c->amax), traits->max_value);
+    c->amax = vec_all(0);
+}
+
+__attribute__((noinline)) static VecInt search_codebook(const float *codebook, int bits, Vec y,
+                                                        VecInt codes, VecInt doubtful) {
+    for (int lane = 0; lane < LANES; lane++)
+        if (doubtful[lane]) codes[lane] = (int32_t)codebook_nearest(codebook, bits, y[lane]);
+    return codes;
+}
+
+/* codebook_nearest for a vector, by the method of kernels/cpu/codebook_lines.h. */
+INLINE VecInt codebook_codes(const CodebookLines *lines, const float *codebook, int bits, Vec y) {
+    Vec magnitude = vec_max(vec_all(CODEBOOK_FLOOR), vec_abs(y));
+    VecInt bucket = (VecInt)magnitude >> 24, negative = (VecInt)y >> 31;
+    VecInt past_split = (VecInt)magnitude - (VecInt)vec_look_up_16(lines->split, bucket);
+    VecInt run = (VecInt)vec_look_up_16((const float *)lines->run, bucket) + (past_split >> 31);
+
+    Vec steps =
+        vec_fma(magnitude, vec_look_up_16(lines->slope, run), vec_look_up_16(lines->offset, run));
+    steps = vec_min(vec_look_up_16(lines->last, run),
+                    vec_max(vec_look_up_16(lines->first, run), steps));
+    Vec shifted = steps + 0x1p23f; /* which rounds it, and leaves the integer in the low bits */
+    VecInt codes = lines->origin + ((((VecInt)shifted & 0xff) ^ negative) - negative);
+    codes &= ~(codes >> 31); /* no codebook has -1 */
+
+    /* Written so that NaN is doubtful too. */
+    VecInt doubtful =
+        ~(vec_abs(steps - (shifted - 0x1p23f)) < 0.4997f) | ((VecBits)past_split + 4 < 8);
+    return vec_any(doubtful) ? search_codebook(codebook, bits, y, codes, doubtful) : codes;
 }
 
 INLINE Vec values_of(StateFormat format, VecBits codes) {
@@ -174,7 +205,7 @@ INLINE void codec_hold(StateFormat format, Codec *c, int64_t i, Vec x, Run run) 
     if (format == ANY_FORMAT)
         x = vec_select(vec_lane_numbers() < (int32_t)(run.count - i), x, vec_all(0));
     bool is_positive = format == STATE_L8 || format == STATE_L4 || format == STATE_P8;
-    if (has_codes(format, c)) c->largest = vec_max(is_positive ? x : vec_abs(x), c->largest);
+    if (has_codes(format, c)) c->amax = vec_max(is_positive ? x : vec_abs(x), c->amax);
 }
 
 /* To be called for each vector in order. */

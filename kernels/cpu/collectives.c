@@ -1,7 +1,6 @@
-/* Each rank sends straight to the rank that needs the data, so a sum has one owner, which adds the
- * terms in the order of the ranks. That moves as many bytes as a ring does. */
-#include "kernels/cpu/collectives.h"
-
+/* The CPU's collectives, which complete before they return. Each rank sends straight to the rank
+ * that needs the data, so each part of a sum has one owner, which adds the terms in the order of
+ * the ranks. This moves as many bytes as a ring does. */
 #include <assert.h>
 
 #include "base/dtype.h"
@@ -9,18 +8,20 @@
 #include "base/sizes.h"
 #include "kernels/comm/mpi/point_to_point.h"
 #include "kernels/comm/ranks.h"
+#include "kernels/cpu/cpu.h"
 
 enum { SCRATCH_BYTES = 1 << 20, ALIGNMENT = 64, BLOCK = 512 };
 
-/* The other ranks' terms, which are still in the cache when they are added. */
+/* Receives the other ranks' terms. It is small, so they are still in the cache when they are
+ * added. */
 static _Alignas(ALIGNMENT) char scratch[SCRATCH_BYTES];
 static double seconds_spent;
 
-/* Some elements of a parcel. */
+/* Some elements of a buffer. */
 typedef struct {
     const CommBuffer *buffer;
     int64_t first, count;
-    int64_t place; /* of their terms, within each rank's part of the scratch memory */
+    int64_t place; /* the offset of their terms in each rank's part of `scratch` */
 } Piece;
 
 /* The pieces that travel together. */
@@ -29,7 +30,7 @@ typedef struct {
     Collective what;
     Piece pieces[MOST_POSTS];
     int count;
-    int64_t room, used; /* in bytes, for each rank */
+    int64_t capacity, used; /* in bytes, for each rank */
 } Round;
 
 typedef struct {
@@ -64,11 +65,11 @@ static Span own_part(const Round *round, const Piece *piece) {
 static char *terms_of(const Round *round, const Piece *piece, int member) {
     int rank = round->group->rank;
     if (member == rank) return part_of(round, piece, rank).data;
-    return scratch + (member - (member > rank)) * round->room + piece->place;
+    return scratch + (member - (member > rank)) * round->capacity + piece->place;
 }
 
-/* Each rank starts with its neighbour, so that they do not all turn to the same one. */
-static bool trade(const Round *round, bool gathers) {
+/* Each rank starts with its neighbour, so that the ranks do not all send to the same one first. */
+static bool send_and_receive(const Round *round, bool gathers) {
     static const char *const NAMES[] = {"an all-gather", "a reduce-scatter", "an all-reduce",
                                         "an all-reduce"};
     const ProcessGroup *group = round->group;
@@ -100,7 +101,7 @@ static void sum_bf16(uint16_t *out, const Round *round, const Piece *piece, int6
     for (int i = 0; i < count; i++) out[at + i] = bf16_nearest(sums[i]);
 }
 
-/* A double has more than twice a float's digits, so this gives the bits that sum_f32 would. */
+/* For two ranks. A double has over twice a float's digits, so this gives the bits of sum_f32. */
 static void add_f32(float *out, const Round *round, const Piece *piece, int64_t at, int count) {
     const float *a = (const float *)terms_of(round, piece, 0);
     const float *b = (const float *)terms_of(round, piece, 1);
@@ -160,40 +161,40 @@ static void copy_own_part(const Round *round, const Piece *piece) {
 }
 
 /* An all-reduce is a reduce-scatter and then an all-gather. Leaves the round empty. */
-static bool play(Round *round) {
-    bool ok = trade(round, round->what == ALL_GATHER);
+static bool run_round(Round *round) {
+    bool ok = send_and_receive(round, round->what == ALL_GATHER);
     for (int i = 0; i < round->count && ok; i++)
         (round->what == ALL_GATHER ? copy_own_part : reduce)(round, &round->pieces[i]);
-    if (ok && is_reduced_in_place(round->what)) ok = trade(round, true);
+    if (ok && is_reduced_in_place(round->what)) ok = send_and_receive(round, true);
     round->count = 0;
     round->used = 0;
     return ok;
 }
 
-static bool add_parcel(Round *round, const CommBuffer *buffer) {
+static bool add_buffer(Round *round, const CommBuffer *buffer) {
     int64_t size = elements_size(buffer->elements);
     int64_t parts = is_reduced_in_place(round->what) ? round->group->size : 1;
     for (int64_t first = 0, count; first < buffer->count; first += count) {
-        count = size_min(buffer->count - first, (round->room - round->used) / size * parts);
+        count = size_min(buffer->count - first, (round->capacity - round->used) / size * parts);
         round->pieces[round->count++] = (Piece){buffer, first, count, round->used};
         int64_t largest_part = (count + parts - 1) / parts * size;
         round->used += (largest_part + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-        bool full = round->count == MOST_POSTS || round->used == round->room;
-        if (full && !play(round)) return false;
+        bool full = round->count == MOST_POSTS || round->used == round->capacity;
+        if (full && !run_round(round)) return false;
     }
     return true;
 }
 
-static void exchange_among_all(const ProcessGroup *group, Collective what,
-                               const CommBuffer *buffers, int64_t count) {
-    int64_t room = what == ALL_GATHER ? MOST_BYTES_POSTED : SCRATCH_BYTES / (group->size - 1);
-    Round round = {group, what, .room = room / ALIGNMENT * ALIGNMENT};
+static void run_unrooted(const ProcessGroup *group, Collective what, const CommBuffer *buffers,
+                         int64_t count) {
+    int64_t capacity = what == ALL_GATHER ? MOST_BYTES_POSTED : SCRATCH_BYTES / (group->size - 1);
+    Round round = {group, what, .capacity = capacity / ALIGNMENT * ALIGNMENT};
     for (int64_t i = 0; i < count; i++)
-        if (!add_parcel(&round, &buffers[i])) return;
-    play(&round);
+        if (!add_buffer(&round, &buffers[i])) return;
+    run_round(&round);
 }
 
-/* Posts one message's worth of a parcel, from byte `at` on. Returns whether more remains. */
+/* Posts one message's worth of a buffer, from byte `at` on. Returns whether more remains. */
 static bool post_rooted(const ProcessGroup *group, Collective what, const CommBuffer *p,
                         int64_t at) {
     const int *job_ranks = group->handle;
@@ -213,9 +214,9 @@ static bool post_rooted(const ProcessGroup *group, Collective what, const CommBu
     return at + bytes < part;
 }
 
-/* Parcels move side by side, so that their roots are busy at the same time. */
-static void exchange_with_roots(const ProcessGroup *group, Collective what,
-                                const CommBuffer *buffers, int64_t count) {
+/* Buffers move side by side, so that their roots are busy at the same time. */
+static void run_rooted(const ProcessGroup *group, Collective what, const CommBuffer *buffers,
+                       int64_t count) {
     const char *name = what == GATHER ? "a gather" : what == SCATTER ? "a scatter" : "a broadcast";
     Error later; /* the device reports it when the host next waits */
     for (int64_t first = 0; first < count; first += MOST_POSTS)
@@ -230,8 +231,7 @@ static void exchange_with_roots(const ProcessGroup *group, Collective what,
 static void collective(Stream *s, const ProcessGroup *group, Collective what,
                        const CommBuffer *buffers, int64_t count) {
     double start = machine_seconds();
-    (collective_has_root(what) ? exchange_with_roots : exchange_among_all)(group, what, buffers,
-                                                                           count);
+    (collective_has_root(what) ? run_rooted : run_unrooted)(group, what, buffers, count);
     seconds_spent += machine_seconds() - start;
 }
 

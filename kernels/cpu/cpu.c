@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "kernels/comm/mpi/point_to_point.h"
 #include "kernels/comm/ranks.h"
-#include "kernels/cpu/collectives.h"
 #include "kernels/reference/reference.h"
 
 extern const Kernels BASELINE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;
@@ -24,8 +23,8 @@ static void matmul_by_dtype(Stream *s, const Matmul *op) {
     (both ? bf16_matmul : widening_set->matmul)(s, op);
 }
 
-/* The last set again, with the processor's bf16 instructions in its matmul. They have twice the
- * rate of fp32 on some processors and half on others (docs/design.md), which decides the order. */
+/* Adds a copy of the last set whose matmul uses the processor's bf16 instructions. These are twice
+ * as fast as fp32 on some processors and half as fast on others, which decides the order. */
 static void add_bf16_set(const char *name, bool is_faster) {
     static Kernels set;
     widening_set = sets[--set_count];
@@ -85,7 +84,7 @@ static void zero(Stream *s, void *data, int64_t bytes) {
 }
 
 /* Work is done by the time it has been queued, so there is never anything to wait for. Only an
- * exchange can have failed. */
+ * collective can have failed. */
 static Event *create_event(Device *device, Arena *arena, Error *err) {
     return arena_array(arena, 1, 1, err);
 }

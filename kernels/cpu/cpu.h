@@ -7,6 +7,8 @@
  * end. All but the reference are kernels/cpu/kernels.c, compiled for some instruction set. */
 const Kernels *cpu_kernel_set(int index);
 
+extern const Collectives CPU_COLLECTIVES;
+
 /* For bf16 operands alone, on a processor that has bf16 instructions. */
 void bf16_matmul(Stream *s, const Matmul *op);
 

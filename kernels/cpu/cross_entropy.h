@@ -4,27 +4,27 @@
 #include "kernels/cpu/simd.h"
 #include "kernels/device.h"
 
-/* Returns the loss. Each of the three passes finds the row still in the cache. An fp32 row can
- * keep the exponentials from the second for the third. */
+/* Returns the loss. Three passes find the maximum, the sum of exponentials and the gradient, while
+ * the row stays in the cache. An fp32 row stores the exponentials for the third pass to reuse. */
 static float cross_entropy_row(Row logits, int32_t target, float grad_scale) {
     const Vec lowest = vec_all(-INFINITY);
-    Vec peaks = lowest, totals = vec_all(0);
+    Vec maxima = lowest, totals = vec_all(0);
     for (int64_t v = 0; v < logits.length; v += LANES)
-        peaks = vec_max(peaks, vec_select(row_lanes(logits, v), row_load(logits, v), lowest));
-    float peak = vec_largest(peaks), at_target = row_load(logits, target)[0];
-    bool keeps = grad_scale != 0 && !logits.is_bf16;
+        maxima = vec_max(maxima, vec_select(row_lanes(logits, v), row_load(logits, v), lowest));
+    float row_max = vec_largest(maxima), at_target = row_load(logits, target)[0];
+    bool reuses_exp = grad_scale != 0 && !logits.is_bf16;
     for (int64_t v = 0; v < logits.length; v += LANES) {
-        Vec e = vec_exp(vec_select(row_lanes(logits, v), row_load(logits, v) - peak, lowest));
+        Vec e = vec_exp(vec_select(row_lanes(logits, v), row_load(logits, v) - row_max, lowest));
         totals += e;
-        if (keeps) row_store(logits, v, e);
+        if (reuses_exp) row_store(logits, v, e);
     }
     float total = vec_total(totals);
     for (int64_t v = 0; grad_scale != 0 && v < logits.length; v += LANES) {
-        Vec x = row_load(logits, v), p = (keeps ? x : vec_exp(x - peak)) * (1 / total);
+        Vec x = row_load(logits, v), p = (reuses_exp ? x : vec_exp(x - row_max)) * (1 / total);
         VecInt is_target = vec_lane_numbers() == (int32_t)(target - v);
         row_store(logits, v, vec_select(is_target, p - 1, p) * grad_scale);
     }
-    return logf(total) + (peak - at_target);
+    return logf(total) + (row_max - at_target);
 }
 
 static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor targets,

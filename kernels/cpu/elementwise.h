@@ -1,9 +1,9 @@
-/* kernels/cpu/elementwise.h: the operations in which each element stands alone. Each makes one trip
- * through memory, a vector at a time, and widens and rounds bf16 on the way. */
+/* kernels/cpu/elementwise.h: casts, scaling, initialisation, RoPE and dropout. Each makes one pass
+ * over memory, a vector at a time, and converts from and to bf16 on the way. */
 #pragma once
 
+#include "kernels/cpu/pack.h"
 #include "kernels/cpu/partition.h"
-#include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 
 static void convert(Stream *s, Tensor out, Tensor x) {
@@ -43,19 +43,19 @@ static void fill_normal(Stream *s, Tensor out, float mean, float std, RandomKey 
     }
 }
 
-static void rope(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
-    int64_t half = angles.cols / 2;
+static void rope(Stream *s, Tensor x, Tensor positions, Tensor cos_sin, float direction) {
+    int64_t half = cos_sin.cols / 2;
 #pragma omp parallel for num_threads(s->device->threads)
     for (int64_t n = 0; n < x.rows; n++) {
         int32_t position = ((const int32_t *)positions.data)[n];
-        Row cosines = row_of(tensor_cols(angles, 0, half), position);
-        Row sines = row_of(tensor_cols(angles, half, half), position);
-        for (int64_t head = 0; head < x.cols; head += angles.cols) {
+        Row cosines = row_of(tensor_cols(cos_sin, 0, half), position);
+        Row sines = row_of(tensor_cols(cos_sin, half, half), position);
+        for (int64_t head = 0; head < x.cols; head += cos_sin.cols) {
             Row low = row_of(tensor_cols(x, head, half), n),
                 high = row_of(tensor_cols(x, head + half, half), n);
             for (int64_t d = 0; d < half; d += LANES) {
                 Vec a = row_load(low, d), b = row_load(high, d);
-                Vec cosine = row_load(cosines, d), sine = row_load(sines, d) * turn;
+                Vec cosine = row_load(cosines, d), sine = row_load(sines, d) * direction;
                 row_store(low, d, vec_fma(a, cosine, -b * sine));
                 row_store(high, d, vec_fma(b, cosine, a * sine));
             }
@@ -74,8 +74,8 @@ static void dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout drop
     for (int64_t n = 0; n < x.rows; n++) {
         Row in = row_of(x, n), to = row_of(out, n);
         for (int64_t c = 0; c < in.length; c += LANES) {
-            Vec left = row_load(in, c) * dropout_factors(drop, n * in.length + c);
-            row_store(to, c, addend.data ? left + row_load(row_of(addend, n), c) : left);
+            Vec dropped = row_load(in, c) * dropout_factors(drop, n * in.length + c);
+            row_store(to, c, addend.data ? dropped + row_load(row_of(addend, n), c) : dropped);
         }
     }
 }

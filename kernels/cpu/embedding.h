@@ -16,8 +16,8 @@ static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, T
     }
 }
 
-/* `out` gets the sum of dout's rows along the chain that starts at `first`. */
-static void add_chain(Row out, bool accumulate, Tensor dout, int64_t first, const int64_t *next) {
+/* `out` gets the sum of dout's rows along the linked list that starts at token `first`. */
+static void sum_uses(Row out, bool accumulate, Tensor dout, int64_t first, const int64_t *next) {
     for (int64_t c = 0; c < out.length; c += LANES) {
         Vec sum = vec_all(0);
         for (int64_t n = first; n >= 0; n = next[n]) sum += row_load(row_of(dout, n), c);
@@ -25,10 +25,10 @@ static void add_chain(Row out, bool accumulate, Tensor dout, int64_t first, cons
     }
 }
 
-/* Tokens are first chained by id, which takes one thread a store for each. An element of the table
- * is then summed by one thread and rounded once: in bf16, adding a frequent token's terms one at a
- * time would lose most of them. One id may be most of a batch, so threads divide the columns
- * first, and the ids only if there are threads to spare. */
+/* One thread first links the tokens of each id into a list. Each element of the table is then
+ * summed by one thread and rounded once: in bf16, adding a frequent token's terms one at a time
+ * would lose most of them. One id may be most of a batch, so threads divide the columns first, and
+ * the ids only if there are threads to spare. */
 static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor ids,
                                int32_t padding) {
     int64_t table_rows = dtable.tensor.rows;
@@ -45,7 +45,7 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
     {
 #pragma omp for nowait
         for (int64_t id = 0; id < (dtable.accumulate ? 0 : table_rows); id++) {
-            if (first_use[id] < 0) add_chain(row_of(dtable.tensor, id), false, dout, -1, NULL);
+            if (first_use[id] < 0) sum_uses(row_of(dtable.tensor, id), false, dout, -1, NULL);
         }
 #pragma omp for nowait
         for (int64_t part = 0; part < down * across; part++) {
@@ -55,7 +55,7 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
             for (int64_t n = 0; n < dout.rows; n++) {
                 int64_t id = ((const int32_t *)ids.data)[n];
                 if (first_use[id] == n && id % down == part / across)
-                    add_chain(row_of(out, id), dtable.accumulate, terms, n, next_use);
+                    sum_uses(row_of(out, id), dtable.accumulate, terms, n, next_use);
             }
         }
     }

@@ -1,7 +1,7 @@
-/* kernels/cpu/float8_cast.h: casts to float8, both ways from one reading.
+/* kernels/cpu/float8_cast.h: casts x to float8, as x and as x^T, in one pass.
  *
- * A cast goes a patch at a time. To transpose bytes, it gathers each column's codes of four rows
- * into a 32-bit word, and then transposes squares of words as if they were floats. */
+ * The cast takes a patch of x at a time. To transpose bytes, it gathers the codes of four rows of a
+ * column into a 32-bit word, and then transposes squares of words as if they were floats. */
 #pragma once
 
 #include "kernels/cpu/simd.h"
@@ -19,22 +19,22 @@ typedef struct {
     uint64_t underflowed, saturated;
 } Patch;
 
-INLINE float scale_of_line(const Float8Cast *op, const Float8Matrix *m, const float *of_lines,
+INLINE float scale_of_line(const Float8Cast *op, const Float8Matrix *m, const float *line_amax,
                            int64_t line) {
     if (line >= m->codes.rows) return 0;
-    return float8_scale(m->format, m->scales_lines ? of_lines[line] : *op->largest.of_all,
+    return float8_scale(m->format, m->scales_lines ? line_amax[line] : *op->largest.of_all,
                         op->scale_rule);
 }
 
 static void write_inverse_scales(const Float8Cast *op, const Float8Matrix *m,
-                                 const float *of_lines) {
+                                 const float *line_amax) {
     int64_t count = !m->codes.data ? 0 : m->scales_lines ? float8_padded(m->codes.rows) : 1;
     for (int64_t line = 0; line < count; line++)
         m->inverse_scales[line] =
-            line < m->codes.rows ? 1 / scale_of_line(op, m, of_lines, line) : 0;
+            line < m->codes.rows ? 1 / scale_of_line(op, m, line_amax, line) : 0;
 }
 
-/* The rows of a patch are too short for the processor to foresee the next. */
+/* A patch's rows are too short for the hardware prefetcher, so this prefetches a later one. */
 INLINE void read_values(Patch *patch, Tensor x, int64_t n) {
     enum { AHEAD = 4 };
     x = tensor_cols(x, patch->col, patch->filled);
@@ -45,14 +45,15 @@ INLINE void read_values(Patch *patch, Tensor x, int64_t n) {
     }
 }
 
-/* With `scale`, or else with the patch's scales of columns. */
+/* Casts one row with the patch's column scales if `by_cols`, and else with `scale`. */
 INLINE void find_codes(Patch *patch, Float8Format format, bool by_cols, float scale) {
     int64_t cols = patch->cols;
 #pragma omp simd
     for (int64_t c = 0; c < cols; c++)
         patch->codes[c] =
             float8_code(format, patch->values[c], by_cols ? patch->col_scales[c] : scale);
-    for (int64_t c = patch->filled; c < cols; c++) patch->codes[c] = 0; /* 0 times NaN was not */
+    /* a NaN scale made the padding NaN */
+    for (int64_t c = patch->filled; c < cols; c++) patch->codes[c] = 0;
 }
 
 INLINE void count_codes(Patch *patch, Float8Format format) {
@@ -74,7 +75,7 @@ INLINE void store_straight(Tensor codes, const Patch *patch, int64_t r) {
     for (int64_t c = 0; c < cols; c++) bytes[c] = (uint8_t)patch->codes[c];
 }
 
-/* Each row pushes those before it down by a byte, so the first of four ends as the lowest. */
+/* Each row shifts the earlier rows down by a byte, so the first of four ends in the lowest byte. */
 INLINE void add_to_words(Patch *patch, int64_t r) {
     uint32_t *words = patch->words[r / 4];
     int64_t cols = patch->cols;
@@ -99,7 +100,7 @@ INLINE void cast_row(const Float8Cast *op, Float8Format format, Patch *patch, in
     add_to_words(patch, r);
 }
 
-/* A row that is padding, or is codes already. */
+/* For a row that is padding, or that already holds codes. */
 static void copy_row(const Float8Cast *op, Patch *patch, int64_t r) {
     int64_t n = patch->row + r, filled = n < op->x.rows ? patch->filled : 0;
     const uint8_t *bytes = filled ? tensor_at(op->x, n, patch->col) : NULL;
@@ -142,7 +143,7 @@ static void cast_patch(const Float8Cast *op, Patch *patch) {
     if (op->transposed.codes.data) transpose_words(op->transposed.codes, patch);
 }
 
-/* A thread's patches go down the columns, so it seldom needs their scales anew. */
+/* A thread's patches go down the columns, so it seldom has to recompute the column scales. */
 static void float8_cast(Stream *s, const Float8Cast *op) {
     int64_t rows = float8_padded(op->x.rows), cols = float8_padded(op->x.cols);
     int64_t down = ceil_div(rows, PATCH_ROWS), count = down * ceil_div(cols, PATCH_COLS);

@@ -1,6 +1,6 @@
-/* The fast kernels. The build compiles this file once for each instruction set, naming the table
- * with KERNEL_SET, and cpu_open picks among the tables at run time. All else here is static.
- * cpu.c derives the bf16 sets from these tables and bf16_matmul.c. */
+/* The CPU's fast kernels. The build compiles this file once for each instruction set, and names the
+ * resulting table by KERNEL_SET; cpu_open picks a table at run time. Each header below holds one
+ * kind of operation, as static functions. cpu.c adds the bf16 sets, using bf16_matmul.c. */
 #include "kernels/cpu/activation.h"
 #include "kernels/cpu/adam.h"
 #include "kernels/cpu/attention.h"
@@ -18,9 +18,9 @@
 /* One operation runs at a time, so all share the same scratch memory. */
 static int64_t workspace_bytes(const Stream *s, KernelLimits limits) {
     int threads = s->device->threads;
-    const int64_t needs[] = {
-        matmul_workspace(threads),   attention_workspace(threads, limits), sums_workspace(limits),
-        embedding_workspace(limits), largest_workspace(threads, limits),   adam_workspace(threads)};
+    const int64_t needs[] = {matmul_workspace(threads),       attention_workspace(threads, limits),
+                             sums_workspace(limits),          embedding_workspace(limits),
+                             amax_workspace(threads, limits), adam_workspace(threads)};
     int64_t most = 0;
     for (int64_t i = 0; i < COUNT(needs); i++) most = size_max(most, needs[i]);
     return most;

@@ -1,28 +1,26 @@
-/* kernels/cpu/matmul.h: matrix products, arranged around the caches.
+/* kernels/cpu/matmul.h: matmul, blocked for the caches in the manner of BLIS.
  *
- * Each thread owns a rectangle of the output, and works through it in blocks. For one block it
- * copies ("packs") a piece of b into panels that the tile loop reads straight through, small
- * enough to stay in the L2 cache, and sweeps all its rows of a past them. Packing is also where
- * operands are transposed and bf16 and float8 are widened, so one inner loop serves every case.
- * Meanwhile the next pieces of a and b are prefetched.
+ *   1. Each thread owns a rectangle of the output, and works through it in blocks.
+ *   2. For each block it packs (copies) a piece of b into panels that stay in the L2 cache.
+ *   3. It multiplies all its rows of a by those panels, one register tile at a time (tile.h).
  *
- * The sum over k is cut at places that depend on K alone, so the threads cannot change a result. */
+ * Packing also transposes operands and widens bf16 and float8, so one inner loop serves every case.
+ * The next pieces of a and b are prefetched meanwhile. The sum over k is cut at places that depend
+ * only on K, so the number of threads cannot change a result. */
 #pragma once
 
 #include <omp.h>
 
-#include "kernels/cpu/bf16_pairs.h"
-#include "kernels/cpu/float8_pack.h"
+#include "kernels/cpu/pack.h"
 #include "kernels/cpu/partition.h"
-#include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 
 enum {
     BLOCK_DEPTH = 384,
     BLOCK_TERMS = BLOCK_DEPTH * TERMS_PER_WORD,
     BLOCK_COLS = LANES == 16 ? 256 : 128, /* processors with AVX-512 have the larger L2 caches */
-    BLOCK_ROWS = 1056,                    /* limited only so that the scratch `out` is */
-    STRIP_ROWS = 48,                      /* of a, packed at a time: whole tiles and whole lines */
+    BLOCK_ROWS = 1056,                    /* limits the size of MatmulScratch.out */
+    STRIP_ROWS = 48,                      /* of a, packed at a time: whole tiles and cache lines */
     PACKED_A_STRIDE = BLOCK_DEPTH + LANES,
 };
 
@@ -43,7 +41,7 @@ typedef struct {
     Span rows, cols, depth;
 } Block;
 
-/* A thread's blocks in order: down the sum, then across the columns, then down the rows. */
+/* A thread's blocks in order: along K first, then across the columns, then down the rows. */
 static Block block_number(Block region, int64_t index) {
     int64_t deep = ceil_div(region.depth.count, BLOCK_TERMS);
     int64_t wide = ceil_div(region.cols.count, BLOCK_COLS);
@@ -70,7 +68,7 @@ static int64_t panel_rows(Block block) {
     return ceil_div(block.depth.count, TERMS_PER_WORD) + 1;
 }
 
-INLINE void spread_rows(float *panels, int64_t height, Tensor b, bool is_bf16) {
+INLINE void pack_panels(float *panels, int64_t height, Tensor b, bool is_bf16) {
     int64_t whole = b.cols / TILE_COLS * TILE_COLS;
     for (int64_t k = 0; k < b.rows; k++, panels += TILE_COLS) {
         Row row = row_of(b, k);
@@ -87,8 +85,8 @@ static void pack_b(float *panels, const Matmul *op, const Float8Matmul *coded, B
     int64_t height = panel_rows(block), cols = block.cols.count;
     if (TERMS_PER_WORD == 1 && !op->transpose_b) {
         Tensor b = operand_block(op->b, false, block.depth, block.cols);
-        b.dtype == DTYPE_BF16 ? spread_rows(panels, height, b, true)
-                              : spread_rows(panels, height, b, false);
+        b.dtype == DTYPE_BF16 ? pack_panels(panels, height, b, true)
+                              : pack_panels(panels, height, b, false);
         return;
     }
     for (int64_t n = 0; n < cols; n += TILE_COLS) {
@@ -105,9 +103,9 @@ static void pack_b(float *panels, const Matmul *op, const Float8Matmul *coded, B
     }
 }
 
-/* A transposed a need not be turned round: each tile gets its own columns, one k after another. A
- * vector is a little wider than those, and the next k overwrites the excess. */
-INLINE void deal_columns(float *packed, Tensor a, bool is_bf16) {
+/* A transposed a can be packed without transposing it: each tile gets its TILE_ROWS columns, one k
+ * after another. A vector is a little wider than that, and the next k overwrites the excess. */
+INLINE void pack_columns(float *packed, Tensor a, bool is_bf16) {
     for (int64_t k = 0; k < a.rows; k++, packed += TILE_ROWS) {
         Row row = row_of(a, k);
         prefetch_later_row(a, k, is_bf16);
@@ -121,8 +119,8 @@ INLINE void deal_columns(float *packed, Tensor a, bool is_bf16) {
     }
 }
 
-/* Points the strip at its part of a. The tile loop reads that one float at a time, so plain fp32
- * rows can stay where they are. */
+/* Points the strip at its part of a. The tile loop reads a one float at a time, so fp32 rows need
+ * no packing. */
 static void pack_a(Tile *strip, float *packed, const Matmul *op, const Float8Matmul *coded,
                    Block block, int64_t m) {
     Tensor a = strip_of_a(op, block, m);
@@ -135,7 +133,7 @@ static void pack_a(Tile *strip, float *packed, const Matmul *op, const Float8Mat
         pack_codes(packed, PACKED_A_STRIDE,
                    matrix_block(coded->a, block.rows.first + m, a.rows, block.depth.first, a.cols));
     } else if (op->transpose_a && LANES == 8) {
-        a.dtype == DTYPE_BF16 ? deal_columns(packed, a, true) : deal_columns(packed, a, false);
+        a.dtype == DTYPE_BF16 ? pack_columns(packed, a, true) : pack_columns(packed, a, false);
         strip->a_stride = 1, strip->a_step = TILE_ROWS,
         strip->a_tile = (int64_t)TILE_ROWS * PACKED_A_STRIDE;
     } else {
@@ -188,17 +186,14 @@ static void multiply_block(const Matmul *op, const Float8Matmul *coded, Block bl
     }
 }
 
-static Block thread_region(const Matmul *op, int threads, int thread) {
-    Rectangle mine = matmul_share(op->out.rows, op->out.cols, TILE_COLS, threads, thread);
-    return (Block){mine.rows, mine.cols, {0, op->transpose_a ? op->a.rows : op->a.cols}};
-}
-
-/* If a and b are codes, `coded` says what they stand for. */
+/* If a and b are float8 codes, `coded` has their formats and scales. */
 static void multiply(Stream *s, const Matmul *op, const Float8Matmul *coded) {
 #pragma omp parallel num_threads(s->device->threads)
     {
         MatmulScratch *scratch = (MatmulScratch *)s->device->workspace + omp_get_thread_num();
-        Block region = thread_region(op, omp_get_num_threads(), omp_get_thread_num());
+        Rectangle mine = matmul_share(op->out.rows, op->out.cols, TILE_COLS, omp_get_num_threads(),
+                                      omp_get_thread_num());
+        Block region = {mine.rows, mine.cols, {0, op->transpose_a ? op->a.rows : op->a.cols}};
         bool idle = region.rows.count == 0 || region.cols.count == 0;
         Block block = idle ? (Block){0} : block_number(region, 0);
         for (int64_t i = 1; block.rows.count > 0; i++) {
@@ -213,7 +208,7 @@ static void matmul(Stream *s, const Matmul *op) {
     multiply(s, op, NULL);
 }
 
-/* The sum runs on through the padding, so that it ends with a whole vector. */
+/* K is extended over the zero padding, so that it is a whole number of vectors. */
 static void float8_matmul(Stream *s, const Float8Matmul *op) {
     Matmul plain = {op->out, op->a.codes, op->b.codes, false, true, op->bias, op->addend};
     plain.a.cols = plain.b.cols = float8_padded(plain.a.cols);

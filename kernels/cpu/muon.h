@@ -1,5 +1,5 @@
-/* kernels/cpu/muon.h: Muon's two halves, a run at a time, with the parts of kernels/cpu/adam.h.
- * The products between them take far longer, so one version serves every format. */
+/* kernels/cpu/muon.h: Muon's elementwise steps, a run at a time, built from kernels/cpu/adam.h. The
+ * Newton-Schulz matmuls between them take far longer, so one version serves every format. */
 #pragma once
 
 #include "kernels/cpu/adam.h"

@@ -12,27 +12,27 @@ INLINE void norm_row_forward(NormKind kind, Row to, float *stats, Row in, Row w,
         Vec centred = vec_select(row_lanes(in, c), row_load(in, c) - mean, vec_all(0));
         squares = vec_fma(centred, centred, squares);
     }
-    float r = 1 / sqrtf(vec_total(squares) / (float)in.length + eps);
+    float rstd = 1 / sqrtf(vec_total(squares) / (float)in.length + eps);
     for (int64_t c = 0; c < in.length; c += LANES)
         row_store(to, c,
-                  vec_fma((row_load(in, c) - mean) * r, row_load(w, c),
+                  vec_fma((row_load(in, c) - mean) * rstd, row_load(w, c),
                           b.data ? row_load(b, c) : vec_all(0)));
-    stats[0] = mean, stats[1] = r;
+    stats[0] = mean, stats[1] = rstd;
 }
 
 static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
-                         Tensor weight, Tensor bias, float eps, Amax of_out) {
-    Row shift = bias.data ? row_of(bias, 0) : (Row){0};
+                         Tensor weight, Tensor bias, float eps, Amax out_amax) {
+    Row b = bias.data ? row_of(bias, 0) : (Row){0};
 #pragma omp parallel num_threads(s->device->threads)
     {
-        Watcher watcher = watcher_start(s, 0, of_out, out.cols);
+        AmaxTracker tracker = amax_start(s, 0, out_amax, out.cols);
 #pragma omp for nowait
         for (int64_t n = 0; n < x.rows; n++) {
             norm_row_forward(kind, row_of(out, n), tensor_at(stats, n, 0), row_of(x, n),
-                             row_of(weight, 0), shift, eps);
-            watcher_see(&watcher, out, n);
+                             row_of(weight, 0), b, eps);
+            amax_add_row(&tracker, out, n);
         }
-        watcher_finish(&watcher);
+        amax_finish(&tracker);
     }
 }
 
@@ -44,10 +44,10 @@ INLINE void add_norm_terms(float *dweight, float *dbias, Vec dy, Vec u) {
 /* dweight and dbias are optional. */
 INLINE void norm_row_backward(NormKind kind, Row dx, bool add_to_dx, float *dweight, float *dbias,
                               Row dout, Row x, Row w, const float *stats) {
-    float mean = stats[0], r = stats[1];
+    float mean = stats[0], rstd = stats[1];
     Vec sum_du = vec_all(0), sum_du_u = vec_all(0);
     for (int64_t c = 0; c < x.length; c += LANES) {
-        Vec dy = row_load(dout, c), u = (row_load(x, c) - mean) * r, du = dy * row_load(w, c);
+        Vec dy = row_load(dout, c), u = (row_load(x, c) - mean) * rstd, du = dy * row_load(w, c);
         sum_du += du;
         sum_du_u = vec_fma(du, u, sum_du_u);
         if (dweight) add_norm_terms(dweight + c, dbias + c, dy, u);
@@ -55,8 +55,8 @@ INLINE void norm_row_backward(NormKind kind, Row dx, bool add_to_dx, float *dwei
     float mean_du = kind == LAYER_NORM ? vec_total(sum_du) / (float)x.length : 0;
     float mean_du_u = vec_total(sum_du_u) / (float)x.length;
     for (int64_t c = 0; c < x.length; c += LANES) {
-        Vec u = (row_load(x, c) - mean) * r, du = row_load(dout, c) * row_load(w, c);
-        Vec through = (du - mean_du - u * mean_du_u) * r;
+        Vec u = (row_load(x, c) - mean) * rstd, du = row_load(dout, c) * row_load(w, c);
+        Vec through = (du - mean_du - u * mean_du_u) * rstd;
         row_store(dx, c, add_to_dx ? through + row_load(dx, c) : through);
     }
 }
@@ -64,15 +64,16 @@ INLINE void norm_row_backward(NormKind kind, Row dx, bool add_to_dx, float *dwei
 /* The terms of dweight and dbias alone. */
 static void norm_terms(float *dweight, float *dbias, Tensor dout, Tensor x, Tensor stats) {
     for (int64_t n = 0; n < x.rows; n++) {
-        const float *found = tensor_at(stats, n, 0);
+        const float *row_stats = tensor_at(stats, n, 0);
         for (int64_t c = 0; c < x.cols; c += LANES)
             add_norm_terms(dweight + c, dbias + c, row_load(row_of(dout, n), c),
-                           (row_load(row_of(x, n), c) - found[0]) * found[1]);
+                           (row_load(row_of(x, n), c) - row_stats[0]) * row_stats[1]);
     }
 }
 
-/* One pass makes both dx and a group's sums. If the groups are too few for the threads, the same
- * sums are made first, by columns, and dx afterwards, by rows. */
+/* dweight and dbias are summed in groups of rows (sums.h). Usually one pass computes both dx and a
+ * group's sums. With fewer groups than threads, the same sums are computed first, split by columns,
+ * and dx afterwards, split by rows. */
 static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
                           Tensor dout, Tensor x, Tensor weight, Tensor stats) {
     int64_t groups = group_count(x.rows), padded = round_up(x.cols, LANES);

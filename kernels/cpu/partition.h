@@ -1,7 +1,8 @@
 /* kernels/cpu/partition.h: which thread computes what.
  *
- * Sums are cut at places that depend on shapes alone. The thread count only decides who takes which
- * of the outputs, so it cannot change a result. tests/unit/thread_partition.c counts how evenly. */
+ * Sums are cut at places that depend only on shapes. The number of threads decides only which
+ * thread computes which outputs, so it cannot change a result. tests/unit/thread_partition.c
+ * measures how evenly the work is spread. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -32,9 +33,9 @@ typedef struct {
     Span rows, cols;
 } Rectangle;
 
-/* A thread's part of an (M, N) product. Of the grids with at most one rectangle for each thread,
- * this takes the one whose largest is cheapest: 61 threads do better as 6 x 10 than as 1 x 61.
- * Besides its area, a rectangle pays to pack its columns of b and to fetch its rows of a. */
+/* A thread's part of an (M, N) matmul. Among the grids with at most one rectangle per thread, this
+ * picks the one whose largest rectangle is cheapest: 61 threads do better as 6 x 10 than as 1 x 61.
+ * A rectangle's cost is its area, plus packing its columns of b and loading its rows of a. */
 static inline Rectangle matmul_share(int64_t M, int64_t N, int64_t tile_cols, int threads,
                                      int thread) {
     int64_t best_down = 1, best_cost = INT64_MAX;
@@ -56,20 +57,20 @@ static inline int64_t group_count(int64_t rows) {
     return size_min(ceil_div(rows, SUM_ROWS), MAX_GROUPS);
 }
 
-/* Attention's tiles are SPAN keys by SPAN queries. Keys can be dealt out more finely. */
+/* Attention's tiles are SPAN keys by SPAN queries. Keys can be divided more finely. */
 enum { SPAN = 64, KEY_GRAIN = 32 };
 
 /* Some queries of some heads, against some of the keys that those heads share. */
 typedef struct {
     Span heads, queries, keys;
-    bool for_queries; /* makes their rows of out or dq, for which it has all the keys */
-    bool for_keys;    /* makes their rows of dk and dv, for which it has all the group's queries */
+    bool for_queries; /* computes out or dq for these queries; needs all the keys */
+    bool for_keys;    /* computes dk and dv for these keys; needs all the group's queries */
 } AttentionTask;
 
-/* A unit is a head, or in the backward pass a group of heads. Units go whole to the threads for as
- * long as there is one for each, and those left over are cut up: by queries for out and dq, and by
- * keys for dk and dv. Each output still comes from one thread, by the same sums as in a whole unit.
- * The price is that both kinds of piece need the scores and dp, so 5 products become 7. */
+/* A unit of work is a head, or a GQA group of heads in the backward pass. Threads take whole units
+ * while there is one for each thread. The units left over are cut up: by queries for out and dq,
+ * and by keys for dk and dv. Each output is still computed by one thread, with the same sums as in
+ * a whole unit. But both kinds of piece need the scores and dp, so 5 matmuls become 7. */
 typedef struct {
     int64_t queries, keys, unit_heads;
     bool backward;
@@ -82,7 +83,7 @@ static inline AttentionPlan attention_plan(const Attention *op, bool backward, i
     AttentionPlan p = {op->q.rows / op->batch, op->k.rows / op->batch,
                        backward ? attention_group(op) : 1, backward};
     int64_t units = op->batch * op->heads / p.unit_heads, left = units % threads;
-    double price = backward ? 1.5 : 1.1; /* with the packing that pieces repeat */
+    double price = backward ? 1.5 : 1.1; /* of cutting, including repeated packing */
     p.cut = (double)left * price < threads ? left : 0;
     p.whole = units - p.cut;
     int64_t wanted =

@@ -1,10 +1,10 @@
-/* Loops that do nothing but keep one part of the processor busy, which shows its ceiling. */
+/* kernels/cpu/probes.h: microbenchmarks that measure peak FLOPs and memory bandwidth. */
 #pragma once
 
 #include "kernels/cpu/simd.h"
 #include "kernels/device.h"
 
-/* Chains that do not wait for one another, more than the FMA units have stages. */
+/* Independent chains of FMAs, more than the FMA units have pipeline stages. */
 static double probe_arithmetic(int64_t rounds, float *sink) {
     enum { CHAINS = REGISTERS * 3 / 4 };
     Vec chains[CHAINS], factor = vec_all(*sink + 0.5f);
@@ -20,7 +20,7 @@ static double probe_arithmetic(int64_t rounds, float *sink) {
     return 2.0 * LANES * CHAINS * (double)rounds;
 }
 
-/* A core has more cache lines on their way when it walks several streams at once. */
+/* A core keeps more cache lines in flight when it reads several streams at once. */
 INLINE double probe_memory(float *data, int64_t count, bool writes) {
     enum { STREAMS = 4, STAGGER = 272 }; /* which keeps the streams in different cache sets */
     int64_t length = count / STREAMS / LANES * LANES - STAGGER;
@@ -38,14 +38,14 @@ INLINE double probe_memory(float *data, int64_t count, bool writes) {
     return (double)(STREAMS * length * (int64_t)sizeof *data) * (writes ? 2 : 1);
 }
 
-static double probe(Stream *s, Resource resource, Tensor room) {
+static double probe(Stream *s, Resource resource, Tensor scratch) {
     double work = 0;
 #pragma omp parallel for num_threads(s->device->threads) reduction(+ : work)
-    for (int64_t row = 0; row < room.rows; row++) {
-        float *own = tensor_at(room, row, 0);
+    for (int64_t row = 0; row < scratch.rows; row++) {
+        float *own = tensor_at(scratch, row, 0);
         work += resource == ARITHMETIC ? probe_arithmetic(1 << 21, own)
-                : resource == READING  ? probe_memory(own, room.cols, false)
-                                       : probe_memory(own, room.cols, true);
+                : resource == READING  ? probe_memory(own, scratch.cols, false)
+                                       : probe_memory(own, scratch.cols, true);
     }
     return work;
 }

@@ -1,8 +1,8 @@
 /* kernels/cpu/simd.h: a vector of floats, as wide as the instruction set being compiled for.
  *
  * The compiler's vector types supply the operators (a + b, a < b, bits >> 16, x[lane]), and a
- * scalar operand stands for itself in every lane. This header adds what they lack. Only it and
- * tile_neon.h name an instruction. */
+ * scalar operand is broadcast to every lane. This header adds the other operations. Apart from the
+ * Arm microkernel in tile.h, no other file uses intrinsics. */
 #pragma once
 
 #include <math.h>
@@ -234,7 +234,7 @@ INLINE void vec_transpose(Vec rows[LANES]) {
 #endif
 }
 
-/* Across the lanes, by halving. */
+/* The sum of the lanes, as a tree. */
 INLINE float vec_total(Vec v) {
     UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
         Vec halves[2];
@@ -275,20 +275,20 @@ INLINE int32_t vec_largest_int(VecInt v) {
     return v[0];
 }
 
-/* e^x = 2^n * e^r, where n is the integer nearest x / ln 2 and |r| <= 0.35. Taylor's series up to
- * r^7 is then exact to 1e-8. Callers add the result to terms near 1, so below e^-60 it is 0, which
- * keeps slow subnormal numbers out of later products, and it stops at e^60. NaN stays NaN.
+/* e^x = 2^n * e^r, where n is the integer nearest x / ln 2 and |r| <= 0.35. The Taylor series up to
+ * r^7 is then accurate to 1e-8. Callers add the result to terms near 1, so results below e^-60
+ * become 0, which keeps slow subnormal numbers out of later matmuls, and results are capped at
+ * e^60. NaN stays NaN.
  *
- * Each step waits for the one before, so `count` vectors, up to ABREAST, go through them together.
- */
-enum { ABREAST = 4 };
+ * Each step depends on the one before, so up to INTERLEAVED vectors are computed side by side. */
+enum { INTERLEAVED = 4 };
 
 INLINE void vec_exp_each(Vec *x, int count) {
     const float ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;
     const float to_integer = 0x1.8p23f + 127; /* leaves n + 127 in the sum's low bits */
     static const float inverse_factorials[] = {1,        1,         1 / 2.f,  1 / 6.f,
                                                1 / 24.f, 1 / 120.f, 1 / 720.f};
-    Vec r[ABREAST], power[ABREAST];
+    Vec r[INTERLEAVED], power[INTERLEAVED];
     UNROLL for (int i = 0; i < count; i++) {
         Vec bounded = vec_min(vec_all(60), vec_max(vec_all(-60), x[i]));
         Vec shifted = vec_fma(bounded, vec_all(1.44269504f), vec_all(to_integer));
@@ -349,7 +349,7 @@ INLINE void vec_narrow_halves(uint16_t *to, VecBits v) {
 #endif
 }
 
-/* With bf16_nearest, in every lane. */
+/* Stores as fp32, or rounds every lane as bf16_nearest does. */
 INLINE void vec_store_as(void *to, int64_t i, bool is_bf16, Vec v) {
     if (is_bf16) {
         VecBits bits = (VecBits)v, nudged = bits + 0x7fff + (bits >> 16 & 1);
@@ -390,7 +390,7 @@ INLINE void row_store(Row row, int64_t i, Vec v) {
         row_store_last(row.data, row.is_bf16, i, row.length, v);
 }
 
-/* An address to prefetch. It may lie past a buffer's end, where C lets no pointer be moved. */
+/* An address to prefetch. It may lie past a buffer's end, where pointer arithmetic is undefined. */
 INLINE const void *ahead_of(const void *data, int64_t bytes) {
     return (const void *)((uintptr_t)data + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
 }

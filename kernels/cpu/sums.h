@@ -1,22 +1,22 @@
-/* kernels/cpu/sums.h: sums of all of a tensor, and of its rows.
+/* kernels/cpu/sums.h: the sum of a whole tensor, and the sum of its rows.
  *
- * A sum down the rows is made in groups whose bounds depend on the row count alone, and the groups'
- * sums are added in order, so the threads cannot change a result. Columns are independent of one
- * another, so they can be dealt out too. */
+ * Rows are summed in groups whose bounds depend only on the number of rows, and the groups' sums
+ * are added in order, so the number of threads cannot change a result. Columns are independent, so
+ * they are divided among threads too. */
 #pragma once
 
+#include "kernels/cpu/pack.h"
 #include "kernels/cpu/partition.h"
-#include "kernels/cpu/tile.h"
 #include "kernels/device.h"
 
 /* Short runs are summed in float, and the runs in double. */
 static double sum_of_row(Row x, SumOf what) {
-    enum { WIDE = 4, RUN = WIDE * LANES * 16 };
+    enum { CHAINS = 4, RUN = CHAINS * LANES * 16 };
     double total = 0;
     for (int64_t first = 0; first < x.length; first += RUN) {
-        Vec sums[WIDE] = {0};
-        for (int64_t i = first; i < size_min(first + RUN, x.length); i += WIDE * LANES) {
-            UNROLL for (int v = 0; v < WIDE; v++) {
+        Vec sums[CHAINS] = {0};
+        for (int64_t i = first; i < size_min(first + RUN, x.length); i += CHAINS * LANES) {
+            UNROLL for (int v = 0; v < CHAINS; v++) {
                 Vec term = row_load(x, i + v * LANES);
                 sums[v] = vec_fma(term, what == SUM_SQUARES ? term : vec_all(1), sums[v]);
             }
@@ -46,24 +46,24 @@ static void add_sum(Stream *s, double *total, const Tensor *xs, int64_t count, S
 /* Adds the rows of x, in order, into the one row of `out`. */
 static void add_rows(Gradient out, Tensor x) {
     if (!out.tensor.data) return;
-    enum { WIDE = 4 }; /* independent sums, to hide the adder's latency */
+    enum { CHAINS = 4 }; /* independent sums, to hide the adder's latency */
     Row to = row_of(out.tensor, 0);
-    for (int64_t c = 0; c < x.cols; c += WIDE * LANES) {
-        Vec sums[WIDE] = {0};
+    for (int64_t c = 0; c < x.cols; c += CHAINS * LANES) {
+        Vec sums[CHAINS] = {0};
         for (int64_t r = 0; r < x.rows; r++) {
             Row row = row_of(x, r);
-            UNROLL for (int v = 0; v < WIDE; v++) {
+            UNROLL for (int v = 0; v < CHAINS; v++) {
                 if (v * LANES % 16 == 0) row_prefetch(row, c + SUM_COLS + v * LANES);
                 sums[v] += row_load(row, c + v * LANES);
             }
         }
-        for (int64_t v = 0, at = c; v < WIDE && at < x.cols; v++, at += LANES)
+        for (int64_t v = 0, at = c; v < CHAINS && at < x.cols; v++, at += LANES)
             row_store(to, at, out.accumulate ? sums[v] + row_load(to, at) : sums[v]);
     }
 }
 
-/* For all the threads of a team: cuts x's rows into as many groups as `out` has rows, and adds each
- * group into its row. A thread may leave before the others have finished. */
+/* Called by every thread of a parallel region. Cuts x's rows into as many groups as `out` has rows,
+ * and sums each group into its row. There is no barrier at the end. */
 static void add_groups(Gradient out, Tensor x) {
     if (!out.tensor.data) return;
 #pragma omp for collapse(2) nowait
@@ -77,19 +77,15 @@ static void add_groups(Gradient out, Tensor x) {
     }
 }
 
-static void add_one_row(Stream *s, Gradient out, Tensor x) {
-#pragma omp parallel for num_threads(s->device->threads) if (x.cols > PIECE)
-    for (int64_t c = 0; c < x.cols; c += PIECE) {
-        int64_t cols = size_min(PIECE, x.cols - c);
-        add_rows((Gradient){tensor_cols(out.tensor, c, cols), out.accumulate},
-                 tensor_cols(x, c, cols));
-    }
-}
-
 static void sum_rows(Stream *s, Gradient out, Tensor x) {
     if (!out.tensor.data) return;
     if (x.rows == 1) {
-        add_one_row(s, out, x);
+#pragma omp parallel for num_threads(s->device->threads) if (x.cols > PIECE)
+        for (int64_t c = 0; c < x.cols; c += PIECE) {
+            int64_t cols = size_min(PIECE, x.cols - c);
+            add_rows((Gradient){tensor_cols(out.tensor, c, cols), out.accumulate},
+                     tensor_cols(x, c, cols));
+        }
         return;
     }
     Tensor sums = scratch_matrix(s->device->workspace, group_count(x.rows), x.cols);

@@ -1,19 +1,19 @@
-/* kernels/cpu/tensor_scales.h: decodes and encodes a moment that has no blocks, with a codec whose
- * own scale is 1. */
+/* kernels/cpu/tensor_scales.h: decodes and encodes a moment with per-tensor or rank-1 scales. The
+ * Codec is given a scale of 1, and each element's real scale is applied around it. */
 #pragma once
 
 #include "kernels/cpu/adam.h"
 
-/* tensor_scale_at, a row at a time, and ones to the end of the last vector. */
+/* tensor_scale_at for a whole run, padded with ones to a whole number of vectors. */
 static void spread_scales(float *out, const TensorScaledMoment *w, Run run) {
     const float *scales = w->moment.scales.data;
     for (int64_t i = 0; i < round_up(run.count, LANES); i++) out[i] = i < run.count ? scales[0] : 1;
     for (int64_t i = 0, count; w->cols > 0 && i < run.count; i += count) {
         int64_t at = w->first + run.first + i, col = at % w->cols;
-        float of_row = scales[w->cols + at / w->cols];
+        float row_scale = scales[w->cols + at / w->cols];
         count = size_min(run.count - i, w->cols - col);
         for (int64_t k = 0; k < count; k++)
-            out[i + k] = of_row < scales[col + k] ? of_row : scales[col + k];
+            out[i + k] = row_scale < scales[col + k] ? row_scale : scales[col + k];
     }
 }
 
@@ -54,12 +54,12 @@ static void tensor_scaled_decode(Stream *s, const TensorScaledMoment *w) {
     recode(s, w, false);
 }
 
-static void tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *largest,
+static void tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *amax,
                                  const double *grad_squares) {
     if (!gradient_is_usable(*grad_squares)) return;
     const StateTraits *traits = &STATE_FORMATS[w->moment.format];
     float *scales = w->moment.scales.data;
     for (int64_t i = 0; i < w->moment.scales.cols; i++)
-        scales[i] = block_scale(traits->kind, largest[i], traits->max_value);
+        scales[i] = block_scale(traits->kind, amax[i], traits->max_value);
     recode(s, w, true);
 }

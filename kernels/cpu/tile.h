@@ -1,9 +1,9 @@
-/* kernels/cpu/tile.h: the inner loop that matmul and attention spend their time in, and the copies
- * that feed it.
+/* kernels/cpu/tile.h: the microkernel, the inner loop in which matmul and attention spend their
+ * time.
  *
- * A tile of the output, TILE_ROWS by TILE_VECTORS vectors, stays in registers while the whole sum
- * over k goes by. Each k loads one row of b and broadcasts one column of a: on AVX-512 that is 10
- * loads for 24 multiply-adds, so the arithmetic units never wait. */
+ * A tile of the output, TILE_ROWS by TILE_VECTORS vectors, stays in registers for the whole sum
+ * over k. Each k loads one row of b and broadcasts one column of a. On AVX-512 that is 10 loads for
+ * 24 FMAs, so the arithmetic units never wait. */
 #pragma once
 
 #include "kernels/cpu/simd.h"
@@ -16,11 +16,42 @@ enum {
 };
 
 #ifdef __aarch64__
-#include "kernels/cpu/tile_neon.h"
+/* NEON multiplies a vector by any one lane of another, so nothing is broadcast: one load brings a
+ * row of a for four steps of k. Those steps then take 22 loads for 96 multiply-adds, where
+ * tile_step would take 40. The 24 sums, 6 rows of a and 2 vectors of b fill the 32 registers. */
+#if TERMS_PER_WORD == 2
+#define BY_LANE(sum, b, a, lane) vbfdotq_laneq_f32(sum, (bfloat16x8_t)(b), (bfloat16x8_t)(a), lane)
+#else
+#define BY_LANE(sum, b, a, lane) vfmaq_laneq_f32(sum, b, a, lane)
 #endif
 
-/* A walk over the cache lines of a block that will be needed soon. The inner loop takes one step
- * now and then, so that main memory is read while the arithmetic goes on. */
+/* The lane is part of the instruction, so it must be spelled out. */
+INLINE Vec fma_by_lane(Vec sum, Vec b, Vec a, int lane) {
+    switch (lane) {
+    case 0: return BY_LANE(sum, b, a, 0);
+    case 1: return BY_LANE(sum, b, a, 1);
+    case 2: return BY_LANE(sum, b, a, 2);
+    default: return BY_LANE(sum, b, a, 3);
+    }
+}
+
+/* Four calls of tile_step, with the same bits, for an `a` in which k runs along the rows. */
+INLINE void tile_four_steps(Vec sums[TILE_ROWS][TILE_VECTORS], const float *a, int64_t a_stride,
+                            const float *b, int64_t b_stride, int rows, int vectors) {
+    Vec a_rows[TILE_ROWS];
+    UNROLL for (int r = 0; r < rows; r++) a_rows[r] = vec_load(a + r * a_stride);
+    UNROLL for (int k = 0; k < 4; k++, b += b_stride) {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            Vec part = vec_load(b + v * LANES);
+            UNROLL for (int r = 0; r < rows; r++) sums[r][v] =
+                fma_by_lane(sums[r][v], part, a_rows[r], k);
+        }
+    }
+}
+#endif
+
+/* A cursor that prefetches a block, one cache line at each step. The inner loop takes a step now
+ * and then, so that reading main memory overlaps the arithmetic. */
 typedef struct {
     const char *row;
     int64_t offset, row_bytes, stride_bytes, rows_left;
@@ -32,13 +63,13 @@ INLINE Lookahead lookahead_over(Tensor t) {
 }
 
 /* There must be rows left. */
-INLINE void lookahead_step(Lookahead *walk) {
-    __builtin_prefetch(walk->row + walk->offset, 0, 2);
-    walk->offset += CACHE_LINE;
-    if (walk->offset < walk->row_bytes) return;
-    walk->offset = 0;
-    walk->row = ahead_of(walk->row, walk->stride_bytes);
-    walk->rows_left--;
+INLINE void lookahead_step(Lookahead *prefetch) {
+    __builtin_prefetch(prefetch->row + prefetch->offset, 0, 2);
+    prefetch->offset += CACHE_LINE;
+    if (prefetch->offset < prefetch->row_bytes) return;
+    prefetch->offset = 0;
+    prefetch->row = ahead_of(prefetch->row, prefetch->stride_bytes);
+    prefetch->rows_left--;
 }
 
 /* out = a * b + bias + addend, all fp32. Element (m, k) of a is a[m * a_stride + k * a_step], so a
@@ -47,8 +78,8 @@ typedef struct {
     float *out;
     const float *a, *b, *bias, *addend;
     int64_t out_stride, a_stride, a_step, b_stride, addend_stride, depth;
-    int64_t a_tile; /* from one tile's part of a to the next, if its rows do not simply go on */
-    Lookahead *near, *far; /* optional; `far` gets the steps that `near` has no use for */
+    int64_t a_tile;        /* floats between two tiles' parts of a; 0 means TILE_ROWS * a_stride */
+    Lookahead *near, *far; /* optional; `far` advances once `near` is finished */
 } Tile;
 
 INLINE void tile_step(Vec sums[TILE_ROWS][TILE_VECTORS], const float *a, int64_t a_stride,
@@ -78,25 +109,25 @@ INLINE void tile_of_size(const Tile *t, int rows, int vectors) {
     int64_t k = 0, a_stride = t->a_stride, a_step = t->a_step, b_stride = t->b_stride;
 #ifdef __aarch64__
     for (; a_step == 1 && k + 4 <= t->depth; k += 4, a += 4, b += 4 * b_stride) {
-        Lookahead *walk = t->near && t->near->rows_left == 0 ? t->far : t->near;
-        if (walk && walk->rows_left > 0) lookahead_step(walk);
+        Lookahead *prefetch = t->near && t->near->rows_left == 0 ? t->far : t->near;
+        if (prefetch && prefetch->rows_left > 0) lookahead_step(prefetch);
         tile_four_steps(sums, a, a_stride, b, b_stride, rows, vectors);
     }
 #endif
     if (t->near) {
-        Lookahead *chosen = t->near->rows_left > 0 ? t->near : t->far, walk = *chosen;
-        for (; k + 4 <= t->depth && walk.rows_left > 0; k += 4) {
-            lookahead_step(&walk);
+        Lookahead *chosen = t->near->rows_left > 0 ? t->near : t->far, prefetch = *chosen;
+        for (; k + 4 <= t->depth && prefetch.rows_left > 0; k += 4) {
+            lookahead_step(&prefetch);
             UNROLL for (int i = 0; i < 4; i++, a += a_step, b += b_stride)
                 tile_step(sums, a, a_stride, b, rows, vectors);
         }
-        *chosen = walk;
+        *chosen = prefetch;
     }
     _Pragma("GCC unroll 2") for (int64_t left = t->depth - k; left > 0; left--) {
         tile_step(sums, a, a_stride, b, rows, vectors);
         a += a_step, b += b_stride;
     }
-    Tile end = *t; /* or every store would make the compiler read *t again */
+    Tile end = *t; /* a copy, or the compiler would reload *t after every store */
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) {
             Vec sum = sums[r][v];
@@ -118,7 +149,7 @@ INLINE void tile_of_width(const Tile *t, int64_t rows, int vectors) {
     }
 }
 
-/* The first tile of a product that is `rows` by `cols`, or all of it if that is smaller. */
+/* The first tile of a matmul that is `rows` by `cols`, or all of it if that is smaller. */
 __attribute__((noinline)) static void tile_multiply(const Tile *t, int64_t rows, int64_t cols) {
     if (cols >= TILE_COLS)
         tile_of_width(t, rows, TILE_VECTORS);
@@ -130,7 +161,7 @@ __attribute__((noinline)) static void tile_multiply(const Tile *t, int64_t rows,
         tile_of_width(t, rows, 1);
 }
 
-/* The whole product, tile by tile. b's columns come in panels of TILE_COLS, `panel_step` apart. */
+/* The whole matmul, tile by tile. b's columns come in panels of TILE_COLS, `panel_step` apart. */
 static void tiles_multiply(const Tile *whole, int64_t rows, int64_t cols, int64_t panel_step) {
     Tile t = *whole;
     for (int64_t m = 0; m < rows; m += TILE_ROWS) {
@@ -143,72 +174,4 @@ static void tiles_multiply(const Tile *whole, int64_t rows, int64_t cols, int64_
             tile_multiply(&t, rows - m, cols - n);
         }
     }
-}
-
-/* Scratch matrices are fp32 and padded to whole vectors. */
-INLINE Tensor scratch_matrix(float *data, int64_t rows, int64_t cols) {
-    return (Tensor){data, DTYPE_F32, rows, cols, round_up(cols, LANES)};
-}
-
-/* The rows of a block are too short and too far apart for the processor to foresee the next. */
-INLINE void prefetch_later_row(Tensor x, int64_t row, bool is_bf16) {
-    enum { AHEAD = 6 };
-    int64_t size = is_bf16 ? 2 : 4;
-    const char *later = ahead_of(x.data, (row + AHEAD) * x.stride * size);
-    for (int64_t at = 0; at < x.cols * size; at += CACHE_LINE)
-        __builtin_prefetch(ahead_of(later, at));
-}
-
-/* One loop for each pair of dtypes, without a test in it. */
-INLINE void copy_row_as(Row to, bool to_bf16, Row from, bool from_bf16) {
-    int64_t c = 0;
-    _Pragma("GCC unroll 4") for (; c + LANES <= from.length; c += LANES)
-        vec_store_as(to.data, c, to_bf16, vec_load_as(from.data, c, from_bf16));
-    if (c < from.length) row_store(to, c, row_load(from, c));
-}
-
-static void copy_rows(Tensor out, Tensor x) {
-    for (int64_t r = 0; r < out.rows; r++) {
-        Row to = row_of(out, r), from = row_of(x, r);
-        from.length = size_min(from.length, to.length);
-        if (to.is_bf16)
-            from.is_bf16 ? copy_row_as(to, true, from, true) : copy_row_as(to, true, from, false);
-        else
-            from.is_bf16 ? copy_row_as(to, false, from, true) : copy_row_as(to, false, from, false);
-    }
-}
-
-/* Widens x into rows that are `stride` apart, and pads them with zeros to whole vectors. */
-static void pack_rows(float *out, int64_t stride, Tensor x) {
-    copy_rows((Tensor){out, DTYPE_F32, x.rows, round_up(x.cols, LANES), stride}, x);
-}
-
-/* The same for the transpose of x. */
-INLINE void pack_transposed_as(float *out, int64_t stride, Tensor x, bool is_bf16) {
-    for (int64_t r = 0; r < x.rows; r += LANES) {
-        for (int64_t c = 0; c < x.cols; c += LANES) {
-            if (r + LANES <= x.rows && c + LANES <= x.cols) {
-                Vec square[LANES];
-                Row first = row_of(x, r);
-                UNROLL for (int i = 0; i < LANES; i++) {
-                    square[i] = vec_load_as(first.data, i * x.stride + c, is_bf16);
-                }
-                vec_transpose(square);
-                UNROLL for (int i = 0; i < LANES; i++)
-                    vec_store(out + (c + i) * stride + r, square[i]);
-            } else {
-                Vec edge[LANES];
-                for (int i = 0; i < LANES; i++)
-                    edge[i] = r + i < x.rows ? row_load(row_of(x, r + i), c) : vec_all(0);
-                vec_transpose(edge);
-                for (int i = 0; i < size_min(LANES, x.cols - c); i++)
-                    vec_store(out + (c + i) * stride + r, edge[i]);
-            }
-        }
-    }
-}
-
-static void pack_transposed(float *out, int64_t stride, Tensor x) {
-    x.dtype == DTYPE_BF16 ? pack_transposed_as(out, stride, x, true)
-                          : pack_transposed_as(out, stride, x, false);
 }

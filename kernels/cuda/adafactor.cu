@@ -1,15 +1,15 @@
-/* The sums of a gradient's squares along its rows and columns, in one pass.
+/* The row and column sums of a squared gradient, in one pass.
  *
- * A block takes a patch of the matrix, one pack wide for each lane, and its warps share out the
- * rows. It adds its sums to the whole's atomically. They are exact (kernels/math/adafactor.h), so
- * it does not matter which block comes first. */
+ * A block takes a patch of the matrix, one pack wide for each lane, and its warps divide the rows.
+ * The block adds its sums to the totals atomically. The sums are exact (kernels/math/adafactor.h),
+ * so the order of the blocks does not matter. */
 #include "kernels/cuda/rows.cuh"
 
-/* A matrix of 4,096 by 4,096 has 512 patches, about four for each of an H100's multiprocessors. */
+/* A matrix of 4,096 by 4,096 has 512 patches, about four for each of an H100's SMs. */
 enum { WARPS = 8, THREADS = WARPS * WARP, ROWS_IN_WARP = 16 };
 enum { PATCH_COLS = WARP * PACK, PATCH_ROWS = WARPS * ROWS_IN_WARP };
 
-/* Four leave a thread 64 registers, which from sm_100 on are too few. */
+/* Four resident blocks leave a thread 64 registers, which is too few from sm_100 on. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
 enum { RESIDENT_BLOCKS = 2 };
 #else
@@ -24,7 +24,8 @@ struct Shard {
     int64_t first, first_row, end_row, patches_in_row;
 };
 
-/* A pack of one row. It starts at element `at` of the shard, which has its elements [from, to). */
+/* A pack of one row, at element `at` of the shard. The shard holds the pack's elements [from,
+ * to). */
 struct Piece {
     int64_t at, from, to;
 };
@@ -34,32 +35,32 @@ DEVICE Piece find_piece(const Shard &shard, int64_t cols, int64_t row, int64_t c
     return {at, -at, min(cols - col, shard.grad.cols - at)};
 }
 
-/* With NEAT, a pack is all there or all missing. */
-template <bool NEAT> DEVICE bool has(const Piece &piece, int k) {
-    return piece.from <= (NEAT ? 0 : k) && (NEAT ? 0 : k) < piece.to;
+/* With ALIGNED, a pack is all there or all missing. */
+template <bool ALIGNED> DEVICE bool has(const Piece &piece, int k) {
+    return piece.from <= (ALIGNED ? 0 : k) && (ALIGNED ? 0 : k) < piece.to;
 }
 
-template <bool NEAT> DEVICE Loaded<NEAT> load_piece(const Tensor &grad, const Piece &piece) {
-    if constexpr (!NEAT) {
+template <bool ALIGNED> DEVICE Loaded<ALIGNED> load_piece(const Tensor &grad, const Piece &piece) {
+    if constexpr (!ALIGNED) {
         if (piece.at < 0) {
             Pack g;
             EACH_OF_PACK
-                g.at[k] = has<NEAT>(piece, k) ? load(grad, 0, piece.at + k) : 0;
+                g.at[k] = has<ALIGNED>(piece, k) ? load(grad, 0, piece.at + k) : 0;
             return g;
         }
     }
-    return start_load<NEAT>(grad, 0, piece.at, has<NEAT>(piece, 0));
+    return start_load<ALIGNED>(grad, 0, piece.at, has<ALIGNED>(piece, 0));
 }
 
-/* Every term is positive, so a sum of zero is of nothing, and may have no place. */
+/* Every term is positive, so a zero sum had no terms, and its index may lie outside the matrix. */
 DEVICE void add_to_stat(double *sums, int64_t i, double sum) {
     if (sum > 0) atomicAdd(sums + i, sum);
 }
 
-template <bool NEAT>
+template <bool ALIGNED>
 static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     sum_factored_stats(FactoredStats factored, Shard shard, const double *grad_squares) {
-    constexpr int AT_ONCE = NEAT ? 4 : 1;
+    constexpr int AT_ONCE = ALIGNED ? 4 : 1;
     if (!gradient_is_usable(*grad_squares)) return;
     int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     int64_t left = blockIdx.x % shard.patches_in_row * PATCH_COLS, col = left + lane * PACK;
@@ -68,17 +69,18 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     double ceiling = factored_ceiling(*grad_squares), columns[PACK] = {};
 #pragma unroll 1
     for (int64_t row = top; row < min(top + ROWS_IN_WARP, shard.end_row); row += AT_ONCE) {
-        Loaded<NEAT> packs[AT_ONCE];
+        Loaded<ALIGNED> packs[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
-            packs[i] = load_piece<NEAT>(shard.grad, find_piece(shard, factored.cols, row + i, col));
+            packs[i] =
+                load_piece<ALIGNED>(shard.grad, find_piece(shard, factored.cols, row + i, col));
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
             Piece piece = find_piece(shard, factored.cols, row + i, col);
             Pack g = widen(packs[i]);
             double sum = 0;
             EACH_OF_PACK {
-                double term = has<NEAT>(piece, k) ? factored_term(g.at[k], ceiling) : 0;
+                double term = has<ALIGNED>(piece, k) ? factored_term(g.at[k], ceiling) : 0;
                 sum += term, columns[k] += term;
             }
             sum = across_warp(sum, Sum());
@@ -102,8 +104,8 @@ void cuda_sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int
     Shard shard = {tensor_flat(grad), first, first / factored.cols,
                    ceil_div(first + grad.cols, factored.cols), ceil_div(factored.cols, PATCH_COLS)};
     int64_t patches = ceil_div(shard.end_row - shard.first_row, PATCH_ROWS) * shard.patches_in_row;
-    bool neat = is_neat(shard.grad) && (first | factored.cols) % PACK == 0;
-    launch(s, "sum_factored_stats", neat ? sum_factored_stats<true> : sum_factored_stats<false>,
+    bool aligned = is_aligned_bf16(shard.grad) && (first | factored.cols) % PACK == 0;
+    launch(s, "sum_factored_stats", aligned ? sum_factored_stats<true> : sum_factored_stats<false>,
            {patches, THREADS, WARPS * (PATCH_COLS + 1) * sizeof(double)}, factored, shard,
            grad_squares);
 }

@@ -1,10 +1,11 @@
-/* Adam's update: one launch for many tensors, and one pass over each. Those with a factored v have
- * a launch of their own, after one that advances their margins. */
+/* Adam's update: one launch for many tensors, and one pass over each. Tensors with a factored v get
+ * a launch of their own, after a launch that advances their row and column statistics. */
 #include "kernels/cuda/state.cuh"
 
 enum { MOST_TENSORS = 20 }; /* in one launch, whose arguments must fit in 4 KiB */
 
-/* Two of the largest leave a thread 64 registers, which from sm_100 on are too few. */
+/* Two resident blocks of MOST_THREADS leave a thread 64 registers, which is too few from sm_100
+ * on. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
 enum { RESIDENT_BLOCKS = 1 };
 #else
@@ -34,7 +35,7 @@ static __global__ void advance_factored_stats(const __grid_constant__ Jobs jobs,
     stats[i] = adam_factored_stat(&step, adam_clip(&step), stats[i], job.factored.sums[i]);
 }
 
-/* A pack of the v that the margins `kept` stand for, with zeros past the matrix's end. */
+/* A pack of the v that `stats` estimate, with zeros past the matrix's end. */
 DEVICE Pack expand(const FactoredStats &factored, float *stats, int64_t row, int64_t col) {
     float *columns = stats + factored.rows, total = columns[factored.cols];
     Pack v;
@@ -52,7 +53,8 @@ DEVICE Pack expand(const FactoredStats &factored, float *stats, int64_t row, int
     return v;
 }
 
-/* Returns a factored v as it now is. An m that was stored as its ratio to the old v is restored. */
+/* Returns the new factored v. If m was stored as a ratio, this also multiplies it by the old
+ * sqrt(v). */
 DEVICE Pack factored_v(const Job &job, int64_t at, Pack *m, bool m_is_ratio) {
     const FactoredStats &factored = job.factored;
     int64_t row = (uint64_t)(job.first + at) / factored.cols;
@@ -92,7 +94,7 @@ DEVICE void update_pack(const Job &job, const AdamStep &step, AdamRates rates, i
 #pragma unroll 1 /* one copy of the encoder is enough */
     for (int i = 0; i < (step.amsgrad ? MOMENTS : MOMENTS - 1); i += FACTORED ? 2 : 1) {
         encode(moments[i], i == MOMENT_M ? m_codebook : v_codebook, at, job.count, m,
-               adam_dither(&step, job.key, job.first, i), shared->warp_peaks);
+               adam_dither(&step, job.key, job.first, i), shared->warp_maxima);
         m = FACTORED ? z : v, v = z;
     }
 }
@@ -108,7 +110,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     __syncthreads();
 
     AdamRates rates = rates_of(job, step);
-    rates.is_factored = FACTORED; /* as it was, but now the compiler knows */
+    rates.is_factored = FACTORED; /* unchanged, but now a compile-time constant */
     each_pack(job, [&](int64_t at) { update_pack<FACTORED>(job, step, rates, at, shared); });
 }
 

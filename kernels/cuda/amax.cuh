@@ -1,8 +1,8 @@
-/* kernels/cuda/amax.cuh: how a kernel raises a Largest as it passes over a matrix.
+/* kernels/cuda/amax.cuh: how a kernel finds the amax of a matrix while it reads or writes it.
  *
- * A block takes a square tile, and a thread a patch of it: one pack in each of PACK rows. A tile
- * then costs one atomic for each row and each column. They take the maximum of integers, which no
- * order can change. */
+ * A block takes a square tile, and a thread takes a patch of the tile: one pack in each of PACK
+ * rows. A tile then costs one atomic for each row and each column. The atomics take the maximum of
+ * integers, so their order does not matter. */
 #pragma once
 
 #include "kernels/cuda/rows.cuh"
@@ -24,8 +24,8 @@ DEVICE Patch find_patch(const Tensor &t, unsigned tile = blockIdx.x) {
             (int)threadIdx.x / PATCHES * PACK, (int)threadIdx.x % PATCHES * PACK};
 }
 
-static inline bool is_wanted(Amax largest) {
-    return largest.of_all || largest.of_rows || largest.of_cols;
+static inline bool is_wanted(Amax amax) {
+    return amax.of_all || amax.of_rows || amax.of_cols;
 }
 
 struct MaxBits {
@@ -35,11 +35,11 @@ struct MaxBits {
 };
 
 /* `largest` is optional. */
-DEVICE void raise_to(float *largest, int64_t index, uint32_t bits) {
-    if (largest) atomicMax((uint32_t *)largest + index, bits);
+DEVICE void raise_to(float *amax, int64_t index, uint32_t bits) {
+    if (amax) atomicMax((uint32_t *)amax + index, bits);
 }
 
-DEVICE uint32_t largest_bits(const Pack &x) {
+DEVICE uint32_t amax_bits(const Pack &x) {
     uint32_t most = 0;
     EACH_OF_PACK
         most = max(most, magnitude_bits(x.at[k]));
@@ -53,39 +53,39 @@ DEVICE Pack store_and_keep(const Tensor &t, int64_t row, int64_t col, const Pack
     return widen(stored);
 }
 
-/* In shared memory: for each row of the tile and then each column, what each patch on it saw.
- * Padded, so that neighbouring lines lie in different banks. */
+/* In shared memory: for each row of the tile and then each column, the maximum in each patch along
+ * it. The padding puts neighbouring rows of this array in different banks. */
 struct TileMaxima {
     uint32_t lines[2 * TILE][PATCHES + 1];
     uint32_t slots[TILE_THREADS / WARP];
 };
 
-struct Gauge {
+struct AmaxTracker {
     TileMaxima *tile;
     uint32_t of_cols[PACK];
 };
 
 /* To be called for each row r of the patch, with zeros for what lies outside the matrix. */
-DEVICE void gauge_row(Gauge &gauge, const Patch &my, int r, const Pack &x) {
-    gauge.tile->lines[my.row + r][my.col / PACK] = largest_bits(x);
+DEVICE void amax_add_row(AmaxTracker &tracker, const Patch &my, int r, const Pack &x) {
+    tracker.tile->lines[my.row + r][my.col / PACK] = amax_bits(x);
     EACH_OF_PACK
-        gauge.of_cols[k] = max(gauge.of_cols[k], magnitude_bits(x.at[k]));
+        tracker.of_cols[k] = max(tracker.of_cols[k], magnitude_bits(x.at[k]));
 }
 
-/* And then by the whole block, whose threads take a line each. */
-DEVICE void gauge_report(const Gauge &gauge, const Patch &my, const Amax &largest,
-                         const Tensor &t) {
+/* Called afterwards by the whole block. Each thread finishes one row or one column of the tile. */
+DEVICE void amax_finish(const AmaxTracker &tracker, const Patch &my, const Amax &amax,
+                        const Tensor &t) {
     static_assert(TILE_THREADS == 2 * TILE);
     EACH_OF_PACK
-        gauge.tile->lines[TILE + my.col + k][my.row / PACK] = gauge.of_cols[k];
+        tracker.tile->lines[TILE + my.col + k][my.row / PACK] = tracker.of_cols[k];
     __syncthreads();
     uint32_t most = 0;
-    for (int i = 0; i < PATCHES; i++) most = max(most, gauge.tile->lines[threadIdx.x][i]);
+    for (int i = 0; i < PATCHES; i++) most = max(most, tracker.tile->lines[threadIdx.x][i]);
     bool is_row = threadIdx.x < TILE;
     int64_t line = (is_row ? my.top : my.left) + threadIdx.x % TILE;
     if (line < (is_row ? t.rows : t.cols))
-        raise_to(is_row ? largest.of_rows : largest.of_cols, line, most);
-    if (!largest.of_all) return;
-    most = across_block(most, MaxBits(), gauge.tile->slots);
-    if (threadIdx.x == 0) raise_to(largest.of_all, 0, most);
+        raise_to(is_row ? amax.of_rows : amax.of_cols, line, most);
+    if (!amax.of_all) return;
+    most = across_block(most, MaxBits(), tracker.tile->slots);
+    if (threadIdx.x == 0) raise_to(amax.of_all, 0, most);
 }

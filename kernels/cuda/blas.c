@@ -1,21 +1,23 @@
-/* cuBLASLt is column-major, so it sees each of our matrices transposed. Since (a b)^T = b^T a^T,
- * handing it b as its A and a as its B leaves our row-major product in its D. */
-#include "kernels/cuda/blas.h"
-
+/* Matmuls by cuBLASLt. The library is loaded only when a GPU is opened: it takes 200 MB, and may
+ * not be installed.
+ *
+ * cuBLASLt is column-major, so it sees each of our matrices transposed. Since (a b)^T = b^T a^T,
+ * passing b as its A and a as its B leaves our row-major result in its D. */
 #include <cublasLt.h>
 #include <dlfcn.h>
 
 #include "base/machine.h"
+#include "kernels/cuda/runtime.h"
 
 #define QUOTED(text) #text
 #define LIBRARY_OF(major) "libcublasLt.so." QUOTED(major)
 #define LIBRARY LIBRARY_OF(CUBLAS_VER_MAJOR)
 
 enum { A, B, C, D, OPERANDS }; /* D = A B + beta C + bias */
-enum { LEAST_ALIGNMENT = 16, MOST_ALIGNMENT = 256, MOST_RECIPES = 256 };
+enum { LEAST_ALIGNMENT = 16, MOST_ALIGNMENT = 256, MAX_PLANS = 256 };
 enum { NO_SCALES, ONE_SCALE, LINE_SCALES }; /* for each of A and B */
 
-/* The first cuBLASLt with LINE_SCALES, which it has for sm_90 alone. */
+/* The first cuBLASLt with row-wise scales, which it supports on sm_90 only. */
 #define LINE_SCALES_SINCE 120900
 
 typedef struct {
@@ -27,23 +29,23 @@ typedef struct {
     Operand operands[OPERANDS];
     int64_t transposes[2], bias_alignment, workspace_size;
     int64_t beta;               /* 0 or 1: an algorithm may take one and refuse the other */
-    int64_t scaling, fast_sums; /* of a float8 product */
+    int64_t scaling, fast_sums; /* of a float8 matmul */
 } Problem;
 
-/* What may differ between products of one Problem. */
+/* What may differ between matmuls of one Problem. */
 typedef struct {
     Tensor operands[OPERANDS]; /* C is optional */
     const void *bias, *scales[2];
 } Arguments;
 
-/* Asking for an algorithm takes longer than many a product does, so the answers are kept. */
+/* The heuristic takes longer than many matmuls do, so its choice is cached with the descriptors. */
 typedef struct {
     Problem problem;
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t layouts[OPERANDS];
     cublasLtMatmulHeuristicResult_t choice;
     bool found;
-} Recipe;
+} Plan;
 
 // clang-format off
 #define EACH_FUNCTION(X)                                                                           \
@@ -59,22 +61,22 @@ struct Blas {
     EACH_FUNCTION(DECLARE)
     cublasLtHandle_t handle;
     cublasLtMatmulPreference_t preference;
-    Recipe recipes[MOST_RECIPES];
-    int64_t made;       /* recipes so far; a new one replaces the oldest */
-    bool has_warned[2]; /* of products without scales, and with */
+    Plan plans[MAX_PLANS];
+    int64_t made;       /* plans so far; a new one replaces the oldest */
+    bool has_warned[2]; /* of matmuls without scales, and with */
 };
 
-static void forget(const Blas *blas, Recipe *recipe) {
-    if (recipe->operation) (void)blas->cublasLtMatmulDescDestroy(recipe->operation);
+static void destroy_plan(const Blas *blas, Plan *plan) {
+    if (plan->operation) (void)blas->cublasLtMatmulDescDestroy(plan->operation);
     for (int i = 0; i < OPERANDS; i++)
-        if (recipe->layouts[i]) (void)blas->cublasLtMatrixLayoutDestroy(recipe->layouts[i]);
-    *recipe = (Recipe){0};
+        if (plan->layouts[i]) (void)blas->cublasLtMatrixLayoutDestroy(plan->layouts[i]);
+    *plan = (Plan){0};
 }
 
 /* The library itself stays loaded: it has registered kernels with the driver. */
 static void close_blas(void *object) {
     Blas *blas = object;
-    for (int i = 0; i < MOST_RECIPES; i++) forget(blas, &blas->recipes[i]);
+    for (int i = 0; i < MAX_PLANS; i++) destroy_plan(blas, &blas->plans[i]);
     if (blas->preference) (void)blas->cublasLtMatmulPreferenceDestroy(blas->preference);
     if (blas->handle) (void)blas->cublasLtDestroy(blas->handle);
 }
@@ -107,131 +109,130 @@ static bool check(Gpu *gpu, cublasStatus_t status) {
            gpu_fail(gpu, "cuBLASLt", gpu->blas->cublasLtGetStatusString(status));
 }
 
-static bool describe(Gpu *gpu, const Recipe *recipe, cublasLtMatmulDescAttributes_t attribute,
-                     const void *value, size_t size) {
+static bool set_attribute(Gpu *gpu, const Plan *plan, cublasLtMatmulDescAttributes_t attribute,
+                          const void *value, size_t size) {
     return check(
-        gpu, gpu->blas->cublasLtMatmulDescSetAttribute(recipe->operation, attribute, value, size));
+        gpu, gpu->blas->cublasLtMatmulDescSetAttribute(plan->operation, attribute, value, size));
 }
 
-static bool prefer(Gpu *gpu, cublasLtMatmulPreferenceAttributes_t attribute, const void *value,
-                   size_t size) {
+static bool set_preference(Gpu *gpu, cublasLtMatmulPreferenceAttributes_t attribute,
+                           const void *value, size_t size) {
     Blas *blas = gpu->blas;
     return check(
         gpu, blas->cublasLtMatmulPreferenceSetAttribute(blas->preference, attribute, value, size));
 }
 
-static bool point(Gpu *gpu, const Recipe *recipe, cublasLtMatmulDescAttributes_t attribute,
-                  const void *data) {
-    return !data || describe(gpu, recipe, attribute, &data, sizeof data);
+static bool set_pointer(Gpu *gpu, const Plan *plan, cublasLtMatmulDescAttributes_t attribute,
+                        const void *data) {
+    return !data || set_attribute(gpu, plan, attribute, &data, sizeof data);
 }
 
-static bool point_to_vectors(Gpu *gpu, const Recipe *recipe, const Arguments *given) {
-    return point(gpu, recipe, CUBLASLT_MATMUL_DESC_BIAS_POINTER, given->bias) &&
-           point(gpu, recipe, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, given->scales[A]) &&
-           point(gpu, recipe, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, given->scales[B]);
+static bool set_vector_pointers(Gpu *gpu, const Plan *plan, const Arguments *given) {
+    return set_pointer(gpu, plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, given->bias) &&
+           set_pointer(gpu, plan, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, given->scales[A]) &&
+           set_pointer(gpu, plan, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, given->scales[B]);
 }
 
-static bool describe_operation(Gpu *gpu, Recipe *recipe) {
-    const Problem *p = &recipe->problem;
+static bool describe_operation(Gpu *gpu, Plan *plan) {
+    const Problem *p = &plan->problem;
     int32_t op_a = p->transposes[A] ? CUBLAS_OP_T : CUBLAS_OP_N;
     int32_t op_b = p->transposes[B] ? CUBLAS_OP_T : CUBLAS_OP_N;
     uint32_t epilogue = p->bias_alignment ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-    /* CUBLAS_COMPUTE_32F keeps fp32 products in fp32: nothing is rounded to TF32. */
-    return check(gpu, gpu->blas->cublasLtMatmulDescCreate(&recipe->operation, CUBLAS_COMPUTE_32F,
+    /* CUBLAS_COMPUTE_32F keeps fp32 matmuls in fp32: nothing is rounded to TF32. */
+    return check(gpu, gpu->blas->cublasLtMatmulDescCreate(&plan->operation, CUBLAS_COMPUTE_32F,
                                                           CUDA_R_32F)) &&
-           describe(gpu, recipe, CUBLASLT_MATMUL_DESC_TRANSA, &op_a, sizeof op_a) &&
-           describe(gpu, recipe, CUBLASLT_MATMUL_DESC_TRANSB, &op_b, sizeof op_b) &&
-           describe(gpu, recipe, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
+           set_attribute(gpu, plan, CUBLASLT_MATMUL_DESC_TRANSA, &op_a, sizeof op_a) &&
+           set_attribute(gpu, plan, CUBLASLT_MATMUL_DESC_TRANSB, &op_b, sizeof op_b) &&
+           set_attribute(gpu, plan, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
 }
 
 static bool is_float8(const Problem *p) {
     return p->operands[A].type == CUDA_R_8F_E4M3 || p->operands[A].type == CUDA_R_8F_E5M2;
 }
 
-static bool describe_float8(Gpu *gpu, Recipe *recipe) {
-    const Problem *p = &recipe->problem;
+static bool describe_float8(Gpu *gpu, Plan *plan) {
+    const Problem *p = &plan->problem;
     int8_t fast = (int8_t)p->fast_sums;
     int32_t bias_type = CUDA_R_16BF; /* whatever D is */
 #if CUBLAS_VERSION >= LINE_SCALES_SINCE
     int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
     if (p->scaling == LINE_SCALES &&
-        !(describe(gpu, recipe, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, &mode, sizeof mode) &&
-          describe(gpu, recipe, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, &mode, sizeof mode)))
+        !(set_attribute(gpu, plan, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, &mode, sizeof mode) &&
+          set_attribute(gpu, plan, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, &mode, sizeof mode)))
         return false;
 #endif
-    return describe(gpu, recipe, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &fast, sizeof fast) &&
-           (!p->bias_alignment || describe(gpu, recipe, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE,
-                                           &bias_type, sizeof bias_type));
+    return set_attribute(gpu, plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &fast, sizeof fast) &&
+           (!p->bias_alignment || set_attribute(gpu, plan, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE,
+                                                &bias_type, sizeof bias_type));
 }
 
-static bool describe_operands(Gpu *gpu, Recipe *recipe) {
+static bool describe_operands(Gpu *gpu, Plan *plan) {
     static const cublasLtMatmulPreferenceAttributes_t alignments[OPERANDS] = {
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
-    const Problem *p = &recipe->problem;
+    const Problem *p = &plan->problem;
     for (int i = 0; i < OPERANDS; i++) {
         cudaDataType type = (cudaDataType)p->operands[i].type;
         uint32_t alignment = (uint32_t)p->operands[i].alignment;
         if (!check(gpu, gpu->blas->cublasLtMatrixLayoutCreate(
-                            &recipe->layouts[i], type, (uint64_t)p->operands[i].cols,
+                            &plan->layouts[i], type, (uint64_t)p->operands[i].cols,
                             (uint64_t)p->operands[i].rows, p->operands[i].stride)) ||
-            !prefer(gpu, alignments[i], &alignment, sizeof alignment))
+            !set_preference(gpu, alignments[i], &alignment, sizeof alignment))
             return false;
     }
     return true;
 }
 
-/* Scales that it has no kernel for count as an invalid value. */
+/* cuBLASLt reports float8 scales for which it has no kernel as an invalid value. */
 static bool is_refusal(cublasStatus_t status, const Problem *p) {
     return status == CUBLAS_STATUS_NOT_SUPPORTED ||
            (is_float8(p) &&
             (status == CUBLAS_STATUS_INVALID_VALUE || status == CUBLAS_STATUS_ARCH_MISMATCH));
 }
 
-static bool give_up(Blas *blas, const Problem *p) {
+static bool warn_no_algorithm(Blas *blas, const Problem *p) {
     bool scaled = p->scaling != NO_SCALES;
     if (!blas->has_warned[scaled])
         notice("warning: cuBLASLt has no algorithm for some %s",
-               scaled ? "scaled float8 products, so a second pass scales them"
-                      : "products, so a slow kernel does them");
+               scaled ? "scaled float8 matmuls, so a second pass scales them"
+                      : "matmuls, so a slow kernel does them");
     blas->has_warned[scaled] = true;
     return false;
 }
 
-static bool choose_algorithm(Gpu *gpu, Recipe *recipe) {
+static bool choose_algorithm(Gpu *gpu, Plan *plan) {
     Blas *blas = gpu->blas;
-    const cublasLtMatrixLayout_t *layouts = recipe->layouts;
-    uint64_t workspace_size = (uint64_t)recipe->problem.workspace_size;
+    const cublasLtMatrixLayout_t *layouts = plan->layouts;
+    uint64_t workspace_size = (uint64_t)plan->problem.workspace_size;
     /* The other ways to split a sum round its parts to the output's dtype. */
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-    if (!prefer(gpu, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_size,
-                sizeof workspace_size) ||
-        !prefer(gpu, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions))
+    if (!set_preference(gpu, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_size,
+                        sizeof workspace_size) ||
+        !set_preference(gpu, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions,
+                        sizeof reductions))
         return false;
     int count = 0;
     cublasStatus_t status = blas->cublasLtMatmulAlgoGetHeuristic(
-        blas->handle, recipe->operation, layouts[A], layouts[B], layouts[C], layouts[D],
-        blas->preference, 1, &recipe->choice, &count);
-    if (!is_refusal(status, &recipe->problem) && !check(gpu, status)) return false;
-    if (status == CUBLAS_STATUS_SUCCESS && count > 0 &&
-        recipe->choice.state == CUBLAS_STATUS_SUCCESS)
+        blas->handle, plan->operation, layouts[A], layouts[B], layouts[C], layouts[D],
+        blas->preference, 1, &plan->choice, &count);
+    if (!is_refusal(status, &plan->problem) && !check(gpu, status)) return false;
+    if (status == CUBLAS_STATUS_SUCCESS && count > 0 && plan->choice.state == CUBLAS_STATUS_SUCCESS)
         return true;
-    return give_up(blas, &recipe->problem);
+    return warn_no_algorithm(blas, &plan->problem);
 }
 
-static Recipe *find_recipe(Gpu *gpu, const Problem *problem, const Arguments *given) {
+static Plan *find_plan(Gpu *gpu, const Problem *problem, const Arguments *given) {
     Blas *blas = gpu->blas;
-    for (int64_t i = 0; i < size_min(blas->made, MOST_RECIPES); i++)
-        if (memcmp(&blas->recipes[i].problem, problem, sizeof *problem) == 0)
-            return &blas->recipes[i];
-    Recipe *recipe = &blas->recipes[blas->made++ % MOST_RECIPES];
-    forget(blas, recipe);
-    recipe->problem = *problem;
-    recipe->found = describe_operation(gpu, recipe) &&
-                    (!is_float8(problem) || describe_float8(gpu, recipe)) &&
-                    point_to_vectors(gpu, recipe, given) && describe_operands(gpu, recipe) &&
-                    choose_algorithm(gpu, recipe);
-    return recipe;
+    for (int64_t i = 0; i < size_min(blas->made, MAX_PLANS); i++)
+        if (memcmp(&blas->plans[i].problem, problem, sizeof *problem) == 0) return &blas->plans[i];
+    Plan *plan = &blas->plans[blas->made++ % MAX_PLANS];
+    destroy_plan(blas, plan);
+    plan->problem = *problem;
+    plan->found = describe_operation(gpu, plan) &&
+                  (!is_float8(problem) || describe_float8(gpu, plan)) &&
+                  set_vector_pointers(gpu, plan, given) && describe_operands(gpu, plan) &&
+                  choose_algorithm(gpu, plan);
+    return plan;
 }
 
 /* The largest power of two that divides the number, up to what cuBLASLt cares about. */
@@ -239,14 +240,15 @@ static int64_t alignment_of(uint64_t bytes) {
     return (int64_t)1 << __builtin_ctzll(bytes | MOST_ALIGNMENT);
 }
 
-/* Its tensor-core kernels move 16 bytes at a time, so rows must start and end at such a place. */
+/* Tensor-core kernels move 16 bytes at a time, so each row must start and end on such a
+ * boundary. */
 static bool is_aligned(Tensor t) {
     uint64_t size = (uint64_t)DTYPES[t.dtype].size;
     return alignment_of((uintptr_t)t.data | (uint64_t)t.stride * size | (uint64_t)t.cols * size) >=
            LEAST_ALIGNMENT;
 }
 
-/* `problem` comes with what the arguments do not tell, and so with the types of any codes. */
+/* The caller fills in the parts of `problem` that the tensors do not show, such as float8 types. */
 static bool multiply(Stream *s, Problem problem, const Arguments *given) {
     Gpu *gpu = gpu_of(s);
     const Tensor *all = given->operands;
@@ -264,16 +266,16 @@ static bool multiply(Stream *s, Problem problem, const Arguments *given) {
         problem.operands[i] =
             (Operand){type, t[i].rows, t[i].cols, t[i].stride, alignment_of((uintptr_t)t[i].data)};
     }
-    Recipe *r = find_recipe(gpu, &problem, given);
+    Plan *r = find_plan(gpu, &problem, given);
     const float alpha = 1, beta = (float)problem.beta;
-    if (!r->found || !point_to_vectors(gpu, r, given)) return false;
+    if (!r->found || !set_vector_pointers(gpu, r, given)) return false;
     cublasStatus_t status = gpu->blas->cublasLtMatmul(
         gpu->blas->handle, r->operation, &alpha, t[A].data, r->layouts[A], t[B].data, r->layouts[B],
         &beta, t[C].data, r->layouts[C], t[D].data, r->layouts[D], &r->choice.algo,
         s->device->workspace, (size_t)problem.workspace_size, next_in_queue(s));
-    /* The search saw neither beta nor the pointers, so the product itself may still refuse. */
+    /* The heuristic saw neither beta nor the pointers, so the matmul itself may still refuse. */
     r->found = !is_refusal(status, &problem);
-    return r->found ? check(gpu, status) : give_up(gpu->blas, &problem);
+    return r->found ? check(gpu, status) : warn_no_algorithm(gpu->blas, &problem);
 }
 
 /* A bias between bf16 inputs and an fp32 output is allowed, but PyTorch found it to give wrong

@@ -45,7 +45,7 @@ if(NOT NIBBLE_CUDA OR NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER
   return()
 endif()
 
-# Machine code for each, and also PTX, which the driver compiles for later cards. The PTX of a pair
+# Machine code for each, and also PTX, which the driver compiles for later GPUs. The PTX of a pair
 # would differ only in its target's name, so `shared_ptx` has nvcc make it once, for the lower one.
 # That saves a sixth of its time. A new test of __CUDA_ARCH__ may have to part a pair.
 set(architectures 80-real 86-real 89-real 90)

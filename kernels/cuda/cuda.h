@@ -1,5 +1,5 @@
-/* kernels/cuda/cuda.h: an NVIDIA GPU as a Device.
- * This needs no CUDA header. In a build without CUDA, absent.c answers. */
+/* kernels/cuda/cuda.h: an NVIDIA GPU as a Device. This header needs no CUDA header, and in a build
+ * without CUDA, absent.c implements it. */
 #pragma once
 
 #include "kernels/device.h"
@@ -14,17 +14,27 @@ const char *cuda_nccl_version(void);
  * caller knows which options there are. */
 Device *cuda_open(int index, Arena *arena, Error *err);
 
-/* The same for all ranks at once, each of which gets a GPU of its own, with `collectives`. Those
- * of a host take its GPUs from number `first` on. If any rank fails, all do, with its reason. */
+/* Called by all ranks: each opens a GPU of its own, with `collectives`. The ranks of a host take
+ * its GPUs from number `first` on. If any rank fails, all fail with that rank's error. */
 Device *cuda_open_together(int first, Arena *arena, Error *err);
 
 /* Gives `collectives` to a GPU that cuda_open has opened. It needs nothing of other ranks. */
 bool cuda_connect(Device *device, Arena *arena, Error *err);
 
-/* A GPU that need not exist, with which memory can be planned and nothing else. */
+/* An imaginary GPU for `nibble plan`: it can plan memory, and do nothing else. */
 Device *cuda_imagine(int64_t capacity, Arena *arena, Error *err);
 
-/* Tries each wrapper of hardware.cuh on an open GPU, against what it is defined to do, and
- * reports on each: `problem` is NULL if it works. */
+/* Tests each PTX wrapper of hardware.cuh on an open GPU, and reports on each. `problem` is NULL if
+ * the wrapper works. */
 typedef void WrapperReport(void *listener, const char *wrapper, const char *problem);
 void cuda_check_wrappers(Device *device, WrapperReport *report, void *listener);
+
+/* The rest is for the back end itself, from plan.c. */
+enum { CUDA_ROW_MULTIPLE = 64, MOST_PARTIAL_SUMS = 1024 };
+
+/* How many groups of rows a column sum is split into. Like the workspace's size, this depends only
+ * on shapes, never on the GPU. So `nibble plan` is exact without a GPU, and every sum outside
+ * cuBLASLt has the same order on all GPUs. */
+int64_t cuda_row_groups(int64_t rows, int64_t cols);
+
+int64_t cuda_workspace_bytes(const Stream *s, KernelLimits limits);

@@ -6,7 +6,6 @@
 
 #include "base/machine.h"
 #include "base/text.h"
-#include "kernels/cuda/blas.h"
 
 enum { OLDEST_GENERATION = 8 }; /* the first with bf16 tensor cores and asynchronous copies */
 enum { OLDEST_WITH_FLOAT8 = 89 };
@@ -52,7 +51,7 @@ bool gpu_fail(Gpu *gpu, const char *what, const char *cause) {
 
 bool gpu_check(Gpu *gpu, cudaError_t status, const char *what) {
     if (status == cudaSuccess) return true;
-    (void)cudaGetLastError(); /* or the next launch would take the blame */
+    (void)cudaGetLastError(); /* clears the error, or the next launch would report it */
     return gpu_fail(gpu, what, cudaGetErrorString(status));
 }
 
@@ -91,8 +90,8 @@ static bool synchronize(Stream *s, Error *err) {
     return gpu_report(gpu_of(s), cudaStreamSynchronize(queue_of(s)), "queued work", err);
 }
 
-/* These run when a command is over, and a failure could change nothing. Work may still be queued:
- * an upload for a step that never came, or whatever followed an error. */
+/* These two run when a command is over, so their errors are ignored. They synchronise first, since
+ * work may still be queued: an upload for a step that never came, or whatever followed an error. */
 static void free_on_gpu(void *data) {
     (void)cudaDeviceSynchronize();
     (void)cudaFree(data);
@@ -103,8 +102,8 @@ static void unpin(void *data) {
     (void)cudaHostUnregister(data);
 }
 
-/* Those two would wait for ever behind an exchange that another rank never joins. */
-static void end_exchanges(void *object) {
+/* Runs before those two, which would hang behind a collective that another rank never joins. */
+static void finish_collectives(void *object) {
     Device *device = object;
     Error ignored;
     (void)device->synchronize(&device->communicate, &ignored);
@@ -129,8 +128,8 @@ static Event *create_event(Device *device, Arena *arena, Error *err) {
     return (Event *)gpu_event((Gpu *)device, cudaEventDisableTiming, arena, err);
 }
 
-/* The host updates offloaded state where it lies, so pinned memory is made of the huge pages that a
- * CPU run has. cudaHostAlloc would give small ones, all beside the one core that touched them. */
+/* The host updates offloaded state in place, so pinned memory is made of huge pages, as in a CPU
+ * run. cudaHostAlloc would give small pages, all on the NUMA node of the core that touched them. */
 static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, Error *err) {
     bool pinned = place == PLACE_PINNED;
     void *data = NULL;
@@ -147,7 +146,7 @@ static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, 
         return NULL;
     }
     if (!arena_adopt(arena, pinned ? unpin : free_on_gpu, data, err)) return NULL;
-    if (device->collectives && !arena_adopt(arena, end_exchanges, device, err)) return NULL;
+    if (device->collectives && !arena_adopt(arena, finish_collectives, device, err)) return NULL;
     if (pinned) return data;
     zero(&device->compute, data, bytes);
     return device->synchronize(&device->compute, err) ? data : NULL;
@@ -183,14 +182,8 @@ bool cuda_count_gpus(int *count, Error *err) {
            fail(err, "the NVIDIA driver does not start: %s", cudaGetErrorString(status));
 }
 
-static bool find_gpu(int index, Error *err) {
-    int count = 0;
-    if (!cuda_count_gpus(&count, err)) return false;
-    return index < count || fail(err, "there is no such GPU: the last here is cuda:%d", count - 1);
-}
-
-/* Dense operations per clock and multiprocessor, with sums in fp32, from NVIDIA's data sheets.
- * GeForce GPUs take twice as long as their professional twins to sum bf16 products in fp32. */
+/* Dense FLOPs per clock and SM, with fp32 accumulation, from NVIDIA's data sheets. GeForce GPUs run
+ * bf16 matmuls with fp32 accumulation at half the speed of their professional counterparts. */
 static void estimate_peaks(Device *device, const struct cudaDeviceProp *gpu, int kilohertz) {
     static const struct {
         int capability;
@@ -216,8 +209,8 @@ static bool try_a_kernel(Gpu *gpu, Error *err) {
                 gpu->device.description, err->message);
 }
 
-/* The driver loads each kernel, cuBLASLt's too, when it is first used. */
-static int64_t room_for_code(int64_t free_bytes) {
+/* Memory to leave free for code: the driver loads each kernel, cuBLASLt's too, on first use. */
+static int64_t code_reserve(int64_t free_bytes) {
     return size_min(free_bytes >> 30, 8) * (64 << 20);
 }
 
@@ -244,18 +237,24 @@ static bool start_gpu(Gpu *gpu, int index, Arena *arena, Error *err) {
         !(gpu->blas = blas_open(arena, err)) ||
         !gpu_report(gpu, cudaMemGetInfo(&free_bytes, &all_bytes), "counting its memory", err))
         return false;
-    d->capacity = (int64_t)free_bytes - room_for_code((int64_t)free_bytes);
+    d->capacity = (int64_t)free_bytes - code_reserve((int64_t)free_bytes);
     gpu->capability = 10 * properties.major + properties.minor;
     d->has_float8 = gpu->capability >= OLDEST_WITH_FLOAT8;
     gpu->number = index;
     gpu->uuid = properties.uuid;
     estimate_peaks(d, &properties, kilohertz);
-    d->peak_traffic = 2e3 * memory_kilohertz * properties.memoryBusWidth / 8; /* on both edges */
+    d->peak_traffic = 2e3 * memory_kilohertz * properties.memoryBusWidth / 8; /* double data rate */
     return true;
 }
 
 Device *cuda_open(int index, Arena *arena, Error *err) {
-    Gpu *gpu = find_gpu(index, err) ? arena_array(arena, 1, sizeof *gpu, err) : NULL;
+    int count = 0;
+    if (!cuda_count_gpus(&count, err)) return NULL;
+    if (index >= count) {
+        error_set(err, ERROR_FAILURE, "there is no such GPU: the last here is cuda:%d", count - 1);
+        return NULL;
+    }
+    Gpu *gpu = arena_array(arena, 1, sizeof *gpu, err);
     if (!gpu) return NULL;
     gpu->device = (Device){
         .name = "cuda",

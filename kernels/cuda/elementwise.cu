@@ -1,16 +1,16 @@
-/* The operations in which each element stands alone. A thread takes one pack of one row; but in the
- * `gauged` kernels, which also find the largest magnitudes of what they store, it takes a patch. */
+/* Elementwise operations. A thread takes one pack of one row, except in the `_with_amax` kernels,
+ * where it takes a patch (amax.cuh). */
 #include "kernels/cuda/amax.cuh"
 #include "kernels/cuda/lists.cuh"
 
 enum { THREADS = 256 };
 
-struct Spot {
+struct Position {
     int64_t row, col;
 };
 
 /* False for a thread past the end. */
-DEVICE bool find_spot(Spot *at, const Tensor &t) {
+DEVICE bool find_position(Position *at, const Tensor &t) {
     uint64_t pack = (uint64_t)blockIdx.x * THREADS + threadIdx.x;
     uint64_t packs_in_row = (uint64_t)(t.cols + PACK - 1) / PACK;
     *at = {(int64_t)(pack / packs_in_row), (int64_t)(pack % packs_in_row) * PACK};
@@ -22,8 +22,8 @@ static Grid covering(Tensor t) {
 }
 
 static __global__ void convert(Tensor out, Tensor x) {
-    Spot at;
-    if (find_spot(&at, x)) store_pack(out, at.row, at.col, load_pack(x, at.row, at.col));
+    Position at;
+    if (find_position(&at, x)) store_pack(out, at.row, at.col, load_pack(x, at.row, at.col));
 }
 
 void cuda_convert(Stream *s, Tensor out, Tensor x) {
@@ -60,25 +60,24 @@ void cuda_scale(Stream *s, Tensor out, Tensor x, float factor, const double *squ
     launch(s, "scale", scale, covering(x), tensor_flat(out), x, factor, squares);
 }
 
-static __global__ void fill_normal(Tensor out, float mean, float deviation, RandomKey key,
+static __global__ void fill_normal(Tensor out, float mean, float std, RandomKey key,
                                    int64_t first) {
-    Spot at;
-    if (!find_spot(&at, out)) return;
+    Position at;
+    if (!find_position(&at, out)) return;
     Pack x;
     EACH_OF_PACK
-        x.at[k] = mean + deviation * random_normal(key, (uint64_t)(first + at.col + k));
+        x.at[k] = mean + std * random_normal(key, (uint64_t)(first + at.col + k));
     store_pack(out, 0, at.col, x);
 }
 
-void cuda_fill_normal(Stream *s, Tensor out, float mean, float deviation, RandomKey key,
-                      int64_t first) {
+void cuda_fill_normal(Stream *s, Tensor out, float mean, float std, RandomKey key, int64_t first) {
     out = tensor_flat(out);
-    launch(s, "fill_normal", fill_normal, covering(out), out, mean, deviation, key, first);
+    launch(s, "fill_normal", fill_normal, covering(out), out, mean, std, key, first);
 }
 
 static __global__ void embedding_forward(Tensor out, Tensor table, Tensor ids, Tensor addend) {
-    Spot at;
-    if (find_spot(&at, out))
+    Position at;
+    if (find_position(&at, out))
         store_sum(out, at.row, at.col, load_pack(table, load_id(ids, at.row), at.col), addend);
 }
 
@@ -86,16 +85,16 @@ void cuda_embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, Ten
     launch(s, "embedding_forward", embedding_forward, covering(out), out, table, ids, addend);
 }
 
-/* `sums` and the scales of lines are padded, so they are read in whole packs. */
+/* `sums` and row-wise scales are padded, so they are read in whole packs. */
 static __global__ void rescale(Float8Matmul op, Tensor sums) {
-    Spot at;
-    if (!find_spot(&at, op.out)) return;
+    Position at;
+    if (!find_position(&at, op.out)) return;
     Pack z = load_pack(sums, at.row, at.col);
     Pack bias = op.bias.data ? load_pack(op.bias, 0, at.col) : Pack{};
-    float of_row = op.a.inverse_scales[op.a.scales_lines ? at.row : 0];
+    float row_scale = op.a.inverse_scales[op.a.scales_lines ? at.row : 0];
     EACH_OF_PACK {
-        float of_col = op.b.inverse_scales[op.b.scales_lines ? at.col + k : 0];
-        z.at[k] = fmaf(z.at[k], of_row * of_col, bias.at[k]);
+        float col_scale = op.b.inverse_scales[op.b.scales_lines ? at.col + k : 0];
+        z.at[k] = fmaf(z.at[k], row_scale * col_scale, bias.at[k]);
     }
     store_sum(op.out, at.row, at.col, z, op.addend);
 }
@@ -108,9 +107,10 @@ struct Gate {
     float value, slope;
 };
 
-/* At full bandwidth an H100 has time for about 35 instructions an element. A correctly rounded
- * division takes ten, and erfcf fifty. So the normal distribution's tail is Abramowitz and Stegun's
- * 7.1.26, which is within 1.3 roundoffs and shares its exponential with the slope. */
+/* At full bandwidth an H100 has time for about 35 instructions per element. A correctly rounded
+ * division takes ten, and erfcf fifty. So the normal distribution's tail uses Abramowitz and
+ * Stegun's formula 7.1.26, which is within 1.3 roundoffs and shares its exponential with the
+ * slope. */
 DEVICE Gate normal_gate(float x) {
     const float terms[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
     float bell = fast_exp2(x * x * (LOG2_E / -2));
@@ -121,7 +121,7 @@ DEVICE Gate normal_gate(float x) {
     return {x < 0 ? tail : 1 - tail, bell * (float)(GELU_SCALE / 2)};
 }
 
-/* (1 + tanh(u)) / 2 is the logistic function of 2u, which takes one exponential. */
+/* (1 + tanh(u)) / 2 is the sigmoid of 2u, which takes one exponential. */
 template <Activation F> DEVICE Gate gate(float x) {
     if (F == GELU_EXACT) return normal_gate(x);
     const float linear = F == SILU ? 1 : (float)(2 * GELU_SCALE),
@@ -137,42 +137,43 @@ template <Activation F> DEVICE Pack activate(Pack z) {
     return z;
 }
 
-/* Ones if there is none. NEAT has no branch, so that this load is under way with the others. */
-template <bool NEAT> DEVICE Pack load_factor(const Tensor &factor, Spot at) {
+/* Ones if there is no `up`. With ALIGNED there is no branch, so this load overlaps the others. */
+template <bool ALIGNED> DEVICE Pack load_up(const Tensor &up, Position at) {
     const uint4 ones = {0x3f803f80, 0x3f803f80, 0x3f803f80, 0x3f803f80};
-    if (NEAT) return widen(factor.data ? *bf16_pack_at(factor, at.row, at.col) : ones);
-    return factor.data ? load_pack(factor, at.row, at.col) : widen(ones);
+    if (ALIGNED) return widen(up.data ? *bf16_pack_at(up, at.row, at.col) : ones);
+    return up.data ? load_pack(up, at.row, at.col) : widen(ones);
 }
 
-template <Activation F, bool NEAT>
-static __global__ void activation_forward(Tensor out, Tensor x, Tensor factor) {
-    Spot at;
-    if (!find_spot(&at, x)) return;
-    Pack z = load_pack<NEAT>(x, at.row, at.col), by = load_factor<NEAT>(factor, at);
-    store_pack<NEAT>(out, at.row, at.col, activate<F>(z) * by);
+template <Activation F, bool ALIGNED>
+static __global__ void activation_forward(Tensor out, Tensor x, Tensor up) {
+    Position at;
+    if (!find_position(&at, x)) return;
+    Pack z = load_pack<ALIGNED>(x, at.row, at.col), multiplier = load_up<ALIGNED>(up, at);
+    store_pack<ALIGNED>(out, at.row, at.col, activate<F>(z) * multiplier);
 }
 
 /* Row r of a thread's patch. False if that is outside the matrix. */
-DEVICE bool find_spot(Spot *at, const Tensor &t, const Patch &my, int r) {
+DEVICE bool find_position(Position *at, const Tensor &t, const Patch &my, int r) {
     *at = {my.top + my.row + r, my.left + my.col};
     return at->row < t.rows && at->col < t.cols;
 }
 
 template <Activation F>
-static __global__ void gauged_activation_forward(Tensor out, Tensor x, Tensor factor, Amax of_out) {
+static __global__ void activation_forward_with_amax(Tensor out, Tensor x, Tensor up,
+                                                    Amax out_amax) {
     Patch my = find_patch(x);
-    Gauge gauge = {(TileMaxima *)shared_memory()};
+    AmaxTracker tracker = {(TileMaxima *)shared_memory()};
 #pragma unroll 1
     for (int r = 0; r < PACK; r++) {
-        Spot at;
+        Position at;
         Pack y = {};
-        if (find_spot(&at, x, my, r)) {
-            Pack z = load_pack<true>(x, at.row, at.col), by = load_factor<true>(factor, at);
-            y = store_and_keep(out, at.row, at.col, activate<F>(z) * by);
+        if (find_position(&at, x, my, r)) {
+            Pack z = load_pack<true>(x, at.row, at.col), multiplier = load_up<true>(up, at);
+            y = store_and_keep(out, at.row, at.col, activate<F>(z) * multiplier);
         }
-        gauge_row(gauge, my, r, y);
+        amax_add_row(tracker, my, r, y);
     }
-    gauge_report(gauge, my, of_out, x);
+    amax_finish(tracker, my, out_amax, x);
 }
 
 #define FOR_ACTIVATION(f, kernel, ...)                                                             \
@@ -180,82 +181,83 @@ static __global__ void gauged_activation_forward(Tensor out, Tensor x, Tensor fa
      : (f) == GELU_EXACT ? (kernel<GELU_EXACT, ##__VA_ARGS__>)                                     \
                          : (kernel<SILU, ##__VA_ARGS__>))
 
-static bool are_neat(Tensor a, Tensor b, Tensor optional) {
-    return is_neat(a) && is_neat(b) && (!optional.data || is_neat(optional));
+static bool are_aligned_bf16(Tensor a, Tensor b, Tensor optional) {
+    return is_aligned_bf16(a) && is_aligned_bf16(b) &&
+           (!optional.data || is_aligned_bf16(optional));
 }
 
-void cuda_activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
-                             Amax of_out) {
-    bool neat = are_neat(out, x, factor);
-    if (is_wanted(of_out) && neat)
-        return launch(s, "activation_forward", FOR_ACTIVATION(f, gauged_activation_forward),
-                      tile_grid(x, sizeof(TileMaxima)), out, x, factor, of_out);
+void cuda_activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor up,
+                             Amax out_amax) {
+    bool aligned = are_aligned_bf16(out, x, up);
+    if (is_wanted(out_amax) && aligned)
+        return launch(s, "activation_forward", FOR_ACTIVATION(f, activation_forward_with_amax),
+                      tile_grid(x, sizeof(TileMaxima)), out, x, up, out_amax);
     launch(s, "activation_forward",
-           neat ? FOR_ACTIVATION(f, activation_forward, true)
-                : FOR_ACTIVATION(f, activation_forward, false),
-           covering(x), out, x, factor);
-    cuda_find_amax(s, of_out, out);
+           aligned ? FOR_ACTIVATION(f, activation_forward, true)
+                   : FOR_ACTIVATION(f, activation_forward, false),
+           covering(x), out, x, up);
+    cuda_find_amax(s, out_amax, out);
 }
 
-struct Slopes {
-    Pack dx, dfactor;
+struct InputGradients {
+    Pack dx, dup;
 };
 
-/* dx is yet to be multiplied by any factor. */
-template <Activation F> DEVICE Slopes differentiate(const Pack &z, const Pack &dy) {
-    Slopes d;
+/* The caller still has to multiply dx by `up`. */
+template <Activation F> DEVICE InputGradients differentiate(const Pack &z, const Pack &dy) {
+    InputGradients d;
     EACH_OF_PACK {
         Gate g = gate<F>(z.at[k]);
-        d.dfactor.at[k] = dy.at[k] * z.at[k] * g.value;
+        d.dup.at[k] = dy.at[k] * z.at[k] * g.value;
         d.dx.at[k] = dy.at[k] * fmaf(z.at[k], g.slope, g.value);
     }
     return d;
 }
 
-template <Activation F, bool NEAT>
-static __global__ void activation_backward(Tensor x, Tensor factor, Tensor dout) {
-    Spot at;
-    if (!find_spot(&at, x)) return;
-    Pack z = load_pack<NEAT>(x, at.row, at.col), by = load_factor<NEAT>(factor, at);
-    Slopes d = differentiate<F>(z, load_pack<NEAT>(dout, at.row, at.col));
-    store_pack<NEAT>(x, at.row, at.col, d.dx * by);
-    if (factor.data) store_pack<NEAT>(factor, at.row, at.col, d.dfactor);
+template <Activation F, bool ALIGNED>
+static __global__ void activation_backward(Tensor x, Tensor up, Tensor dout) {
+    Position at;
+    if (!find_position(&at, x)) return;
+    Pack z = load_pack<ALIGNED>(x, at.row, at.col), multiplier = load_up<ALIGNED>(up, at);
+    InputGradients d = differentiate<F>(z, load_pack<ALIGNED>(dout, at.row, at.col));
+    store_pack<ALIGNED>(x, at.row, at.col, d.dx * multiplier);
+    if (up.data) store_pack<ALIGNED>(up, at.row, at.col, d.dup);
 }
 
 template <Activation F>
-static __global__ void gauged_activation_backward(Tensor x, Tensor factor, Tensor dout, Amax of_dx,
-                                                  Amax of_dfactor) {
+static __global__ void activation_backward_with_amax(Tensor x, Tensor up, Tensor dout, Amax dx_amax,
+                                                     Amax dup_amax) {
     Patch my = find_patch(x);
-    Gauge dx_gauge = {(TileMaxima *)shared_memory()}, dfactor_gauge = {dx_gauge.tile + 1};
+    AmaxTracker dx_tracker = {(TileMaxima *)shared_memory()}, dup_tracker = {dx_tracker.tile + 1};
 #pragma unroll 1
     for (int r = 0; r < PACK; r++) {
-        Spot at;
-        Slopes d = {};
-        if (find_spot(&at, x, my, r)) {
-            Pack z = load_pack<true>(x, at.row, at.col), by = load_factor<true>(factor, at);
+        Position at;
+        InputGradients d = {};
+        if (find_position(&at, x, my, r)) {
+            Pack z = load_pack<true>(x, at.row, at.col), multiplier = load_up<true>(up, at);
             d = differentiate<F>(z, load_pack<true>(dout, at.row, at.col));
-            d.dx = store_and_keep(x, at.row, at.col, d.dx * by);
-            if (factor.data) d.dfactor = store_and_keep(factor, at.row, at.col, d.dfactor);
+            d.dx = store_and_keep(x, at.row, at.col, d.dx * multiplier);
+            if (up.data) d.dup = store_and_keep(up, at.row, at.col, d.dup);
         }
-        gauge_row(dx_gauge, my, r, d.dx);
-        if (factor.data) gauge_row(dfactor_gauge, my, r, d.dfactor);
+        amax_add_row(dx_tracker, my, r, d.dx);
+        if (up.data) amax_add_row(dup_tracker, my, r, d.dup);
     }
-    gauge_report(dx_gauge, my, of_dx, x);
-    if (factor.data) gauge_report(dfactor_gauge, my, of_dfactor, x);
+    amax_finish(dx_tracker, my, dx_amax, x);
+    if (up.data) amax_finish(dup_tracker, my, dup_amax, x);
 }
 
-void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor factor, Tensor dout,
-                              Amax of_dx, Amax of_dfactor) {
-    bool neat = are_neat(x, dout, factor);
-    if ((is_wanted(of_dx) || is_wanted(of_dfactor)) && neat)
-        return launch(s, "activation_backward", FOR_ACTIVATION(f, gauged_activation_backward),
-                      tile_grid(x, 2 * sizeof(TileMaxima)), x, factor, dout, of_dx, of_dfactor);
+void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor up, Tensor dout,
+                              Amax dx_amax, Amax dup_amax) {
+    bool aligned = are_aligned_bf16(x, dout, up);
+    if ((is_wanted(dx_amax) || is_wanted(dup_amax)) && aligned)
+        return launch(s, "activation_backward", FOR_ACTIVATION(f, activation_backward_with_amax),
+                      tile_grid(x, 2 * sizeof(TileMaxima)), x, up, dout, dx_amax, dup_amax);
     launch(s, "activation_backward",
-           neat ? FOR_ACTIVATION(f, activation_backward, true)
-                : FOR_ACTIVATION(f, activation_backward, false),
-           covering(x), x, factor, dout);
-    cuda_find_amax(s, of_dx, x);
-    if (factor.data) cuda_find_amax(s, of_dfactor, factor);
+           aligned ? FOR_ACTIVATION(f, activation_backward, true)
+                   : FOR_ACTIVATION(f, activation_backward, false),
+           covering(x), x, up, dout);
+    cuda_find_amax(s, dx_amax, x);
+    if (up.data) cuda_find_amax(s, dup_amax, up);
 }
 
 /* `count` columns of one row, as a tensor of their own. */
@@ -264,34 +266,35 @@ DEVICE Tensor stretch_of(const Tensor &t, int64_t row, int64_t col, int64_t coun
 }
 
 /* `halves` has only a shape: a row for each head of each token, as wide as half a head. */
-template <bool NEAT>
-static __global__ void rope(Tensor halves, Tensor x, Tensor positions, Tensor angles, float turn) {
-    Spot at;
-    if (!find_spot(&at, halves)) return;
-    int64_t heads = x.cols / angles.cols, n = at.row / heads, half = halves.cols;
-    int64_t head = at.row % heads * angles.cols, position = load_id(positions, n);
+template <bool ALIGNED>
+static __global__ void rope(Tensor halves, Tensor x, Tensor positions, Tensor cos_sin,
+                            float direction) {
+    Position at;
+    if (!find_position(&at, halves)) return;
+    int64_t heads = x.cols / cos_sin.cols, n = at.row / heads, half = halves.cols;
+    int64_t head = at.row % heads * cos_sin.cols, position = load_id(positions, n);
     Tensor low = stretch_of(x, n, head, half), high = stretch_of(x, n, head + half, half);
-    Pack a = load_pack<NEAT>(low, 0, at.col), b = load_pack<NEAT>(high, 0, at.col);
-    Pack cosines = load_pack(stretch_of(angles, position, 0, half), 0, at.col);
-    Pack sines = load_pack(stretch_of(angles, position, half, half), 0, at.col);
+    Pack a = load_pack<ALIGNED>(low, 0, at.col), b = load_pack<ALIGNED>(high, 0, at.col);
+    Pack cosines = load_pack(stretch_of(cos_sin, position, 0, half), 0, at.col);
+    Pack sines = load_pack(stretch_of(cos_sin, position, half, half), 0, at.col);
     EACH_OF_PACK {
-        float sine = sines.at[k] * turn, old_a = a.at[k];
+        float sine = sines.at[k] * direction, old_a = a.at[k];
         a.at[k] = fmaf(old_a, cosines.at[k], -b.at[k] * sine);
         b.at[k] = fmaf(b.at[k], cosines.at[k], old_a * sine);
     }
-    store_pack<NEAT>(low, 0, at.col, a);
-    store_pack<NEAT>(high, 0, at.col, b);
+    store_pack<ALIGNED>(low, 0, at.col, a);
+    store_pack<ALIGNED>(high, 0, at.col, b);
 }
 
-void cuda_rope(Stream *s, Tensor x, Tensor positions, Tensor angles, float turn) {
-    Tensor halves = tensor_make(NULL, x.dtype, x.rows * (x.cols / angles.cols), angles.cols / 2);
-    launch(s, "rope", is_neat(x) && halves.cols % PACK == 0 ? rope<true> : rope<false>,
-           covering(halves), halves, x, positions, angles, turn);
+void cuda_rope(Stream *s, Tensor x, Tensor positions, Tensor cos_sin, float direction) {
+    Tensor halves = tensor_make(NULL, x.dtype, x.rows * (x.cols / cos_sin.cols), cos_sin.cols / 2);
+    launch(s, "rope", is_aligned_bf16(x) && halves.cols % PACK == 0 ? rope<true> : rope<false>,
+           covering(halves), halves, x, positions, cos_sin, direction);
 }
 
 static __global__ void dropout(Tensor out, Tensor x, Tensor addend, Dropout drop) {
-    Spot at;
-    if (!find_spot(&at, x)) return;
+    Position at;
+    if (!find_position(&at, x)) return;
     Pack z = load_pack(x, at.row, at.col);
     EACH_OF_PACK
         z.at[k] *= dropout_factor(drop, (uint64_t)(at.row * x.cols + at.col + k));

@@ -3,26 +3,25 @@
  *     p = exp(score - lse)        ds = p * (keep * dp - expected_dp)
  *
  * and leave the factor 1 / sqrt(size) until their sums are complete. */
-#include "kernels/cuda/flash_scores.cuh"
+#include "kernels/cuda/flash_tiles.cuh"
 
-/* A warp owns R rows: 32 where its sums then fit in registers, and else 16. A tile of the other
- * side has TILE rows, few enough for two blocks to share a multiprocessor on any GPU, up to heads
- * of 64. */
+/* A warp owns R rows: 32 if its sums then fit in registers, and else 16. A tile of the other side
+ * has TILE rows, so that for heads of up to 64, two blocks share an SM on any GPU. */
 enum { TILE = WARP };
 
 template <int R, int N>
 DEVICE void apply_drops(Sums<R, N> &x, uint64_t drops, const AttentionJob &job) {
     if (job.op.dropout.rate == 0) return;
     EACH(i, R / 8)
-        EACH(j, N / 4) x.at(i, j) *= is_dropped<R>(drops, i, j) ? 0 : job.boost;
+        EACH(j, N / 4) x.at(i, j) *= is_dropped<R>(drops, i, j) ? 0 : job.keep_scale;
 }
 
 template <int D, int R> struct QueryTiles {
     Row<D> q[WARPS * R], dout[WARPS * R], k[2][TILE], v[2][TILE];
 };
 
-/* What the softmax's gradient needs to know of a lane's queries. lse is in base 2. */
-template <int R> struct QueryNotes { float lse[R / 8], expected_dp[R / 8]; };
+/* The softmax statistics of a lane's queries. lse is in base 2. */
+template <int R> struct QueryStats { float lse[R / 8], expected_dp[R / 8]; };
 
 DEVICE float add_dot(float sum, Chunk a, Chunk b) {
     const uint32_t left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
@@ -33,42 +32,42 @@ DEVICE float add_dot(float sum, Chunk a, Chunk b) {
 }
 
 /* Also leaves expected_dp in the workspace. Rows past the end repeat the last. */
-template <int R, int D> DEVICE QueryNotes<R> note_queries(const AttentionJob &job, Corner at) {
+template <int R, int D> DEVICE QueryStats<R> query_stats(const AttentionJob &job, Corner at) {
     Rows out = query_rows(job, job.op.out, at.sequence, at.head);
     Rows dout = query_rows(job, job.grads.dout, at.sequence, at.head);
-    QueryNotes<R> notes = {};
+    QueryStats<R> stats = {};
     EACH(i, R / 8) {
         int query = min(at.query + lane_row(i), job.queries - 1);
-        notes.lse[i] = lse_at(job, at.sequence, at.head, query) * LOG2_E;
+        stats.lse[i] = lse_at(job, at.sequence, at.head, query) * LOG2_E;
         EACH(k, D / CHUNK / QUAD) {
             int chunk = k * QUAD + lane_number() % QUAD, real = min(chunk, job.size / CHUNK - 1);
             float dot = add_dot(0, *chunk_at(out, query, real), *chunk_at(dout, query, real));
-            notes.expected_dp[i] += chunk == real ? dot : 0;
+            stats.expected_dp[i] += chunk == real ? dot : 0;
         }
     }
     EACH(i, R / 8) {
         int query = at.query + lane_row(i);
-        notes.expected_dp[i] = across_warp(notes.expected_dp[i], Sum(), QUAD);
+        stats.expected_dp[i] = across_warp(stats.expected_dp[i], Sum(), QUAD);
         if (query < job.queries && lane_number() % QUAD == 0)
-            expected_dp_at(job, at.sequence, at.head, query) = notes.expected_dp[i];
+            expected_dp_at(job, at.sequence, at.head, query) = stats.expected_dp[i];
     }
-    return notes;
+    return stats;
 }
 
 template <int D, int R>
 static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob job) {
     QueryTiles<D, R> &shared = *(QueryTiles<D, R> *)shared_memory();
     Task task = find_task(job, job.heads);
-    int first = task.tile * WARPS * R, end = keys_in_sight(job, first + WARPS * R);
+    int first = task.tile * WARPS * R, end = visible_keys(job, first + WARPS * R);
     Corner at = {task.sequence, task.head, first + warp_number() * R, 0};
-    int warp_end = at.query < job.queries ? keys_in_sight(job, at.query + R) : 0;
+    int warp_end = at.query < job.queries ? visible_keys(job, at.query + R) : 0;
     Rows k = key_rows(job, job.op.k, at.sequence, at.head / job.group);
     Rows v = key_rows(job, job.op.v, at.sequence, at.head / job.group);
     start_fetch(shared.q, query_rows(job, job.op.q, at.sequence, at.head), first);
     start_fetch(shared.dout, query_rows(job, job.grads.dout, at.sequence, at.head), first);
     start_fetch(shared.k[0], k, 0);
     start_fetch(shared.v[0], v, 0);
-    QueryNotes<R> notes = note_queries<R, D>(job, at);
+    QueryStats<R> stats = query_stats<R, D>(job, at);
     finish_fetches();
 
     OwnRows<R, D, true> q, dout;
@@ -86,11 +85,11 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob 
             hide_keys(p, job, at);
             EACH(j, TILE / 4)
                 EACH(i, R / 8)
-                    p.at(i, j) = fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -notes.lse[i]));
+                    p.at(i, j) = fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -stats.lse[i]));
             Sums<R, TILE> ds = dot_rows<TILE>(dout, shared.v[now]);
             apply_drops(ds, drops, job);
             EACH(j, TILE / 4)
-                EACH(i, R / 8) ds.at(i, j) = p.at(i, j) * (ds.at(i, j) - notes.expected_dp[i]);
+                EACH(i, R / 8) ds.at(i, j) = p.at(i, j) * (ds.at(i, j) - stats.expected_dp[i]);
             mix_rows(dq, rounded(ds), shared.k[now]);
         }
         finish_fetches();
@@ -105,7 +104,7 @@ enum { LSE, EXPECTED_DP };
 
 template <int D> struct QueryTile {
     Row<D> q[TILE], dout[TILE];
-    float notes[2][TILE];
+    float stats[2][TILE];
 };
 
 template <int D, int R> struct KeyTiles {
@@ -113,8 +112,9 @@ template <int D, int R> struct KeyTiles {
     QueryTile<D> queries[2];
 };
 
-/* Starts to fetch the tile at `at`. Notes are too scattered for copy_async, so they pass through a
- * register, which this returns: the first warp carries lse, and the second expected_dp. */
+/* Starts to fetch the tile at `at`. The statistics are too scattered for copy_async, so they pass
+ * through a register, which this returns: the first warp carries lse, and the second
+ * expected_dp. */
 template <int D>
 DEVICE float start_queries(QueryTile<D> &tile, const AttentionJob &job, Corner at) {
     start_fetch(tile.q, query_rows(job, job.op.q, at.sequence, at.head), at.query);
@@ -127,24 +127,24 @@ DEVICE float start_queries(QueryTile<D> &tile, const AttentionJob &job, Corner a
 
 /* Stores lse in base 2. Past the end it is infinite, which makes p zero. */
 template <int D>
-DEVICE void finish_queries(QueryTile<D> &tile, float note, const AttentionJob &job, Corner at) {
+DEVICE void finish_queries(QueryTile<D> &tile, float stat, const AttentionJob &job, Corner at) {
     int which = warp_number();
-    if (which == LSE) note = at.query + lane_number() < job.queries ? note * LOG2_E : INFINITY;
-    if (which <= EXPECTED_DP) tile.notes[which][lane_number()] = note;
+    if (which == LSE) stat = at.query + lane_number() < job.queries ? stat * LOG2_E : INFINITY;
+    if (which <= EXPECTED_DP) tile.stats[which][lane_number()] = stat;
     finish_fetches();
 }
 
 /* Rows past the last key need no mask: they reach only rows of dk and dv that are not stored. */
 template <int R, int N>
 DEVICE void hide_queries(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
-    if (at.key + R - 1 <= at.query + job.lead) return;
-    int lead = at.query + lane_col(0) + job.lead - at.key - lane_row(0);
+    if (at.key + R - 1 <= at.query + job.key_offset) return;
+    int key_offset = at.query + lane_col(0) + job.key_offset - at.key - lane_row(0);
     EACH(i, R / 8)
         EACH(j, N / 4)
-            if (row_offset(i) - col_offset(j) > lead) scores.at(i, j) = -INFINITY;
+            if (row_offset(i) - col_offset(j) > key_offset) scores.at(i, j) = -INFINITY;
 }
 
-/* Dropout but for its boost, which dv gets at the end. */
+/* Applies the dropout mask. The factor 1 / (1 - rate) is applied to dv at the end. */
 template <int R, int N> DEVICE void clear_drops(Weights<R, N> &p, uint64_t drops) {
     EACH(i, R / 8)
         EACH(j, N / 4)
@@ -166,12 +166,12 @@ DEVICE void add_queries(OwnKeys<D, R> &own, QueryTile<D> &tile, const AttentionJ
     EACH(j, TILE / 4)
         EACH(i, R / 8)
             p.at(i, j) =
-                fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -tile.notes[LSE][lane_col(j)]));
+                fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -tile.stats[LSE][lane_col(j)]));
     Sums<R, TILE> ds = dot_rows<TILE>(own.v, tile.dout);
     apply_drops(ds, drops, job);
     EACH(j, TILE / 4)
         EACH(i, R / 8)
-            ds.at(i, j) = p.at(i, j) * (ds.at(i, j) - tile.notes[EXPECTED_DP][lane_col(j)]);
+            ds.at(i, j) = p.at(i, j) * (ds.at(i, j) - tile.stats[EXPECTED_DP][lane_col(j)]);
     Weights<R, TILE> kept = rounded(p);
     mix_rows(own.dk, rounded(ds), tile.q);
     if (job.op.dropout.rate > 0) clear_drops(kept, drops);
@@ -199,14 +199,14 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_keys(AttentionJob job
         next.query += TILE;
         if (next.query >= job.queries) next.query = first_query, next.head++;
         /* The last tile is fetched again for nothing, which takes fewer registers than a branch. */
-        float note = start_queries(shared.queries[now ^ 1], job, next.head < end_head ? next : at);
+        float stat = start_queries(shared.queries[now ^ 1], job, next.head < end_head ? next : at);
         if (sees(job, at.query + TILE - 1, at.key)) add_queries(own, shared.queries[now], job, at);
-        finish_queries(shared.queries[now ^ 1], note, job, next);
+        finish_queries(shared.queries[now ^ 1], stat, job, next);
         at = next;
     }
     if (at.key >= job.keys) return;
     EACH(i, R / 8) scale_row(own.dk, i, job.scale);
-    EACH(i, R / 8) scale_row(own.dv, i, job.boost);
+    EACH(i, R / 8) scale_row(own.dv, i, job.keep_scale);
     store_rows(key_rows(job, job.grads.dk, at.sequence, task.head), at.key, own.dk, own.k.rows);
     store_rows(key_rows(job, job.grads.dv, at.sequence, task.head), at.key, own.dv, own.v.rows);
 }

@@ -1,5 +1,5 @@
 /* Attention's forward pass on the tensor cores, by FlashAttention-2's method (Dao, 2023). */
-#include "kernels/cuda/flash_scores.cuh"
+#include "kernels/cuda/flash_tiles.cuh"
 
 /* A warp owns R queries and takes N keys at a time. With 32 queries, each load of keys or values
  * feeds four multiplications, where 16 would leave the tensor cores waiting for shared memory. */
@@ -8,35 +8,35 @@ enum { R = 32 };
 template <int D, int N> struct ForwardTiles { Row<D> q[WARPS * R], k[2][N], v[2][N]; };
 
 /* The online softmax of a lane's rows, in base 2. Weights are relative to the highest score so far.
- * A quad agrees on its peaks, but each lane totals only its own columns until the end. */
+ * The lanes of a quad share their maxima, but each totals only its own columns until the end. */
 struct Softmax {
-    float peak[R / 8], total[R / 8];
+    float row_max[R / 8], total[R / 8];
 };
 
-/* When a tile raises a peak, what has been summed shrinks to match. Every query sees key 0, so the
- * first tile makes all peaks finite. */
+/* When a tile raises a row's maximum, the sums so far are rescaled to match. Every query sees key
+ * 0, so the first tile makes all maxima finite. */
 template <int N, int D>
-DEVICE void raise_peaks(Softmax &softmax, Sums<R, D> &out, Sums<R, N> &dots, float scale) {
+DEVICE void raise_maxima(Softmax &softmax, Sums<R, D> &out, Sums<R, N> &dots, float scale) {
     EACH(i, R / 8) {
         float highest = dots.at(i, 0);
         EACH(j, N / 4 - 1) highest = fmaxf(highest, dots.at(i, j + 1));
-        float peak = fmaxf(softmax.peak[i], across_warp(highest, Max(), QUAD) * scale);
-        float shrink = fast_exp2(softmax.peak[i] - peak);
-        softmax.peak[i] = peak;
-        softmax.total[i] *= shrink;
-        scale_row(out, i, shrink);
+        float row_max = fmaxf(softmax.row_max[i], across_warp(highest, Max(), QUAD) * scale);
+        float rescale = fast_exp2(softmax.row_max[i] - row_max);
+        softmax.row_max[i] = row_max;
+        softmax.total[i] *= rescale;
+        scale_row(out, i, rescale);
     }
 }
 
 /* Adds a score's weight to the total, and returns it. */
 DEVICE float weigh(Softmax &softmax, int i, float dot, float scale) {
-    float weight = fast_exp2(fmaf(dot, scale, -softmax.peak[i]));
+    float weight = fast_exp2(fmaf(dot, scale, -softmax.row_max[i]));
     softmax.total[i] += weight;
     return weight;
 }
 
 /* A dropped weight still counts in the total. Counting it here and then hiding its score leaves no
- * branch between the exponentials and the product that follows, so those can overlap. */
+ * branch between the exponentials and the matmul that follows, so those can overlap. */
 template <int N>
 DEVICE void drop_scores(Softmax &softmax, Sums<R, N> &dots, uint64_t drops, float scale) {
     EACH(i, R / 8)
@@ -54,11 +54,11 @@ DEVICE void finish_softmax(Sums<R, D> &out, const Softmax &softmax, const Attent
                            Corner at) {
     EACH(i, R / 8) {
         float total = across_warp(softmax.total[i], Sum(), QUAD);
-        scale_row(out, i, __fdividef(job.boost, total));
+        scale_row(out, i, __fdividef(job.keep_scale, total));
         int query = at.query + lane_row(i);
         if (query < job.queries && lane_number() % QUAD == 0)
             lse_at(job, at.sequence, at.head, query) =
-                (softmax.peak[i] + __log2f(total)) * (float)M_LN2;
+                (softmax.row_max[i] + __log2f(total)) * (float)M_LN2;
     }
 }
 
@@ -66,9 +66,9 @@ template <int D, int N, bool HELD>
 static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob job) {
     ForwardTiles<D, N> &shared = *(ForwardTiles<D, N> *)shared_memory();
     Task task = find_task(job, job.heads);
-    int first = task.tile * WARPS * R, end = keys_in_sight(job, first + WARPS * R);
+    int first = task.tile * WARPS * R, end = visible_keys(job, first + WARPS * R);
     Corner at = {task.sequence, task.head, first + warp_number() * R, 0};
-    int warp_end = at.query < job.queries ? keys_in_sight(job, at.query + R) : 0;
+    int warp_end = at.query < job.queries ? visible_keys(job, at.query + R) : 0;
     Rows k = key_rows(job, job.op.k, at.sequence, at.head / job.group);
     Rows v = key_rows(job, job.op.v, at.sequence, at.head / job.group);
     start_fetch(shared.q, query_rows(job, job.op.q, at.sequence, at.head), first);
@@ -80,7 +80,7 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob 
     take_rows(q, shared.q);
     Sums<R, D> out = {};
     Softmax softmax = {};
-    EACH(i, R / 8) softmax.peak[i] = -INFINITY;
+    EACH(i, R / 8) softmax.row_max[i] = -INFINITY;
     for (int now = 0; at.key < end; at.key += N, now ^= 1) {
         if (at.key + N < end) {
             start_fetch(shared.k[now ^ 1], k, at.key + N);
@@ -90,7 +90,7 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob 
             uint64_t drops = find_drops<R, N>(job, at, false);
             Sums<R, N> p = dot_rows<N>(q, shared.k[now]);
             hide_keys(p, job, at);
-            raise_peaks(softmax, out, p, job.scale_base_2);
+            raise_maxima(softmax, out, p, job.scale_base_2);
             if (job.op.dropout.rate > 0) drop_scores(softmax, p, drops, job.scale_base_2);
             EACH(j, N / 4)
                 EACH(i, R / 8) p.at(i, j) = weigh(softmax, i, p.at(i, j), job.scale_base_2);
@@ -103,7 +103,7 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob 
     store_rows(query_rows(job, job.op.out, at.sequence, at.head), at.query, out, q.rows);
 }
 
-/* Up to heads of 64 the tiles take 48 KiB, so that two blocks share a multiprocessor on
+/* Up to heads of 64 the tiles take 48 KiB, so that two blocks share an SM on
  * any GPU. */
 template <int D, int N, bool HELD> static void launch_forward(Stream *s, const AttentionJob &job) {
     launch(s, "flash_forward", flash_forward<D, N, HELD>,

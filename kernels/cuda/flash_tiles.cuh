@@ -1,9 +1,9 @@
-/* kernels/cuda/flash_tiles.cuh: the matrices of flash attention, in global memory, shared memory
- * and registers, and their products on the tensor cores.
+/* kernels/cuda/flash_tiles.cuh: the matrices of flash attention in global memory, shared memory and
+ * registers, their matmuls on the tensor cores, and their masks.
  *
- * A block has four warps. Each owns R rows, and all walk together through tiles in shared memory,
- * the next of which is on its way while one is in use. D is the head size, rounded up to one that
- * is compiled. The columns that this adds, and rows past the end of a sequence, are zeros. */
+ * A block has four warps. Each warp owns R rows, and all loop together over tiles in shared memory,
+ * which are double-buffered. D is the head size, rounded up to one that is compiled. The columns
+ * that this adds, and rows past the end of a sequence, are zeros. */
 #pragma once
 
 #include "kernels/cuda/attention.cuh"
@@ -53,7 +53,8 @@ DEVICE Chunk *chunk_at(const Rows &rows, uint32_t row, uint32_t chunk) {
 }
 
 /* Shared memory: a tile is an array of these. load_matrices reads one chunk from each of eight
- * rows, which would all lie in the same banks. So each row keeps its chunks in another order. */
+ * rows, which would all lie in the same banks. So the chunks are swizzled: each row keeps them in a
+ * different order. */
 template <int D> struct Row { Chunk chunks[D / CHUNK]; };
 
 /* The order repeats every eight rows, so `tile` may start at any multiple of eight. */
@@ -125,8 +126,8 @@ DEVICE int lane_col(int j) {
     return lane_number() % QUAD * 2 + col_offset(j);
 }
 
-/* A warp's own rows, as the left factor of many products. Shared memory can barely feed the tensor
- * cores, so they are HELD in registers wherever there is room. */
+/* A warp's own rows, the left operand of many matmuls. Shared memory can barely keep up with the
+ * tensor cores, so the rows are HELD in registers when enough are free. */
 template <int R, int D, bool HELD> struct OwnRows {
     Row<D> *rows;
     uint32_t tiles[R / 16][D / 16][4];
@@ -165,8 +166,8 @@ DEVICE Sums<R, N> dot_rows(OwnRows<R, D, HELD> &own, Row<D> *b) {
     return dots;
 }
 
-/* Sums rounded to bf16. Two tiles of a product lie in the lanes just as one tile of a left factor
- * must, so p and ds go from one product to the next without leaving their lanes. */
+/* Sums rounded to bf16. Two result tiles of multiply_tiles have the same layout over the lanes as
+ * one tile of its left operand, so p and ds go from one matmul to the next without a shuffle. */
 template <int R, int N> struct Weights {
     uint32_t tiles[R / 16][N / 16][4]; /* NOLINT(misc-non-private-*): plain data */
 
@@ -227,4 +228,48 @@ DEVICE void store_rows(const Rows &to, int first, Sums<R, D> &x, Row<D> *spare) 
 static inline Grid flash_grid(const AttentionJob &job, int64_t heads, int64_t length, int64_t R,
                               int64_t shared_bytes) {
     return {job.op.batch * heads * ceil_div(length, WARPS * R), THREADS, shared_bytes};
+}
+
+/* Where a warp's scores lie: their head, and their first query and key. */
+struct Corner {
+    int sequence, head, query, key;
+};
+
+/* In scores with a row for each query, those of unseen keys become minus infinity. Only tiles on
+ * the diagonal or at the end have any. */
+template <int R, int N>
+DEVICE void hide_keys(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
+    if (sees(job, at.query, at.key + N - 1)) return;
+    int key = at.key + lane_col(0), keys_left = job.keys - key;
+    int key_offset = at.query + lane_row(0) + job.key_offset - key;
+    EACH(i, R / 8)
+        EACH(j, N / 4) {
+            bool hidden = col_offset(j) - row_offset(i) > key_offset || col_offset(j) >= keys_left;
+            scores.at(i, j) = hidden ? -INFINITY : scores.at(i, j);
+        }
+}
+
+/* A bit for each of a lane's scores, set if dropout takes it. The loop stays a loop, since its body
+ * is long, and it is called before the scores take up registers. */
+template <int R, int N>
+DEVICE uint64_t find_drops(const AttentionJob &job, Corner at, bool rows_are_keys) {
+    static_assert(R * N / WARP <= 64, "the bits fit");
+    if (job.op.dropout.rate == 0) return 0;
+    uint64_t row_step = rows_are_keys ? job.queries : 1, col_step = rows_are_keys ? 1 : job.queries;
+    uint64_t first =
+        dropout_index(job, at.sequence, at.head, at.query, at.key) + lane_row(0) * row_step;
+    uint64_t drops = 0;
+#pragma unroll 1
+    for (int j = 0; j < N / 4; j++) {
+        uint64_t top = first + lane_col(j) * col_step;
+        uint32_t column = 0;
+        EACH(i, R / 8)
+            column |= (uint32_t)dropout_drops(job.op.dropout, top + row_offset(i) * row_step) << i;
+        drops |= (uint64_t)column << j * (R / 8);
+    }
+    return drops;
+}
+
+template <int R> DEVICE bool is_dropped(uint64_t drops, int i, int j) {
+    return drops >> (j * (R / 8) + i) & 1;
 }

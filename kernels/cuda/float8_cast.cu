@@ -1,40 +1,40 @@
-/* The largest magnitudes of a matrix, and its cast to float8 both ways from one reading. */
+/* The amax of a matrix x, and its cast to float8, as x and as x^T, in one pass. */
 #include "kernels/cuda/amax.cuh"
 
-/* A thread has this many loads under way, and a word holds the codes of one column of them. */
+/* A thread has this many loads in flight, and a word holds the codes of one column of them. */
 enum { ROWS_AT_ONCE = 4 };
 
 typedef Pack Rows[ROWS_AT_ONCE];
 
 /* From row r of the patch on. What lies outside x reads as zero. */
-template <bool NEAT> DEVICE void load_rows(Rows &rows, const Tensor &x, const Patch &my, int r) {
+template <bool ALIGNED> DEVICE void load_rows(Rows &rows, const Tensor &x, const Patch &my, int r) {
     int64_t row = my.top + my.row + r, col = my.left + my.col;
     uint4 loaded[ROWS_AT_ONCE] = {};
 #pragma unroll
     for (int i = 0; i < ROWS_AT_ONCE; i++) {
         bool inside = row + i < x.rows && col < x.cols;
-        if (NEAT && inside) loaded[i] = *bf16_pack_at(x, row + i, col);
-        rows[i] = !NEAT && inside ? load_pack(x, row + i, col) : widen(loaded[i]);
+        if (ALIGNED && inside) loaded[i] = *bf16_pack_at(x, row + i, col);
+        rows[i] = !ALIGNED && inside ? load_pack(x, row + i, col) : widen(loaded[i]);
     }
 }
 
-template <bool NEAT> static __global__ void find_amax(Amax largest, Tensor x) {
+template <bool ALIGNED> static __global__ void find_amax(Amax amax, Tensor x) {
     Patch my = find_patch(x);
-    Gauge gauge = {(TileMaxima *)shared_memory()};
+    AmaxTracker tracker = {(TileMaxima *)shared_memory()};
 #pragma unroll 1
     for (int r = 0; r < PACK; r += ROWS_AT_ONCE) {
         Rows rows;
-        load_rows<NEAT>(rows, x, my, r);
+        load_rows<ALIGNED>(rows, x, my, r);
 #pragma unroll
-        for (int i = 0; i < ROWS_AT_ONCE; i++) gauge_row(gauge, my, r + i, rows[i]);
+        for (int i = 0; i < ROWS_AT_ONCE; i++) amax_add_row(tracker, my, r + i, rows[i]);
     }
-    gauge_report(gauge, my, largest, x);
+    amax_finish(tracker, my, amax, x);
 }
 
-void cuda_find_amax(Stream *s, Amax largest, Tensor x) {
-    if (!is_wanted(largest)) return;
-    launch(s, "find_amax", is_neat(x) ? find_amax<true> : find_amax<false>,
-           tile_grid(x, sizeof(TileMaxima)), largest, x);
+void cuda_find_amax(Stream *s, Amax amax, Tensor x) {
+    if (!is_wanted(amax)) return;
+    launch(s, "find_amax", is_aligned_bf16(x) ? find_amax<true> : find_amax<false>,
+           tile_grid(x, sizeof(TileMaxima)), amax, x);
 }
 
 enum { CHUNK = sizeof(uint4), CHUNKS = TILE / CHUNK };
@@ -50,19 +50,18 @@ struct Staging {
     uint32_t slots[TILE_THREADS / WARP];
 };
 
-/* Each patch's lines have their chunks in another order, or a warp that writes down a column would
- * keep to one bank. */
+/* The chunks are swizzled, or a warp that writes down a column would hit a single bank. */
 template <typename T> DEVICE T &codes_at(Staged &staged, int line, int code) {
     return *(T *)((char *)&staged.codes[line][code / CHUNK ^ line / PACK % CHUNKS] + code % CHUNK);
 }
 
-/* Thread `line % TILE` finds the scale of that line of m. The first tile along it publishes it. */
+/* Thread `line % TILE` computes the scale of that row of m. The row's first tile also stores it. */
 DEVICE void find_scale(Staged &staged, const Float8Matrix &m, const Float8Cast &op,
-                       const float *of_lines, int64_t line, bool is_first) {
+                       const float *line_amax, int64_t line, bool is_first) {
     if (!m.codes.data) return;
     bool inside = line < m.codes.rows;
-    float largest = !m.scales_lines ? *op.largest.of_all : inside ? of_lines[line] : 0;
-    float scale = staged.scales[line % TILE] = float8_scale(m.format, largest, op.scale_rule);
+    float amax = !m.scales_lines ? *op.largest.of_all : inside ? line_amax[line] : 0;
+    float scale = staged.scales[line % TILE] = float8_scale(m.format, amax, op.scale_rule);
     if (is_first && line < (m.scales_lines ? float8_padded(m.codes.rows) : 1))
         m.inverse_scales[line] = inside ? 1 / scale : 0;
 }
@@ -108,8 +107,7 @@ DEVICE uint32_t byte_of(uint2 codes, int k) {
     return (k < 4 ? codes.x : codes.y) >> k % 4 * 8 & 0xff;
 }
 
-/* The two counts of a tile share a word: this is one saturated value, and 1 one that underflowed.
- */
+/* A tile's two counters share a word: saturated values in the high half, underflows in the low. */
 enum { SATURATED = 1 << 16 };
 
 DEVICE uint32_t count_losses(Float8Format format, const Pack &x, uint2 codes) {
@@ -159,8 +157,8 @@ DEVICE void stage_transposed(Staged &staged, Float8Format format, const Rows &ro
                        rows[3].at[k]);
 }
 
-/* It starts at the end of x, which the search for the largest magnitudes has left in the cache. */
-template <bool NEAT> static __global__ void float8_cast(Float8Cast op) {
+/* Blocks start at the end of x, which find_amax has just left in the cache. */
+template <bool ALIGNED> static __global__ void float8_cast(Float8Cast op) {
     Staging &staging = *(Staging *)shared_memory();
     Patch my = find_patch(op.x, gridDim.x - 1 - blockIdx.x);
     find_scales(staging, op, my);
@@ -169,7 +167,7 @@ template <bool NEAT> static __global__ void float8_cast(Float8Cast op) {
 #pragma unroll 1
     for (int r = 0; r < PACK; r += ROWS_AT_ONCE) {
         Rows rows;
-        load_rows<NEAT>(rows, op.x, my, r);
+        load_rows<ALIGNED>(rows, op.x, my, r);
         if (op.straight.codes.data)
             counts += stage_straight(staging.straight, op, rows, my.row + r, my.col);
         if (op.transposed.codes.data)
@@ -209,7 +207,7 @@ static __global__ void float8_transpose(Float8Cast op) {
 }
 
 void cuda_float8_cast(Stream *s, const Float8Cast *op) {
-    auto from_floats = is_neat(op->x) ? float8_cast<true> : float8_cast<false>;
+    auto from_floats = is_aligned_bf16(op->x) ? float8_cast<true> : float8_cast<false>;
     launch(s, "float8_cast", op->x.dtype == DTYPE_U8 ? float8_transpose : from_floats,
            tile_grid(op->x, sizeof(Staging)), *op);
 }

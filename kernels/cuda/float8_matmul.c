@@ -1,7 +1,8 @@
-/* Float8 products. cuBLASLt wants extents that are multiples of 16, aligned rows, a bf16 bias, and
- * on most GPUs one scale an operand. As much of a product as suits it goes straight to `out`. The
- * rest is made without scales, in fp32 in the workspace, and a kernel of ours finishes it. */
-#include "kernels/cuda/blas.h"
+/* Float8 matmuls. cuBLASLt needs dimensions that are multiples of 16, aligned rows, a bf16 bias,
+ * and on most GPUs per-tensor scales. The part of the output that meets these needs is written
+ * directly. The rest is multiplied without scales into fp32 scratch, and cuda_rescale finishes
+ * it. */
+#include "kernels/cuda/runtime.h"
 
 enum { WORKSPACE_ALIGNMENT = 256 };
 
@@ -9,8 +10,8 @@ static int64_t round_down(int64_t n, int64_t multiple) {
     return n / multiple * multiple;
 }
 
-/* With their padding. `first` is a multiple of FLOAT8_MULTIPLE. */
-static Float8Matrix lines_of(Float8Matrix m, int64_t first, int64_t count) {
+/* Some rows of m, with their padding. `first` is a multiple of FLOAT8_MULTIPLE. */
+static Float8Matrix rows_of(Float8Matrix m, int64_t first, int64_t count) {
     m.codes = tensor_rows(m.codes, first, count);
     m.codes.rows = float8_padded(m.codes.rows);
     m.codes.cols = float8_padded(m.codes.cols);
@@ -18,32 +19,33 @@ static Float8Matrix lines_of(Float8Matrix m, int64_t first, int64_t count) {
     return m;
 }
 
-/* The product that makes one block of the output. */
+/* The matmul that makes one block of the output. */
 static Float8Matmul part_of(Float8Matmul op, int64_t row, int64_t rows, int64_t col, int64_t cols) {
     op.out = tensor_block(op.out, row, rows, col, cols);
-    op.a = lines_of(op.a, row, rows);
-    op.b = lines_of(op.b, col, cols);
+    op.a = rows_of(op.a, row, rows);
+    op.b = rows_of(op.b, col, cols);
     if (op.bias.data) op.bias = tensor_cols(op.bias, col, cols);
     if (op.addend.data) op.addend = tensor_block(op.addend, row, rows, col, cols);
     return op;
 }
 
-/* cuBLASLt takes the scales of lines for both operands or for neither. So a lone scale is repeated,
- * at the end of the workspace. */
+/* cuBLASLt takes row-wise scales for both operands or for neither. So if only one operand has them,
+ * the other's single scale is repeated for each row, at the end of the workspace. */
 static bool multiply_at_once(Stream *s, Float8Matmul op) {
-    int64_t room = s->device->workspace_size;
+    int64_t available = s->device->workspace_size;
     if ((op.a.scales_lines || op.b.scales_lines) && !blas_scales_lines(gpu_of(s))) return false;
     if (op.a.scales_lines != op.b.scales_lines) {
         Float8Matrix *m = op.a.scales_lines ? &op.b : &op.a;
-        room = round_down(room - m->codes.rows * (int64_t)sizeof(float), WORKSPACE_ALIGNMENT);
-        if (room <= 0) return false;
+        available =
+            round_down(available - m->codes.rows * (int64_t)sizeof(float), WORKSPACE_ALIGNMENT);
+        if (available <= 0) return false;
         Tensor repeated =
-            tensor_make((char *)s->device->workspace + room, DTYPE_F32, m->codes.rows, 1);
+            tensor_make((char *)s->device->workspace + available, DTYPE_F32, m->codes.rows, 1);
         cuda_convert(s, repeated, (Tensor){m->inverse_scales, DTYPE_F32, repeated.rows, 1, 0});
         m->inverse_scales = repeated.data;
         m->scales_lines = true;
     }
-    return blas_float8_matmul(s, &op, room);
+    return blas_float8_matmul(s, &op, available);
 }
 
 static Float8Matrix unscaled(Float8Matrix m) {
@@ -54,11 +56,11 @@ static Float8Matrix unscaled(Float8Matrix m) {
  * in the cache until they are read. A square chunk reads the fewest codes. */
 static void multiply_in_chunks(Stream *s, Float8Matmul op) {
     int64_t half = round_down(s->device->workspace_size / 2, WORKSPACE_ALIGNMENT);
-    int64_t room = half / (int64_t)sizeof(float), M = op.out.rows, N = op.out.cols;
+    int64_t available = half / (int64_t)sizeof(float), M = op.out.rows, N = op.out.cols;
     if (M == 0 || N == 0) return;
-    int64_t widest = size_max((int64_t)sqrt((double)room), room / float8_padded(M));
+    int64_t widest = size_max((int64_t)sqrt((double)available), available / float8_padded(M));
     int64_t cols = size_min(float8_padded(N), round_down(widest, FLOAT8_MULTIPLE));
-    int64_t rows = round_down(room / cols, FLOAT8_MULTIPLE);
+    int64_t rows = round_down(available / cols, FLOAT8_MULTIPLE);
     for (int64_t row = 0; row < M; row += rows)
         for (int64_t col = 0; col < N && !gpu_of(s)->failed; col += cols) {
             Float8Matmul part =

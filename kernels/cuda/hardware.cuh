@@ -1,7 +1,8 @@
-/* kernels/cuda/hardware.cuh: all that only nvcc can compile: the launch, shared memory, and PTX.
+/* kernels/cuda/hardware.cuh: everything that only nvcc can compile: launches, shared memory and
+ * PTX.
  *
- * The emulated GPU puts its own version of this one file in front of the others. So the text here
- * is the one part that emulation cannot try; `nibble selftest` tries it on a GPU.
+ * The emulated GPU replaces this one file with its own version. So this is the only CUDA code that
+ * emulation cannot test; `nibble selftest` tests it on a real GPU.
  *
  * In a warp, let g = lane / 4 and q = lane % 4. A register holds two neighbouring bf16 values, the
  * first in its low half. */
@@ -89,8 +90,8 @@ static __device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
     return pair;
 }
 
-/* The codes of float8_code at a scale of 1, the first in the low byte. Code for older GPUs may run
- * on sm_89, so it has to give them too. */
+/* Four codes as float8_code gives them at a scale of 1, the first in the low byte. A binary built
+ * for sm_80 may run on sm_89, so there is a version without the instruction too. */
 #if __CUDA_ARCH__ >= 890
 static __device__ __forceinline__ uint32_t pack_float8(Float8Format format, float a, float b,
                                                        float c, float d) {

@@ -41,14 +41,14 @@ template <int N> DEVICE Floats<N> operator+(Floats<N> a, const Floats<N> &b) {
     return a;
 }
 
-/* x as the lane `distance` away has it. */
-template <typename T> DEVICE T collective(T x, int distance) {
+/* The x of lane (this lane ^ distance). */
+template <typename T> DEVICE T shuffle_xor(T x, int distance) {
     return __shfl_xor_sync(ALL_LANES, x, distance);
 }
 
-template <int N> DEVICE Floats<N> collective(Floats<N> x, int distance) {
+template <int N> DEVICE Floats<N> shuffle_xor(Floats<N> x, int distance) {
 #pragma unroll
-    for (int k = 0; k < N; k++) x.at[k] = collective(x.at[k], distance);
+    for (int k = 0; k < N; k++) x.at[k] = shuffle_xor(x.at[k], distance);
     return x;
 }
 
@@ -64,15 +64,17 @@ struct Max {
     }
 };
 
-/* Combines x over each run of `lanes` lanes, rounded up to a power of two. They get equal bits. */
+/* Reduces x over each group of `lanes` lanes, rounded up to a power of two. All lanes of a group
+ * get the same bits. */
 template <typename T, typename Combine>
 DEVICE T across_warp(T x, Combine combine, int lanes = WARP) {
-    for (int distance = 1; distance < lanes; distance *= 2) x = combine(x, collective(x, distance));
+    for (int distance = 1; distance < lanes; distance *= 2)
+        x = combine(x, shuffle_xor(x, distance));
     return x;
 }
 
-/* The same over a block of whole warps. `slots` is shared memory with room for one T a warp, and is
- * free again on return. */
+/* The same over a block of whole warps. `slots` is shared memory for one T per warp, and is free
+ * again on return. */
 template <typename T, typename Combine> DEVICE T across_block(T x, Combine combine, T *slots) {
     x = across_warp(x, combine);
     if (blockDim.x == WARP) return x;

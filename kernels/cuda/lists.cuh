@@ -1,20 +1,20 @@
-/* kernels/cuda/lists.cuh: one launch for many tensors.
+/* kernels/cuda/lists.cuh: one launch for many tensors, like PyTorch's multi-tensor apply.
  *
- * Most of a unit's tensors are biases and norms' weights, which take a GPU less time than a launch
- * does. So a kernel gets a list of them, and each block finds its own. */
+ * Most of a unit's tensors are biases and norm weights, which take a GPU less time than a launch
+ * does. So a kernel gets a list of tensors, and each block looks up which one it works on. */
 #pragma once
 
 #include "kernels/cuda/rows.cuh"
 
-enum { MOST_LISTED = 16 }; /* a block of any family */
+enum { MOST_LISTED = 16 }; /* enough for a transformer block of any architecture */
 
 struct List {
     Tensor at[MOST_LISTED];                /* each as one row */
-    int64_t first_blocks[MOST_LISTED + 1]; /* and from the last tensor on, all the blocks */
+    int64_t first_blocks[MOST_LISTED + 1]; /* past the last tensor: the total number of blocks */
     int64_t span;                          /* the elements that a block takes */
 };
 
-/* Of as many as there is room for. */
+/* A list of the first MOST_LISTED tensors, or of all if there are fewer. */
 static inline List list_of(const Tensor *tensors, int64_t count, int64_t span) {
     List list = {};
     list.span = span;
@@ -51,7 +51,7 @@ DEVICE Listed find_listed(const List &list) {
     return {number, first, min(first + list.span, list.at[number].cols)};
 }
 
-/* Runs the next statement for each pack of those that falls to this thread. */
+/* Runs the next statement for each of this thread's packs within `my`. */
 #define EACH_LISTED_PACK(my)                                                                       \
     _Pragma("unroll 1") for (int64_t col = (my).first + threadIdx.x * PACK; col < (my).end;        \
                              col += blockDim.x * PACK)

@@ -1,36 +1,36 @@
-/* Matrix products: cuBLASLt's where it can, and otherwise a plain tiled kernel. That serves widths
- * that are no multiple of 8, and whatever cuBLASLt refuses, without the tensor cores. */
-#include "kernels/cuda/blas.h"
+/* Matmul: by cuBLASLt where possible, and otherwise by a plain tiled kernel without tensor cores.
+ * That kernel serves widths that are not a multiple of 8, and whatever else cuBLASLt refuses. */
 #include "kernels/cuda/rows.cuh"
 
 /* A block makes a TILE x TILE square of the output, DEPTH terms at a time. A thread makes one pack
  * in each of ROWS rows. */
 enum { TILE = 64, DEPTH = 16, ROWS = 4, THREADS = TILE / ROWS * TILE / PACK };
 
-/* Padded, so that a walk down it meets many banks, and still aligned for reading four at once. */
+/* Padded, so that a column spans many banks, but still aligned for reading four floats at once. */
 typedef float Panel[DEPTH][TILE + 4];
 
-/* A thread's part of a panel, as it came from memory. All of it is loaded before any is looked at,
- * so the thread waits once, and meanwhile works on the panel before. */
+/* A thread's part of a panel, as raw bits. All are loaded before any is used, so the thread waits
+ * once, and meanwhile multiplies the previous panel. */
 enum { TERMS = TILE * DEPTH / THREADS };
 struct Terms {
     uint32_t bits[TERMS];
 };
 
-/* They lie in one column of the matrix, `step` rows apart, so neighbouring threads read
- * neighbouring elements whichever way it lies. `row` and `col` count from the panel's corner. */
-struct Ladder {
+/* Where a thread's terms lie: in one column of the matrix, `step` rows apart, so that loads are
+ * coalesced whether or not the operand is transposed. `row` and `col` count from the panel's
+ * corner. */
+struct TermLayout {
     int row, col, step;
 };
 
-DEVICE Ladder find_ladder(bool lines_are_rows) {
+DEVICE TermLayout find_layout(bool lines_are_rows) {
     int thread = threadIdx.x;
-    return lines_are_rows ? Ladder{thread / DEPTH, thread % DEPTH, THREADS / DEPTH}
-                          : Ladder{thread / TILE, thread % TILE, THREADS / TILE};
+    return lines_are_rows ? TermLayout{thread / DEPTH, thread % DEPTH, THREADS / DEPTH}
+                          : TermLayout{thread / TILE, thread % TILE, THREADS / TILE};
 }
 
 template <typename T>
-DEVICE Terms load_ladder(const Tensor &t, int64_t row, int64_t col, int step) {
+DEVICE Terms load_column(const Tensor &t, int64_t row, int64_t col, int step) {
     const T *from = (const T *)t.data + row * t.stride + col;
     int64_t rows_left = col < t.cols ? t.rows - row : 0;
     Terms terms;
@@ -42,17 +42,17 @@ DEVICE Terms load_ladder(const Tensor &t, int64_t row, int64_t col, int step) {
 
 /* For panel[k][i] = term first_k + k of line first_line + i, or 0 outside the matrix. */
 DEVICE Terms load_terms(const Tensor &t, bool lines_are_rows, int64_t first_line, int64_t first_k) {
-    Ladder my = find_ladder(lines_are_rows);
+    TermLayout my = find_layout(lines_are_rows);
     int64_t row = (lines_are_rows ? first_line : first_k) + my.row;
     int64_t col = (lines_are_rows ? first_k : first_line) + my.col;
-    if (t.dtype == DTYPE_U8) return load_ladder<uint8_t>(t, row, col, my.step);
-    if (t.dtype == DTYPE_BF16) return load_ladder<uint16_t>(t, row, col, my.step);
-    return load_ladder<uint32_t>(t, row, col, my.step);
+    if (t.dtype == DTYPE_U8) return load_column<uint8_t>(t, row, col, my.step);
+    if (t.dtype == DTYPE_BF16) return load_column<uint16_t>(t, row, col, my.step);
+    return load_column<uint32_t>(t, row, col, my.step);
 }
 
 DEVICE void fill_panel(Panel &panel, Terms terms, DType dtype, Float8Format format,
                        bool lines_are_rows) {
-    Ladder my = find_ladder(lines_are_rows);
+    TermLayout my = find_layout(lines_are_rows);
 #pragma unroll
     for (int j = 0; j < TERMS; j++, my.row += my.step) {
         uint32_t bits = terms.bits[j] << (dtype == DTYPE_BF16 ? 16 : 0);
@@ -61,9 +61,9 @@ DEVICE void fill_panel(Panel &panel, Terms terms, DType dtype, Float8Format form
     }
 }
 
-/* The formats matter only to an operand that is bytes. */
+/* The formats matter only for operands that are float8 codes. */
 static __global__ void __launch_bounds__(THREADS)
-    plain_matmul(Matmul op, Float8Format of_a, Float8Format of_b) {
+    plain_matmul(Matmul op, Float8Format a_format, Float8Format b_format) {
     Panel &a = ((Panel *)shared_memory())[0], &b = ((Panel *)shared_memory())[1];
     int64_t tiles_in_row = (op.out.cols + TILE - 1) / TILE;
     int64_t top = blockIdx.x / tiles_in_row * TILE, left = blockIdx.x % tiles_in_row * TILE;
@@ -87,8 +87,8 @@ static __global__ void __launch_bounds__(THREADS)
         }
         if (first >= depth) break;
         __syncthreads();
-        fill_panel(a, next_a, op.a.dtype, of_a, !op.transpose_a);
-        fill_panel(b, next_b, op.b.dtype, of_b, op.transpose_b);
+        fill_panel(a, next_a, op.a.dtype, a_format, !op.transpose_a);
+        fill_panel(b, next_b, op.b.dtype, b_format, op.transpose_b);
         __syncthreads();
     }
 
@@ -99,10 +99,10 @@ static __global__ void __launch_bounds__(THREADS)
             store_sum(op.out, top + m + r, left + n, sums[r] + bias, op.addend);
 }
 
-static void multiply_plainly(Stream *s, const Matmul &op, Float8Format of_a = E4M3,
-                             Float8Format of_b = E4M3) {
+static void multiply_plainly(Stream *s, const Matmul &op, Float8Format a_format = E4M3,
+                             Float8Format b_format = E4M3) {
     int64_t tiles = ceil_div(op.out.rows, TILE) * ceil_div(op.out.cols, TILE);
-    launch(s, "matmul", plain_matmul, {tiles, THREADS, 2 * sizeof(Panel)}, op, of_a, of_b);
+    launch(s, "matmul", plain_matmul, {tiles, THREADS, 2 * sizeof(Panel)}, op, a_format, b_format);
 }
 
 void cuda_matmul(Stream *s, const Matmul *op) {

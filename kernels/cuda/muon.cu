@@ -1,4 +1,4 @@
-/* Muon's two halves, each one pass over one tensor. */
+/* Muon's elementwise steps (kernels/math/muon.h), each in one pass over one tensor. */
 #include "kernels/cuda/state.cuh"
 
 #include "kernels/math/muon.h"
@@ -22,7 +22,7 @@ static __global__ void __launch_bounds__(MOST_THREADS)
             g.at[k] = muon_direction(&step, m.at[k], g.at[k] * clip);
         }
         store_pack(gradient_of(job), 0, at, g);
-        encode(state, shared->codebooks[0], at, job.count, m, dither, shared->warp_peaks);
+        encode(state, shared->codebooks[0], at, job.count, m, dither, shared->warp_maxima);
     });
 }
 

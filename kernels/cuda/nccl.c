@@ -1,8 +1,9 @@
-/* An exchange that a dead or stalled rank never joins runs for ever, and so does any call that
- * blocks on it. So the communicators are non-blocking, and the host never sleeps on the GPU: it
- * polls, and on an error or at the deadline aborts them all, which lets the streams run dry. */
-#include "kernels/cuda/nccl.h"
-
+/* Collectives between GPUs, by NCCL. The library is loaded only when there are several ranks.
+ *
+ * A collective that a dead or stalled rank never joins runs for ever, and so does any call that
+ * blocks on it. So the communicators are non-blocking, and the host never sleeps on the GPU. It
+ * polls, and on an error or at the deadline it aborts all communicators, which lets the streams
+ * drain. */
 #include <dlfcn.h>
 #include <math.h>
 #include <nccl.h>
@@ -12,7 +13,7 @@
 
 #include "base/machine.h"
 #include "kernels/comm/ranks.h"
-#include "kernels/cuda/stopwatch.h"
+#include "kernels/cuda/runtime.h"
 
 #define LIBRARY "libnccl.so.2"
 #define QUOTED(text) #text
@@ -29,31 +30,38 @@ enum { OLDEST_VERSION = NCCL_VERSION(2, 27, 0) };
     X(ncclAllReduce) X(ncclBroadcast) X(ncclSend) X(ncclRecv)
 // clang-format on
 
-static const char JOINING[] = "joining the other ranks", EXCHANGING[] = "an exchange between GPUs";
+static const char JOINING[] = "joining the other ranks",
+                  IN_COLLECTIVE[] = "a collective between GPUs";
 
-/* A Team's handle. */
-typedef struct Link {
+/* A ProcessGroup's handle. */
+typedef struct Communicator {
     Gpu *gpu;
     ncclComm_t comm; /* not to be used once the GPU has failed */
-    struct Link *next;
-} Link;
+    struct Communicator *next;
+} Communicator;
+
+/* The GPU times each wait of the compute stream between two events. The host reads a wait's time
+ * only when it is TIMERS waits ahead, which leaves the GPU plenty to do. */
+enum { TIMERS = 8 };
 
 struct Nccl {
 #define DECLARE(function) __typeof__(function) *(function);
     EACH_FUNCTION(DECLARE)
-    Link *links;
+    Communicator *communicators;
     bool aborted;
     bool leaving; /* the command is over, and a failure no longer concerns the others */
-    Stopwatch waits;
+    cudaEvent_t starts[TIMERS], stops[TIMERS];
+    int64_t waits_timed, waits_read;
+    double seconds_waited; /* in the waits that have been read */
 };
 
-/* For a cause that the ranks have settled on, and which is to be reported as it is. */
+/* Records a cause that the ranks have agreed on, without rewording it as gpu_fail would. */
 static void share_failure(Gpu *gpu, const Error *cause) {
     if (!gpu->failed) gpu->failure = *cause;
     gpu->failed = true;
 }
 
-/* A rank that has gone may have had a reason, which would be the better one to report. */
+/* After a remote error, the other rank's own error is the better one to report. */
 static bool check(Gpu *gpu, ncclResult_t result, const char *what) {
     if (result == ncclSuccess || result == ncclInProgress) return true;
     const char *detail = gpu->nccl->ncclGetLastError(NULL);
@@ -65,20 +73,23 @@ static bool check(Gpu *gpu, ncclResult_t result, const char *what) {
     return false;
 }
 
-/* In one group, since an abort waits for its exchanges, which may be queued behind another's. */
-static void *abort_links(void *object) {
+/* All in one NCCL group: an abort waits for its communicator's collectives, which may be queued
+ * behind another communicator's. */
+static void *abort_communicators(void *object) {
     const Gpu *gpu = object;
     const Nccl *nccl = gpu->nccl;
     (void)cudaSetDevice(gpu->number);
     (void)nccl->ncclGroupStart();
-    for (const Link *link = nccl->links; link; link = link->next)
-        if (link->comm) (void)nccl->ncclCommAbort(link->comm);
+    for (const Communicator *communicator = nccl->communicators; communicator;
+         communicator = communicator->next)
+        if (communicator->comm) (void)nccl->ncclCommAbort(communicator->comm);
     (void)nccl->ncclGroupEnd();
     return NULL;
 }
 
-/* An abort stops the exchanges at once, but may then wait until the host's other ranks abort too.
- * So they are told first, and it has a thread that can be left behind if one of them is stuck. */
+/* An abort stops the collectives at once, but may then wait until the host's other ranks abort too.
+ * So those ranks are told first, and the abort runs on a thread that is abandoned if one is
+ * stuck. */
 static void abort_all(Gpu *gpu) {
     enum { PATIENCE_SECONDS = 3 };
     if (gpu->nccl->aborted) return;
@@ -86,19 +97,20 @@ static void abort_all(Gpu *gpu) {
     if (!gpu->nccl->leaving) ranks_fail(&gpu->failure);
     pthread_t thread;
     struct timespec limit = {time(NULL) + PATIENCE_SECONDS};
-    if (pthread_create(&thread, NULL, abort_links, gpu) != 0)
-        abort_links(gpu);
+    if (pthread_create(&thread, NULL, abort_communicators, gpu) != 0)
+        abort_communicators(gpu);
     else if (pthread_timedjoin_np(thread, NULL, &limit) != 0)
         (void)pthread_detach(thread);
 }
 
-/* Whether NCCL's threads are still at work on a call. An error that they have met fails the GPU.
- */
+/* Whether NCCL's threads are still working on a call. Any error of theirs fails the GPU. */
 static bool is_busy(Gpu *gpu, const char *what) {
     bool busy = false;
-    for (const Link *link = gpu->nccl->links; link; link = link->next) {
+    for (const Communicator *communicator = gpu->nccl->communicators; communicator;
+         communicator = communicator->next) {
         ncclResult_t state = ncclSuccess;
-        if (link->comm && check(gpu, gpu->nccl->ncclCommGetAsyncError(link->comm, &state), what))
+        if (communicator->comm &&
+            check(gpu, gpu->nccl->ncclCommGetAsyncError(communicator->comm, &state), what))
             check(gpu, state, what);
         busy |= state == ncclInProgress;
     }
@@ -114,8 +126,8 @@ static Wait start_waiting(const char *what) {
     return (Wait){what, machine_seconds()};
 }
 
-/* One turn of a wait: false if it must end. A leap of the clock means that the job was suspended.
- */
+/* One iteration of a wait: false if the wait must end. A jump of the clock means that the job was
+ * suspended, so it does not count towards the deadline. */
 static bool may_wait(Gpu *gpu, Wait *wait) {
     sched_yield();
     double now = machine_seconds();
@@ -126,28 +138,28 @@ static bool may_wait(Gpu *gpu, Wait *wait) {
     if (wait->seconds <= ranks()->deadline && ranks_are_well(&cause)) return true;
     error_set(&cause, ERROR_FAILURE, "waited %g s (--rank-timeout) for the GPU in %s",
               ranks()->deadline, wait->what);
-    ranks_give_up(&cause); /* which keeps a cause that has been settled already */
+    ranks_give_up(&cause); /* keeps the cause if the ranks have already agreed on one */
     share_failure(gpu, &cause);
     return false;
 }
 
-static bool conclude(Gpu *gpu, Error *err) {
+static bool abort_if_failed(Gpu *gpu, Error *err) {
     if (gpu->failed) abort_all(gpu);
     return gpu_report(gpu, cudaSuccess, NULL, err);
 }
 
 /* Waits for the event or, if there is none, for the stream. */
 static bool poll_gpu(Gpu *gpu, cudaStream_t queue, cudaEvent_t event, Error *err) {
-    for (Wait wait = start_waiting(EXCHANGING); !gpu->failed; may_wait(gpu, &wait)) {
+    for (Wait wait = start_waiting(IN_COLLECTIVE); !gpu->failed; may_wait(gpu, &wait)) {
         cudaError_t status = event ? cudaEventQuery(event) : cudaStreamQuery(queue);
         if (status != cudaErrorNotReady) {
             gpu_check(gpu, status, "queued work");
             break;
         }
         (void)cudaGetLastError(); /* or the next launch could take it for its own failure */
-        is_busy(gpu, EXCHANGING);
+        is_busy(gpu, IN_COLLECTIVE);
     }
-    return conclude(gpu, err);
+    return abort_if_failed(gpu, err);
 }
 
 static bool await(Device *device, Event *event, Error *err) {
@@ -158,39 +170,39 @@ static bool synchronize(Stream *s, Error *err) {
     return poll_gpu(gpu_of(s), queue_of(s), NULL, err);
 }
 
-/* Sees a call through that NCCL may have left to its threads. */
+/* Waits for a non-blocking call that NCCL may have handed to its threads. */
 static bool complete(Gpu *gpu, ncclResult_t result, const char *what, Error *err) {
     Wait wait = start_waiting(what);
     if (check(gpu, result, what) && result == ncclInProgress)
         while (is_busy(gpu, what) && may_wait(gpu, &wait)) continue;
-    return conclude(gpu, err);
+    return abort_if_failed(gpu, err);
 }
 
-/* Leaving in good order takes all ranks, so after an error on any of them this one aborts. */
+/* A clean shutdown needs all ranks, so after an error on any rank this one aborts instead. */
 static void leave(void *object) {
-    Link *link = object;
-    Gpu *gpu = link->gpu;
+    Communicator *communicator = object;
+    Gpu *gpu = communicator->gpu;
     Nccl *nccl = gpu->nccl;
     nccl->leaving = true;
     Error err;
     if (!ranks_are_well(&err)) share_failure(gpu, &err);
-    if (synchronize(&gpu->device.communicate, &err) && link->comm &&
-        complete(gpu, nccl->ncclCommFinalize(link->comm), "leaving the other ranks", &err))
-        (void)nccl->ncclCommDestroy(link->comm);
-    Link **place = &nccl->links;
-    while (*place != link) place = &(*place)->next;
-    *place = link->next;
+    if (synchronize(&gpu->device.communicate, &err) && communicator->comm &&
+        complete(gpu, nccl->ncclCommFinalize(communicator->comm), "leaving the other ranks", &err))
+        (void)nccl->ncclCommDestroy(communicator->comm);
+    Communicator **place = &nccl->communicators;
+    while (*place != communicator) place = &(*place)->next;
+    *place = communicator->next;
 }
 
-static Link *new_link(Gpu *gpu, Arena *arena, Error *err) {
-    Link *link = arena_array(arena, 1, sizeof *link, err);
-    if (!link) return NULL;
-    *link = (Link){.gpu = gpu, .next = gpu->nccl->links};
-    gpu->nccl->links = link;
-    return arena_adopt(arena, leave, link, err) ? link : NULL;
+static Communicator *new_communicator(Gpu *gpu, Arena *arena, Error *err) {
+    Communicator *communicator = arena_array(arena, 1, sizeof *communicator, err);
+    if (!communicator) return NULL;
+    *communicator = (Communicator){.gpu = gpu, .next = gpu->nccl->communicators};
+    gpu->nccl->communicators = communicator;
+    return arena_adopt(arena, leave, communicator, err) ? communicator : NULL;
 }
 
-/* Finds this rank's place in its team, and the team's first rank. */
+/* Sets the group's size and this rank's place in it. Returns the job rank of its first member. */
 static int find_place(ProcessGroup *group, const int *colours) {
     int first = -1, own = ranks()->rank;
     for (int rank = 0; rank < ranks()->count; rank++) {
@@ -201,22 +213,22 @@ static int find_place(ProcessGroup *group, const int *colours) {
     return first;
 }
 
-/* Each team starts afresh from an id that its first rank makes. */
+/* Each process group starts afresh from an id that its first rank makes. */
 static bool join(ProcessGroup *group, Device *device, int colour, Arena *arena, Error *err) {
     Gpu *gpu = (Gpu *)device;
     const Nccl *nccl = gpu->nccl;
     int *colours = arena_array(arena, ranks()->count, sizeof *colours, err);
     ncclUniqueId id = {0}, *ids = arena_array(arena, ranks()->count, sizeof *ids, err);
-    Link *link = colours && ids ? new_link(gpu, arena, err) : NULL;
-    if (!link || !ranks_gather(colours, &colour, sizeof colour, err)) return false;
-    *group = (ProcessGroup){.handle = link};
+    Communicator *communicator = colours && ids ? new_communicator(gpu, arena, err) : NULL;
+    if (!communicator || !ranks_gather(colours, &colour, sizeof colour, err)) return false;
+    *group = (ProcessGroup){.handle = communicator};
     int first = find_place(group, colours);
     if (group->rank == 0) check(gpu, nccl->ncclGetUniqueId(&id), JOINING);
-    if (!conclude(gpu, err) || !ranks_gather(ids, &id, sizeof id, err)) return false;
+    if (!abort_if_failed(gpu, err) || !ranks_gather(ids, &id, sizeof id, err)) return false;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    ncclResult_t result =
-        nccl->ncclCommInitRankConfig(&link->comm, group->size, ids[first], group->rank, &config);
+    ncclResult_t result = nccl->ncclCommInitRankConfig(&communicator->comm, group->size, ids[first],
+                                                       group->rank, &config);
     return complete(gpu, result, JOINING, err);
 }
 
@@ -227,14 +239,14 @@ static const ncclDataType_t TYPES[] = {[OF_BYTES] = ncclUint8,
 
 static void send_or_receive(Gpu *gpu, const ProcessGroup *group, bool sends, void *data,
                             const CommBuffer *p, int peer) {
-    ncclComm_t comm = ((const Link *)group->handle)->comm;
+    ncclComm_t comm = ((const Communicator *)group->handle)->comm;
     cudaStream_t queue = queue_of(&gpu->device.communicate);
     size_t count = (size_t)p->count;
     if (gpu->failed) return;
     check(gpu,
           sends ? gpu->nccl->ncclSend(data, count, TYPES[p->elements], peer, comm, queue)
                 : gpu->nccl->ncclRecv(data, count, TYPES[p->elements], peer, comm, queue),
-          EXCHANGING);
+          IN_COLLECTIVE);
 }
 
 /* A gather or a scatter is a message between the root and each rank, the root included. */
@@ -261,35 +273,51 @@ static ncclResult_t call_collective(const Nccl *nccl, Collective what, const Com
     return nccl->ncclAllReduce(p->own, p->own, count, ncclUint32, ncclMax, comm, queue);
 }
 
-/* The group is in the stream only once it is complete: an event recorded sooner would precede it.
- */
+/* An NCCL group reaches the stream only when it is complete, so this waits for that. An event
+ * recorded any sooner would come before the collective. */
 static void collective(Stream *s, const ProcessGroup *group, Collective what,
                        const CommBuffer *buffers, int64_t count) {
     Gpu *gpu = gpu_of(s);
     const Nccl *nccl = gpu->nccl;
-    const Link *link = group->handle;
-    Error kept; /* by the GPU, until the host next waits */
+    const Communicator *communicator = group->handle;
+    Error ignored; /* the GPU keeps the error until the host next waits */
     cudaStream_t queue = next_in_queue(s);
-    if (!conclude(gpu, &kept) || !complete(gpu, nccl->ncclGroupStart(), EXCHANGING, &kept)) return;
+    if (!abort_if_failed(gpu, &ignored) ||
+        !complete(gpu, nccl->ncclGroupStart(), IN_COLLECTIVE, &ignored))
+        return;
     for (const CommBuffer *p = buffers; p < buffers + count && !gpu->failed; p++)
         if (what == GATHER || what == SCATTER)
             gather_or_scatter(gpu, group, what, p);
         else
-            check(gpu, call_collective(nccl, what, p, link->comm, queue), EXCHANGING);
-    complete(gpu, nccl->ncclGroupEnd(), EXCHANGING, &kept);
+            check(gpu, call_collective(nccl, what, p, communicator->comm, queue), IN_COLLECTIVE);
+    complete(gpu, nccl->ncclGroupEnd(), IN_COLLECTIVE, &ignored);
+}
+
+/* A failure stays with the GPU, which reports it at the host's next wait. */
+static void read_oldest_timer(Gpu *gpu) {
+    Nccl *nccl = gpu->nccl;
+    int64_t timer = nccl->waits_read++ % TIMERS;
+    float milliseconds = 0;
+    Error ignored;
+    if (await(&gpu->device, (Event *)nccl->stops[timer], &ignored) &&
+        gpu_check(gpu, cudaEventElapsedTime(&milliseconds, nccl->starts[timer], nccl->stops[timer]),
+                  "timing a wait"))
+        nccl->seconds_waited += milliseconds / 1e3;
 }
 
 static void timed_wait(Stream *s, Event *event) {
-    Stopwatch *waits = &gpu_of(s)->nccl->waits;
-    bool counts = s == &s->device->compute;
-    if (counts) stopwatch_start(waits, s);
+    Nccl *nccl = gpu_of(s)->nccl;
+    bool timed = s == &s->device->compute;
+    if (timed && nccl->waits_timed - nccl->waits_read == TIMERS) read_oldest_timer(gpu_of(s));
+    if (timed) s->device->record(s, (Event *)nccl->starts[nccl->waits_timed % TIMERS]);
     s->device->wait(s, event);
-    if (counts) stopwatch_stop(waits, s);
+    if (timed) s->device->record(s, (Event *)nccl->stops[nccl->waits_timed++ % TIMERS]);
 }
 
 static double seconds_waited(Device *device) {
     Gpu *gpu = (Gpu *)device;
-    return stopwatch_seconds(&gpu->nccl->waits, gpu);
+    while (gpu->nccl->waits_read < gpu->nccl->waits_timed) read_oldest_timer(gpu);
+    return gpu->nccl->seconds_waited;
 }
 
 /* The library stays loaded: it registers kernels with the driver. */
@@ -312,9 +340,12 @@ static bool load_library(Nccl *nccl, Error *err) {
 bool nccl_open(Gpu *gpu, Arena *arena, Error *err) {
     static const Collectives COLLECTIVES = {join, collective, timed_wait, seconds_waited};
     Nccl *nccl = arena_array(arena, 1, sizeof *nccl, err);
-    if (!nccl || !load_library(nccl, err) || !stopwatch_open(&nccl->waits, gpu, arena, err) ||
-        !pacer_open(gpu, arena, err))
-        return false;
+    if (!nccl || !load_library(nccl, err)) return false;
+    for (int i = 0; i < TIMERS; i++)
+        if (!(nccl->starts[i] = gpu_event(gpu, cudaEventDefault, arena, err)) ||
+            !(nccl->stops[i] = gpu_event(gpu, cudaEventDefault, arena, err)))
+            return false;
+    if (!pacer_open(gpu, arena, err)) return false;
     gpu->nccl = nccl;
     gpu->device.collectives = &COLLECTIVES;
     gpu->device.await = await;

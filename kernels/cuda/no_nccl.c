@@ -1,5 +1,5 @@
 /* What a build with CUDA but without NCCL has in place of nccl.c. */
-#include "kernels/cuda/nccl.h"
+#include "kernels/cuda/runtime.h"
 
 const char *cuda_nccl_version(void) {
     return NULL;

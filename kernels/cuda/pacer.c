@@ -1,24 +1,26 @@
-/* Keeps the host from running far ahead of a GPU that exchanges with others.
+/* Keeps the host from running far ahead of a GPU that takes part in collectives.
  *
- * The driver queues about a thousand operations, and then a launch blocks with no deadline. Behind
- * an exchange that a stalled rank never joins, the host would never come to heed --rank-timeout. So
- * each stream gets a mark after every so many operations, and the host polls for an older mark
- * before it goes on. The GPU still has two spans of work ahead of it, and is never left idle. */
+ * The driver queues about a thousand operations, and after that a launch blocks with no deadline.
+ * Behind a collective that a stalled rank never joins, the host would then never notice
+ * --rank-timeout. So an event is recorded on each stream after every SPAN operations, and the host
+ * polls for an older event before it goes on. The GPU still has two spans of work queued, so it
+ * never idles. */
 #include "kernels/cuda/runtime.h"
 
-enum { SPAN = 128, MARKS = 3, STREAMS = 4 }; /* one operation of cuBLASLt may be two kernels */
+enum { SPAN = 128, EVENTS = 3, STREAMS = 4 }; /* one operation of cuBLASLt may be two kernels */
 
 struct Pacer {
     int64_t queued[STREAMS];
-    cudaEvent_t marks[STREAMS][MARKS];
+    cudaEvent_t events[STREAMS][EVENTS];
 };
 
 bool pacer_open(Gpu *gpu, Arena *arena, Error *err) {
     Pacer *pacer = arena_array(arena, 1, sizeof *pacer, err);
     if (!pacer) return false;
     for (int stream = 0; stream < STREAMS; stream++)
-        for (int mark = 0; mark < MARKS; mark++)
-            if (!(pacer->marks[stream][mark] = gpu_event(gpu, cudaEventDisableTiming, arena, err)))
+        for (int event = 0; event < EVENTS; event++)
+            if (!(pacer->events[stream][event] =
+                      gpu_event(gpu, cudaEventDisableTiming, arena, err)))
                 return false;
     gpu->pacer = pacer;
     return true;
@@ -39,9 +41,9 @@ cudaStream_t next_in_queue(Stream *s) {
     int stream = number_of(s);
     int64_t queued = ++gpu->pacer->queued[stream];
     if (queued % SPAN != 0) return queue_of(s);
-    cudaEvent_t mark = gpu->pacer->marks[stream][queued / SPAN % MARKS];
-    Error kept;
-    if (gpu->device.await(&gpu->device, (Event *)mark, &kept))
-        gpu_check(gpu, cudaEventRecord(mark, queue_of(s)), "recording an event");
+    cudaEvent_t event = gpu->pacer->events[stream][queued / SPAN % EVENTS];
+    Error ignored;
+    if (gpu->device.await(&gpu->device, (Event *)event, &ignored))
+        gpu_check(gpu, cudaEventRecord(event, queue_of(s)), "recording an event");
     return queue_of(s);
 }

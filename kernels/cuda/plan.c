@@ -1,10 +1,9 @@
-#include "kernels/cuda/plan.h"
-
+/* How the kernels use their workspace. This file is built even without CUDA, for `nibble plan`. */
 #include "kernels/cuda/cuda.h"
 
-/* A group's blocks run from start to end, so any that had to wait for a place would double the
- * time. An H100 has 132 multiprocessors, with registers for 16 warps each of the norm's backward
- * pass, and a warp makes 256 partial sums. */
+/* Each block runs for the whole kernel, so a block that had to wait for a free SM would double the
+ * time. An H100 has 132 SMs, each with registers for 16 warps of the norm's backward pass, and a
+ * warp makes 256 partial sums. */
 enum { PROCESSORS = 132, SUMS_IN_WARP = 256, PARTIAL_SUMS = PROCESSORS * 16 * SUMS_IN_WARP };
 enum { LEAST_GROUP = 16 };
 
@@ -19,7 +18,7 @@ int64_t cuda_workspace_bytes(const Stream *s, KernelLimits limits) {
     int64_t partial_sums = size_min(size_max(1, limits.tokens / LEAST_GROUP) * limits.width,
                                     size_max(PARTIAL_SUMS, limits.width));
     const int64_t needs[] = {
-        /* cuBLASLt splits deep products into partial ones. NVIDIA advises 32 MiB for Hopper. */
+        /* cuBLASLt splits deep matmuls into partial ones. NVIDIA advises 32 MiB for Hopper. */
         size_min(32 << 20, size_mul(16 * limits.width, limits.width)),
         MOST_PARTIAL_SUMS * (int64_t)sizeof(double),
         2 * partial_sums * (int64_t)sizeof(float), /* a norm's two gradients */

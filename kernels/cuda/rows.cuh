@@ -1,9 +1,9 @@
-/* kernels/cuda/rows.cuh: how a thread reads and writes a tensor: eight neighbours at a time.
+/* kernels/cuda/rows.cuh: how a thread reads and writes a tensor, in packs of eight elements.
  *
  * Eight bf16 values are one 16-byte access, and eight floats are two. A row's ragged end, and a row
- * that is not aligned, go element by element. The dtype and the alignment are tested at run time,
- * which is cheap but keeps a thread from having several loads under way. A kernel that needs that
- * is compiled a second time with NEAT set, for tensors that pass is_neat. */
+ * that is not aligned, are accessed element by element. The dtype and alignment are tested at run
+ * time, which is cheap but keeps a thread from having several loads in flight. A kernel that needs
+ * those is compiled a second time with ALIGNED set, for tensors that pass is_aligned_bf16. */
 #pragma once
 
 #include <type_traits>
@@ -14,7 +14,7 @@ enum { PACK = 8 };
 
 typedef Floats<PACK> Pack;
 
-/* Whole warps, enough for a pack each of `count` elements if that is no more than `most`. */
+/* One thread for each pack of `count` elements, in whole warps, but at most `most`. */
 static inline int64_t threads_for(int64_t count, int64_t most) {
     return size_min(round_up(ceil_div(count, PACK), WARP), most);
 }
@@ -22,7 +22,7 @@ static inline int64_t threads_for(int64_t count, int64_t most) {
 #define EACH_OF_PACK _Pragma("unroll") for (int k = 0; k < PACK; k++)
 
 /* bf16, in rows of whole, aligned packs. */
-static inline bool is_neat(Tensor t) {
+static inline bool is_aligned_bf16(Tensor t) {
     return t.dtype == DTYPE_BF16 && (uintptr_t)t.data % 16 == 0 && (t.cols | t.stride) % PACK == 0;
 }
 
@@ -67,10 +67,10 @@ DEVICE uint4 narrow(const Pack &x) {
             pack_bf16(x.at[6], x.at[7])};
 }
 
-/* Elements past the row's end read as `outside`. With NEAT, the pack must lie inside. */
-template <bool NEAT = false>
+/* Elements past the row's end read as `outside`. With ALIGNED, the pack must lie inside. */
+template <bool ALIGNED = false>
 DEVICE Pack load_pack(const Tensor &t, int64_t row, int64_t col, float outside = 0) {
-    if (NEAT || (t.dtype == DTYPE_BF16 && is_whole_pack(t, row, col)))
+    if (ALIGNED || (t.dtype == DTYPE_BF16 && is_whole_pack(t, row, col)))
         return widen(*bf16_pack_at(t, row, col));
     if (is_whole_pack(t, row, col)) {
         const float4 *from = (const float4 *)address(t, row, col);
@@ -83,13 +83,13 @@ DEVICE Pack load_pack(const Tensor &t, int64_t row, int64_t col, float outside =
     return x;
 }
 
-/* A load that is made ahead of its use, or zeros if not `wanted`. A thread waits for a load only
- * where it first needs the bits, so a NEAT pack stays as it came until it is given to `widen`. */
-template <bool NEAT> using Loaded = std::conditional_t<NEAT, uint4, Pack>;
+/* Starts a load ahead of its use, or gives zeros if not `wanted`. A thread waits for a load only
+ * where it first needs the bits, so an ALIGNED pack stays raw until it is passed to `widen`. */
+template <bool ALIGNED> using Loaded = std::conditional_t<ALIGNED, uint4, Pack>;
 
-template <bool NEAT>
-DEVICE Loaded<NEAT> start_load(const Tensor &t, int64_t row, int64_t col, bool wanted) {
-    if constexpr (NEAT)
+template <bool ALIGNED>
+DEVICE Loaded<ALIGNED> start_load(const Tensor &t, int64_t row, int64_t col, bool wanted) {
+    if constexpr (ALIGNED)
         return wanted ? *bf16_pack_at(t, row, col) : uint4{};
     else
         return wanted ? load_pack(t, row, col) : Pack{};
@@ -99,10 +99,10 @@ DEVICE Pack widen(const Pack &x) {
     return x;
 }
 
-/* Elements past the row's end are dropped. With NEAT, the pack must lie inside. */
-template <bool NEAT = false>
+/* Elements past the row's end are dropped. With ALIGNED, the pack must lie inside. */
+template <bool ALIGNED = false>
 DEVICE void store_pack(const Tensor &t, int64_t row, int64_t col, const Pack &x) {
-    if (NEAT || (t.dtype == DTYPE_BF16 && is_whole_pack(t, row, col))) {
+    if (ALIGNED || (t.dtype == DTYPE_BF16 && is_whole_pack(t, row, col))) {
         __stwb(bf16_pack_at(t, row, col), narrow(x)); /* nvcc would split a plain store in four */
     } else if (is_whole_pack(t, row, col)) {
         float4 *to = (float4 *)address(t, row, col);
@@ -126,6 +126,6 @@ DEVICE void store_sum(const Tensor &out, int64_t row, int64_t col, const Pack &x
     store_pack(out, row, col, addend.data ? x + load_pack(addend, row, col) : x);
 }
 
-DEVICE void contribute(const Gradient &grad, int64_t row, int64_t col, const Pack &x) {
+DEVICE void store_gradient(const Gradient &grad, int64_t row, int64_t col, const Pack &x) {
     store_pack(grad.tensor, row, col, grad.accumulate ? x + load_pack(grad.tensor, row, col) : x);
 }

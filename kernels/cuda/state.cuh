@@ -1,8 +1,8 @@
 /* kernels/cuda/state.cuh: how a thread reads and writes a pack of weights and of optimizer state.
  *
- * It holds the pack from decoding to encoding, and the threads that share a block of state agree on
- * its scale. Every rounding is done by the functions of kernels/math/adam.h and
- * kernels/math/state_formats.h, so the bits are the CPU's. */
+ * A thread keeps its pack in registers from decoding to encoding. The threads that share a block of
+ * state reduce their amax to find its scale. All rounding is done by the functions in
+ * kernels/math/, so the bits are the same as on the CPU. */
 #pragma once
 
 #include "kernels/cuda/rows.cuh"
@@ -10,10 +10,10 @@
 enum {
     USUAL_THREADS = 256,
     MOST_THREADS = MAX_BLOCK_SIZE / PACK,
-    PACKS_IN_THREAD = 4, /* enough work to repay filling the books */
+    PACKS_IN_THREAD = 4, /* enough work to repay filling the codebooks */
 };
 
-/* Moment and AdamTensor without what can be derived, so that a launch has room for a whole unit. */
+/* Compact copies of Moment and AdamTensor, so that a whole unit fits in a launch's arguments. */
 struct State {
     void *values;
     float *scales;
@@ -27,7 +27,7 @@ struct Job {
     void *weight, *grad, *remainder;
     State moments[MOMENTS];
     FactoredStats factored;
-    int64_t count, first, first_block; /* the last: where its blocks start in the grid */
+    int64_t count, first, first_block; /* first_block: this tensor's first in the grid */
     double lr_scale;
     RandomKey key;
     float decay;
@@ -77,10 +77,10 @@ template <typename Work> DEVICE void each_pack(const Job &job, Work work) {
 
 struct Shared {
     float codebooks[MOMENTS - 1][256]; /* m's, and that of v or v_max */
-    float warp_peaks[WARP];
+    float warp_maxima[WARP];
 };
 
-/* A barrier must follow. */
+/* Computes the codebook in shared memory. A barrier must follow. */
 DEVICE void fill_codebook(float *codebook, const State &state) {
     if (state.kind == STORES_CODEBOOK && threadIdx.x < 1u << state.bits)
         codebook[threadIdx.x] =
@@ -95,7 +95,7 @@ DEVICE Tensor plain_values(const State &state, int64_t count) {
     return flat(state.values, state.format == STATE_BF16 ? DTYPE_BF16 : DTYPE_F32, count);
 }
 
-/* How many of the pack at `at` are elements. */
+/* How many of the pack's elements lie inside the tensor. */
 DEVICE int filled_at(int64_t at, int64_t count) {
     return (int)max(min(count - at, (int64_t)PACK), (int64_t)0);
 }
@@ -136,7 +136,7 @@ DEVICE void store_codes(const CodeBytes &bytes, uint64_t codes) {
 }
 
 /* Calls work(format, bits) with constants, so that a pack asks for its format once, and not once
- * for each element. Books of one size are read alike. */
+ * for each element. Codebooks of one size are read alike. */
 template <typename Work> DEVICE void in_format(const State &state, Work work) {
 #define WORK_IN(format, bits)                                                                      \
     case format: return work(format, bits);
@@ -155,7 +155,7 @@ DEVICE float *scale_of(const State &state, int64_t at) {
     return state.scales + (at >> (__ffs(state.block_size) - 1));
 }
 
-/* A pack's codes as they came. They are decoded only when all of a thread's loads are under way. */
+/* A pack's raw codes. They are decoded only once all of a thread's loads are in flight. */
 struct Coded {
     uint64_t codes;
     float scale;
@@ -179,34 +179,34 @@ DEVICE Pack decode(const State &state, Coded coded, const float *codebook, int64
     return x;
 }
 
-/* The largest of `peak` over the threads that share a block of state. They have all read its old
- * scale by the time that this returns, so it may then be overwritten. */
-DEVICE float block_peak(float peak, int block_size, float *warp_peaks) {
+/* The maximum of `amax` over the threads that share a block of state. When this returns they have
+ * all read the block's old scale, so it may be overwritten. */
+DEVICE float block_amax(float amax, int block_size, float *warp_maxima) {
     int threads = block_size / PACK, warp = threadIdx.x / WARP;
-    peak = across_warp(peak, Max(), min(threads, (int)WARP));
+    amax = across_warp(amax, Max(), min(threads, (int)WARP));
     __syncwarp();
-    if (threads <= WARP) return peak;
-    if (threadIdx.x % WARP == 0) warp_peaks[warp] = peak;
+    if (threads <= WARP) return amax;
+    if (threadIdx.x % WARP == 0) warp_maxima[warp] = amax;
     __syncthreads();
 #pragma unroll 1
     for (int other = 1; other < threads / WARP; other++)
-        peak = fmaxf(peak, warp_peaks[warp ^ other]);
+        amax = fmaxf(amax, warp_maxima[warp ^ other]);
     __syncthreads();
-    return peak;
+    return amax;
 }
 
-/* Every thread of the block must come here, even one that is past the tensor's end. */
+/* Every thread of the block must call this, even one that is past the tensor's end. */
 DEVICE void encode(const State &state, const float *codebook, int64_t at, int64_t count,
-                   const Pack &x, uint32_t dither, float *warp_peaks) {
+                   const Pack &x, uint32_t dither, float *warp_maxima) {
     if (state.block_size == 0) return store_pack(plain_values(state, count), 0, at, x);
     int filled = filled_at(at, count);
-    float peak = 0;
+    float amax = 0;
     EACH_OF_PACK
-        if (k < filled) peak = fmaxf(peak, fabsf(x.at[k]));
-    peak = block_peak(peak, state.block_size, warp_peaks);
+        if (k < filled) amax = fmaxf(amax, fabsf(x.at[k]));
+    amax = block_amax(amax, state.block_size, warp_maxima);
     if (filled == 0) return;
 
-    float scale = block_scale((StateKind)state.kind, peak, state.max_value);
+    float scale = block_scale((StateKind)state.kind, amax, state.max_value);
     uint64_t codes = 0;
     in_format(state, [&](StateFormat format, int bits) {
         EACH_OF_PACK {

@@ -1,4 +1,4 @@
-/* Sums of all of a tensor, and of its rows. */
+/* The sum of whole tensors, and the sum of a tensor's rows. */
 #include "kernels/cuda/sums.cuh"
 
 #include "kernels/cuda/lists.cuh"
@@ -28,7 +28,8 @@ static __global__ void add_partial_sums(double *total, const double *sums, int64
     if (threadIdx.x == 0) *total += sum;
 }
 
-/* Blocks grow until there is room for all their sums, though each tensor's last may be short. */
+/* Elements per block: enough that all blocks' sums fit, even though each tensor's last may be
+ * short. */
 static int64_t span_of_sums(const Tensor *xs, int64_t count) {
     int64_t elements = 0;
     for (int64_t i = 0; i < count; i++) elements += tensor_count(xs[i]);
@@ -49,52 +50,54 @@ void cuda_add_sum(Stream *s, double *total, const Tensor *xs, int64_t count, Sum
     }
 }
 
-/* A block takes one pack of columns, which is one 32-byte sector of each row, and its threads take
- * turns at the rows. */
-static __global__ void sum_groups(Gradient out, Tensor table, Gradient second, Tensor its_table) {
+/* A block takes one pack of columns, which is one 32-byte sector of each row, and its threads
+ * divide the rows. */
+static __global__ void sum_groups(Gradient out, Tensor table, Gradient second,
+                                  Tensor second_table) {
     int64_t col = (int64_t)blockIdx.x * PACK;
-    if (col >= table.cols) col -= (int64_t)gridDim.x / 2 * PACK, out = second, table = its_table;
+    if (col >= table.cols) col -= (int64_t)gridDim.x / 2 * PACK, out = second, table = second_table;
     Pack sum = {};
     for (int64_t row = threadIdx.x; row < table.rows; row += blockDim.x)
         sum = sum + load_pack(table, row, col);
     sum = table.rows < WARP ? across_warp(sum, Sum(), (int)table.rows) /* the rest hold zeros */
                             : across_block(sum, Sum(), (Pack *)shared_memory());
-    if (threadIdx.x == 0) contribute(out, 0, col, sum);
+    if (threadIdx.x == 0) store_gradient(out, 0, col, sum);
 }
 
-void add_groups(Stream *s, Gradient out, Tensor table, Gradient second, Tensor its_table) {
-    if (!out.tensor.data) out = second, table = its_table, second = {};
+void add_groups(Stream *s, Gradient out, Tensor table, Gradient second, Tensor second_table) {
+    if (!out.tensor.data) out = second, table = second_table, second = {};
     if (!out.tensor.data) return;
     int64_t blocks = ceil_div(table.cols, PACK) * (second.tensor.data ? 2 : 1);
     int64_t threads = size_min(round_up(table.rows, WARP), THREADS);
     launch(s, "a sum of rows", sum_groups, {blocks, threads, WARP * sizeof(Pack)}, out, table,
-           second, its_table);
+           second, second_table);
 }
 
-/* There are few threads, so each needs many loads under way. The bound leaves it the registers. */
-template <bool NEAT>
+/* There are few threads, so each needs many loads in flight. The launch bounds leave it enough
+ * registers for that. */
+template <bool ALIGNED>
 static __global__ void __launch_bounds__(THREADS / 2, 4) sum_group(Gradient out, Tensor x) {
-    constexpr int AT_ONCE = NEAT ? 8 : 1;
+    constexpr int AT_ONCE = ALIGNED ? 8 : 1;
     Share my = find_share(out.tensor, x.rows);
     if (my.col >= x.cols) return;
     Pack sum = {};
 #pragma unroll 1
     for (int64_t row = my.first_row; row < my.end_row; row += AT_ONCE) {
-        Loaded<NEAT> packs[AT_ONCE];
+        Loaded<ALIGNED> packs[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
-            packs[i] = start_load<NEAT>(x, row + i, my.col, row + i < my.end_row);
+            packs[i] = start_load<ALIGNED>(x, row + i, my.col, row + i < my.end_row);
 #pragma unroll
-        for (const Loaded<NEAT> &pack : packs) sum = sum + widen(pack);
+        for (const Loaded<ALIGNED> &pack : packs) sum = sum + widen(pack);
     }
-    contribute(out, my.group, my.col, sum);
+    store_gradient(out, my.group, my.col, sum);
 }
 
 void cuda_sum_rows(Stream *s, Gradient out, Tensor x) {
     if (!out.tensor.data) return;
     Tensor table = group_table(s, x, 0);
     bool at_once = table.rows == 1;
-    launch(s, "sum_rows", is_neat(x) ? sum_group<true> : sum_group<false>,
+    launch(s, "sum_rows", is_aligned_bf16(x) ? sum_group<true> : sum_group<false>,
            group_grid(table, THREADS / 2, 0), at_once ? out : Gradient{table, false}, x);
     if (!at_once) add_groups(s, out, table);
 }

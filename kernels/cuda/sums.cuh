@@ -7,7 +7,7 @@
 
 #include "kernels/cuda/rows.cuh"
 
-/* The fp32 table for x's sums, of which a kernel may have two. */
+/* The fp32 table of x's partial sums. A kernel may use two tables, numbered 0 and 1. */
 static inline Tensor group_table(Stream *s, Tensor x, int number) {
     int64_t groups = cuda_row_groups(x.rows, x.cols);
     return tensor_make((float *)s->device->workspace + number * groups * x.cols, DTYPE_F32, groups,
@@ -31,4 +31,5 @@ DEVICE Share find_share(const Tensor &table, int64_t rows) {
 }
 
 /* For one table, or two of the same shape. Does nothing for a frozen parameter. */
-void add_groups(Stream *s, Gradient out, Tensor table, Gradient second = {}, Tensor its_table = {});
+void add_groups(Stream *s, Gradient out, Tensor table, Gradient second = {},
+                Tensor second_table = {});

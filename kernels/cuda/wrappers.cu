@@ -1,5 +1,5 @@
-/* Tries each wrapper of hardware.cuh against its definition. Each trial is one warp that reads and
- * writes a Trial, and a judge on the host. */
+/* Tests each PTX wrapper of hardware.cuh against its definition. In each test, the host fills a
+ * Trial, one warp runs the wrapper on it, and the host judges the result. */
 #include <math.h>
 
 #include "kernels/cuda/launch.cuh"
@@ -64,7 +64,8 @@ static bool judge_copy(const Trial *trial, Error *err) {
     return true;
 }
 
-/* The row that a lane names. They are out of order, so that each address is seen to count. */
+/* The row whose address a lane passes. The rows are shuffled, to show that every address is
+ * used. */
 ELEMENTWISE int named_row(int lane) {
     return (5 * lane + 3) % WARP;
 }
@@ -111,7 +112,7 @@ static uint32_t two_integers(int matrix, int row, int col, int down, int right) 
 }
 
 /* A lane's four registers of a, then its two of b. */
-static void deal_matrices(Trial *trial) {
+static void fill_matrices(Trial *trial) {
     for (int lane = 0; lane < WARP; lane++) {
         int g = lane / 4, q = lane % 4;
         for (int i = 0; i < 4; i++)
@@ -142,7 +143,7 @@ static bool judge_multiply(const Trial *trial, Error *err) {
     return true;
 }
 
-/* Lane 0 on gets these; the rest is random. */
+/* The first lanes get these edge cases, and the rest get random bits. */
 static void awkward_floats(Trial *trial) {
     static const uint32_t awkward[] = {
         0x3f808000, 0x3f818000, 0xbf808000, 0xbf818000, /* ties, to even on either side */
@@ -267,7 +268,7 @@ void cuda_check_wrappers(Device *device, WrapperReport *report, void *listener) 
         {"copy_async", number_halves, try_copy, judge_copy},
         {"load_matrices", number_halves, try_load<false>, judge_load<false>},
         {"load_matrices_transposed", number_halves, try_load<true>, judge_load<true>},
-        {"multiply_tiles", deal_matrices, try_multiply, judge_multiply},
+        {"multiply_tiles", fill_matrices, try_multiply, judge_multiply},
         {"pack_bf16", awkward_floats, try_pack, judge_pack},
         {"pack_float8, E4M3", float8_boundaries<E4M3>, try_float8<E4M3>, judge_float8<E4M3>},
         {"pack_float8, E5M2", float8_boundaries<E5M2>, try_float8<E5M2>, judge_float8<E5M2>},

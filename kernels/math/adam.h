@@ -48,10 +48,9 @@ typedef struct {
     bool decoupled, amsgrad;
     bool like_torchao; /* round exactly as torchao does, and keep subnormal moments */
     Rounding rounding;
-    int64_t number;  /* t */
-    double max_norm; /* 0 for no clipping */
-    /* |g|^2 in device memory: of the whole gradient, or of one unit's */
-    const double *grad_squares;
+    int64_t number;             /* t */
+    double max_norm;            /* 0 for no clipping */
+    const double *grad_squares; /* |g|^2, in device memory: of the whole gradient or of one unit */
 } AdamStep;
 
 /* The update is skipped if the gradient's squared norm is NaN or too large for fp32. A finite
@@ -147,8 +146,8 @@ ELEMENTWISE float adam_weight_like_torchao(const AdamStep *step, AdamRates rates
 
 /* With a factored v, the running mean is taken of each row and column statistic, before any element
  * is updated. `sum` is that statistic of the unclipped g^2. */
-ELEMENTWISE float adam_factored_stat(const AdamStep *step, float clip, float stats, double sum) {
-    return adam_lerp(stats, (float)(sum * clip * clip), step->v_rate);
+ELEMENTWISE float adam_factored_stat(const AdamStep *step, float clip, float mean, double sum) {
+    return adam_lerp(mean, (float)(sum * clip * clip), step->v_rate);
 }
 
 /* adam_moments for a factored v, where e.v has already been advanced. This v is an estimate, and

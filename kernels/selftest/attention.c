@@ -12,7 +12,7 @@ typedef struct {
     TensorPair q, k, v, out, lse, dq, dk, dv, dout;
 } AttentionPairs;
 
-static AttentionPairs make_twins(Bench *b, AttentionCase t) {
+static AttentionPairs make_pairs(Bench *b, AttentionCase t) {
     int64_t Nq = t.batch * t.queries, Nk = t.batch * t.keys, C = t.heads * t.size;
     AttentionPairs x;
     x.q = pair_random(b, b->dtype, Nq, C, t.spread);
@@ -46,8 +46,8 @@ typedef struct {
     Tensor out, dq, dk, dv;
 } Squares;
 
-static Tensor zeros_like(Bench *b, TensorPair twin) {
-    Tensor zeros = pair_blank(b, DTYPE_F32, twin.on[0].rows, twin.on[0].cols).on[0];
+static Tensor zeros_like(Bench *b, TensorPair pair) {
+    Tensor zeros = pair_blank(b, DTYPE_F32, pair.on[0].rows, pair.on[0].cols).on[0];
     for (int64_t r = 0; r < zeros.rows; r++)
         memset(tensor_at(zeros, r, 0), 0, (size_t)zeros.cols * sizeof(float));
     return zeros;
@@ -81,14 +81,14 @@ static void square_terms(const Squares *all, const Attention *op, Tensor all_dou
 }
 
 /* Rounding moves each term by up to bf16's roundoff u times its size, evenly and independently. So
- * the sum's deviation is at most u * sqrt(squares / 3), and 4u * sqrt(squares) is seven of those.
+ * the sum's std is at most u * sqrt(squares / 3), and 4u * sqrt(squares) is seven of those.
  * One term too many or too few is still far beyond that. */
-static void expect_sums(Bench *b, const char *name, TensorPair twin, double error, Tensor squares) {
-    Tensor result = pair_result(b, name, twin);
+static void expect_sums(Bench *b, const char *name, TensorPair pair, double error, Tensor squares) {
+    Tensor result = pair_result(b, name, pair);
     for (int64_t r = 0; r < result.rows; r++) {
         for (int64_t c = 0; c < result.cols; c++) {
             double rounding = 4 * DTYPES[DTYPE_BF16].roundoff * sqrt(element(squares, r, c));
-            expect_element(b, name, twin, result, r, c, error + rounding);
+            expect_element(b, name, pair, result, r, c, error + rounding);
         }
     }
 }
@@ -105,7 +105,7 @@ static void start_case(Bench *b, AttentionCase t) {
 
 static void try_attention(Bench *b, AttentionCase t) {
     start_case(b, t);
-    AttentionPairs x = make_twins(b, t);
+    AttentionPairs x = make_pairs(b, t);
     Squares squares = {zeros_like(b, x.out), zeros_like(b, x.dq), zeros_like(b, x.dk),
                        zeros_like(b, x.dv)};
     Attention ops[MOST_SIDES];
@@ -160,7 +160,7 @@ void check_attention(Bench *b) {
         {1, 1, 1, 127, 127, 24, BIDIRECTIONAL, 0, 1},
         {1, 1, 1, 63, 63, 40, BIDIRECTIONAL, 0, 1},
 
-        /* Keys from a cache. In the last four, the diagonal just clips the corner of a tile. */
+        /* Keys from a KV cache. In the last four, the diagonal just clips the corner of a tile. */
         {1, 3, 1, 1, 130, 16, CAUSAL, 0, 1},
         {1, 1, 1, 17, 129, 128, CAUSAL, 0.1f, 1},
         {1, 1, 1, 35, 65, 64, CAUSAL, 0, 1},
@@ -168,7 +168,7 @@ void check_attention(Bench *b) {
         {1, 1, 1, 18, 32, 72, CAUSAL, 0, 1},
         {1, 1, 1, 33, 66, 8, CAUSAL, 0, 1},
 
-        /* Groups; the last has more heads than the GPU takes in one bunch. */
+        /* GQA; the last case has more heads than the GPU takes in one wave. */
         {2, 4, 2, 33, 33, 64, CAUSAL, 0.3f, 1},
         {1, 2, 2, 33, 16, 128, BIDIRECTIONAL, 0.1f, 1},
         {1, 6, 3, 15, 140, 8, CAUSAL, 0, 1},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "kernels/selftest/pairs.h"
+#include "kernels/selftest/bench.h"
 
 void check_convert(Bench *b);
 void check_convert_all(Bench *b);
@@ -26,7 +26,7 @@ void check_muon_look_ahead(Bench *b);
 void check_muon_descend(Bench *b);
 
 void check_find_amax(Bench *b);
-void check_largest_in_passing(Bench *b);
+void check_fused_amax(Bench *b);
 void check_float8_rounding(Bench *b); /* b->variant is the Float8Format */
 void check_float8_cast(Bench *b);     /* likewise */
 void check_float8_matmul(Bench *b);   /* likewise, of one operand */
@@ -46,8 +46,8 @@ typedef struct {
     int64_t updated; /* the elements of one large tensor */
 } ModelSize;
 
-/* The model that b->variant chooses, with the layout of a real run. NULL when the layout's turn is
- * the ragged one, which a real run never has. */
+/* The model that b->variant chooses; also sets the layout of a real run. Returns NULL in the pass
+ * with the ragged layout, which a real run never has. */
 const ModelSize *bench_model_size(Bench *b);
 
 void check_attention_at_full_size(Bench *b);

@@ -1,5 +1,5 @@
-/* Each exchange, on teams of several shapes. The values are small whole numbers, so that a sum is
- * exact in any order and type, and every rank can work out what it must end up with. */
+/* Each collective, on process groups of several shapes. The values are small whole numbers, so that
+ * a sum is exact in any order and type, and every rank can work out what it must end up with. */
 #include "kernels/selftest/selftest.h"
 
 #include <math.h>
@@ -32,16 +32,17 @@ static const Case CASES[] = {
     {"broadcast of bf16", BROADCAST, OF_BF16},
 };
 
-/* The parcels of each exchange. They lie in one arena, and no byte between them may change. */
+/* The buffers of each collective. They lie in one allocation, and no byte between them may
+ * change. */
 static const int64_t COUNTS[] = {1, 5003, 64};
-enum { PARCELS = COUNT(COUNTS), GAP = 16, GAP_BYTE = 0x5a };
+enum { BUFFERS = COUNT(COUNTS), GAP = 16, GAP_BYTE = 0x5a };
 
 typedef struct {
     Device *device;
     Event *event;
     ProcessGroup group;
     int *members; /* each one's rank in the job */
-    char *arena, *pinned, *expected;
+    char *memory, *pinned, *expected;
     int64_t bytes; /* of each of the three */
 } Rig;
 
@@ -70,8 +71,8 @@ static void put(char *data, Elements elements, int64_t i, double value) {
     if (elements == OF_F64) ((double *)data)[i] = value;
 }
 
-/* Places a parcel at *offset and moves that on. Writes its inputs into `pinned`, and into
- * `expected` what the arena must hold afterwards. */
+/* Places a buffer at *offset and advances the offset. Writes the buffer's inputs into `pinned`, and
+ * into `expected` what the device's memory must hold afterwards. */
 static CommBuffer pack(const Rig *rig, const Case *c, int64_t count, int root, int64_t *offset) {
     Elements type = c->elements;
     int rank = rig->group.rank;
@@ -93,27 +94,27 @@ static CommBuffer pack(const Rig *rig, const Case *c, int64_t count, int root, i
     if (c->what == ALL_GATHER || (c->what == GATHER && rank == root))
         for (int64_t i = 0; i < rig->group.size * count; i++)
             put(rig->expected + whole, type, i, input(rig, c, (int)(i / count), i % count));
-    return (CommBuffer){rig->arena + own, rig->arena + whole, count, type, root};
+    return (CommBuffer){rig->memory + own, rig->memory + whole, count, type, root};
 }
 
 static bool run_case(const Rig *rig, const Case *c, Error *err) {
     Device *d = rig->device;
-    CommBuffer buffers[PARCELS];
+    CommBuffer buffers[BUFFERS];
     memset(rig->pinned, GAP_BYTE, (size_t)rig->bytes);
     memset(rig->expected, GAP_BYTE, (size_t)rig->bytes);
-    for (int64_t i = 0, offset = GAP; i < PARCELS; i++)
+    for (int64_t i = 0, offset = GAP; i < BUFFERS; i++)
         buffers[i] = pack(rig, c, COUNTS[i], (int)(i % rig->group.size), &offset);
-    d->copy(&d->compute, rig->arena, rig->pinned, rig->bytes);
+    d->copy(&d->compute, rig->memory, rig->pinned, rig->bytes);
     d->record(&d->compute, rig->event);
     d->wait(&d->communicate, rig->event);
-    d->collectives->run(&d->communicate, &rig->group, c->what, buffers, PARCELS);
+    d->collectives->run(&d->communicate, &rig->group, c->what, buffers, BUFFERS);
     d->record(&d->communicate, rig->event);
     d->collectives->wait(&d->compute, rig->event);
-    d->copy(&d->compute, rig->pinned, rig->arena, rig->bytes);
+    d->copy(&d->compute, rig->pinned, rig->memory, rig->bytes);
     return d->synchronize(&d->compute, err);
 }
 
-static bool check_arena(const Rig *rig, Error *err) {
+static bool check_memory(const Rig *rig, Error *err) {
     for (int64_t i = 0; i < rig->bytes; i++)
         if (rig->pinned[i] != rig->expected[i])
             return fail(err, "byte %lld of its buffers is wrong", (long long)i);
@@ -123,13 +124,13 @@ static bool check_arena(const Rig *rig, Error *err) {
 static bool set_up(Rig *rig, Arena *arena, Error *err) {
     Device *d = rig->device;
     rig->bytes = GAP;
-    for (int64_t i = 0; i < PARCELS; i++)
+    for (int64_t i = 0; i < BUFFERS; i++)
         rig->bytes += (ranks()->count + 1) * COUNTS[i] * elements_size(OF_F64) + 2 * (int64_t)GAP;
     return (rig->event = d->create_event(d, arena, err)) &&
            (rig->members = arena_array(arena, ranks()->count, sizeof *rig->members, err)) &&
            (rig->expected = arena_array(arena, rig->bytes, 1, err)) &&
            (rig->pinned = d->allocate(d, PLACE_PINNED, rig->bytes, arena, err)) &&
-           (rig->arena = d->allocate(d, PLACE_DEVICE, rig->bytes, arena, err));
+           (rig->memory = d->allocate(d, PLACE_DEVICE, rig->bytes, arena, err));
 }
 
 typedef enum { EVERYONE, NEIGHBOURS, ALTERNATE } Grouping;
@@ -138,7 +139,7 @@ static int colour_of(Grouping grouping, int rank) {
     return grouping == EVERYONE ? 0 : grouping == NEIGHBOURS ? 2 * rank / ranks()->count : rank % 2;
 }
 
-static bool check_team(Selftest *test, Rig *rig, Grouping grouping, Arena *arena, Error *err) {
+static bool check_group(Selftest *test, Rig *rig, Grouping grouping, Arena *arena, Error *err) {
     static const char *const NAMES[] = {"all ranks", "each half", "every other rank"};
     int colour = colour_of(grouping, ranks()->rank);
     if (!rig->device->collectives->join(&rig->group, rig->device, colour, arena, err)) return false;
@@ -147,7 +148,7 @@ static bool check_team(Selftest *test, Rig *rig, Grouping grouping, Arena *arena
     for (const Case *c = CASES; c < CASES + COUNT(CASES); c++) {
         if (!run_case(rig, c, err)) return false;
         Error problem;
-        bool right = ranks_agree(check_arena(rig, &problem), &problem);
+        bool right = ranks_agree(check_memory(rig, &problem), &problem);
         char name[96];
         snprintf(name, sizeof name, "%s, among %s", c->name, NAMES[grouping]);
         selftest_record(test, name, right ? NULL : problem.message);
@@ -155,14 +156,14 @@ static bool check_team(Selftest *test, Rig *rig, Grouping grouping, Arena *arena
     return true;
 }
 
-/* With fewer than four ranks, a half would have no one to exchange with. */
+/* With fewer than four ranks, a half would be a group of one. */
 bool selftest_collectives(Selftest *test, Arena *arena, Error *err) {
     Rig rig = {test->runs[0]};
-    if (!set_up(&rig, arena, err) || !check_team(test, &rig, EVERYONE, arena, err)) return false;
-    if (ranks()->count >= 4 && (!check_team(test, &rig, NEIGHBOURS, arena, err) ||
-                                !check_team(test, &rig, ALTERNATE, arena, err)))
+    if (!set_up(&rig, arena, err) || !check_group(test, &rig, EVERYONE, arena, err)) return false;
+    if (ranks()->count >= 4 && (!check_group(test, &rig, NEIGHBOURS, arena, err) ||
+                                !check_group(test, &rig, ALTERNATE, arena, err)))
         return false;
     double waited = rig.device->collectives->seconds_waited(rig.device);
     return rig.device->synchronize(&rig.device->compute, err) &&
-           (waited >= 0 || fail(err, "the waits for exchanges took %g seconds", waited));
+           (waited >= 0 || fail(err, "the waits for collectives took %g seconds", waited));
 }

@@ -239,7 +239,7 @@ static void try_norm_backward(Bench *b, NormKind kind, int v, TensorPair x, Tens
 }
 
 static void try_norm(Bench *b, NormKind kind, int64_t N, int64_t C, int variants) {
-    const float eps = 0.25f; /* so r is at most 2, and a normalised value at most 4 */
+    const float eps = 0.25f; /* so rstd is at most 2, and a normalised value at most 4 */
     TensorPair x = pair_random(b, b->dtype, N, C, 1);
     TensorPair weight = pair_random(b, b->dtype, 1, C, 1), bias = pair_random(b, b->dtype, 1, C, 1);
     TensorPair out = pair_blank(b, b->dtype, N, C), stats = pair_blank(b, DTYPE_F32, N, 2);
@@ -292,15 +292,15 @@ void check_activation(Bench *b) {
     }
 }
 
-/* Any numbers will do for cosines and sines. Of the two products, one is rounded. */
+/* Any numbers will do for cosines and sines. Of the two multiplications, one is rounded. */
 void check_rope(Bench *b) {
     static const int64_t head_sizes[] = {2, 6, 16, 40, 64, 130};
     for (int k = 0; k < COUNT(head_sizes); k++) {
         int64_t N = 37, D = head_sizes[k], C = (1 + k % 3) * D;
         start_shape(b, N, C);
         TensorPair x = pair_random(b, b->dtype, N, C, 1), positions = pair_ids(b, N, TABLE_ROWS);
-        TensorPair angles = pair_random(b, DTYPE_F32, TABLE_ROWS, D, 1);
-        EACH_SIDE(b) s->run->rope(s, x.on[i], positions.on[i], angles.on[i], k % 2 ? -1 : 1);
+        TensorPair cos_sin = pair_random(b, DTYPE_F32, TABLE_ROWS, D, 1);
+        EACH_SIDE(b) s->run->rope(s, x.on[i], positions.on[i], cos_sin.on[i], k % 2 ? -1 : 1);
         expect_close(b, "x", x, ROUNDOFF);
     }
 }
@@ -313,7 +313,7 @@ void check_dropout(Bench *b) {
             Dropout drop = {0.3f, 11, (UINT64_C(1) << 32) - 9}; /* the index outgrows 32 bits */
             EACH_SIDE(b)
                 s->run->dropout(s, x.on[i], x.on[i], adds ? addend.on[i] : NO_TENSOR, drop);
-            expect_close(b, "out", x, 2 * ROUNDOFF); /* the product's rounding */
+            expect_close(b, "out", x, 2 * ROUNDOFF); /* the multiplication's rounding */
         }
     }
 }
@@ -326,7 +326,7 @@ static void try_cross_entropy(Bench *b, int64_t N, int64_t V, float scale, doubl
     for (int64_t n = 1; n < N; n += 3) target[n] = IGNORE_INDEX;
     EACH_SIDE(b) s->run->cross_entropy(s, losses.on[i], logits.on[i], targets.on[i], scale);
     /* The total is a sum of V positive terms. A GPU's exp2 adds 4 roundoffs to a term, to its move
-     * to a higher peak, and to p. A loss also rounds a difference of two logits. */
+     * to a higher maximum, and to p. A loss also rounds a difference of two logits. */
     double error = mean_error(V, 1) + (b->on_gpu ? 3 * 4 * ROUNDOFF : 0);
     expect_close(b, "losses", losses, error + 2 * spread * ROUNDOFF);
     /* That is a share of p, which in a large vocabulary is far below 1. Its exponent is rounded up

@@ -1,4 +1,4 @@
-/* Matrix products: out (M, N) = a (M, K) * b (K, N) + bias + addend. */
+/* Matmuls: out (M, N) = a (M, K) * b (K, N) + bias + addend. */
 #include <stdio.h>
 
 #include "kernels/selftest/checks.h"
@@ -43,7 +43,7 @@ Shown show_matmul_form(int form) {
  *
  * Arm's BFDOT rounds to odd, which doubles the steps but has no drift, and it takes half as many.
  * That makes 1.4 times the walk. sum_error has room for 3, since it counts each term as 1 and the
- * deviation of these is a third. */
+ * std of these is a third. */
 static double product_error(const Bench *b, int64_t K) {
     if (!b->on_gpu || b->dtype != DTYPE_BF16) return sum_error(K, 1);
     return 2 * sum_error(K, 1) + 4 * (double)ceil_div(K, 8) * 2 * sqrt((double)K) * ROUNDOFF;
@@ -58,7 +58,7 @@ static void expect_product(Bench *b, const Product *p, Tensor result, int64_t m,
     expect_element(b, "out", p->out, result, m, n, product_error(b, K) + passes * before);
 }
 
-static Product start_product(Bench *b, Form form, Size size, Types types) {
+static Product start_matmul(Bench *b, Form form, Size size, Types types) {
     int64_t M = size.M, N = size.N, K = size.K;
     bench_case(b, (KernelLimits){.tokens = M, .width = size_max(N, K)},
                "%ld x %ld x %ld, %s by %s into %s, %s bias", (long)M, (long)N, (long)K,
@@ -78,8 +78,8 @@ static Matmul on_side(const Product *p, int i) {
                     p->form.transpose_b, p->bias.on[i], p->addend.on[i]};
 }
 
-static void try_product(Bench *b, Size size, Types types) {
-    Product p = start_product(b, form_numbered(b->variant), size, types);
+static void try_matmul(Bench *b, Size size, Types types) {
+    Product p = start_matmul(b, form_numbered(b->variant), size, types);
     EACH_SIDE(b) {
         Matmul op = on_side(&p, i);
         s->run->matmul(s, &op);
@@ -96,9 +96,9 @@ static DType other_dtype(DType dtype) {
 static void try_sizes(Bench *b, const Size *sizes, int64_t count) {
     DType in = b->dtype, other = other_dtype(in);
     for (const Size *size = sizes; size < sizes + count; size++) {
-        try_product(b, *size, (Types){in, in, in, in});
-        try_product(b, *size, (Types){in, in, other, other});
-        if (form_numbered(b->variant).has_bias) try_product(b, *size, (Types){in, in, other, in});
+        try_matmul(b, *size, (Types){in, in, in, in});
+        try_matmul(b, *size, (Types){in, in, other, other});
+        if (form_numbered(b->variant).has_bias) try_matmul(b, *size, (Types){in, in, other, in});
     }
 }
 
@@ -108,7 +108,7 @@ static void try_library_sizes(Bench *b) {
     static const Size sizes[] = {{8, 8, 8}, {40, 72, 24}, {8, 16, 1032}};
     for (const Size *size = sizes; size < sizes + COUNT(sizes); size++)
         for (DType out = DTYPE_F32; out <= b->dtype; out++)
-            try_product(b, *size, (Types){b->dtype, b->dtype, out, out});
+            try_matmul(b, *size, (Types){b->dtype, b->dtype, out, out});
 }
 
 void check_matmul_form(Bench *b) {
@@ -117,15 +117,15 @@ void check_matmul_form(Bench *b) {
     static const Size large[] = {{9, 35, 801}, {4, 592, 390}, {1130, 19, 3}, {100, 280, 18}};
     try_sizes(b, small, COUNT(small));
     if (b->variant % 7 == 0 && !b->on_gpu) try_sizes(b, large, COUNT(large));
-    try_product(b, (Size){72, 80, 24},
-                (Types){b->dtype, other_dtype(b->dtype), DTYPE_F32, DTYPE_F32});
+    try_matmul(b, (Size){72, 80, 24},
+               (Types){b->dtype, other_dtype(b->dtype), DTYPE_F32, DTYPE_F32});
     if (b->layout == LAYOUT_RAGGED) return;
     try_library_sizes(b);
     b->layout = LAYOUT_256;
     try_library_sizes(b);
 }
 
-/* The part of a product that makes one element. */
+/* The part of a matmul that makes one element. */
 static Matmul one_element(Matmul op, int64_t m, int64_t n) {
     op.out = tensor_block(op.out, m, 1, n, 1);
     op.a = op.transpose_a ? tensor_cols(op.a, m, 1) : tensor_rows(op.a, m, 1);
@@ -137,9 +137,9 @@ static Matmul one_element(Matmul op, int64_t m, int64_t n) {
 
 /* The reference makes only a sample, which is spread over the rows and columns from the last. The
  * step is a prime, so no element comes twice. */
-static void try_sampled_product(Bench *b, Form form, Size size, DType out) {
+static void try_sampled_matmul(Bench *b, Form form, Size size, DType out) {
     enum { SAMPLES = 512, STEP = 1000003 };
-    Product p = start_product(b, form, size, (Types){b->dtype, b->dtype, out, out});
+    Product p = start_matmul(b, form, size, (Types){b->dtype, b->dtype, out, out});
     EACH_SIDE(b) {
         Matmul op = on_side(&p, i);
         if (i > 0) s->run->matmul(s, &op);
@@ -162,11 +162,11 @@ void check_matmul_at_full_size(Bench *b) {
     Form plain = {0}, transposed = {.transpose_b = true};
     Form residual = {.has_bias = true, .addend = ADD_OTHER};
     Form gradient = {.transpose_a = true, .addend = ADD_IN_PLACE};
-    try_sampled_product(b, (Form){.has_bias = true}, (Size){TOKENS, 3L * C, C}, b->dtype);
-    try_sampled_product(b, residual, (Size){TOKENS, C, 4L * C}, b->dtype);
-    try_sampled_product(b, transposed, (Size){TOKENS, C, 4L * C}, b->dtype);
-    try_sampled_product(b, gradient, (Size){C, 4L * C, TOKENS}, DTYPE_F32);
-    try_sampled_product(b, gradient, (Size){C, C, MICRO_BATCH}, DTYPE_F32);
-    try_sampled_product(b, transposed, (Size){CHUNK, V, C}, b->dtype);
-    try_sampled_product(b, plain, (Size){CHUNK, C, V}, b->dtype);
+    try_sampled_matmul(b, (Form){.has_bias = true}, (Size){TOKENS, 3L * C, C}, b->dtype);
+    try_sampled_matmul(b, residual, (Size){TOKENS, C, 4L * C}, b->dtype);
+    try_sampled_matmul(b, transposed, (Size){TOKENS, C, 4L * C}, b->dtype);
+    try_sampled_matmul(b, gradient, (Size){C, 4L * C, TOKENS}, DTYPE_F32);
+    try_sampled_matmul(b, gradient, (Size){C, C, MICRO_BATCH}, DTYPE_F32);
+    try_sampled_matmul(b, transposed, (Size){CHUNK, V, C}, b->dtype);
+    try_sampled_matmul(b, plain, (Size){CHUNK, C, V}, b->dtype);
 }

@@ -6,6 +6,8 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/selftest/checks.h"
 
+static_assert(MOST_SIDES == 1 + MOST_RUNS, "each run needs a side of the bench");
+
 typedef struct {
     const char *name;
     void (*run)(Bench *b);
@@ -31,7 +33,7 @@ static const Check CHECKS[] = {
     {"cross_entropy", check_cross_entropy},
     {"attention", check_attention},
     {"find_amax", check_find_amax},
-    {"wide scales", check_tensor_scales},
+    {"tensor scales", check_tensor_scales},
     {"sum_factored_stats", check_sum_factored_stats},
     {"adam_update", check_adam_update},
     {"factored adam_update", check_factored_update},
@@ -40,7 +42,7 @@ static const Check CHECKS[] = {
 };
 
 static const Check FLOAT8_CHECKS[] = {
-    {"float8 largest in passing", check_largest_in_passing},
+    {"float8 fused amax", check_fused_amax},
     {"float8 rounding to e4m3", check_float8_rounding, E4M3},
     {"float8 rounding to e5m2", check_float8_rounding, E5M2},
     {"float8 cast to e4m3", check_float8_cast, E4M3},

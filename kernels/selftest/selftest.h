@@ -1,5 +1,5 @@
-/* kernels/selftest/: every operation of a device, held to kernels/reference/.
- * The same checks serve every back end, the unit tests and `nibble selftest`. */
+/* kernels/selftest/: every operation of a device, compared with kernels/reference/. The same checks
+ * serve every back end, the unit tests and `nibble selftest`. */
 #pragma once
 
 #include "kernels/device.h"
@@ -14,7 +14,7 @@ typedef struct {
      * kernel set at several thread counts. NULL ends a shorter list. */
     Device *runs[MOST_RUNS];
     const char *only; /* a glob for the names of the checks; NULL for all */
-    bool full_size;   /* adds products of GPT-2's own sizes, which take a real GPU */
+    bool full_size;   /* adds matmuls of GPT-2's own sizes, which take a real GPU */
     bool ragged_only; /* halves the time: only a GPU has other paths for aligned rows */
     CheckReport *report;
     void *listener;
@@ -27,10 +27,10 @@ typedef struct {
 /* Counts a check and reports it. This is itself a CheckReport, whose listener is the Selftest. */
 void selftest_record(void *selftest, const char *check, const char *problem);
 
-/* Reports on each check in turn, whatever became of the last. False only if it could not start.
- * Float8 is checked where the device has it. It leaves the devices without a workspace. */
+/* Runs and reports every check, even after one has failed. Returns false only if it could not
+ * start. Float8 is checked if the device has it. The devices are left without a workspace. */
 bool selftest_kernels(Selftest *test, Error *err);
 
 /* The same for the collectives of runs[0]. Every rank calls it, and gets the same reports. False if
- * an exchange could not be made at all. */
+ * a collective could not be made at all. */
 bool selftest_collectives(Selftest *test, Arena *arena, Error *err);

@@ -1,5 +1,5 @@
-/* What CPU ranks send one another. `nibble selftest` has each kind of exchange; the rest is what
- * its short parcels of whole numbers cannot reach. For that, mpirun starts this program as its
+/* What CPU ranks send one another. `nibble selftest` has each kind of collective; the rest is what
+ * its short buffers of whole numbers cannot reach. For that, mpirun starts this program as its
  * ranks. */
 #include "tests/support/cli.h"
 
@@ -9,10 +9,10 @@
 #include "kernels/comm/ranks.h"
 #include "kernels/cpu/cpu.h"
 
-/* More parcels than go out at once. The second is longer than a message, and the third is empty. */
-enum { PARCELS = 40, LONG = 300007, ROOM = LONG + PARCELS * PARCELS };
+/* More buffers than go out at once. The second is longer than a message, and the third is empty. */
+enum { BUFFERS = 40, LONG = 300007, CAPACITY = LONG + BUFFERS * BUFFERS };
 
-static int64_t parcel_count(int i) {
+static int64_t buffer_count(int i) {
     return i == 1 ? LONG : i == 2 ? 0 : i + 1;
 }
 
@@ -28,8 +28,8 @@ static float sum_of_terms(int64_t i) {
     return (float)sum;
 }
 
-/* Each rank's `own` and `whole` start as its terms, and the parcels lie end to end in them. */
-static bool check_parcel(Collective what, const CommBuffer *p, int64_t first) {
+/* Each rank's `own` and `whole` start as its terms, and the buffers lie end to end in them. */
+static bool check_buffer(Collective what, const CommBuffer *p, int64_t first) {
     const float *own = p->own, *whole = p->whole;
     int64_t count = ranks()->count, own_part = count * first + ranks()->rank * p->count;
     bool ok = true;
@@ -42,23 +42,23 @@ static bool check_parcel(Collective what, const CommBuffer *p, int64_t first) {
     return ok;
 }
 
-static bool check_exchange(Collective what, Arena *arena, Error *err) {
+static bool check_collective(Collective what, Arena *arena, Error *err) {
     int64_t count = ranks()->count;
-    ProcessGroup team;
+    ProcessGroup group;
     Device *d = cpu_open(NULL, 1, arena, err);
-    float *own = arena_array(arena, (1 + count) * ROOM, sizeof *own, err);
-    if (!d || !own || !d->collectives->join(&team, d, 0, arena, err)) return false;
-    float *whole = own + ROOM;
-    for (int64_t i = 0; i < count * ROOM; i++) whole[i] = term(team.rank, i);
-    memcpy(own, whole, ROOM * sizeof *own);
-    CommBuffer parcels[PARCELS];
-    for (int64_t i = 0, first = 0; i < PARCELS; first += parcels[i++].count)
-        parcels[i] = (CommBuffer){own + first, whole + count * first, parcel_count((int)i), OF_F32};
-    d->collectives->run(&d->communicate, &team, what, parcels, PARCELS);
+    float *own = arena_array(arena, (1 + count) * CAPACITY, sizeof *own, err);
+    if (!d || !own || !d->collectives->join(&group, d, 0, arena, err)) return false;
+    float *whole = own + CAPACITY;
+    for (int64_t i = 0; i < count * CAPACITY; i++) whole[i] = term(group.rank, i);
+    memcpy(own, whole, CAPACITY * sizeof *own);
+    CommBuffer buffers[BUFFERS];
+    for (int64_t i = 0, first = 0; i < BUFFERS; first += buffers[i++].count)
+        buffers[i] = (CommBuffer){own + first, whole + count * first, buffer_count((int)i), OF_F32};
+    d->collectives->run(&d->communicate, &group, what, buffers, BUFFERS);
     if (!d->synchronize(&d->communicate, err)) return false;
-    for (int i = 0; i < PARCELS; i++)
-        if (!check_parcel(what, &parcels[i], (float *)parcels[i].own - own))
-            return fail(err, "parcel %d of exchange %d is wrong", i, what);
+    for (int i = 0; i < BUFFERS; i++)
+        if (!check_buffer(what, &buffers[i], (float *)buffers[i].own - own))
+            return fail(err, "buffer %d of collective %d is wrong", i, what);
     return true;
 }
 
@@ -85,7 +85,7 @@ static bool check_tallies(Error *err) {
         return false;
     bool ok = largest[0] == count - 1 && largest[1] == 0 && isnan(largest[2]);
     for (int i = 0; i < COUNT(sums); i++) ok &= sums[i] == count * (i + count - 1);
-    return ok || fail(err, "a tally is wrong");
+    return ok || fail(err, "an all-reduce is wrong");
 }
 
 /* All hear of one rank's error, and can carry on. */
@@ -104,9 +104,9 @@ static int be_a_rank(const char *task) {
     bool ok = ranks_start(&err);
     if (text_is(task, "check"))
         ok = ok && check_agreement(&err) && check_tallies(&err) && check_transfers(&arena, &err) &&
-             check_exchange(ALL_GATHER, &arena, &err) &&
-             check_exchange(REDUCE_SCATTER, &arena, &err) &&
-             check_exchange(ALL_REDUCE_SUM, &arena, &err);
+             check_collective(ALL_GATHER, &arena, &err) &&
+             check_collective(REDUCE_SCATTER, &arena, &err) &&
+             check_collective(ALL_REDUCE_SUM, &arena, &err);
     else if (ok && ranks()->rank == 0) /* the others skip this */
         ok = ranks_broadcast(&value, sizeof value, 0, &err);
     ok = ok && ranks_agree(true, &err);
@@ -118,13 +118,13 @@ static int be_a_rank(const char *task) {
 
 static char program[4096];
 
-static void each_exchange_is_right_on_each_team(void **state) {
+static void each_collective_is_right_on_each_group(void **state) {
     needs_ranks();
     const char *out = succeeds("RANKS=5 selftest --device cpu").out; /* halves of 3 and 2 */
     expect_phrases(out, "ok    sum of bf16, among every other rank|42 of 42 checks passed");
 }
 
-static void long_and_many_parcels_arrive_and_round_once(void **state) {
+static void long_and_many_buffers_arrive_and_round_once(void **state) {
     needs_ranks();
     for (int count = 2; count <= 3; count++)
         assert_string_equal(succeeds("RANKS=%d 'PROGRAM=%s' check", count, program).out,
@@ -140,8 +140,8 @@ int main(int argc, char **argv) {
     if (argc > 1) return be_a_rank(argv[1]);
     if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) return EXIT_FAILURE;
     const struct CMUnitTest tests[] = {
-        cli_test(each_exchange_is_right_on_each_team),
-        cli_test(long_and_many_parcels_arrive_and_round_once),
+        cli_test(each_collective_is_right_on_each_group),
+        cli_test(long_and_many_buffers_arrive_and_round_once),
         cli_test(a_skipped_call_is_noticed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

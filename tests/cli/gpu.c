@@ -58,7 +58,7 @@ static void every_optimizer_matches_the_cpu_in_bf16(void **state) {
 
 /* Muon's iteration can multiply an error by 3.4^5, but only along the gradient's faintest singular
  * vectors, where a step does as little to the loss. So the gaps hold for it too. At a width of 66
- * its products are the plain kernel's. NIBBLE_TEST_ALL=1 tries more. */
+ * its matmuls are the plain kernel's. NIBBLE_TEST_ALL=1 tries more. */
 static void the_lean_optimizers_match_the_cpu(void **state) {
     needs_gpu();
     expect_like_cpu("--layers 1 --precision fp32 --optim muon --v-format factored --width 66 "

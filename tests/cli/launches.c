@@ -9,7 +9,7 @@
     DRY "train --device cuda --tokenizer bytes --data long.txt --val-fraction 0 --no-save "        \
         "--overwrite --out run "
 
-/* The trace as one letter for each request: k for a kernel, g for a product by cuBLASLt, u and d
+/* The trace as one letter for each request: k for a kernel, g for a matmul by cuBLASLt, u and d
  * for copies on the upload and download streams, and S where the host waits. */
 static char *requests(void) {
     Bytes trace = contents("trace");
@@ -42,10 +42,10 @@ static const json_t *valid_step(const char *options) {
     return report;
 }
 
-static void expect_valid(const char *options, int64_t products, int64_t launches) {
+static void expect_valid(const char *options, int64_t matmuls, int64_t launches) {
     const json_t *report = valid_step(options);
-    /* No product is left to the plain kernel, the classifier's with its 50,257 tokens included. */
-    assert_int_equal(integer_at(report, "gemms"), 3 * products);
+    /* No matmul is left to the plain kernel, the classifier's with its 50,257 tokens included. */
+    assert_int_equal(integer_at(report, "gemms"), 3 * matmuls);
     /* Before the step come one launch that tries the GPU, and those that fill the weights. */
     int64_t fills = integer_at(member_at(report, "kernels"), "fill_normal");
     assert_int_equal(integer_at(report, "launches") - 1 - fills, launches);
@@ -82,7 +82,7 @@ static void lean_steps_keep_to_the_limits(void **state) {
     const json_t *factored = valid_step(lean);
     assert_int_equal(integer_at(factored, "kernels/sum_factored_stats"), MATRICES + 2);
     assert_int_equal(integer_at(factored, "kernels/advance_factored_stats"), 32 + 2);
-    /* None of Muon's products is left to the plain kernel. */
+    /* None of Muon's matmuls is left to the plain kernel. */
     const json_t *muon = valid_step(formatted("%s --optim muon4bit", lean));
     assert_int_equal(integer_at(muon, "kernels/look_ahead"), MATRICES);
     assert_int_equal(integer_at(muon, "gemms") - integer_at(factored, "gemms"),
@@ -169,7 +169,7 @@ static void transfers_overlap_the_passes_and_the_update(void **state) {
     succeeds(DRY_TRAIN SIX_BLOCKS "--steps 1 --offload weights");
     first = strchr(requests(), 'g'), last = strrchr(first, 'g');
     assert_int_equal(count('S', first, last), 0);
-    /* Two blocks are on their way before the first product, and stay for each turn of direction.
+    /* Two blocks are on their way before the first matmul, and stay for each turn of direction.
      * The second micro-batch also takes back the gradients. */
     assert_int_equal(count('u', first, last), (4 * (BLOCKS - 2) + BLOCKS) * IN_BLOCK);
 }

@@ -1,4 +1,4 @@
-/* Several emulated GPUs: which GPU each rank takes, the exchanges and their order, and how a job
+/* Several emulated GPUs: which GPU each rank takes, the collectives and their order, and how a job
  * ends. */
 #include "tests/support/cli_files.h"
 
@@ -9,7 +9,7 @@
     "train --model gpt2-tiny --layers 3 --width 32 --heads 1 --seq-len 16 --batch-size 1 "         \
     "--data text.txt --val-fraction 0.02 --device cuda --threads 1 --no-save --overwrite "
 
-static void exchanges_are_right_whatever_each_ranks_schedule(void **state) {
+static void collectives_are_right_whatever_each_ranks_schedule(void **state) {
     needs_nccl();
     const char *text = succeeds(ON_EMULATOR "RANKS=4 NIBBLE_EMULATOR_STREAMS_1=eager "
                                             "NIBBLE_EMULATOR_STREAMS_2=communicate-first "
@@ -112,8 +112,9 @@ static void a_rank_that_stalls_is_named_at_the_deadline(void **state) {
     expect_stall_named("--layers 12 --optim muon --shard none");
 }
 
-/* The emulator ends a program that fills a queue behind an exchange, stalled or not. No exchange
- * interrupts the update of moments with wide scales, of which each takes several launches. */
+/* The emulator ends a program that fills a queue behind a collective, stalled or not. No collective
+ * interrupts the update of moments with tensor-wide scales, of which each takes several launches.
+ */
 static void a_long_update_never_fills_the_queue(void **state) {
     needs_nccl();
     succeeds(ON_EMULATOR "RANKS=2 NIBBLE_EMULATOR_REPORT=report " TRAIN_TINY
@@ -152,7 +153,7 @@ static void each_of_muons_matrices_is_orthogonalised_once(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cli_test(exchanges_are_right_whatever_each_ranks_schedule),
+        cli_test(collectives_are_right_whatever_each_ranks_schedule),
         cli_test(a_wrong_result_is_reported),
         cli_test(each_rank_takes_a_gpu_of_its_own),
         cli_test(what_one_rank_lacks_keeps_all_from_their_gpus),

@@ -60,7 +60,7 @@ static void every_architecture_gives_the_same_step(void **state) {
     }
 }
 
-static void a_product_without_an_algorithm_is_still_done(void **state) {
+static void a_matmul_without_an_algorithm_is_still_done(void **state) {
     needs_emulator();
     succeeds(ON_EMULATOR ONE_STEP "--precision fp32");
     double loss = step_metric("run", 1, "loss");
@@ -101,7 +101,7 @@ int main(void) {
         cli_test(what_is_missing_is_named),
         cli_test(auto_takes_the_first_gpu_and_says_so),
         cli_test(every_architecture_gives_the_same_step),
-        cli_test(a_product_without_an_algorithm_is_still_done),
+        cli_test(a_matmul_without_an_algorithm_is_still_done),
         cli_test(a_call_that_fails_ends_the_run_with_its_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,8 +1,8 @@
 # The emulated GPU (docs/emulator.md). A program links nibble-emulated-gpu in place of nibble-gpu.
 
-# The doubles of the CUDA runtime, cuBLASLt and NCCL.
-file(GLOB doubles CONFIGURE_DEPENDS *.cpp)
-add_library(emulator STATIC ${doubles})
+# The mocks of the CUDA runtime, cuBLASLt and NCCL.
+file(GLOB mocks CONFIGURE_DEPENDS *.cpp)
+add_library(emulator STATIC ${mocks})
 target_include_directories(emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 # Kernels pun types and unroll loops, and in C++ -Wextra objects to the idioms of our C headers.
 set(kernel_options -fno-strict-aliasing -Wno-unknown-pragmas -Wno-extra)
@@ -12,8 +12,8 @@ target_link_options(emulator INTERFACE
                     LINKER:--wrap=dlopen,--wrap=dlsym,--wrap=dlclose,--wrap=dlerror)
 target_link_libraries(emulator PUBLIC ${CMAKE_DL_LIBS})
 if(WITH_NCCL)
-  file(GLOB nccl_double CONFIGURE_DEPENDS nccl/*.cpp)
-  target_sources(emulator PRIVATE ${nccl_double})
+  file(GLOB nccl_mock CONFIGURE_DEPENDS nccl/*.cpp)
+  target_sources(emulator PRIVATE ${nccl_mock})
   target_link_libraries(emulator PUBLIC nccl-header)
   set_source_files_properties(loader.cpp PROPERTIES COMPILE_DEFINITIONS WITH_NCCL)
 endif()

@@ -1,4 +1,4 @@
-/* cuBLASLt: descriptors, the heuristic, and the rules that a product must keep. */
+/* cuBLASLt: descriptors, the heuristic, and the rules that a matmul must keep. */
 #include <cublasLt.h>
 #include <string.h>
 
@@ -204,7 +204,7 @@ static Matrix checked_bias(const Description &op, const Gemm &g) {
     return {{type, g.d.rows, 1, g.d.rows}, (char *)op.bias};
 }
 
-/* The product that the descriptors describe. Its only pointers are the bias and the scales. */
+/* The matmul that the descriptors describe. Its only pointers are the bias and the scales. */
 static Gemm checked_problem(cublasLtMatmulDesc_t description, cublasLtMatrixLayout_t a,
                             cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t c,
                             cublasLtMatrixLayout_t d) {
@@ -317,7 +317,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t des
     if (floats > 0) g.workspace = {{CUDA_R_32F, floats, 1, floats}, (char *)workspace};
     gemm_check_memory(g);
     if (call_fails()) return CUBLAS_STATUS_EXECUTION_FAILED;
-    if (settings().refuses_products) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (settings().refuses_matmuls) return CUBLAS_STATUS_NOT_SUPPORTED;
     counts.gemms++;
     counts.float8_gemms += is_float8(g.a.type);
     counts.fast_gemms += g.fast_sums;

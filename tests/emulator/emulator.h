@@ -25,7 +25,7 @@ static inline bool is_aligned(const void *pointer, uint64_t alignment) {
 
 /* settings.cpp: the environment, read at the first use. */
 
-enum Missing { NOTHING, DRIVER, NEW_DRIVER, CARD, CUBLAS, NCCL, NEW_NCCL };
+enum Missing { NOTHING, DRIVER, NEW_DRIVER, GPU, CUBLAS, NCCL, NEW_NCCL };
 enum Order { FORWARD, REVERSE, SHUFFLED };
 
 struct Profile {
@@ -44,7 +44,7 @@ struct Settings {
     bool random_streams;
     Order threads;
     uint64_t stream_seed, thread_seed;
-    bool dry, no_algorithm, refuses_products, no_keys;
+    bool dry, no_algorithm, refuses_matmuls, no_keys;
     int64_t failing_call;
     int64_t cublas_version; /* 0 for that of the headers */
 };

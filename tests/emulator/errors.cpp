@@ -45,7 +45,7 @@ bool call_fails() {
 cudaError_t gpu_status() {
     Missing missing = settings().missing;
     if (missing == DRIVER || missing == NEW_DRIVER) return cudaErrorInsufficientDriver;
-    return missing == CARD ? cudaErrorNoDevice : cudaSuccess;
+    return missing == GPU ? cudaErrorNoDevice : cudaSuccess;
 }
 
 static cudaError_t last_error;

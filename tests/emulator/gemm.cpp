@@ -1,4 +1,4 @@
-/* The memory and the arithmetic of a cuBLASLt product. Each sum is in fp32, in order of k. */
+/* The memory and the arithmetic of a cuBLASLt matmul. Each sum is in fp32, in order of k. */
 #include "tests/emulator/gemm.h"
 
 #include <cuda_fp8.h>
@@ -126,7 +126,7 @@ static void finish_tile(const Gemm &g, float tile[TILE_COLS][TILE_ROWS], int64_t
         }
 }
 
-/* Only its ends: filling 32 MiB would take far longer than a small product does. */
+/* Only its ends: filling 32 MiB would take far longer than a small matmul does. */
 static void scribble(const Matrix &workspace) {
     int64_t bytes = span_bytes(workspace), part = std::min<int64_t>(bytes, 64 << 10);
     memset(workspace.data, NAN_BYTE, part);

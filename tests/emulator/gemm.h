@@ -1,4 +1,4 @@
-/* tests/emulator/gemm.h: a cuBLASLt product, as it stands when it is queued. */
+/* tests/emulator/gemm.h: a cuBLASLt matmul, as it stands when it is queued. */
 #pragma once
 
 #include <library_types.h>

@@ -52,7 +52,7 @@ static const std::pair<const char *, void *> EXPORTS[] = {
 static void *const LIBRARY = (void *)EXPORTS;
 static const char *complaint; /* for the next dlerror */
 
-static void *open_double(const char *path, const char *soname, Missing absence) {
+static void *open_mock(const char *path, const char *soname, Missing absence) {
     static std::string text;
     require(strcmp(basename(path), soname) == 0, "%s is not the library that the headers describe",
             path);
@@ -71,8 +71,8 @@ char *__real_dlerror();
 
 void *__wrap_dlopen(const char *path, int flags) {
     if (path && strstr(path, "libcublasLt"))
-        return open_double(path, SONAME(CUBLAS_VER_MAJOR), CUBLAS);
-    if (path && strstr(path, "libnccl")) return open_double(path, "libnccl.so.2", NCCL);
+        return open_mock(path, SONAME(CUBLAS_VER_MAJOR), CUBLAS);
+    if (path && strstr(path, "libnccl")) return open_mock(path, "libnccl.so.2", NCCL);
     return __real_dlopen(path, flags);
 }
 

@@ -20,7 +20,7 @@ static const struct {
 static const struct {
     const char *setting;
     Missing missing;
-} FAULTS[] = {{"no-driver", DRIVER}, {"old-driver", NEW_DRIVER}, {"no-card", CARD},
+} FAULTS[] = {{"no-driver", DRIVER}, {"old-driver", NEW_DRIVER}, {"no-card", GPU},
               {"no-cublas", CUBLAS}, {"no-nccl", NCCL},          {"old-nccl", NEW_NCCL}};
 
 static const struct {
@@ -82,7 +82,7 @@ static void read_gpu(Settings *s) {
     if (!s->profile.name) refuse(v);
     s->gpus = number(variable("CARDS", "1"));
     s->shares_gpus = !variable("CARDS", "").value.empty();
-    if (s->gpus == 0) s->missing = CARD;
+    if (s->gpus == 0) s->missing = GPU;
     s->memory = number(variable("MEMORY", "80GiB"));
 }
 
@@ -112,7 +112,7 @@ static Settings read_settings() {
     read_threads(&s);
     s.dry = number(variable("DRY", "0"));
     s.no_algorithm = number(variable("NO_ALGORITHM", "0"));
-    s.refuses_products = number(variable("REFUSE_PRODUCTS", "0"));
+    s.refuses_matmuls = number(variable("REFUSE_PRODUCTS", "0"));
     s.cublas_version = number(variable("CUBLAS_VERSION", "0"));
     s.no_keys = number(variable("NO_KEYS", "0"));
     s.failing_call = number(variable("FAIL", "0"));

@@ -30,7 +30,7 @@ static std::vector<Copies> copies; /* by thread; empty until a block starts one 
 /* It ends as near to a guard page as its alignment allows. */
 void emulator::shared_resize(int64_t bytes) {
     static char *const pages = map_guarded(CAPACITY, "shared memory");
-    require(pages, "no room for shared memory");
+    require(pages, "no space for shared memory");
     if (!start) ASAN_POISON_MEMORY_REGION(pages, CAPACITY);
     if (start) ASAN_POISON_MEMORY_REGION(start, round_up(size, CHUNK));
     start = pages + CAPACITY - round_up(bytes, CHUNK);

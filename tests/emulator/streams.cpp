@@ -82,7 +82,7 @@ bool has_reached(Point goal) {
 
 void wait_until(Point goal) {
     for (Progress progress; (progress = approach(goal)) != DONE; doze())
-        require(progress != STRANDED, "the host blocks on an exchange that can never finish");
+        require(progress != STRANDED, "the host blocks on a collective that can never finish");
 }
 
 /* Eager work waits for the other processes, so that a schedule means the same on every run. But
@@ -115,16 +115,17 @@ static void progress_at_random(CUstream_st *latest) {
 }
 
 /* A driver's queue holds about this many operations. A call that finds it full blocks, with no
- * deadline, until the oldest has run: that is for ever if it follows a stalled rank's exchange. */
-static void check_room(const CUstream_st *stream) {
+ * deadline, until the oldest has run: that is for ever if it follows a stalled rank's collective.
+ */
+static void check_queue_length(const CUstream_st *stream) {
     enum { QUEUE_LENGTH = 1000 };
     require(stream->pending.size() < QUEUE_LENGTH || meetings_pending == 0,
-            "the host blocks on a full queue while an exchange is unfinished");
+            "the host blocks on a full queue while a collective is unfinished");
 }
 
 static void add_step(CUstream_st *stream, Step step) {
     if (settings().dry) return;
-    check_room(stream);
+    check_queue_length(stream);
     meetings_pending += step.meeting.advance != nullptr;
     stream->pending.push_back(std::move(step));
     if (settings().random_streams) progress_at_random(stream);

@@ -8,7 +8,7 @@
 #include "kernels/reference/reference.h"
 
 /* The checksums are those of torchao's tables; the oracle tests compare entry by entry. */
-static void books_are_pinned(void **state) {
+static void codebooks_are_pinned(void **state) {
     static const struct {
         StateFormat format;
         uint32_t crc32;
@@ -30,8 +30,8 @@ static void books_are_pinned(void **state) {
     }
 }
 
-/* arXiv 2309.01507 gives 0.0033 as the least positive entry of its dynamic book. */
-static void the_ablations_books_are_as_defined(void **state) {
+/* arXiv 2309.01507 gives 0.0033 as the least positive entry of its dynamic codebook. */
+static void the_ablations_codebooks_are_as_defined(void **state) {
     static const double dynamic[] = {0,       0.00325, 0.00775, 0.02125, 0.04375, 0.06625,
                                      0.08875, 0.15625, 0.26875, 0.38125, 0.49375, 0.60625,
                                      0.71875, 0.83125, 0.94375, 1};
@@ -87,7 +87,7 @@ static int ascending(const void *a, const void *b) {
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-static void search_finds_the_nearest_entry_of_any_book(void **state) {
+static void search_finds_the_nearest_entry_of_any_codebook(void **state) {
     for (int bits = 4; bits <= 8; bits += 4) {
         float codebook[256];
         for (int c = 0; c < 1 << bits; c++) codebook[c] = (float)random_uniform(1, (uint64_t)c);
@@ -301,10 +301,10 @@ static void stochastic_rounding_keeps_what_is_not_finite(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(books_are_pinned),
-        cmocka_unit_test(the_ablations_books_are_as_defined),
+        cmocka_unit_test(codebooks_are_pinned),
+        cmocka_unit_test(the_ablations_codebooks_are_as_defined),
         cmocka_unit_test(a_known_block_has_torchaos_codes),
-        cmocka_unit_test(search_finds_the_nearest_entry_of_any_book),
+        cmocka_unit_test(search_finds_the_nearest_entry_of_any_codebook),
         cmocka_unit_test(vector_code_rounds_like_scalar_code),
         cmocka_unit_test(slicing_commutes_with_coding),
         cmocka_unit_test(dithered_codes_are_pinned),

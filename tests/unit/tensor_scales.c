@@ -9,7 +9,7 @@ static double uneven(int64_t step, int64_t i) {
     return i < 67 ? 0 : wild(step, i) * (i % 67 == 5 ? 1e-2 : 1);
 }
 
-/* What x comes back as: the book's nearest entry, times the scale. */
+/* What x comes back as: the codebook's nearest entry, times the scale. */
 static float through_codebook(StateFormat format, float x, float largest) {
     const float *codebook = state_codebook(format), scale = fmaxf(largest, 1e-12f);
     int best = 0;
@@ -32,34 +32,34 @@ static void quantise(float *x, StateFormat format, StateScales scales, int64_t r
             scales == SCALES_TENSOR ? of_all : fminf(of_rows[i / cols], of_cols[i % cols]));
 }
 
-/* The twin keeps fp32 state, which the test quantises after each step. */
-static void check_against_twin(StateScales scales, int64_t rows, int64_t cols) {
+/* A second optimizer keeps fp32 state, which the test quantises after each step. */
+static void check_against_fp32(StateScales scales, int64_t rows, int64_t cols) {
     Setup setup = setup_with(WIDTH_FP32);
     setup.sizes[0] = rows * cols;
     setup.rows[0] = rows;
-    Rig twin, rig;
-    rig_start(&twin, &setup);
+    Rig fp32, rig;
+    rig_start(&fp32, &setup);
     setup.settings.v_width = WIDTH_4BIT;
     setup.settings.m_width = scales == SCALES_TENSOR ? WIDTH_4BIT : WIDTH_FP32;
     setup.settings.coding = CODING_CODEBOOKS;
     setup.settings.scales = scales;
     rig_start(&rig, &setup);
-    const AdamTensor *plain = twin.opt.tensors;
+    const AdamTensor *plain = fp32.opt.tensors;
     for (int step = 1; step <= 4; step++) {
-        assert_true(rig_step(&twin, uneven, step, 1e-3) && rig_step(&rig, uneven, step, 1e-3));
+        assert_true(rig_step(&fp32, uneven, step, 1e-3) && rig_step(&rig, uneven, step, 1e-3));
         assert_false(rig_step(&rig, one_nan, step, 1e-3));
         assert_true(same_bytes(plain->weight, rig.opt.tensors->weight));
         quantise(plain->v.values.data, STATE_U4, scales, rows, cols);
         if (scales == SCALES_TENSOR) quantise(plain->m.values.data, STATE_S4, scales, rows, cols);
     }
-    arena_free(&twin.arena);
+    arena_free(&fp32.arena);
     arena_free(&rig.arena);
 }
 
 static void the_weights_move_as_the_formulas_say(void **state) {
     for (StateScales scales = SCALES_RANK_1; scales <= SCALES_TENSOR; scales++) {
-        check_against_twin(scales, 65, 67);
-        check_against_twin(scales, 3, MOST / 3);
+        check_against_fp32(scales, 65, 67);
+        check_against_fp32(scales, 3, MOST / 3);
     }
 }
 

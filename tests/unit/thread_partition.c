@@ -28,7 +28,7 @@ static Attention attention_of(const Step *step) {
                        .bidirectional = step->bidirectional};
 }
 
-/* The pairs of a query and a key that it sees, times the products made of each. */
+/* The pairs of a query and a key that it sees, times the matmuls made of each. */
 static int64_t work_of(const Attention *op, bool backward, AttentionTask task) {
     int64_t pairs = 0;
     for (int64_t i = task.queries.first; i < task.queries.first + task.queries.count; i++) {
@@ -84,7 +84,7 @@ static double matmul_gain(int64_t M, int64_t N, int64_t tile_cols, int threads) 
     return (double)total / (double)most;
 }
 
-/* The least gain among a block's products and their weights' gradients. */
+/* The least gain among a block's matmuls and their weights' gradients. */
 static double least_matmul_gain(const Step *step, int64_t tile_cols, int threads) {
     int64_t C = step->heads * HEAD_SIZE, tokens = step->batch * step->length;
     int64_t widths[] = {C, C + 2 * step->kv_heads * HEAD_SIZE, step->hidden};
@@ -97,7 +97,7 @@ static double least_matmul_gain(const Step *step, int64_t tile_cols, int threads
     return least;
 }
 
-static void products_keep_half_of_the_threads_busy(void **state) {
+static void matmuls_keep_half_of_the_threads_busy(void **state) {
     for (const Step *step = STEPS; step < STEPS + COUNT(STEPS); step++) {
         for (int threads = 1; threads <= MOST_THREADS; threads++) {
             double gain =
@@ -121,7 +121,7 @@ static void sums_have_a_task_for_every_thread(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(attention_keeps_half_of_the_threads_busy),
-        cmocka_unit_test(products_keep_half_of_the_threads_busy),
+        cmocka_unit_test(matmuls_keep_half_of_the_threads_busy),
         cmocka_unit_test(sums_have_a_task_for_every_thread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,7 +13,7 @@
 
 #ifdef OPEN_MPI
 #define VERSION "Open MPI " DOTTED(OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION)
-/* Its constants, such as MPI_BYTE, are the addresses of objects in the library. */
+/* Open MPI's constants, such as MPI_BYTE, are the addresses of objects in the library. */
 #undef OMPI_PREDEFINED_GLOBAL
 #define OMPI_PREDEFINED_GLOBAL(type, object) ((type)dlsym(RTLD_DEFAULT, #object))
 #elif defined(MPICH_VERSION)
@@ -37,8 +37,9 @@ static struct {
 
 static_assert(sizeof(MPI_Request) <= sizeof(void *), "a Message must hold a request");
 
-/* MPI leaks from plug-ins that it has unloaded by the time the process ends, so no suppression can
- * name them. LeakSanitizer, where it is linked, overlooks MPI's start and checks before its end. */
+/* MPI leaks memory in plug-ins that are unloaded before the process ends, so no suppression can
+ * name them. If LeakSanitizer is linked, it is paused during MPI_Init and run before
+ * MPI_Finalize. */
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 __attribute__((weak)) void __lsan_disable(void), __lsan_enable(void), __lsan_do_leak_check(void);
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
@@ -47,8 +48,8 @@ const char *mpi_version(void) {
     return VERSION;
 }
 
-/* By its name, as the linker would, and then where the build found it. Its plug-ins need its
- * symbols to be global. */
+/* Tries the library's soname, as the linker would, and then the path where the build found it.
+ * MPI's plug-ins need its symbols to be global. */
 static bool load_library(Error *err) {
     void *library = dlopen(strrchr(LIBRARY, '/') + 1, RTLD_NOW | RTLD_GLOBAL);
     if (!library) library = dlopen(LIBRARY, RTLD_NOW | RTLD_GLOBAL);

@@ -1,7 +1,7 @@
-/* kernels/comm/mpi/library.h: the little of MPI that nibble uses: bytes from one rank to another.
+/* kernels/comm/mpi/library.h: the only part of MPI that nibble uses: non-blocking send and receive.
  *
- * MPI's own collectives have no bf16 and no defined order of summation, cannot say whom they wait
- * for, and allocate as they please. */
+ * MPI's own collectives have no bf16 and no defined order of summation, cannot say which rank they
+ * are waiting for, and may allocate memory at any time. */
 #pragma once
 
 #include <stdint.h>
@@ -14,10 +14,10 @@ const char *mpi_version(void);
 bool mpi_start(int *rank, int *count, Error *err);
 void mpi_finish(void);
 
-/* Has the launcher end all ranks, and itself with this status. */
+/* Makes the launcher end all ranks and exit with this status. */
 void mpi_abort(int status);
 
-/* A send or a receive. The first five members are the caller's. */
+/* A send or a receive. The caller fills in the first five members. */
 typedef struct {
     void *data;
     int bytes, peer, tag;
@@ -28,9 +28,9 @@ typedef struct {
 
 bool mpi_post(Message *message, Error *err);
 
-/* Lets MPI work for a moment, and sets `done` once the message's data is the caller's again. */
+/* Lets MPI make progress, and sets `done` once the caller may use the message's data again. */
 bool mpi_test(Message *message, Error *err);
 
-/* Whether a message with this tag has come that no receive asks for. */
+/* Whether a message with this tag has arrived and no receive has been posted for it. */
 enum { ANY_PEER = -1 };
 bool mpi_is_waiting(int peer, int tag);

@@ -7,19 +7,18 @@
 
 #include "base/machine.h"
 #include "kernels/comm/mpi/library.h"
-#include "kernels/comm/ranks.h"
 
 enum { TAG_DATA, TAG_VOTE, TAG_ALARM };
 
-/* In seconds: for the others to answer an alarm, and for a message that is known to be sent. */
+/* Seconds allowed for the other ranks to answer an alarm, or for a sent message to arrive. */
 static const double GRACE = 2;
 
-/* A wait is deaf to the alarm for this long. If it ends, this rank may well meet the same error,
- * and that is then not put down to whichever rank was quickest. */
+/* A wait ignores alarms for this many seconds. If the wait completes, this rank may well hit the
+ * same error itself, and the error is then not blamed on whichever rank was quickest. */
 static const double LINGER = 0.1;
 
-/* Why a rank gives up. A later reason is likelier to be the root of the trouble. */
-typedef enum { SILENT, HEARD_ALARM, WAITED_IN_VAIN, FAILED } Reason;
+/* Why a rank gives up. A reason later in the list is likelier to be the root of the trouble. */
+typedef enum { SILENT, HEARD_ALARM, TIMED_OUT, FAILED } Reason;
 
 typedef struct {
     Reason reason;
@@ -31,14 +30,15 @@ typedef struct {
 } Vote;
 
 typedef struct {
-    int64_t messages; /* of data, either way */
+    int64_t messages; /* data messages sent to this peer or received from it */
     Vote our_vote, vote;
     Alarm alarm;
     Message alarm_out, alarm_in;
 } Peer;
 
+static P2pJob job;
 static struct {
-    Peer *peers; /* this rank too */
+    Peer *peers; /* indexed by rank, including this one */
     Message *posted;
     int64_t count;
     bool alarmed, heard_all;
@@ -46,8 +46,9 @@ static struct {
     Error cause;
 } post;
 
-bool p2p_open(Arena *arena, Error *err) {
-    int64_t count = ranks()->count;
+bool p2p_open(P2pJob given, Arena *arena, Error *err) {
+    job = given;
+    int64_t count = job.count;
     post.peers = arena_array(arena, count, sizeof *post.peers, err);
     post.posted = arena_array(arena, count * 2 * MOST_POSTS, sizeof *post.posted, err);
     return post.peers && post.posted;
@@ -61,8 +62,8 @@ static Wait start_waiting(void) {
     return (Wait){machine_seconds()};
 }
 
-/* Yields the core at first, and then sleeps for a small part of the time lost so far. A leap of the
- * clock means that the job was suspended, which is no rank's fault. */
+/* Yields the core at first, and later sleeps for a small fraction of the time waited so far. A jump
+ * of the clock means that the job was suspended, so it does not count towards the deadline. */
 static void idle(Wait *wait) {
     if (wait->seconds < 2e-3)
         sched_yield();
@@ -74,17 +75,17 @@ static void idle(Wait *wait) {
 }
 
 static void name_rank(Error *err, int rank) {
-    ErrorKind kind = err->kind == ERROR_USAGE ? ERROR_USAGE : ERROR_FAILURE; /* errno is told */
-    if (rank > 0) error_set(err, kind, "%s: %s", ranks_name(rank).text, err->message);
+    /* errno is already in the message */
+    ErrorKind kind = err->kind == ERROR_USAGE ? ERROR_USAGE : ERROR_FAILURE;
+    if (rank > 0) error_set(err, kind, "%s: %s", job.name(rank), err->message);
 }
 
 /* Tells every rank why this one gives up, and collects their reasons. */
-static void confer(void) {
-    const Ranks *job = ranks();
-    Alarm *own = &post.peers[job->rank].alarm;
+static void share_reasons(void) {
+    Alarm *own = &post.peers[job.rank].alarm;
     Error ignored; /* a rank that cannot be reached stays silent */
-    for (int r = 0; r < job->count; r++) {
-        if (r == job->rank) continue;
+    for (int r = 0; r < job.count; r++) {
+        if (r == job.rank) continue;
         Peer *p = &post.peers[r];
         p->alarm_out = (Message){own, sizeof *own, r, TAG_ALARM, .sends = true};
         p->alarm_in = (Message){&p->alarm, sizeof p->alarm, r, TAG_ALARM};
@@ -93,8 +94,8 @@ static void confer(void) {
     }
     for (Wait wait = start_waiting(); !post.heard_all && wait.seconds < GRACE; idle(&wait)) {
         post.heard_all = true;
-        for (int r = 0; r < job->count; r++) {
-            if (r == job->rank) continue;
+        for (int r = 0; r < job.count; r++) {
+            if (r == job.rank) continue;
             Peer *p = &post.peers[r];
             mpi_test(&p->alarm_out, &ignored);
             mpi_test(&p->alarm_in, &ignored);
@@ -103,9 +104,9 @@ static void confer(void) {
     }
 }
 
-static void settle_cause(void) {
+static void choose_cause(void) {
     int silent = 0, first_silent = 0;
-    for (int r = 0; r < ranks()->count; r++) {
+    for (int r = 0; r < job.count; r++) {
         Reason reason = post.peers[r].alarm.reason;
         if (reason > post.peers[post.culprit].alarm.reason) post.culprit = r;
         if (reason == SILENT && silent++ == 0) first_silent = r;
@@ -114,19 +115,19 @@ static void settle_cause(void) {
     Error *cause = &post.cause;
     *cause = alarm->error;
     name_rank(cause, post.culprit);
-    if (alarm->reason != WAITED_IN_VAIN || silent == 0) return;
+    if (alarm->reason != TIMED_OUT || silent == 0) return;
     error_set(cause, ERROR_FAILURE, "%s. %d of %d ranks gave no sign of life, first %s",
-              cause->message, silent, ranks()->count, ranks_name(first_silent).text);
+              cause->message, silent, job.count, job.name(first_silent));
 }
 
-/* MPI may still hold the buffers of unfinished messages, so it must never get to work after this
- * has returned. */
+/* MPI may still hold the buffers of unfinished messages, so MPI must never be polled again after
+ * this function returns. */
 static bool give_up(Reason reason, Error *err) {
     if (!post.alarmed) {
         post.alarmed = true;
-        post.peers[ranks()->rank].alarm = (Alarm){reason, *err};
-        confer();
-        settle_cause();
+        post.peers[job.rank].alarm = (Alarm){reason, *err};
+        share_reasons();
+        choose_cause();
     }
     *err = post.cause;
     return false;
@@ -137,7 +138,7 @@ bool p2p_fail(Error *err) {
 }
 
 bool p2p_give_up(Error *err) {
-    return give_up(WAITED_IN_VAIN, err);
+    return give_up(TIMED_OUT, err);
 }
 
 bool p2p_is_sound(Error *err) {
@@ -156,17 +157,17 @@ bool p2p_listen(Error *err) {
 }
 
 bool p2p_is_culprit(void) {
-    return post.culprit == ranks()->rank;
+    return post.culprit == job.rank;
 }
 
 bool p2p_heard_all(void) {
     return post.heard_all;
 }
 
-static void add(const void *data, int64_t bytes, int peer, int tag, bool sends) {
+static void post_message(const void *data, int64_t bytes, int peer, int tag, bool sends) {
     if (post.alarmed || bytes == 0) return;
-    assert(bytes <= MOST_BYTES_POSTED && peer != ranks()->rank);
-    assert(post.count < (int64_t)ranks()->count * 2 * MOST_POSTS);
+    assert(bytes <= MOST_BYTES_POSTED && peer != job.rank);
+    assert(post.count < (int64_t)job.count * 2 * MOST_POSTS);
     Message *message = &post.posted[post.count++];
     *message = (Message){(void *)data, (int)bytes, peer, tag, sends};
     post.peers[peer].messages += tag == TAG_DATA;
@@ -175,18 +176,18 @@ static void add(const void *data, int64_t bytes, int peer, int tag, bool sends) 
 }
 
 void p2p_send(const void *data, int64_t bytes, int to) {
-    add(data, bytes, to, TAG_DATA, true);
+    post_message(data, bytes, to, TAG_DATA, true);
 }
 
 void p2p_receive(void *data, int64_t bytes, int from) {
-    add(data, bytes, from, TAG_DATA, false);
+    post_message(data, bytes, from, TAG_DATA, false);
 }
 
 static Reason out_of_step(int peer, const char *what, Error *err) {
     error_set(err, ERROR_FAILURE,
               "%s is out of step in %s; start all ranks with the same nibble and options",
-              ranks_name(peer).text, what);
-    return WAITED_IN_VAIN;
+              job.name(peer), what);
+    return TIMED_OUT;
 }
 
 /* Returns SILENT if the message gets through, and otherwise the reason to give up. */
@@ -194,9 +195,8 @@ static Reason await_message(Message *m, Wait *wait, const char *what, double dea
     for (double voted_at = INFINITY;; idle(wait)) {
         bool alarm = wait->seconds > LINGER && hears_alarm(err);
         if (!mpi_test(m, err)) {
-            error_set(err, ERROR_FAILURE, "%s with %s: %s", what, ranks_name(m->peer).text,
-                      err->message);
-            return WAITED_IN_VAIN;
+            error_set(err, ERROR_FAILURE, "%s with %s: %s", what, job.name(m->peer), err->message);
+            return TIMED_OUT;
         }
         if (m->done) return SILENT;
         if (alarm) return HEARD_ALARM;
@@ -206,12 +206,12 @@ static Reason await_message(Message *m, Wait *wait, const char *what, double dea
         if (wait->seconds > voted_at + GRACE) return out_of_step(m->peer, what, err);
         if (wait->seconds <= deadline) continue;
         error_set(err, ERROR_FAILURE, "waited %g s (--rank-timeout) for %s in %s", deadline,
-                  ranks_name(m->peer).text, what);
-        return WAITED_IN_VAIN;
+                  job.name(m->peer), what);
+        return TIMED_OUT;
     }
 }
 
-/* A rank that has an error of its `own` gives that as its reason. */
+/* If this rank already has an error of its `own`, it reports that error instead of the wait's. */
 static bool await_all(const char *what, double deadline, const Error *own, Error *err) {
     Wait wait = start_waiting();
     for (int64_t i = 0; i < post.count && !post.alarmed; i++) {
@@ -224,21 +224,20 @@ static bool await_all(const char *what, double deadline, const Error *own, Error
 }
 
 bool p2p_wait(const char *what, Error *err) {
-    return await_all(what, ranks()->deadline, NULL, err);
+    return await_all(what, *job.deadline, NULL, err);
 }
 
 /* Votes have a tag of their own, so they pair up whatever a rank has skipped. */
 static bool vote(const Error *own, const char *what, double deadline, Error *err) {
-    const Ranks *job = ranks();
-    for (int r = 0; r < job->count; r++) {
+    for (int r = 0; r < job.count; r++) {
         Peer *p = &post.peers[r];
         p->vote = p->our_vote = (Vote){!own, p->messages};
-        if (r == job->rank) continue;
-        add(&p->vote, sizeof p->vote, r, TAG_VOTE, false);
-        add(&p->our_vote, sizeof p->our_vote, r, TAG_VOTE, true);
+        if (r == job.rank) continue;
+        post_message(&p->vote, sizeof p->vote, r, TAG_VOTE, false);
+        post_message(&p->our_vote, sizeof p->our_vote, r, TAG_VOTE, true);
     }
     if (!await_all(what, deadline, own, err)) return false;
-    for (int r = 0; r < job->count; r++) {
+    for (int r = 0; r < job.count; r++) {
         if (post.peers[r].vote.messages == post.peers[r].messages) continue;
         if (own) *err = *own;
         return give_up(own ? FAILED : out_of_step(r, what, err), err);
@@ -247,17 +246,16 @@ static bool vote(const Error *own, const char *what, double deadline, Error *err
 }
 
 bool p2p_agree(bool ok, const char *what, double deadline, Error *err) {
-    const Ranks *job = ranks();
     Error failure = ok ? (Error){0} : *err;
     const Error *own = ok ? NULL : &failure;
     if (!vote(own, what, deadline, err)) return false;
     int first = 0;
-    while (first < job->count && post.peers[first].vote.ok) first++;
-    if (first == job->count) return true;
+    while (first < job.count && post.peers[first].vote.ok) first++;
+    if (first == job.count) return true;
     Error shared = failure;
-    if (first != job->rank) add(&shared, sizeof shared, first, TAG_VOTE, false);
-    for (int r = 0; r < job->count && first == job->rank; r++)
-        if (r != first) add(&shared, sizeof shared, r, TAG_VOTE, true);
+    if (first != job.rank) post_message(&shared, sizeof shared, first, TAG_VOTE, false);
+    for (int r = 0; r < job.count && first == job.rank; r++)
+        if (r != first) post_message(&shared, sizeof shared, r, TAG_VOTE, true);
     if (!await_all(what, deadline, own, err)) return false;
     *err = shared;
     name_rank(err, first);

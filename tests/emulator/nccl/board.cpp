@@ -72,7 +72,7 @@ static off_t start_of(int rank, Shelf shelf) {
 }
 
 void board_write(const Board &board, Shelf shelf, int64_t offset, const void *data, int64_t bytes) {
-    require(offset + bytes < 1LL << 31, "an exchange of 2 GiB is not emulated");
+    require(offset + bytes < 1LL << 31, "a collective of 2 GiB is not emulated");
     require(pwrite(board.file, data, bytes, start_of(board.rank, shelf) + offset) == bytes,
             "cannot write to shared memory");
 }

@@ -167,7 +167,8 @@ ncclResult_t ncclGroupEnd() {
     require(depth > 0, "ncclGroupEnd without ncclGroupStart");
     if (--depth > 0) return ncclSuccess;
     Group group = std::exchange(open_group, {});
-    require(!group.comm || closing.empty(), "a group both exchanges and closes a communicator");
+    require(!group.comm || closing.empty(),
+            "a group both runs a collective and closes a communicator");
     close_communicators();
     if (!group.comm) return ncclSuccess;
     if (call_fails()) group.comm->error = injected_failure();

@@ -1,4 +1,4 @@
-/* cuBLASLt's rules, and the arithmetic of its double. */
+/* cuBLASLt's rules, and the arithmetic of its mock. */
 #include "tests/emulator/tests/cases.h"
 
 #include <cublasLt.h>
@@ -43,7 +43,7 @@ static void set(cublasLtMatmulPreference_t p, cublasLtMatmulPreferenceAttributes
 }
 
 /* D = 2 A B + beta C + bias, set up for the caller to alter. */
-struct Product {
+struct TestMatmul {
     cudaStream_t stream = new_stream();
     cudaDataType out;
     char *a, *b, *c, *d, *bias, *workspace = on_device<char>(2 * WORKSPACE);
@@ -56,8 +56,8 @@ struct Product {
     cublasLtMatmulHeuristicResult_t choice = {};
 };
 
-static Product product(cudaDataType in, cudaDataType out, bool flip_a, bool flip_b, int n) {
-    Product p;
+static TestMatmul matmul(cudaDataType in, cudaDataType out, bool flip_a, bool flip_b, int n) {
+    TestMatmul p;
     p.out = out;
     p.a = matrix(p.stream, 0, in), p.b = matrix(p.stream, 1, in), p.c = matrix(p.stream, 2, out);
     p.bias = matrix(p.stream, 3, out), p.d = matrix(p.stream, 4, out);
@@ -79,18 +79,18 @@ static Product product(cudaDataType in, cudaDataType out, bool flip_a, bool flip
     return p;
 }
 
-static Product usual_product() {
-    return product(CUDA_R_16BF, CUDA_R_16BF, true, false, N);
+static TestMatmul usual_matmul() {
+    return matmul(CUDA_R_16BF, CUDA_R_16BF, true, false, N);
 }
 
-static int search(Product *p) {
+static int search(TestMatmul *p) {
     int found;
     ok(cublasLtMatmulAlgoGetHeuristic(p->library, p->op, p->a_layout, p->b_layout, p->c_layout,
                                       p->d_layout, p->preference, 1, &p->choice, &found));
     return found;
 }
 
-static void multiply(const Product &p) {
+static void multiply(const TestMatmul &p) {
     ok(cublasLtMatmul(p.library, p.op, &p.alpha, p.a, p.a_layout, p.b, p.b_layout, &p.beta, p.c,
                       p.c_layout, p.d, p.d_layout, &p.choice.algo, p.workspace, p.workspace_bytes,
                       p.stream));
@@ -98,15 +98,15 @@ static void multiply(const Product &p) {
 
 enum Addend { NULL_C, UNREAD_C, RESIDUAL, IN_PLACE };
 
-static void check_product(cudaDataType in, cudaDataType out, bool flip_a, bool flip_b, int addend) {
+static void check_matmul(cudaDataType in, cudaDataType out, bool flip_a, bool flip_b, int addend) {
     int n = flip_b ? 8 : N;
-    Product p = product(in, out, flip_a, flip_b, n);
+    TestMatmul p = matmul(in, out, flip_a, flip_b, n);
     if (addend == NULL_C) p.beta = 0, p.c = NULL;
     if (addend == UNREAD_C) p.beta = 0, p.c = (char *)on_device<float>(LD * LD);
     if (addend == IN_PLACE) p.c = p.d;
     want(search(&p) == 1);
     multiply(p);
-    p.alpha = p.beta = NAN; /* they were read when the product was queued */
+    p.alpha = p.beta = NAN; /* they were read when the matmul was queued */
     char *d = downloaded(p.stream, p.d, LD * LD * (out == CUDA_R_32F ? 4 : 2));
     for (int i = 0; i < LD * LD; i++) {
         int row = i % LD, col = i / LD;
@@ -123,14 +123,14 @@ static void check_product(cudaDataType in, cudaDataType out, bool flip_a, bool f
 static void arithmetic() {
     for (int flips = 0; flips < 4; flips++)
         for (int addend = NULL_C; addend <= IN_PLACE; addend++) {
-            check_product(CUDA_R_16BF, CUDA_R_16BF, flips & 1, flips & 2, addend);
-            check_product(CUDA_R_16BF, CUDA_R_32F, flips & 1, flips & 2, addend);
-            check_product(CUDA_R_32F, CUDA_R_32F, flips & 1, flips & 2, addend);
+            check_matmul(CUDA_R_16BF, CUDA_R_16BF, flips & 1, flips & 2, addend);
+            check_matmul(CUDA_R_16BF, CUDA_R_32F, flips & 1, flips & 2, addend);
+            check_matmul(CUDA_R_32F, CUDA_R_32F, flips & 1, flips & 2, addend);
         }
 }
 
 static void descriptors() {
-    Product p = usual_product();
+    TestMatmul p = usual_matmul();
     if (planted("a workspace limit of 4 bytes"))
         set(p.preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, (uint32_t)WORKSPACE);
     if (planted("a bool for an enum")) set(p.op, CUBLASLT_MATMUL_DESC_TRANSA, true);
@@ -146,7 +146,7 @@ static void descriptors() {
 }
 
 static void operands() {
-    Product p = usual_product();
+    TestMatmul p = usual_matmul();
     uint32_t promise = planted("8-byte alignment") ? 8 : 16;
     if (!planted("less alignment than was promised"))
         set(p.preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, promise);
@@ -169,7 +169,7 @@ static void operands() {
 
 /* B and D are the upper and the lower rows of one buffer. */
 static void interleaved() {
-    Product p = usual_product();
+    TestMatmul p = usual_matmul();
     p.b_layout = layout(CUDA_R_16BF, K, N, K + M), p.d_layout = layout(CUDA_R_16BF, M, N, K + M);
     p.d = p.b + 2 * (planted("interleaved matrices that touch") ? K + 8 : K);
     set(p.preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 16);
@@ -178,7 +178,7 @@ static void interleaved() {
 }
 
 static void scratch() {
-    Product p = usual_product();
+    TestMatmul p = usual_matmul();
     char *kept = p.workspace + WORKSPACE - planted("data kept in the workspace");
     ok(cudaMemsetAsync(kept, 1, 1, p.stream));
     want(search(&p) == 1);
@@ -187,16 +187,16 @@ static void scratch() {
 }
 
 static void no_algorithm() {
-    Product p = usual_product();
+    TestMatmul p = usual_matmul();
     want(search(&p) == 0);
 }
 
 static const cudaDataType E4 = CUDA_R_8F_E4M3, E5 = CUDA_R_8F_E5M2;
 enum { M8 = 32, N8 = 16 };
 
-/* A TN product of M8 x N8 with a bf16 bias, and as yet without scales. */
-static Product float8_product(cudaDataType a, cudaDataType b, cudaDataType out) {
-    Product p = product(CUDA_R_16BF, out, true, false, N);
+/* A TN matmul of M8 x N8 with a bf16 bias, and as yet without scales. */
+static TestMatmul float8_matmul(cudaDataType a, cudaDataType b, cudaDataType out) {
+    TestMatmul p = matmul(CUDA_R_16BF, out, true, false, N);
     p.a = matrix(p.stream, 0, a), p.b = matrix(p.stream, 1, b);
     p.a_layout = layout(a, K, M8), p.b_layout = layout(b, K, N8);
     p.c_layout = p.d_layout = layout(out, M8, N8);
@@ -204,7 +204,7 @@ static Product float8_product(cudaDataType a, cudaDataType b, cudaDataType out) 
     return p;
 }
 
-static void use_vectors(const Product &p, bool for_a, bool for_b) {
+static void use_vectors(const TestMatmul &p, bool for_a, bool for_b) {
 #if CUBLAS_VERSION >= 120900
     const cublasLtMatmulMatrixScale_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
     if (for_a) set(p.op, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode);
@@ -221,16 +221,16 @@ static float scale(int operand, int64_t line) {
 
 enum Scales { NO_SCALES, ONE_EACH, VECTORS };
 
-/* The scales are written after the search, by work that has not run when the product is queued. */
-static void check_float8_product(cudaDataType a, cudaDataType b, cudaDataType out, Scales kind) {
-    Product p = float8_product(a, b, out);
+/* The scales are written after the search, by work that has not run when the matmul is queued. */
+static void check_float8_matmul(cudaDataType a, cudaDataType b, cudaDataType out, Scales kind) {
+    TestMatmul p = float8_matmul(a, b, out);
     float *scales = on_device<float>(2 * LD);
     if (kind != NO_SCALES) set(p.op, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales);
     if (kind != NO_SCALES) set(p.op, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales + LD);
     if (kind == VECTORS) use_vectors(p, true, true);
     want(search(&p) == 1);
     float *values = uploaded<float>(p.stream, 2 * LD, [](int i) { return scale(i / LD, i % LD); });
-    if (!planted("scales written after the product")) copy(p.stream, scales, values, 2 * LD);
+    if (!planted("scales written after the matmul")) copy(p.stream, scales, values, 2 * LD);
     multiply(p);
     copy(p.stream, scales, values, 2 * LD);
     char *d = downloaded(p.stream, p.d, LD * LD * (out == CUDA_R_32F ? 4 : 2));
@@ -247,14 +247,14 @@ static void check_float8_product(cudaDataType a, cudaDataType b, cudaDataType ou
 
 template <Scales KIND> static void float8_arithmetic() {
     for (cudaDataType out : {CUDA_R_16BF, CUDA_R_32F}) {
-        check_float8_product(E4, E4, out, KIND);
-        check_float8_product(E4, E5, out, KIND);
-        check_float8_product(E5, E4, out, KIND);
+        check_float8_matmul(E4, E4, out, KIND);
+        check_float8_matmul(E4, E5, out, KIND);
+        check_float8_matmul(E5, E4, out, KIND);
     }
 }
 
 static void float8_descriptors() {
-    Product p = float8_product(E5, planted("E5M2 times E5M2") ? E5 : E4, CUDA_R_32F);
+    TestMatmul p = float8_matmul(E5, planted("E5M2 times E5M2") ? E5 : E4, CUDA_R_32F);
     if (planted("float8 times bf16")) p.b_layout = layout(CUDA_R_16BF, K, N8);
     if (planted("float8 sums")) p.c_layout = p.d_layout = layout(E4, M8, N8);
     if (planted("float8 as TT")) set(p.op, CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T);
@@ -280,16 +280,16 @@ static void float8_descriptors() {
 }
 
 static void float8_in_bf16s_place() {
-    Product p = planted("float8 on sm_80") || planted("float8 on sm_86")
-                    ? float8_product(E4, E4, CUDA_R_16BF)
-                    : usual_product();
+    TestMatmul p = planted("float8 on sm_80") || planted("float8 on sm_86")
+                       ? float8_matmul(E4, E4, CUDA_R_16BF)
+                       : usual_matmul();
     if (planted("a scale for bf16")) set(p.op, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, p.c);
     if (planted("fast sums of bf16")) set(p.op, CUBLASLT_MATMUL_DESC_FAST_ACCUM, (int8_t)1);
     want(search(&p) == 1);
 }
 
 static void single_scales() {
-    Product p = float8_product(E4, E4, CUDA_R_16BF);
+    TestMatmul p = float8_matmul(E4, E4, CUDA_R_16BF);
     float *one = planted("a scale in host memory") ? pinned<float>(8) : on_device<float>(8);
     float *all = on_device<float>(M8);
     set(p.op, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, all);
@@ -304,7 +304,7 @@ static void single_scales() {
 }
 
 static void vectors_of_scales() {
-    Product p = float8_product(E4, E4, CUDA_R_16BF);
+    TestMatmul p = float8_matmul(E4, E4, CUDA_R_16BF);
     use_vectors(p, true, !planted("a vector for A alone"));
     set(p.op, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
         on_device<float>(planted("a short vector") ? N8 : M8));
@@ -317,7 +317,7 @@ static void vectors_of_scales() {
 extern "C" void *__real_dlopen(const char *path, int flags);
 #define FROM(library, function) ((decltype(&(function)))dlsym(library, #function))
 
-/* The double demands exactly these sizes. The real library must take them, and not half of them. */
+/* The mock demands exactly these sizes. The real library must take them, and not half of them. */
 static void try_sizes(void *library, bool is_real) {
     cublasLtMatmulDesc_t op;
     cublasLtMatmulPreference_t preference;
@@ -354,7 +354,7 @@ static void try_sizes(void *library, bool is_real) {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 16, 4);
 }
 
-static void sizes_of_the_double() {
+static void sizes_of_the_mock() {
     int major = CUBLAS_VER_MAJOR - planted("another version's library");
     try_sizes(dlopen(("libcublasLt.so." + std::to_string(major)).c_str(), RTLD_NOW), false);
 }
@@ -396,7 +396,7 @@ const std::vector<Case> CASES = {
     {interleaved, "interleaved matrices that touch", "B overlaps D"},
     {scratch, "data kept in the workspace", WRONG},
     {float8_arithmetic<NO_SCALES>, "every pair of float8 types, on sm_89", NULL, "CARD=sm_89"},
-    {float8_arithmetic<ONE_EACH>, "scales written after the product", WRONG, "CARD=sm_120"},
+    {float8_arithmetic<ONE_EACH>, "scales written after the matmul", WRONG, "CARD=sm_120"},
     {float8_arithmetic<VECTORS>, "a scale for each row and each column"},
     {float8_descriptors, "E5M2 times E5M2", "no GEMM for types"},
     {float8_descriptors, "float8 times bf16", "no GEMM for types"},
@@ -430,6 +430,6 @@ const std::vector<Case> CASES = {
     {vectors_of_scales, "a short vector", "past the end"},
     {vectors_of_scales, "a null vector", "vector of scales is null"},
     {no_algorithm, "the heuristic finds nothing", NULL, "NO_ALGORITHM=1"},
-    {sizes_of_the_double, "another version's library", "not the library that the headers describe"},
+    {sizes_of_the_mock, "another version's library", "not the library that the headers describe"},
     {sizes_of_the_real_library, "the real library takes the same attribute sizes"},
 };

@@ -1,4 +1,4 @@
-/* The NCCL double, across processes. */
+/* The NCCL mock, across processes. */
 #include <fcntl.h>
 #include <math.h>
 #include <signal.h>
@@ -152,9 +152,9 @@ static void hand_over(cudaStream_t from, cudaStream_t to) {
 static void waits_for_events() {
     cudaStream_t side = new_stream();
     float *x = numbers(N);
-    if (!planted("exchange passes its input")) hand_over(stream, side);
+    if (!planted("collective passes its input")) hand_over(stream, side);
     sum(x, N, comm, side);
-    if (!planted("reader passes the exchange")) hand_over(side, stream);
+    if (!planted("reader passes the collective")) hand_over(side, stream);
     want_sums(x, 0, N);
 }
 
@@ -236,8 +236,8 @@ const std::vector<Case> CASES = {
     {on_ranks<groups>, "group left open", WRONG, "STREAMS=eager"},
     {on_ranks<groups>, "group not polled", WRONG, "STREAMS=eager"},
     {on_ranks<rounds_at_each_hop>, "a ring's order and rounding"},
-    {on_ranks<waits_for_events>, "exchange passes its input", WRONG, "STREAMS=side-first"},
-    {on_ranks<waits_for_events>, "reader passes the exchange", WRONG},
+    {on_ranks<waits_for_events>, "collective passes its input", WRONG, "STREAMS=side-first"},
+    {on_ranks<waits_for_events>, "reader passes the collective", WRONG},
     {passes_a_baton, "hosts that wait for one another"},
     {on_ranks<outlives_a_rank>, "blocking wait", "can never finish"},
     {on_ranks<outlives_a_rank>, "aborted one by one", "can never finish"},

@@ -1,21 +1,22 @@
-/* kernels/selftest/pairs.h: runs one call on the reference and on a device, and compares.
+/* kernels/selftest/bench.h: a test bench, which runs one call on the reference and on a device, and
+ * compares the results.
  *
- * A Twin holds the same values once for each side. Side 0 is the reference, whose memory the host
- * may read and write; the others are runs of the device under test, which must agree to the bit.
- * Guard values surround every row and outputs start as NaN, so stray and missing writes both fail.
+ * A TensorPair holds the same values once for each side. Side 0 is the reference, whose memory the
+ * host may read and write. The other sides are runs on the device under test, and must agree with
+ * one another to the bit. Guard values surround every row and outputs start as NaN, so stray writes
+ * and missing writes both fail.
  *
- * A failed expectation ends the check there and then, as in a test framework. */
+ * A failed expectation ends the check at once, by longjmp, as in a test framework. */
 #pragma once
 
 #include <setjmp.h>
 
 #include "kernels/reference/reference.h"
-#include "kernels/selftest/selftest.h"
 
-enum { MOST_SIDES = 1 + MOST_RUNS };
+enum { MOST_SIDES = 4 }; /* the reference, and the runs of a Selftest */
 
-/* Where a twin's rows start: anywhere; at multiples of 16 bytes, as the GPU's fast paths need, but
- * the first at no multiple of 32; or with the first at a multiple of 256, as in a real run. */
+/* How a pair's rows are aligned: not at all; to 16 bytes, as the GPU's fast paths need, with the
+ * first row not aligned to 32; or with the first row aligned to 256, as in a real run. */
 typedef enum { LAYOUT_RAGGED, LAYOUT_16, LAYOUT_256 } Layout;
 
 typedef struct {
@@ -28,7 +29,7 @@ typedef struct {
     jmp_buf on_failure;
     Error problem;
     Arena *arena;
-    struct Stock *stock; /* devices and memory */
+    struct BenchMemory *memory; /* devices and memory */
 } Bench;
 
 typedef struct {
@@ -36,16 +37,16 @@ typedef struct {
     struct Block *block;
 } TensorPair;
 
-Bench *bench_open(Device *reference, Device *const runs[MOST_RUNS], Arena *arena, Error *err);
+Bench *bench_open(Device *reference, Device *const runs[MOST_SIDES - 1], Arena *arena, Error *err);
 
 /* Starts a case: names it for messages, and gives it exactly the workspace that it asks for. The
- * twins of the last case are gone. */
+ * pairs of the last case are gone. */
 PRINTF_LIKE(3) void bench_case(Bench *b, KernelLimits limits, const char *format, ...);
 void bench_end_case(Bench *b);
 
 _Noreturn PRINTF_LIKE(2) void bench_fail(Bench *b, const char *format, ...);
 
-/* The stream of a side, with the uploads of new twins queued on it. */
+/* The stream of a side, with the uploads of new pairs queued on it. */
 Stream *bench_stream(Bench *b, int side);
 
 /* Runs the next statement once for each side, numbered `i`, with its stream `s`. */
@@ -66,21 +67,21 @@ TensorPair pair_ids(Bench *b, int64_t rows, int64_t limit);
 TensorPair pair_bytes(Bench *b, const void *value, int64_t bytes);
 
 /* Gives every side the reference's values, so that one kernel's error does not reach the next. */
-void pair_align(TensorPair twin);
+void pair_align(TensorPair pair);
 
-/* The device's values in host memory, once its guards are found whole and its runs alike. */
-Tensor pair_result(Bench *b, const char *name, TensorPair twin);
+/* The device's values in host memory, after checking the guards and that all runs agree. */
+Tensor pair_result(Bench *b, const char *name, TensorPair pair);
 
 /* One element of a result: within `error` of the reference, apart from rounding each side to the
- * twin's dtype. */
-void expect_element(Bench *b, const char *name, TensorPair twin, Tensor result, int64_t row,
+ * pair's dtype. */
+void expect_element(Bench *b, const char *name, TensorPair pair, Tensor result, int64_t row,
                     int64_t col, double error);
 
 /* The same for every element. */
-void expect_close(Bench *b, const char *name, TensorPair twin, double error);
+void expect_close(Bench *b, const char *name, TensorPair pair, double error);
 
-/* The reference's very bits. */
-void expect_same(Bench *b, const char *name, TensorPair twin);
+/* Every element has exactly the reference's bits. */
+void expect_same(Bench *b, const char *name, TensorPair pair);
 
 #define ROUNDOFF 0x1p-24 /* of fp32 */
 
