@@ -31,8 +31,9 @@ typedef struct {
 
 enum { MAX_OP_TIMES = 128 }; /* a model's blocks are all alike, and no model needs half of these */
 
-/* Adds `op` to the matching row among the first `count`, or appends it. Returns the new count. */
-int64_t op_times_add(OpTime *ops, int64_t count, OpTime op);
+/* Adds `entry` to the matching row among the first `count`, or appends it. Returns the new count.
+ */
+int64_t op_times_add(OpTime *ops, int64_t count, OpTime entry);
 
 typedef struct Profile Profile;
 
