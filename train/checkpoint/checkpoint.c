@@ -1,6 +1,6 @@
 #include "train/checkpoint/checkpoint.h"
 
-#include "model/hf/export.h"
+#include "model/hf/weights.h"
 #include "train/checkpoint/rank0.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/saved_folder.h"

@@ -6,7 +6,7 @@
 #include "data/hub/hub.h"
 #include "data/text/encode_job.h"
 #include "data/text/files.h"
-#include "model/hf/special_tokens.h"
+#include "model/hf/metadata.h"
 #include "train/checkpoint/run_folder.h"
 #include "train/load/load.h"
 
