@@ -13,7 +13,6 @@
 #include "base/machine.h"
 #include "base/random.h"
 #include "base/sizes.h"
-#include "base/text.h"
 
 void checksum_add(Checksum *sum, const void *data, int64_t bytes) {
     if (bytes == 0) return; /* zlib takes a null pointer as a request to start over */

@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "base/machine.h"
-#include "base/text.h"
 
 bool path_format(Path *path, Error *err, const char *format, ...) {
     va_list args;

@@ -14,31 +14,27 @@ bool status_is_due(double seconds) {
     return seconds >= BAR_SECONDS && (seconds >= LINE_SECONDS || isatty(STDERR_FILENO));
 }
 
-/* Never as wide as the terminal: a line that wraps cannot be redrawn. */
-static void draw_bar(const char *text, double share) {
-    struct winsize window = {0};
-    int columns =
-        ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
-    int cells = (int)size_min(columns - 4 - (int)strlen(text), 30);
-    char bar[40] = "";
-    if (cells >= 5) {
-        snprintf(bar, sizeof bar, "[%*s] ", cells, "");
-        memset(bar + 1, '=', (size_t)(share * cells));
-    }
-    fprintf(stderr, "\r%s%.*s\033[K", bar, columns - 1, text);
-}
-
-void status_show(double share, const char *format, ...) {
+void status_show(double fraction, const char *format, ...) {
     if (!notice_is_heard()) return;
-    char text[200];
+    char text[200], bar[40] = "";
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    if (isatty(STDERR_FILENO))
-        draw_bar(text, share);
-    else
+    if (!isatty(STDERR_FILENO)) {
         fprintf(stderr, "%s\n", text);
+        return;
+    }
+    /* Stay narrower than the terminal: a line that wraps cannot be redrawn. */
+    struct winsize window = {0};
+    int columns =
+        ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    int cells = (int)size_min(columns - 4 - (int)strlen(text), 30);
+    if (cells >= 5) {
+        snprintf(bar, sizeof bar, "[%*s] ", cells, "");
+        memset(bar + 1, '=', (size_t)(fraction * cells));
+    }
+    fprintf(stderr, "\r%s%.*s\033[K", bar, columns - 1, text);
 }
 
 void status_clear(void) {

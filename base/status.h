@@ -9,7 +9,7 @@
 bool status_is_due(double seconds);
 
 /* `share` of the job is done, from 0 to 1. */
-PRINTF_LIKE(2) void status_show(double share, const char *format, ...);
+PRINTF_LIKE(2) void status_show(double fraction, const char *format, ...);
 
 /* Takes the line off the screen. */
 void status_clear(void);

@@ -1,24 +1,28 @@
 #include "data/file_kinds.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 
-#include "base/error.h"
+#include "base/file.h"
 #include "base/sizes.h"
 
 bool is_token_file(const char *path) {
     return ends_with(path, ".bin");
 }
 
+bool name_matches(const char *path, const char *patterns) {
+    for (size_t length; *patterns; patterns += length + (patterns[length] == '|')) {
+        char pattern[32];
+        length = strcspn(patterns, "|");
+        snprintf(pattern, sizeof pattern, "%.*s", (int)length, patterns);
+        if (fnmatch(pattern, path_base_name(path), FNM_CASEFOLD) == 0) return true;
+    }
+    return false;
+}
+
 NameKind name_kind(const char *path) {
-    static const struct {
-        const char *pattern;
-        NameKind kind;
-    } NAMES[] = {{"*.jsonl", NAMED_JSONL},  {"*.jsonl.gz", NAMED_JSONL},
-                 {"*.ndjson", NAMED_JSONL}, {"*.ndjson.gz", NAMED_JSONL},
-                 {"*.json", NAMED_JSON},    {"*.json.gz", NAMED_JSON}};
-    for (int64_t i = 0; i < COUNT(NAMES); i++)
-        if (fnmatch(NAMES[i].pattern, path, FNM_CASEFOLD) == 0) return NAMES[i].kind;
-    return NAMED_TEXT;
+    if (name_matches(path, "*.jsonl|*.jsonl.gz|*.ndjson|*.ndjson.gz")) return NAMED_JSONL;
+    return name_matches(path, "*.json|*.json.gz") ? NAMED_JSON : NAMED_TEXT;
 }
 
 #define MAGIC(offset, bytes) offset, bytes, sizeof(bytes) - 1

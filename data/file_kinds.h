@@ -5,6 +5,9 @@
 
 enum { TEXT_PROBE_BYTES = 4096 }; /* a file with a NUL this early is not text */
 
+/* Whether the file's name fits one of the glob `patterns`, which | separates. Case is ignored. */
+bool name_matches(const char *path, const char *patterns);
+
 bool is_token_file(const char *path);
 
 /* With or without .gz, in either case. A .json file may be records or may be text. */

@@ -41,12 +41,8 @@ bool hold_out_tokens(Dataset *data, Dataset *held, int64_t count, Arena *arena, 
     Corpus whole = data->corpus;
     *held = *data;
     data->corpus = held->corpus = (Corpus){0};
-    Deal deal = {&whole,
-                 &data->corpus,
-                 &held->corpus,
-                 count,
-                 size_max(count / MOST_STRETCHES, SHORTEST_STRETCH),
-                 .arena = arena};
+    int64_t least = size_max(count / MOST_STRETCHES, SHORTEST_STRETCH);
+    Deal deal = {&whole, &data->corpus, &held->corpus, count, least, .arena = arena};
     if (!corpus_visit_documents(&whole, deal_document, &deal, err) ||
         !corpus_append(&data->corpus, &whole, deal.dealt, whole.tokens - deal.dealt, arena, err))
         return false;

@@ -10,6 +10,11 @@
  * out, so this is also the one place to check a value that was built in several calls. */
 json_t *json_in_arena(json_t *value, Arena *arena, Error *err);
 
+/* Checks the status of a Jansson call that changes a container. */
+static inline bool json_built(int status, Error *err) {
+    return status == 0 || fail(err, "out of memory while building JSON");
+}
+
 /* Follows JSON text byte by byte, for three things that Jansson cannot do: bound its own memory,
  * which is up to a hundred times the text; find a record's end, so that another thread can parse
  * the record; and read Python's extensions. Start it as zeros. */

@@ -67,18 +67,14 @@ Reader *own_file_open(const char *path, Arena *arena, Error *err) {
     return stays ? reader_open(path, arena, err) : NULL;
 }
 
-static bool read_all(Bytes *out, const Reader *file, int64_t limit, Arena *arena, Error *err) {
-    if (file->size > limit)
-        return fail(err, "%s is larger than the limit of %s; is it the right file?", file->path,
-                    show_bytes(limit).text);
-    *out = (Bytes){arena_array(arena, file->size + 1, 1, err), file->size};
-    return out->data && reader_read(file, 0, out->data, out->size, err);
-}
-
 bool own_file_read(Bytes *out, const char *path, int64_t limit, Arena *arena, Error *err) {
     Arena scratch = {0};
     const Reader *file = own_file_open(path, &scratch, err);
-    bool ok = file && read_all(out, file, limit, arena, err);
+    bool ok = file && (file->size <= limit ||
+                       fail(err, "%s is larger than the limit of %s; is it the right file?", path,
+                            show_bytes(limit).text));
+    if (ok) *out = (Bytes){arena_array(arena, file->size + 1, 1, err), file->size};
+    ok = ok && out->data && reader_read(file, 0, out->data, out->size, err);
     arena_free(&scratch);
     return ok;
 }

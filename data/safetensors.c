@@ -126,17 +126,15 @@ json_t *shape_to_json(const StoredTensor *t) {
     return shape;
 }
 
-static json_t *describe_entry(const StoredTensor *t, int64_t offset) {
-    return json_pack("{s:s, s:o, s:[II]}", "dtype", DTYPES[t->dtype].file_name, "shape",
-                     shape_to_json(t), "data_offsets", (json_int_t)offset,
-                     (json_int_t)offset + t->bytes);
-}
-
 bool safetensors_write_header(Writer *writer, const StoredTensor *tensors, int64_t count,
                               Arena *arena, Error *err) {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     for (int64_t i = 0, offset = 0; i < count; offset += tensors[i++].bytes)
-        json_set_or_drop(&header, tensors[i].name, describe_entry(&tensors[i], offset));
+        json_set_or_drop(&header, tensors[i].name,
+                         json_pack("{s:s, s:o, s:[II]}", "dtype",
+                                   DTYPES[tensors[i].dtype].file_name, "shape",
+                                   shape_to_json(&tensors[i]), "data_offsets", (json_int_t)offset,
+                                   (json_int_t)offset + tensors[i].bytes));
     if (!json_in_arena(header, arena, err)) return false;
     const char *text = json_to_text(header, JSON_COMPACT, arena, err);
     if (!text) return false;

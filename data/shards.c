@@ -27,22 +27,20 @@ static bool list_shards(Strings *names, const char *path, Arena *arena, Error *e
     return names->count > 0 || fail(err, "%s has no weight_map; restore it", path);
 }
 
-static bool explain_missing(const char *folder, Error *err) {
-    if (folder_has(folder, "pytorch_model.bin") ||
-        folder_has(folder, "pytorch_model.bin.index.json"))
-        return fail(err,
-                    "%s holds pickled weights, which cannot be read; save them as " WEIGHTS_FILE
-                    " with transformers' save_pretrained",
-                    folder);
-    return fail(err,
-                "%s has no " WEIGHTS_FILE
-                "; to train its shape from random weights, add --from-scratch",
-                folder);
-}
-
 bool shards_open(Shards *shards, const char *folder, Arena *arena, Error *err) {
     bool is_whole = folder_names(folder, WEIGHTS_FILE);
-    if (!is_whole && !folder_names(folder, INDEX_FILE)) return explain_missing(folder, err);
+    if (!is_whole && !folder_names(folder, INDEX_FILE)) {
+        if (folder_has(folder, "pytorch_model.bin") ||
+            folder_has(folder, "pytorch_model.bin.index.json"))
+            return fail(err,
+                        "%s holds pickled weights, which cannot be read; save them as " WEIGHTS_FILE
+                        " with transformers' save_pretrained",
+                        folder);
+        return fail(err,
+                    "%s has no " WEIGHTS_FILE
+                    "; to train its shape from random weights, add --from-scratch",
+                    folder);
+    }
     Strings names = {0};
     Path path;
     *shards = (Shards){0};

@@ -110,22 +110,6 @@ static json_t *tokenizer_parse_file(const Tokenizer *tokenizer, int file, Arena 
     return object;
 }
 
-/* The first rules take only the end token from these files, and pass over one that is damaged. */
-static void read_first_settings(const Tokenizer *tokenizer) {
-    Parsed *parsed = tokenizer->parsed;
-    Error ignored;
-    json_t *config = NULL;
-    for (int i = SETTINGS; i <= SPECIAL_TOKENS && !json_get(config, ROLE_KEYS[EOS_TOKEN]); i++)
-        config = json_parse_object(tokenizer->files[i].data ? tokenizer->files[i] : literal("{}"),
-                                   "", &parsed->arena, &ignored);
-    parsed->settings = (Settings){config, .type = class_find(GENERAL_CLASS)};
-}
-
-static const char *class_name(const Tokenizer *tokenizer, const json_t *settings) {
-    const char *usual = *tokenizer->model_class ? tokenizer->model_class : GENERAL_CLASS;
-    return tokenizer->is_class_forced ? usual : json_get_text(settings, "tokenizer_class", usual);
-}
-
 static bool read_settings(const Tokenizer *tokenizer, Error *err) {
     Parsed *parsed = tokenizer->parsed;
     Settings *s = &parsed->settings;
@@ -140,7 +124,8 @@ static bool read_settings(const Tokenizer *tokenizer, Error *err) {
                     "nibble cannot run %s with the fix_mistral_regex or fast_tokenizer_files of "
                     "%s; remove that setting",
                     parsed->path, TOKENIZER_FILE_NAMES[SETTINGS]);
-    const char *name = class_name(tokenizer, s->values);
+    const char *name = *tokenizer->model_class ? tokenizer->model_class : GENERAL_CLASS;
+    if (!tokenizer->is_class_forced) name = json_get_text(s->values, "tokenizer_class", name);
     return (s->type = class_find(name)) ||
            fail(err,
                 "nibble cannot run the tokenizer_class %s; give `--tokenizer %s` to follow that "
@@ -151,7 +136,15 @@ static bool read_settings(const Tokenizer *tokenizer, Error *err) {
 static bool parse(const Tokenizer *tokenizer, Error *err) {
     Parsed *parsed = tokenizer->parsed;
     Settings *settings = tokenizer->has_first_rules ? NULL : &parsed->settings;
-    if (!settings) read_first_settings(tokenizer);
+    if (!settings) { /* --data-rules 1 takes only the end token, and skips a damaged file */
+        Error ignored;
+        json_t *config = NULL;
+        for (int i = SETTINGS; i <= SPECIAL_TOKENS && !json_get(config, ROLE_KEYS[EOS_TOKEN]); i++)
+            config =
+                json_parse_object(tokenizer->files[i].data ? tokenizer->files[i] : literal("{}"),
+                                  "", &parsed->arena, &ignored);
+        parsed->settings = (Settings){config, .type = class_find(GENERAL_CLASS)};
+    }
     if (settings && !read_settings(tokenizer, err)) return false;
     const TokenizerClass *named = parsed->settings.type;
     const Pipeline *pipeline =
@@ -294,15 +287,13 @@ bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, A
     return ok && tokenizer_make_portable(tokenizer, arena, err) && tokenizer_load(tokenizer, err);
 }
 
-static bool write_byte_tokenizer(const char *folder, Arena *arena, Error *err) {
-    const json_t *rules = byte_rules(arena, err);
-    const json_t *settings = rules ? json_in_arena(general_settings(), arena, err) : NULL;
-    return settings && json_write_file(folder, TOKENIZER_FILE_NAMES[RULES], rules, err) &&
-           json_write_file(folder, TOKENIZER_FILE_NAMES[SETTINGS], settings, err);
-}
-
 bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Arena *arena, Error *err) {
-    if (tokenizer->kind == TOKENIZER_BYTES) return write_byte_tokenizer(folder, arena, err);
+    if (tokenizer->kind == TOKENIZER_BYTES) {
+        const json_t *rules = byte_rules(arena, err);
+        const json_t *settings = rules ? json_in_arena(general_settings(), arena, err) : NULL;
+        return settings && json_write_file(folder, TOKENIZER_FILE_NAMES[RULES], rules, err) &&
+               json_write_file(folder, TOKENIZER_FILE_NAMES[SETTINGS], settings, err);
+    }
     for (int i = 0; i < TOKENIZER_FILES; i++) {
         Bytes file = tokenizer->files[i];
         Path path;
@@ -318,9 +309,7 @@ static bool update_file(Tokenizer *tokenizer, int file, json_t *changes, Arena *
     json_t *own = json_in_arena(changes, arena, err)
                       ? tokenizer_parse_file(tokenizer, file, arena, err)
                       : NULL;
-    return own &&
-           (json_object_update(own, changes) == 0 ||
-            fail(err, "out of memory while building JSON")) &&
+    return own && json_built(json_object_update(own, changes), err) &&
            set_file(&tokenizer->files[file], own, arena, err);
 }
 
@@ -335,22 +324,17 @@ bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err) {
     return update_file(tokenizer, SETTINGS, changes, arena, err);
 }
 
-static bool spell_out_bytes(Tokenizer *tokenizer, Arena *arena, Error *err) {
-    Tokenizer fresh;
-    const json_t *rules = byte_rules(arena, err);
-    if (!rules || !tokenizer_start_foreign(&fresh, TOKENIZER_FILE_NAMES[RULES], arena, err))
-        return false;
-    tokenizer->kind = TOKENIZER_FOREIGN;
-    tokenizer->parsed = fresh.parsed;
-    return set_file(&tokenizer->files[RULES], rules, arena, err) &&
-           update_file(tokenizer, SETTINGS, general_settings(), arena, err);
-}
-
 bool tokenizer_take_forced_class(Tokenizer *tokenizer, Arena *arena, Error *err) {
     if (!tokenizer->is_class_forced) return true;
-    if ((tokenizer->kind == TOKENIZER_BYTES && !spell_out_bytes(tokenizer, arena, err)) ||
-        !tokenizer_load(tokenizer, err))
-        return false;
+    if (tokenizer->kind == TOKENIZER_BYTES) {
+        const json_t *bytes = byte_rules(arena, err);
+        tokenizer->kind = TOKENIZER_FOREIGN;
+        if (!bytes || !tokenizer_adopt(tokenizer, arena, err) ||
+            !set_file(&tokenizer->files[RULES], bytes, arena, err) ||
+            !update_file(tokenizer, SETTINGS, general_settings(), arena, err))
+            return false;
+    }
+    if (!tokenizer_load(tokenizer, err)) return false;
     const Settings *s = &tokenizer->parsed->settings;
     if (class_find(json_get_text(s->values, "tokenizer_class", "")) == s->type) return true;
     json_t *rules = tokenizer_parse_file(tokenizer, RULES, arena, err);
@@ -366,9 +350,14 @@ bool tokenizer_take_forced_class(Tokenizer *tokenizer, Arena *arena, Error *err)
     return update_file(tokenizer, SETTINGS, changes, arena, err) && tokenizer_load(tokenizer, err);
 }
 
-/* Only an added token can be named: the name would make any other one an added token, and so
- * change the ids of text that spells it. The model's own files still give its id. */
-static bool name_end_token(Tokenizer *tokenizer, int32_t id, Arena *arena, Error *err) {
+bool tokenizer_record_use(Tokenizer *tokenizer, int32_t id, Arena *arena, Error *err) {
+    if (tokenizer->kind != TOKENIZER_FOREIGN) return true;
+    if (tokenizer->parsed->is_misnamed &&
+        !update_file(tokenizer, SETTINGS, general_settings(), arena, err))
+        return false;
+    if (id == NO_TOKEN) return true;
+    /* Only an added token can be named as eos_token. Naming any other token would make it an added
+     * one, and change the ids of text that spells it. The model's config still gives its id. */
     Bytes name = tokenizer_decode(tokenizer, id, false);
     const AddedToken *added = added_lookup(&tokenizer_pipeline(tokenizer)->all_added, name);
     bool can_name = added && added->id == id;
@@ -382,11 +371,4 @@ static bool name_end_token(Tokenizer *tokenizer, int32_t id, Arena *arena, Error
             return false;
     }
     return true;
-}
-
-bool tokenizer_record_use(Tokenizer *tokenizer, int32_t end_token, Arena *arena, Error *err) {
-    return tokenizer->kind != TOKENIZER_FOREIGN ||
-           ((!tokenizer->parsed->is_misnamed ||
-             update_file(tokenizer, SETTINGS, general_settings(), arena, err)) &&
-            (end_token == NO_TOKEN || name_end_token(tokenizer, end_token, arena, err)));
 }

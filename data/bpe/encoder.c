@@ -117,14 +117,6 @@ static bool encode_normalized(Encoder *e, Bytes text, Start start, Error *err) {
            pick_out(e, &e->pipeline->normalized_tokens, encode_plain, text, start, err);
 }
 
-static void drop_second_opening(Encoder *e) {
-    char *ids = e->ids.data;
-    int64_t bytes = e->pipeline->opening.count * (int64_t)sizeof(int32_t);
-    if (e->ids.size < 2 * bytes || memcmp(ids, ids + bytes, (size_t)bytes) != 0) return;
-    e->ids.size -= bytes;
-    memmove(ids, ids + bytes, (size_t)e->ids.size);
-}
-
 /* Stage 1. */
 static bool encode_framed(Encoder *e, Bytes text, int flags, Error *err) {
     const Pipeline *p = e->pipeline;
@@ -133,23 +125,27 @@ static bool encode_framed(Encoder *e, Bytes text, int flags, Error *err) {
     if (!add_ids(e, p->opening.ids, flags & ENCODE_OPENING ? p->opening.count : 0, err) ||
         !pick_out(e, &p->raw_tokens, encode_normalized, text, start, err))
         return false;
-    if ((flags & ENCODE_OPENING) && (flags & ENCODE_ONCE)) drop_second_opening(e);
+    char *ids = e->ids.data;
+    int64_t bytes = p->opening.count * (int64_t)sizeof(int32_t);
+    if ((flags & ENCODE_OPENING) && (flags & ENCODE_ONCE) && e->ids.size >= 2 * bytes &&
+        memcmp(ids, ids + bytes, (size_t)bytes) == 0) {
+        e->ids.size -= bytes;
+        memmove(ids, ids + bytes, (size_t)e->ids.size);
+    }
     return add_ids(e, p->closing.ids, flags & ENCODE_CLOSING ? p->closing.count : 0, err);
-}
-
-static bool encode_bytes(Encoder *e, Bytes text, Error *err) {
-    int64_t bytes = size_mul(text.size, sizeof(int32_t));
-    if (!vector_reserve(&e->ids, bytes, err)) return false;
-    int32_t *ids = e->ids.data;
-    for (int64_t i = 0; i < text.size; i++) ids[i] = (uint8_t)text.data[i];
-    e->ids.size = bytes;
-    return true;
 }
 
 bool encode(TokenIds *out, Encoder *e, Bytes text, int flags, Error *err) {
     e->ids.size = 0;
-    if (!(e->pipeline ? encode_framed(e, text, flags, err) : encode_bytes(e, text, err)))
-        return false;
+    if (e->pipeline) {
+        if (!encode_framed(e, text, flags, err)) return false;
+    } else {
+        int64_t bytes = size_mul(text.size, sizeof(int32_t));
+        if (!vector_reserve(&e->ids, bytes, err)) return false;
+        int32_t *ids = e->ids.data;
+        for (int64_t i = 0; i < text.size; i++) ids[i] = (uint8_t)text.data[i];
+        e->ids.size = bytes;
+    }
     *out = (TokenIds){e->ids.data, e->ids.size / (int64_t)sizeof *out->ids};
     return true;
 }
@@ -175,12 +171,6 @@ static bool ends_word(int32_t a, int32_t b) {
                     : is_settled_letter_or_number(a) && (is_white_space(b) || is_punctuation(b));
 }
 
-static bool uses_known_pattern(const Pipeline *p) {
-    bool known = pattern_is_known(p->spacing.words);
-    for (int i = 0; i < p->splitter_count; i++) known |= pattern_is_known(p->splitters[i].pattern);
-    return known;
-}
-
 typedef struct {
     char bytes[4];
     int size;
@@ -202,15 +192,6 @@ static bool normalize_edge(Character *c, bool last, const Pipeline *p, Vector ve
     return true;
 }
 
-/* With no pattern to end a word between the two, the merges themselves must never cross. */
-static bool merges_separate(const Pipeline *p, Character a, Character b) {
-    char both[2 * sizeof a.bytes];
-    memcpy(both, a.bytes, (size_t)a.size);
-    memcpy(both + a.size, b.bytes, (size_t)b.size);
-    return !p->vocabulary.ignore_merges &&
-           vocabulary_separates(&p->vocabulary, (Bytes){both, a.size + b.size}, a.size);
-}
-
 static bool may_cut(const Pipeline *p, Character a, Character b, Vector vectors[2]) {
     if (!ends_word(code_point(a.bytes), code_point(b.bytes)) ||
         !added_allow_cut(&p->raw_tokens, a.bytes[a.size - 1], b.bytes[0]))
@@ -229,24 +210,30 @@ static bool may_cut(const Pipeline *p, Character a, Character b, Vector vectors[
                     (b.bytes[0] == ' ' || same_bytes((Bytes){b.bytes, b.size}, spacing->space));
     /* A splitter might start a piece here, which would then get a leading space of its own. */
     if (spacing->prefix == PREFIX_ALWAYS && p->splitter_count > 0 && !at_space) return false;
-    if (uses_known_pattern(p)) return ends_word(code_point(a.bytes), code_point(b.bytes));
+    bool known = pattern_is_known(spacing->words);
+    for (int i = 0; i < p->splitter_count; i++) known |= pattern_is_known(p->splitters[i].pattern);
+    if (known) return ends_word(code_point(a.bytes), code_point(b.bytes));
     if (spacing->words && at_space) return true;
-    return !a_may_change && merges_separate(p, a, at_space ? character_of(spacing->space.data) : b);
+    /* No pattern ends a word here, so no merge may cross the cut. */
+    if (at_space) b = character_of(spacing->space.data);
+    char both[2 * sizeof a.bytes];
+    memcpy(both, a.bytes, (size_t)a.size);
+    memcpy(both + a.size, b.bytes, (size_t)b.size);
+    return !a_may_change && !p->vocabulary.ignore_merges &&
+           vocabulary_separates(&p->vocabulary, (Bytes){both, a.size + b.size}, a.size);
 }
 
-/* As encoder_find_cut in data/tokenizer.h. The vectors are scratch space. */
-static int64_t pipeline_find_cut(const Pipeline *p, Bytes text, Vector vectors[2]) {
+int64_t encoder_find_cut(Encoder *e, Bytes text) {
+    const Pipeline *p = e->pipeline;
+    if (!p) return text.size;
     if (text.size == 0 || !stages_are_local(p)) return 0;
     int64_t at = character_before(text, text.size); /* this character may be incomplete */
     if (at > 0 && at + character_size(text.data[at]) > text.size) at = character_before(text, at);
     for (int64_t before; at > 0; at = before) {
         before = character_before(text, at);
-        if (may_cut(p, character_of(text.data + before), character_of(text.data + at), vectors))
+        if (may_cut(p, character_of(text.data + before), character_of(text.data + at),
+                    e->normalized))
             return at;
     }
     return 0;
-}
-
-int64_t encoder_find_cut(Encoder *e, Bytes text) {
-    return e->pipeline ? pipeline_find_cut(e->pipeline, text, e->normalized) : text.size;
 }

@@ -130,13 +130,10 @@ typedef struct {
     Strings spellings; /* by id */
 } Rules;
 
-static bool built(int status, Error *err) {
-    return status == 0 || fail(err, "out of memory while building JSON");
-}
-
 static bool add_token(Rules *r, const char *spelling, Arena *arena, Error *err) {
     return spelling &&
-           built(json_object_set_new(r->vocab, spelling, json_integer(r->spellings.count)), err) &&
+           json_built(json_object_set_new(r->vocab, spelling, json_integer(r->spellings.count)),
+                      err) &&
            strings_add(&r->spellings, spelling, arena, err);
 }
 
@@ -165,14 +162,6 @@ const json_t *byte_rules(Arena *arena, Error *err) {
     return start_rules(&r, false, arena, err) ? r.root : NULL;
 }
 
-static bool add_end_token(Rules *r, Arena *arena, Error *err) {
-    json_t *entry = json_pack("{s:i, s:s, s:b, s:b, s:b, s:b, s:b}", "id", BYTES, "content",
-                              LEARNT_END_TOKEN, "single_word", false, "lstrip", false, "rstrip",
-                              false, "normalized", false, "special", true);
-    return built(json_array_append_new(json_object_get(r->root, "added_tokens"), entry), err) &&
-           add_token(r, LEARNT_END_TOKEN, arena, err);
-}
-
 static bool add_merges(Rules *r, Learner *l, int64_t size, Arena *arena, Error *err) {
     while (r->spellings.count < size) {
         int32_t best;
@@ -181,7 +170,8 @@ static bool add_merges(Rules *r, Learner *l, int64_t size, Arena *arena, Error *
         const char *left = r->spellings.items[pair_at(l, best)->left];
         const char *right = r->spellings.items[pair_at(l, best)->right];
         if (!merge_everywhere(l, best, (int32_t)r->spellings.count, err) ||
-            !built(json_array_append_new(r->merges, json_sprintf("%s %s", left, right)), err) ||
+            !json_built(json_array_append_new(r->merges, json_sprintf("%s %s", left, right)),
+                        err) ||
             !add_token(r, arena_format(arena, err, "%s%s", left, right), arena, err))
             return false;
     }
@@ -199,9 +189,15 @@ const json_t *learn_rules(const Strings *files, int64_t size, Arena *arena, Erro
               vector_in_arena(&l->pairs, arena, err) &&
               vector_in_arena(&l->sightings, arena, err) &&
               vector_in_arena(&l->queue, arena, err) && lay_out(l, &counts, err) &&
-              start_rules(&r, true, arena, err) && add_end_token(&r, arena, err) &&
+              start_rules(&r, true, arena, err) && add_token(&r, LEARNT_END_TOKEN, arena, err) &&
               add_merges(&r, l, size, arena, err);
-    return ok ? r.root : NULL;
+    if (!ok) return NULL;
+    json_t *end = json_pack("{s:i, s:s, s:b, s:b, s:b, s:b, s:b}", "id", BYTES, "content",
+                            LEARNT_END_TOKEN, "single_word", false, "lstrip", false, "rstrip",
+                            false, "normalized", false, "special", true);
+    return json_built(json_array_append_new(json_object_get(r.root, "added_tokens"), end), err)
+               ? r.root
+               : NULL;
 }
 
 enum {

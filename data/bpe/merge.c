@@ -31,12 +31,6 @@ Merger *merger_create(const Vocabulary *vocabulary, Arena *arena, Error *err) {
     return m;
 }
 
-static bool falls_back(const Vocabulary *v, Bytes character) {
-    for (int64_t i = 0; i < character.size; i++)
-        if (v->fallbacks[(uint8_t)character.data[i]] == NO_TOKEN) return false;
-    return v->byte_fallback;
-}
-
 /* Writes at most one symbol for each byte, and returns their number. As in Hugging Face's, an
  * unknown symbol is held back until the next known one, even past any that fall back to bytes. */
 static int32_t start_symbols(Symbol *symbols, const Vocabulary *v, Bytes word) {
@@ -46,11 +40,14 @@ static int32_t start_symbols(Symbol *symbols, const Vocabulary *v, Bytes word) {
         size = v->byte_level ? 1 : character_size(word.data[at]);
         Bytes symbol = slice(word, at, at + size);
         int32_t token = vocabulary_symbol(v, symbol);
+        bool falls_back = token == NO_TOKEN && v->byte_fallback;
+        for (int64_t i = 0; falls_back && i < size; i++)
+            falls_back = v->fallbacks[(uint8_t)symbol.data[i]] != NO_TOKEN;
         if (token != NO_TOKEN) {
             if (held) symbols[count++].token = v->unknown;
             symbols[count++].token = token;
             held = false;
-        } else if (falls_back(v, symbol)) {
+        } else if (falls_back) {
             for (int64_t i = 0; i < size; i++)
                 symbols[count++].token = v->fallbacks[(uint8_t)symbol.data[i]];
         } else if (v->unknown != NO_TOKEN) {
@@ -79,7 +76,14 @@ static bool enqueue(Merger *m, int32_t at, Error *err) {
     return !merge || heap_push(&m->queue, (Ranked){merge->rank, (uint32_t)at}, err);
 }
 
-static bool merge_symbols(Vector *ids, Merger *m, Bytes word, Error *err) {
+static bool merge_uncached(Vector *ids, Merger *m, Bytes word, Error *err) {
+    const Vocabulary *v = m->vocabulary;
+    if (v->ignore_merges) {
+        m->spelling.size = 0;
+        if (v->byte_level && !vector_add_spelling(&m->spelling, word, err)) return false;
+        int32_t whole = vocabulary_find(v, v->byte_level ? vector_text(&m->spelling) : word);
+        if (whole != NO_TOKEN) return vector_add(ids, &whole, sizeof whole, err);
+    }
     if (word.size > LONGEST_WORD)
         return fail(err, "the text has a word of %s, which is too long to tokenise; break it up",
                     show_bytes(word.size).text);
@@ -106,24 +110,13 @@ static bool merge_symbols(Vector *ids, Merger *m, Bytes word, Error *err) {
     return true;
 }
 
-static bool merge_afresh(Vector *ids, Merger *m, Bytes word, Error *err) {
-    const Vocabulary *v = m->vocabulary;
-    if (v->ignore_merges) {
-        m->spelling.size = 0;
-        if (v->byte_level && !vector_add_spelling(&m->spelling, word, err)) return false;
-        int32_t whole = vocabulary_find(v, v->byte_level ? vector_text(&m->spelling) : word);
-        if (whole != NO_TOKEN) return vector_add(ids, &whole, sizeof whole, err);
-    }
-    return merge_symbols(ids, m, word, err);
-}
-
 static bool merge_cached(Vector *ids, Merger *m, Bytes word, Error *err) {
-    if (word.size > SHORT_WORD) return merge_afresh(ids, m, word, err);
+    if (word.size > SHORT_WORD) return merge_uncached(ids, m, word, err);
     Remembered *r = &m->cache[hash_bytes(word) >> (64 - CACHE_BITS)];
     if (same_bytes(word, (Bytes){r->word, r->size}))
         return vector_add(ids, r->ids, r->count * (int64_t)sizeof *r->ids, err);
     int64_t before = ids->size;
-    if (!merge_afresh(ids, m, word, err)) return false;
+    if (!merge_uncached(ids, m, word, err)) return false;
     size_t added = (size_t)(ids->size - before);
     if (added == 0 || added > sizeof r->ids) return true;
     r->size = (uint8_t)word.size;

@@ -102,15 +102,6 @@ static bool differs(Bytes rest) {
     return false;
 }
 
-/* The number after the brace that starts `rest`. It stops growing once it is too large. */
-static int64_t leading_count(Bytes rest) {
-    int64_t count = 0;
-    for (int64_t i = 1; i < rest.size && isdigit((uint8_t)rest.data[i]) && count <= STEPS_A_BYTE;
-         i++)
-        count = 10 * count + rest.data[i] - '0';
-    return count;
-}
-
 static bool translate(Translation *t, Error *err) {
     while (t->rest.size > 0) {
         char c = t->rest.data[0];
@@ -120,8 +111,12 @@ static bool translate(Translation *t, Error *err) {
         }
         if (t->in_class ? c == '[' || bytes_start_with(t->rest, "&&") : differs(t->rest))
             return refuse(t, err);
-        if (c == '{' && !t->in_class)
-            t->longest_repeat = size_max(t->longest_repeat, leading_count(t->rest));
+        int64_t count = 0; /* after a brace; it stops growing once it is too large */
+        for (int64_t i = 1; c == '{' && !t->in_class && i < t->rest.size &&
+                            isdigit((uint8_t)t->rest.data[i]) && count <= STEPS_A_BYTE;
+             i++)
+            count = 10 * count + t->rest.data[i] - '0';
+        t->longest_repeat = size_max(t->longest_repeat, count);
         if (c == '[' || c == ']') t->in_class = c == '[';
         if (!copy(t, 1, err)) return false;
     }

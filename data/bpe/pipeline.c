@@ -76,12 +76,6 @@ static bool read_normalizer(Pipeline *p, const json_t *stage, Error *err) {
 /* Digits goes by Rust's own tables, which are at Unicode 17. */
 #define DIGIT "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]"
 
-static bool read_digits(Splitter *s, const json_t *stage, Arena *arena, Error *err) {
-    const char *source = json_get_flag(stage, "individual_digits", false) ? DIGIT : DIGIT "+";
-    *s = (Splitter){pattern_compile_linear(source, arena, err), .is_local = true};
-    return s->pattern != NULL;
-}
-
 static bool read_split(Splitter *s, const json_t *stage, Arena *arena, Error *err) {
     const char *behavior = json_get_text(stage, "behavior", "(unnamed)");
     bool removes = text_is(behavior, "Removed"), inverted = json_get_flag(stage, "invert", false);
@@ -95,13 +89,6 @@ static bool read_split(Splitter *s, const json_t *stage, Arena *arena, Error *er
     return s->pattern != NULL;
 }
 
-static bool read_byte_level(Spacing *s, const json_t *stage, Arena *arena, Error *err) {
-    s->space = literal(" ");
-    s->prefix = json_get_flag(stage, "add_prefix_space", true) ? PREFIX_ALWAYS : PREFIX_NEVER;
-    return !json_get_flag(stage, "use_regex", true) ||
-           (s->words = pattern_compile(literal(GPT2_PATTERN), arena, err));
-}
-
 static bool read_metaspace(Spacing *s, const json_t *stage, Error *err) {
     s->space = json_get_bytes(stage, "replacement");
     if (s->space.size == 0 || s->space.size != character_size(*s->space.data))
@@ -113,26 +100,31 @@ static bool read_metaspace(Spacing *s, const json_t *stage, Error *err) {
            fail(err, "the prepend_scheme %s", scheme);
 }
 
-static bool split_before_spaces(Spacing *s, Arena *arena, Error *err) {
-    int32_t space = code_point(s->space.data);
-    const char *source = arena_format(arena, err, "\\x{%x}[^\\x{%x}]*", space, space);
-    return source && (s->words = pattern_compile_linear(source, arena, err));
-}
-
 static bool read_pre_tokenizer(Pipeline *p, const json_t *stage, Arena *arena, Error *err) {
-    if (p->spacing.space.data)
+    Spacing *s = &p->spacing;
+    if (s->space.data)
         return fail(err, "the pre-tokenizer %s after ByteLevel or Metaspace", type_of(stage));
-    if (is_type(stage, "Digits"))
-        return read_digits(&p->splitters[p->splitter_count++], stage, arena, err);
+    if (is_type(stage, "Digits")) {
+        const char *source = json_get_flag(stage, "individual_digits", false) ? DIGIT : DIGIT "+";
+        const Pattern *digits = pattern_compile_linear(source, arena, err);
+        p->splitters[p->splitter_count++] = (Splitter){digits, .is_local = true};
+        return digits != NULL;
+    }
     if (is_type(stage, "Split"))
         return read_split(&p->splitters[p->splitter_count++], stage, arena, err);
-    if (is_type(stage, "Metaspace"))
-        return read_metaspace(&p->spacing, stage, err) &&
-               (!json_get_flag(stage, "split", true) ||
-                split_before_spaces(&p->spacing, arena, err));
-    p->vocabulary.byte_level = is_type(stage, "ByteLevel");
-    return p->vocabulary.byte_level ? read_byte_level(&p->spacing, stage, arena, err)
-                                    : fail(err, "the pre-tokenizer %s", type_of(stage));
+    if (is_type(stage, "Metaspace")) {
+        if (!read_metaspace(s, stage, err)) return false;
+        if (!json_get_flag(stage, "split", true)) return true;
+        int32_t space = code_point(s->space.data); /* a word starts at each space */
+        const char *source = arena_format(arena, err, "\\x{%x}[^\\x{%x}]*", space, space);
+        return source && (s->words = pattern_compile_linear(source, arena, err));
+    }
+    if (!is_type(stage, "ByteLevel")) return fail(err, "the pre-tokenizer %s", type_of(stage));
+    p->vocabulary.byte_level = true;
+    s->space = literal(" ");
+    s->prefix = json_get_flag(stage, "add_prefix_space", true) ? PREFIX_ALWAYS : PREFIX_NEVER;
+    return !json_get_flag(stage, "use_regex", true) ||
+           (s->words = pattern_compile(literal(GPT2_PATTERN), arena, err));
 }
 
 static bool frame_add(Frame *frame, const json_t *id, Error *err) {
@@ -143,7 +135,15 @@ static bool frame_add(Frame *frame, const json_t *id, Error *err) {
     return true;
 }
 
-static bool read_template(Pipeline *p, const json_t *stage, Error *err) {
+static bool read_post_processor(Pipeline *p, const json_t *stage, Error *err) {
+    if (is_type(stage, "ByteLevel")) return true; /* it changes only offsets */
+    if (p->opening.count + p->closing.count > 0)
+        return fail(err, "two post-processors that add tokens");
+    if (is_type(stage, "RobertaProcessing"))
+        return frame_add(&p->opening, json_array_get(json_object_get(stage, "cls"), 1), err) &&
+               frame_add(&p->closing, json_array_get(json_object_get(stage, "sep"), 1), err);
+    if (!is_type(stage, "TemplateProcessing"))
+        return fail(err, "the post-processor %s", type_of(stage));
     const json_t *pieces = json_object_get(stage, "single");
     int texts = 0;
     for (size_t i = 0; i < json_array_size(pieces); i++) {
@@ -161,17 +161,6 @@ static bool read_template(Pipeline *p, const json_t *stage, Error *err) {
                 return false;
     }
     return texts == 1 || fail(err, "a template that does not hold the text just once");
-}
-
-static bool read_post_processor(Pipeline *p, const json_t *stage, Error *err) {
-    if (is_type(stage, "ByteLevel")) return true; /* it changes only offsets */
-    if (p->opening.count + p->closing.count > 0)
-        return fail(err, "two post-processors that add tokens");
-    if (is_type(stage, "TemplateProcessing")) return read_template(p, stage, err);
-    if (!is_type(stage, "RobertaProcessing"))
-        return fail(err, "the post-processor %s", type_of(stage));
-    return frame_add(&p->opening, json_array_get(json_object_get(stage, "cls"), 1), err) &&
-           frame_add(&p->closing, json_array_get(json_object_get(stage, "sep"), 1), err);
 }
 
 /* The normalizer, the pre-tokenizer and the post-processor. They go on pointing into `root`. */
@@ -340,7 +329,14 @@ static int64_t ids_needed(const Vector *list) {
 
 /* Hugging Face disregards the ids in this list: a token that model.vocab lacks gets the
  * next one. */
-static bool read_added_tokens(Reading *r, const json_t *list, int64_t listed, Error *err) {
+static bool read_added_tokens(Reading *r, Error *err) {
+    const json_t *list = json_object_get(r->root, "added_tokens");
+    int64_t listed = (int64_t)json_array_size(list);
+    if (r->settings && listed <= MOST_ADDED_TOKENS &&
+        !(list = settings_added_tokens(&listed, r->settings, list, r->arena, err)))
+        return false;
+    if (json_array_size(list) > MOST_ADDED_TOKENS)
+        return fail(err, "over %d added tokens", MOST_ADDED_TOKENS);
     Pipeline *p = r->pipeline;
     bool splits = r->settings && json_get_flag(r->settings->values, "split_special_tokens", false);
     p->listed_size = ids_needed(&p->vocabulary.tokens);
@@ -376,48 +372,16 @@ static bool read_added_tokens(Reading *r, const json_t *list, int64_t listed, Er
     return true;
 }
 
-static bool check_count(const json_t *list, Error *err) {
-    return json_array_size(list) <= MOST_ADDED_TOKENS ||
-           fail(err, "over %d added tokens", MOST_ADDED_TOKENS);
-}
-
-static bool read_all_added_tokens(Reading *r, Error *err) {
-    const json_t *list = json_object_get(r->root, "added_tokens");
-    int64_t listed = (int64_t)json_array_size(list);
-    return check_count(list, err) &&
-           (!r->settings ||
-            (list = settings_added_tokens(&listed, r->settings, list, r->arena, err))) &&
-           check_count(list, err) && read_added_tokens(r, list, listed, err);
-}
-
-static bool apply_class(Reading *r, Error *err) {
-    Settings *s = r->settings;
-    if (s && !class_suits(s->type, r->root)) s->type = class_find(GENERAL_CLASS);
-    return !s || class_set_stages(r->root, s->type, s->values, err);
-}
-
 static Frame frame_of_role(const Reading *r, int role) {
     Bytes name = settings_token(r->settings, role);
     return name.size > 0 ? (Frame){{pipeline_find(r->pipeline, name)}, 1} : (Frame){0};
 }
 
-static void frame_as_class(Reading *r) {
-    if (!r->settings || r->settings->type->frame == FRAME_OF_FILE) return;
-    bool frames = r->settings->type->frame == FRAME_CLS_SEP;
-    r->pipeline->opening = frames ? frame_of_role(r, CLS_TOKEN) : (Frame){0};
-    r->pipeline->closing = frames ? frame_of_role(r, SEP_TOKEN) : (Frame){0};
-}
-
-/* The byte that <0xE2> stands for, or -1. */
-static int fallback_byte(Bytes spelling) {
-    const char *s = spelling.data;
-    bool fits = spelling.size == 6 && bytes_start_with(spelling, "<0x") &&
-                isxdigit((uint8_t)s[3]) && isxdigit((uint8_t)s[4]) && s[5] == '>';
-    return fits ? (int)strtol(s + 3, NULL, 16) : -1;
-}
-
 static bool decode_spelling(Vector *out, const Decoder *d, Bytes spelling, Error *err) {
-    int byte = d->byte_fallback ? fallback_byte(spelling) : -1;
+    const char *s = spelling.data;
+    bool is_byte = d->byte_fallback && spelling.size == 6 && bytes_start_with(spelling, "<0x") &&
+                   isxdigit((uint8_t)s[3]) && isxdigit((uint8_t)s[4]) && s[5] == '>';
+    int byte = is_byte ? (int)strtol(s + 3, NULL, 16) : -1; /* spelled as <0xE2> */
     if (byte >= 0) return vector_add(out, &(uint8_t){(uint8_t)byte}, 1, err);
     if (d->from.size > 0) return vector_add_replacing(out, spelling, d->from, d->to, err);
     if (!d->byte_level) return vector_add_text(out, spelling, err);
@@ -451,7 +415,11 @@ static bool decode_tokens(Reading *r, const Vector *list, const Decoder *d, Erro
 static bool read_texts(Reading *r, Error *err) {
     Pipeline *p = r->pipeline;
     p->size = size_max(ids_needed(&p->vocabulary.tokens), ids_needed(&r->added));
-    frame_as_class(r);
+    if (r->settings && r->settings->type->frame != FRAME_OF_FILE) {
+        bool frames = r->settings->type->frame == FRAME_CLS_SEP;
+        p->opening = frames ? frame_of_role(r, CLS_TOKEN) : (Frame){0};
+        p->closing = frames ? frame_of_role(r, SEP_TOKEN) : (Frame){0};
+    }
     for (int i = 0; i < MOST_STAGES; i++)
         if (p->opening.ids[i] >= p->size || p->closing.ids[i] >= p->size)
             return fail(err, "a post-processor that adds an id beyond its %" PRId64 " tokens",
@@ -466,19 +434,21 @@ static bool read_texts(Reading *r, Error *err) {
     return decode_tokens(r, &r->added, &decoder, err);
 }
 
-static bool read_sections(Reading *r, const char *path, Error *err) {
-    const json_t *model = json_object_get(r->root, "model");
-    return (apply_class(r, err) && check_model(r, model, err) &&
-            stages_read(r->pipeline, r->root, r->arena, err) && read_model(r, model, err) &&
-            read_all_added_tokens(r, err) && read_texts(r, err)) ||
-           fail(err, "nibble cannot run %s%s %s", path,
-                err->kind == ERROR_SYSTEM ? ":" : ", which has", err->message);
-}
-
 const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Arena *arena,
                               Error *err) {
     Reading r = {arena_array(arena, 1, sizeof(Pipeline), err), arena, settings};
-    bool ok = r.pipeline && parse_outline(&r, file, path, err) && read_sections(&r, path, err);
+    bool ok = r.pipeline && parse_outline(&r, file, path, err);
+    if (ok) {
+        const json_t *model = json_object_get(r.root, "model");
+        if (settings && !class_suits(settings->type, r.root))
+            settings->type = class_find(GENERAL_CLASS);
+        ok = (!settings || class_set_stages(r.root, settings->type, settings->values, err)) &&
+             check_model(&r, model, err) && stages_read(r.pipeline, r.root, arena, err) &&
+             read_model(&r, model, err) && read_added_tokens(&r, err) && read_texts(&r, err);
+        if (!ok)
+            error_set(err, ERROR_FAILURE, "nibble cannot run %s%s %s", path,
+                      err->kind == ERROR_SYSTEM ? ":" : ", which has", err->message);
+    }
     free(r.added.data);
     free(r.scratch[0].data);
     free(r.scratch[1].data);

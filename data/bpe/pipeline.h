@@ -27,11 +27,8 @@ typedef struct {
 /* Stage 4, which the file calls ByteLevel or Metaspace. */
 typedef struct {
     Bytes space; /* what stands for one; no data if there is no such stage */
-    enum {
-        PREFIX_NEVER,
-        PREFIX_FIRST,
-        PREFIX_ALWAYS
-    } prefix;             /* which pieces get a leading space */
+    /* Which pieces get a leading space. */
+    enum { PREFIX_NEVER, PREFIX_FIRST, PREFIX_ALWAYS } prefix;
     const Pattern *words; /* or NULL */
 } Spacing;
 

@@ -51,20 +51,9 @@ static json_t *byte_level(bool adds_space, bool splits) {
                      "trim_offsets", true, "use_regex", splits);
 }
 
-static json_t *qwen2_pre_tokenizer(bool adds_space) {
-    return json_pack("{s:s, s:[{s:s, s:{s:s}, s:s, s:b}, o]}", "type", "Sequence", "pretokenizers",
-                     "type", "Split", "pattern", "Regex", QWEN2_PATTERN, "behavior", "Isolated",
-                     "invert", false, byte_level(adds_space, false));
-}
-
 static json_t *metaspace(const char *scheme) {
     return json_pack("{s:s, s:s, s:s, s:b}", "type", "Metaspace", "replacement", "▁",
                      "prepend_scheme", scheme, "split", false);
-}
-
-static json_t *llama_decoder(const char *scheme) {
-    return json_pack("{s:s, s:[{s:s}, o]}", "type", "Sequence", "decoders", "type", "ByteFallback",
-                     metaspace(scheme));
 }
 
 bool class_set_stages(json_t *root, const TokenizerClass *type, const json_t *settings,
@@ -74,13 +63,19 @@ bool class_set_stages(json_t *root, const TokenizerClass *type, const json_t *se
     bool adds_space = json_get_flag(settings, "add_prefix_space", is_llama);
     bool is_legacy = type->reads_legacy && json_get_flag(settings, "legacy", false);
     const char *scheme = !adds_space ? "never" : is_legacy ? "always" : "first";
-    json_t *pre_tokenizer = is_llama                          ? metaspace(scheme)
-                            : type->stages == STAGES_OF_QWEN2 ? qwen2_pre_tokenizer(adds_space)
-                                                              : byte_level(adds_space, true);
-    json_t *stages = json_pack("{s:o, s:o, s:o}", "normalizer",
-                               type->normalizes ? json_pack("{s:s}", "type", "NFC") : json_null(),
-                               "pre_tokenizer", pre_tokenizer, "decoder",
-                               is_llama ? llama_decoder(scheme) : byte_level(true, true));
+    json_t *pre_tokenizer =
+        is_llama ? metaspace(scheme) : byte_level(adds_space, type->stages != STAGES_OF_QWEN2);
+    if (type->stages == STAGES_OF_QWEN2)
+        pre_tokenizer =
+            json_pack("{s:s, s:[{s:s, s:{s:s}, s:s, s:b}, o]}", "type", "Sequence", "pretokenizers",
+                      "type", "Split", "pattern", "Regex", QWEN2_PATTERN, "behavior", "Isolated",
+                      "invert", false, pre_tokenizer);
+    json_t *decoder = is_llama ? json_pack("{s:s, s:[{s:s}, o]}", "type", "Sequence", "decoders",
+                                           "type", "ByteFallback", metaspace(scheme))
+                               : byte_level(true, true);
+    json_t *normalizer = type->normalizes ? json_pack("{s:s}", "type", "NFC") : json_null();
+    json_t *stages = json_pack("{s:o, s:o, s:o}", "normalizer", normalizer, "pre_tokenizer",
+                               pre_tokenizer, "decoder", decoder);
     json_t *model = json_pack("{s:n, s:n, s:b, s:b, s:b}", "dropout", "unk_token", "fuse_unk",
                               is_llama, "byte_fallback", is_llama, "ignore_merges", false);
     json_t *own_model = json_object_get(root, "model");
@@ -88,7 +83,7 @@ bool class_set_stages(json_t *root, const TokenizerClass *type, const json_t *se
               (!json_is_object(own_model) || json_object_update(own_model, model) == 0);
     json_decref(stages);
     json_decref(model);
-    return ok || fail(err, "out of memory while building JSON");
+    return json_built(!ok, err);
 }
 
 #define DECODER "added_tokens_decoder"
@@ -98,27 +93,23 @@ bool class_set_stages(json_t *root, const TokenizerClass *type, const json_t *se
 const char *const ROLE_KEYS[TOKEN_ROLES] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                             "pad_token", "cls_token", "mask_token"};
 
-static bool built(bool ok, Error *err) {
-    return ok || fail(err, "out of memory while building JSON");
-}
-
 /* The two older files count only if tokenizer_config.json does not list the added tokens itself. */
 bool settings_merge(Settings *s, json_t *config, json_t *special_tokens, const json_t *added_tokens,
                     Error *err) {
     *s = (Settings){config, .type = class_find(GENERAL_CLASS)};
     json_t *additional = json_object_get(config, ADDITIONAL);
     if (additional && !json_object_get(config, EXTRA) &&
-        !built(json_object_set(config, EXTRA, additional) == 0, err))
+        !json_built(json_object_set(config, EXTRA, additional), err))
         return false;
     json_object_del(config, ADDITIONAL);
     if (json_object_get(config, DECODER)) return true;
     s->listed = added_tokens;
     json_t *extra = json_object_get(config, EXTRA), *more = json_object_get(special_tokens, EXTRA);
     if (json_is_array(extra) && json_is_array(more)) {
-        if (!built(json_array_extend(extra, more) == 0, err)) return false;
+        if (!json_built(json_array_extend(extra, more), err)) return false;
         json_object_del(special_tokens, EXTRA);
     }
-    return !special_tokens || built(json_object_update(config, special_tokens) == 0, err);
+    return !special_tokens || json_built(json_object_update(config, special_tokens), err);
 }
 
 /* A token is given as a string, or as an object with its flags. */
@@ -139,15 +130,6 @@ typedef struct {
     const TokenizerClass *type;
 } TokenList;
 
-static json_t *new_entry(Bytes content, const json_t *flags, bool is_special) {
-    is_special |= json_get_flag(flags, "special", false);
-    return json_pack(
-        "{s:s%, s:b, s:b, s:b, s:b, s:b}", "content", content.data, (size_t)content.size, "special",
-        is_special, "normalized", json_get_flag(flags, "normalized", !is_special), "single_word",
-        json_get_flag(flags, "single_word", false), "lstrip", json_get_flag(flags, "lstrip", false),
-        "rstrip", json_get_flag(flags, "rstrip", false));
-}
-
 static json_t *find_entry(const TokenList *list, Bytes content) {
     json_t *entry = json_object_get(list->by_content, content.data);
     return same_bytes(json_get_bytes(entry, "content"), content) ? entry : NULL;
@@ -157,13 +139,19 @@ static json_t *find_entry(const TokenList *list, Bytes content) {
 static bool put_token(TokenList *list, Bytes content, const json_t *flags, bool is_special,
                       Error *err) {
     if (!content.data) return fail(err, "an added token with no content");
-    json_t *entry = new_entry(content, flags, is_special), *known = find_entry(list, content);
+    is_special |= json_get_flag(flags, "special", false);
+    json_t *entry = json_pack(
+        "{s:s%, s:b, s:b, s:b, s:b, s:b}", "content", content.data, (size_t)content.size, "special",
+        is_special, "normalized", json_get_flag(flags, "normalized", !is_special), "single_word",
+        json_get_flag(flags, "single_word", false), "lstrip", json_get_flag(flags, "lstrip", false),
+        "rstrip", json_get_flag(flags, "rstrip", false));
+    json_t *known = find_entry(list, content);
     if (json_get_flag(known, "special", false)) json_set_or_drop(&entry, "special", json_true());
     bool ok = known ? json_object_update(known, entry) == 0
                     : json_array_append(list->entries, entry) == 0 &&
                           json_object_set(list->by_content, content.data, entry) == 0;
     json_decref(entry);
-    return built(ok, err);
+    return json_built(!ok, err);
 }
 
 /* A token of one of the files, which say what id it should have. */
@@ -186,8 +174,14 @@ static bool has_role(const Settings *s, Bytes content) {
     return false;
 }
 
-/* What tokenizer_config.json lists, or else what added_tokens.json and tokenizer.json do. */
-static int64_t gather_numbered(Numbered *all, const Settings *s, const json_t *own) {
+/* The ids only give the order. Of several tokens with one id, the last counts. */
+static bool put_numbered(TokenList *list, const Settings *s, const json_t *own, Arena *arena,
+                         Error *err) {
+    size_t most = json_object_size(json_object_get(s->values, DECODER)) +
+                  json_object_size(s->listed) + json_array_size(own);
+    Numbered *all = arena_array(arena, (int64_t)most, sizeof *all, err);
+    if (!all) return false;
+    /* Take tokenizer_config.json's list, or else those of added_tokens.json and tokenizer.json. */
     json_t *decoder = json_object_get(s->values, DECODER), *token;
     const char *key;
     int64_t count = 0;
@@ -208,17 +202,6 @@ static int64_t gather_numbered(Numbered *all, const Settings *s, const json_t *o
         all[count] = (Numbered){json_get_integer(token, "id", INT32_MAX + count), count,
                                 content_of(token), token};
     }
-    return count;
-}
-
-/* The ids only give the order. Of several tokens with one id, the last counts. */
-static bool put_numbered(TokenList *list, const Settings *s, const json_t *own, Arena *arena,
-                         Error *err) {
-    size_t most = json_object_size(json_object_get(s->values, DECODER)) +
-                  json_object_size(s->listed) + json_array_size(own);
-    Numbered *all = arena_array(arena, (int64_t)most, sizeof *all, err);
-    if (!all) return false;
-    int64_t count = gather_numbered(all, s, own);
     qsort(all, (size_t)count, sizeof *all, compare_numbered);
     for (const Numbered *n = all; n < all + count; n++) {
         if (n + 1 < all + count && n[1].id == n->id) continue;
@@ -235,12 +218,6 @@ static bool put_special(TokenList *list, Bytes content, const json_t *flags, Err
     return find_entry(list, content) || put_token(list, content, flags, true, err);
 }
 
-static bool is_role_key(const char *key) {
-    for (int role = 0; role < TOKEN_ROLES; role++)
-        if (text_is(key, ROLE_KEYS[role])) return true;
-    return false;
-}
-
 /* The usual roles, then a model's own such as image_token, and then the tokens with no name. */
 static bool put_specials(TokenList *list, const Settings *s, Error *err) {
     for (int role = 0; role < TOKEN_ROLES; role++)
@@ -250,9 +227,9 @@ static bool put_specials(TokenList *list, const Settings *s, Error *err) {
     json_t *extra = json_object_get(s->values, EXTRA), *token;
     const char *key;
     json_object_foreach(s->values, key, token) {
-        if (ends_with(key, "_token") && !is_role_key(key) &&
-            !put_special(list, content_of(token), token, err))
-            return false;
+        bool is_extra = ends_with(key, "_token");
+        for (int role = 0; role < TOKEN_ROLES; role++) is_extra &= !text_is(key, ROLE_KEYS[role]);
+        if (is_extra && !put_special(list, content_of(token), token, err)) return false;
     }
     json_object_foreach(extra, key, token) {
         if (!put_special(list, content_of(token), token, err)) return false;
@@ -274,7 +251,7 @@ const json_t *settings_added_tokens(int64_t *listed, const Settings *s, const js
         json_t *token = json_array_get(own, i);
         /* In tokenizer.json, unlike the other files, every flag that is missing is false. */
         if (json_is_object(token) && !json_get(token, "normalized"))
-            ok = built(json_object_set_new(token, "normalized", json_false()) == 0, err);
+            ok = json_built(json_object_set_new(token, "normalized", json_false()), err);
         if (ok && s->type->stages == STAGES_OF_FILE)
             ok = put_token(&list, content_of(token), token, false, err);
     }

@@ -12,7 +12,7 @@ bool starts_a_character(Bytes bytes) {
     return is_utf8((Bytes){least, size}) || is_utf8((Bytes){greatest, size});
 }
 
-bool vector_add_character(Vector *vector, int32_t point, Error *err) {
+static bool vector_add_character(Vector *vector, int32_t point, Error *err) {
     uint8_t bytes[4];
     return vector_add(vector, bytes, utf8proc_encode_char(point, bytes), err);
 }

@@ -32,8 +32,6 @@ static inline int32_t code_point(const char *character) {
 /* Whether these bytes, which need not be valid, are one character or the start of one. */
 bool starts_a_character(Bytes bytes);
 
-bool vector_add_character(Vector *vector, int32_t point, Error *err);
-
 bool is_white_space(int32_t point);
 bool is_punctuation(int32_t point);
 bool is_word_character(int32_t point); /* \w */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "data/bpe/unicode.h"
 
@@ -30,7 +31,7 @@ static int32_t *token_slot(const Vocabulary *v, Bytes spelling) {
     return &v->token_slots[slot];
 }
 
-static Merge *merge_slot(const Vocabulary *v, int32_t left, int32_t right) {
+Merge *vocabulary_merge(const Vocabulary *v, int32_t left, int32_t right) {
     uint64_t slot = hash_pair(left, right, v->merge_bits);
     while (v->merges[slot].rank && (v->merges[slot].left != left || v->merges[slot].right != right))
         slot = following(slot, v->merge_bits);
@@ -44,10 +45,6 @@ int32_t vocabulary_find(const Vocabulary *v, Bytes spelling) {
 
 int32_t vocabulary_symbol(const Vocabulary *v, Bytes symbol) {
     return symbol.size == 1 ? v->single_bytes[(uint8_t)*symbol.data] : vocabulary_find(v, symbol);
-}
-
-const Merge *vocabulary_merge(const Vocabulary *v, int32_t left, int32_t right) {
-    return merge_slot(v, left, right);
 }
 
 /* A token is spelled as its symbols are, so a merge across two symbols that are tokens has a left
@@ -119,35 +116,22 @@ static bool read_merge(Vocabulary *v, Vector *list, Scanner *s, char *scratch, E
     return vector_add(list, &merge, sizeof merge, err);
 }
 
-static bool read_merges(Vocabulary *v, Vector *list, Scanner *s, char *scratch, Error *err) {
+static bool read_merges(Vocabulary *v, Vector *list, Scanner *s, char *scratch, Arena *arena,
+                        Error *err) {
     if (!scan_mark(s, '[')) return malformed(s, "merges", err);
-    if (scan_mark(s, ']')) return true;
-    do {
-        if (!read_merge(v, list, s, scratch, err)) return false;
-    } while (scan_mark(s, ','));
-    return scan_mark(s, ']') || malformed(s, "merges", err);
-}
-
-static bool index_merges(Vocabulary *v, const Vector *list, Arena *arena, Error *err) {
+    if (!scan_mark(s, ']')) {
+        do {
+            if (!read_merge(v, list, s, scratch, err)) return false;
+        } while (scan_mark(s, ','));
+        if (!scan_mark(s, ']')) return malformed(s, "merges", err);
+    }
     const Merge *merges = list->data;
     int64_t count = list->size / (int64_t)sizeof *merges;
     v->merge_bits = table_bits(count);
     v->merges = arena_array(arena, INT64_C(1) << v->merge_bits, sizeof *v->merges, err);
     if (!v->merges) return false;
-    for (int64_t i = 0; i < count; i++) *merge_slot(v, merges[i].left, merges[i].right) = merges[i];
-    return true;
-}
-
-static bool index_bytes(Vocabulary *v, Vector *spelling, Error *err) {
-    for (int byte = 0; byte < 256; byte++) {
-        char name[8];
-        snprintf(name, sizeof name, "<0x%02X>", byte);
-        v->fallbacks[byte] = vocabulary_find(v, literal(name));
-        spelling->size = 0;
-        int32_t point = v->byte_level ? character_for_byte((uint8_t)byte) : byte;
-        if (!vector_add_character(spelling, point, err)) return false;
-        v->single_bytes[byte] = vocabulary_find(v, vector_text(spelling));
-    }
+    for (int64_t i = 0; i < count; i++)
+        *vocabulary_merge(v, merges[i].left, merges[i].right) = merges[i];
     return true;
 }
 
@@ -155,13 +139,18 @@ bool vocabulary_read(Vocabulary *v, Scanner vocab, Scanner merges, Arena *arena,
     /* Only the pages that come to hold spellings are ever touched. */
     char *store = arena_array(arena, vocab.text.size, 1, err);
     v->joined = arena_array(arena, (1 << JOINED_BITS) / 8, 1, err);
-    Vector list = {0}, spelling = {0};
-    Arena scratch = {0};
+    Vector list = {0};
     bool ok = store && v->joined && vector_in_arena(&v->tokens, arena, err) &&
-              vector_in_arena(&list, &scratch, err) && vector_in_arena(&spelling, &scratch, err) &&
               read_tokens(v, &vocab, &store, arena, err) &&
-              read_merges(v, &list, &merges, store, err) && index_merges(v, &list, arena, err) &&
-              index_bytes(v, &spelling, err);
-    arena_free(&scratch);
+              read_merges(v, &list, &merges, store, arena, err);
+    free(list.data);
+    for (int byte = 0; ok && byte < 256; byte++) {
+        char name[8];
+        snprintf(name, sizeof name, "<0x%02X>", byte);
+        v->fallbacks[byte] = vocabulary_find(v, literal(name));
+        int32_t point = v->byte_level ? character_for_byte((uint8_t)byte) : byte;
+        v->single_bytes[byte] =
+            vocabulary_find(v, (Bytes){name, utf8proc_encode_char(point, (uint8_t *)name)});
+    }
     return ok;
 }

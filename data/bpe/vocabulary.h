@@ -45,7 +45,7 @@ int32_t vocabulary_find(const Vocabulary *v, Bytes spelling);
 int32_t vocabulary_symbol(const Vocabulary *v, Bytes symbol);
 
 /* With a rank of 0 if the two do not merge. */
-const Merge *vocabulary_merge(const Vocabulary *v, int32_t left, int32_t right);
+Merge *vocabulary_merge(const Vocabulary *v, int32_t left, int32_t right);
 
 /* True only if no merge can cross this offset, so that the two sides may be merged apart. */
 bool vocabulary_separates(const Vocabulary *v, Bytes word, int64_t at);

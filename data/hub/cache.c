@@ -28,7 +28,14 @@ bool hub_cache_choose(HubCache *cache, const char *commit, Arena *arena, Error *
            (cache->snapshot = arena_format(arena, err, "%s/snapshots/%s", cache->folder, commit));
 }
 
-static bool read_ref(HubCache *cache, Arena *arena, Error *err) {
+bool hub_cache_open(HubCache *cache, const char *name, Arena *arena, Error *err) {
+    int owner = (int)strcspn(name, "/");
+    const char *entry = arena_format(arena, err, "models--%.*s--%s", owner, name, name + owner + 1);
+    *cache = (HubCache){0};
+    if (!(entry && (cache->root = hub_cache_folder(arena, err)) &&
+          (cache->folder = arena_format(arena, err, "%s/%s", cache->root, entry)) &&
+          (cache->locks = arena_format(arena, err, "%s/.locks/%s", cache->root, entry))))
+        return false;
     Path path;
     Bytes ref;
     if (!path_join(&path, cache->folder, "refs/main", err)) return false;
@@ -38,16 +45,6 @@ static bool read_ref(HubCache *cache, Arena *arena, Error *err) {
     if (is_hexadecimal(ref.data, COMMIT_DIGITS))
         return hub_cache_choose(cache, ref.data, arena, err);
     return fail(err, "%s does not name a commit; delete it, and it is fetched again", path.text);
-}
-
-bool hub_cache_open(HubCache *cache, const char *name, Arena *arena, Error *err) {
-    int owner = (int)strcspn(name, "/");
-    const char *entry = arena_format(arena, err, "models--%.*s--%s", owner, name, name + owner + 1);
-    *cache = (HubCache){0};
-    return entry && (cache->root = hub_cache_folder(arena, err)) &&
-           (cache->folder = arena_format(arena, err, "%s/%s", cache->root, entry)) &&
-           (cache->locks = arena_format(arena, err, "%s/.locks/%s", cache->root, entry)) &&
-           read_ref(cache, arena, err);
 }
 
 /* A link whose blob has been deleted does not count. */

@@ -8,7 +8,6 @@
 
 #include "base/sizes.h"
 #include "base/text.h"
-#include "data/hub/http.h"
 
 enum { MOST_REDIRECTS = 10, LONGEST_URL = 16 << 10 };
 
@@ -29,15 +28,6 @@ int64_t hub_parse_size(const char *text, char end) {
     return digits > 0 && digits <= 18 && text[digits] == end ? strtoll(text, NULL, 10) : -1;
 }
 
-/* It may be in quotes, and marked as weak with W/. */
-static void read_etag(HubFile *file, const char *text) {
-    if (starts_with(text, "W/")) text += 2;
-    text += *text == '"';
-    size_t length = strcspn(text, "\"");
-    snprintf(file->etag, sizeof file->etag, "%.*s", (int)length, text);
-    if (length >= sizeof file->etag || !is_plain_name(file->etag)) *file->etag = '\0';
-}
-
 /* The first to speak is believed. A redirect's own ETag and length are not those of the file. */
 static void read_description(HubFile *file, const Http *http) {
     const char *commit = http_header(http, "X-Repo-Commit");
@@ -47,7 +37,13 @@ static void read_description(HubFile *file, const Http *http) {
     if (!size && http_status(http) == 200) size = http_header(http, "Content-Length");
     if (!*file->commit && commit && is_hexadecimal(commit, COMMIT_DIGITS))
         memcpy(file->commit, commit, sizeof file->commit);
-    if (!*file->etag && etag) read_etag(file, etag);
+    if (!*file->etag && etag) { /* which may be in quotes, and marked as weak with W/ */
+        if (starts_with(etag, "W/")) etag += 2;
+        etag += *etag == '"';
+        size_t length = strcspn(etag, "\"");
+        snprintf(file->etag, sizeof file->etag, "%.*s", (int)length, etag);
+        if (length >= sizeof file->etag || !is_plain_name(file->etag)) *file->etag = '\0';
+    }
     if (file->size < 0) file->size = hub_parse_size(size, '\0');
 }
 
@@ -76,19 +72,16 @@ static Try failed(const HubClient *client, const char *file, Error *err) {
     return TRY_FAILED;
 }
 
-/* Mirrors give no code. */
-static HubPresence presence_for(int64_t status, const char *code) {
-    if (code && text_is(code, "GatedRepo")) return HUB_GATED;
-    if (status != 404 || (code && text_is(code, "RepoNotFound"))) return HUB_NO_MODEL;
-    return code && text_is(code, "EntryNotFound") ? HUB_NO_FILE : HUB_NOT_FOUND;
-}
-
 /* A mirror may pass a request on to the hub, whose answers carry a code. */
 static Try read_refusal(HubFile *file, const HubClient *client, bool at_endpoint, Error *err) {
     int64_t status = http_status(client->http);
     const char *code = http_header(client->http, "X-Error-Code");
     if ((at_endpoint || code) && (status == 401 || status == 403 || status == 404)) {
-        file->presence = presence_for(status, code);
+        if (!code) code = ""; /* mirrors give none */
+        file->presence = text_is(code, "GatedRepo")                       ? HUB_GATED
+                         : status != 404 || text_is(code, "RepoNotFound") ? HUB_NO_MODEL
+                         : text_is(code, "EntryNotFound")                 ? HUB_NO_FILE
+                                                                          : HUB_NOT_FOUND;
         return TRY_DONE;
     }
     error_set(err, ERROR_FAILURE, "%s answers with status %" PRId64 "%s",
@@ -126,21 +119,20 @@ Try hub_request(HubFile *file, const HubClient *client, HttpRequest request, Err
 
 enum { TOO_MANY_REQUESTS = 429 };
 
-/* A list such as `"api";r=0;t=55`: of each quota, the requests that remain and the seconds until it
- * is renewed. */
-static int64_t until_quotas_renew(const char *list) {
+/* How many seconds the latest response asks us to wait, or -1. */
+static int64_t rate_limit_seconds(const Http *http) {
+    /* RateLimit is a list such as `"api";r=0;t=55`: each quota's remaining requests, and the
+     * seconds until it is renewed. */
+    const char *list =
+        http_status(http) == TOO_MANY_REQUESTS ? http_header(http, "RateLimit") : NULL;
     int64_t longest = -1;
     for (const char *item = list; item && *item; item = strchr(item + 1, ',')) {
         char seconds[16];
         if (sscanf(item, "%*[^;]; r = 0 ; t = %15[0-9]", seconds) == 1)
             longest = size_max(longest, strtoll(seconds, NULL, 10));
     }
-    return longest;
-}
-
-/* Retry-After is a number of seconds or a date. A date goes by the server's own clock, if the
- * answer shows that. */
-static int64_t until_retry(const Http *http) {
+    if (longest >= 0 || http_status(http) < 400) return longest;
+    /* Retry-After is a number of seconds, or a date by the server's own clock. */
     const char *text = http_header(http, "Retry-After");
     if (text && *text && !text[strspn(text, "0123456789")])
         return size_min(strtoll(text, NULL, 10), INT32_MAX);
@@ -148,50 +140,37 @@ static int64_t until_retry(const Http *http) {
     return then < 0 ? -1 : size_max(then - (now < 0 ? time(NULL) : now), 0);
 }
 
-/* Of the latest answer: by RateLimit if a quota is used up, and otherwise by Retry-After. It is -1
- * if the answer is no refusal, or names no time. */
-static int64_t rate_limit_seconds(const Http *http) {
-    int64_t status = http_status(http);
-    int64_t seconds =
-        status == TOO_MANY_REQUESTS ? until_quotas_renew(http_header(http, "RateLimit")) : -1;
-    return seconds < 0 && status >= 400 ? until_retry(http) : seconds;
-}
-
-/* `asked` is in seconds, or -1. A signal ends the process as usual meanwhile. */
-static bool wait_out_rate_limit(const HubClient *client, const char *file, int64_t asked,
-                                int64_t earlier, Error *err) {
-    if (asked > LONGEST_WAIT_SECONDS || earlier == COUNT(RATE_LIMIT_SECONDS)) {
-        if (asked >= 0)
-            error_set(err, ERROR_FAILURE, "%s, and asks for a wait of %s", err->message,
-                      show_duration((double)asked).text);
-        error_set(err, ERROR_FAILURE, "%s; run again later to go on from here%s", err->message,
-                  client->settings.token ? "" : ", or set HF_TOKEN for a higher limit");
-        failed(client, file, err);
-        return false;
-    }
-    /* One second more, since the server may have rounded down. */
-    int64_t seconds = asked >= 0 ? asked + 1 : RATE_LIMIT_SECONDS[earlier];
-    notice("download   %s: %s; trying again in %s", file, err->message,
-           show_duration((double)seconds).text);
-    for (unsigned left = (unsigned)seconds; left > 0;) left = sleep(left);
-    return true;
-}
-
 bool hub_try_again(const HubClient *client, const char *file, Setbacks *setbacks, Error *err) {
     int64_t asked = rate_limit_seconds(client->http);
-    if (asked >= 0 || http_status(client->http) == TOO_MANY_REQUESTS)
-        return wait_out_rate_limit(client, file, asked, setbacks->rate_limits++, err);
-    if (setbacks->faults == COUNT(PAUSE_MILLISECONDS)) {
+    bool is_limited = asked >= 0 || http_status(client->http) == TOO_MANY_REQUESTS;
+    if (!is_limited && setbacks->faults < COUNT(PAUSE_MILLISECONDS)) {
+        notice("download   %s: %s; trying again", file, err->message);
+        usleep(1000 * PAUSE_MILLISECONDS[setbacks->faults++]);
+        return true;
+    }
+    if (is_limited && asked <= LONGEST_WAIT_SECONDS &&
+        setbacks->rate_limits < COUNT(RATE_LIMIT_SECONDS)) {
+        /* Wait one second more than asked, since the server may have rounded down. */
+        int64_t seconds = asked >= 0 ? asked + 1 : RATE_LIMIT_SECONDS[setbacks->rate_limits];
+        setbacks->rate_limits++;
+        notice("download   %s: %s; trying again in %s", file, err->message,
+               show_duration((double)seconds).text);
+        for (unsigned left = (unsigned)seconds; left > 0;) left = sleep(left);
+        return true;
+    }
+    if (asked >= 0)
+        error_set(err, ERROR_FAILURE, "%s, and asks for a wait of %s", err->message,
+                  show_duration((double)asked).text);
+    if (is_limited)
+        error_set(err, ERROR_FAILURE, "%s; run again later to go on from here%s", err->message,
+                  client->settings.token ? "" : ", or set HF_TOKEN for a higher limit");
+    else
         error_set(err, ERROR_FAILURE,
                   "%s; check the network, any proxy, HF_ENDPOINT and HF_HUB_DOWNLOAD_TIMEOUT, and "
                   "run again to go on from here",
                   err->message);
-        failed(client, file, err);
-        return false;
-    }
-    notice("download   %s: %s; trying again", file, err->message);
-    usleep(1000 * PAUSE_MILLISECONDS[setbacks->faults++]);
-    return true;
+    failed(client, file, err);
+    return false;
 }
 
 bool hub_describe(HubFile *file, const HubClient *client, const char *revision, const char *name,

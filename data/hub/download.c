@@ -54,17 +54,6 @@ typedef struct {
     double started_at, shown_at;
 } Download;
 
-static void show_progress(Download *d) {
-    double now = machine_seconds();
-    if (!status_is_due(now - d->shown_at)) return;
-    d->shown_at = now;
-    double rate = (double)d->writer->written.bytes / (now - d->started_at);
-    status_show((double)d->have / (double)d->file->size, "download   %s of %s  %s/s  %s left",
-                show_bytes(d->have).text, show_bytes(d->file->size).text,
-                show_bytes((int64_t)rate).text,
-                show_duration((double)(d->file->size - d->have) / rate).text);
-}
-
 static bool start_over(Download *d, Error *err) {
     d->have = 0;
     return ftruncate(d->writer->descriptor, 0) == 0 ||
@@ -105,7 +94,14 @@ static bool receive(void *context, const char *data, int64_t bytes, Error *err) 
     if (bytes > d->file->size - d->have) return spoilt(d, "is longer than was announced", err);
     if (!writer_write(d->writer, data, bytes, err)) return cannot_save(err);
     d->have += bytes;
-    if (bytes > 0) show_progress(d);
+    double now = machine_seconds();
+    if (bytes == 0 || !status_is_due(now - d->shown_at)) return true;
+    d->shown_at = now;
+    double speed = (double)d->writer->written.bytes / (now - d->started_at);
+    status_show((double)d->have / (double)d->file->size, "download   %s of %s  %s/s  %s left",
+                show_bytes(d->have).text, show_bytes(d->file->size).text,
+                show_bytes((int64_t)speed).text,
+                show_duration((double)(d->file->size - d->have) / speed).text);
     return true;
 }
 
@@ -158,21 +154,19 @@ static bool verify(Download *d, Error *err) {
     return matches || spoilt(d, "does not match its checksum", err);
 }
 
-/* Some network file systems report no blocks at all; those get the benefit of the doubt. */
-static bool check_room(const Download *d, Error *err) {
-    struct statvfs disk;
-    if (fstatvfs(d->writer->descriptor, &disk) != 0 || disk.f_blocks == 0) return true;
-    int64_t room = size_mul((int64_t)(disk.f_bavail & INT64_MAX), (int64_t)disk.f_frsize);
-    int64_t needed = d->file->size - d->have;
-    return needed <= room ||
-           fail(err, "%s of %s needs %s, but %s has only %s free; " MAKE_ROOM, d->file->name,
-                d->client->model, show_bytes(needed).text, d->cache->root, show_bytes(room).text);
-}
-
 static bool fill(Download *d, Error *err) {
     d->have = bytes_written(d->writer);
     if ((d->have < 0 || d->have > d->file->size) && !start_over(d, err)) return false;
-    if (!check_room(d, err)) return false;
+    /* Some network file systems report no blocks at all, and are assumed to have space. */
+    struct statvfs disk;
+    if (fstatvfs(d->writer->descriptor, &disk) == 0 && disk.f_blocks > 0) {
+        int64_t space = size_mul((int64_t)(disk.f_bavail & INT64_MAX), (int64_t)disk.f_frsize);
+        int64_t needed = d->file->size - d->have;
+        if (needed > space)
+            return fail(err, "%s of %s needs %s, but %s has only %s free; " MAKE_ROOM,
+                        d->file->name, d->client->model, show_bytes(needed).text, d->cache->root,
+                        show_bytes(space).text);
+    }
     bool resumes = d->have > 0;
     notice("download   %s of %s, %s%s%s", d->file->name, d->client->model,
            show_bytes(d->file->size).text, resumes ? ", going on from " : "",

@@ -168,7 +168,22 @@ static bool set_options(Http *http, const HttpRequest *request, const char *rang
            set_certificates(http) && set_proxy(http, request->url);
 }
 
-static HttpOutcome explain(const Http *http, CURLcode code, Error *err) {
+HttpOutcome http_send(Http *http, const HttpRequest *request, Error *err) {
+    http->latest = (Transfer){request, err, machine_seconds()};
+    if (strncasecmp(request->url, "http://", 7) != 0 &&
+        strncasecmp(request->url, "https://", 8) != 0) {
+        error_set(err, ERROR_FAILURE, "it leads to an address that is neither http nor https");
+        return HTTP_REJECTED;
+    }
+    char range[32];
+    snprintf(range, sizeof range, "%lld-", (long long)request->from);
+    if (!set_options(http, request, range)) {
+        error_set(err, ERROR_FAILURE, "libcurl lacks an option; install version 7.62 or later");
+        return HTTP_REJECTED;
+    }
+    CURLcode code = http->curl.easy_perform(http->handle);
+    if (http->latest.abandoned) return HTTP_ABANDONED;
+    if (code == CURLE_OK || http->latest.ignored > MOST_IGNORED_BYTES) return HTTP_ANSWERED;
     const char *cause = *http->latest.cause ? http->latest.cause : http->curl.easy_strerror(code);
     switch (code) {
     case CURLE_ABORTED_BY_CALLBACK:
@@ -187,25 +202,6 @@ static HttpOutcome explain(const Http *http, CURLcode code, Error *err) {
     }
 }
 
-HttpOutcome http_send(Http *http, const HttpRequest *request, Error *err) {
-    http->latest = (Transfer){request, err, machine_seconds()};
-    if (strncasecmp(request->url, "http://", 7) != 0 &&
-        strncasecmp(request->url, "https://", 8) != 0) {
-        error_set(err, ERROR_FAILURE, "it leads to an address that is neither http nor https");
-        return HTTP_REJECTED;
-    }
-    char range[32];
-    snprintf(range, sizeof range, "%lld-", (long long)request->from);
-    if (!set_options(http, request, range)) {
-        error_set(err, ERROR_FAILURE, "libcurl lacks an option; install version 7.62 or later");
-        return HTTP_REJECTED;
-    }
-    CURLcode code = http->curl.easy_perform(http->handle);
-    if (http->latest.abandoned) return HTTP_ABANDONED;
-    bool answered = code == CURLE_OK || http->latest.ignored > MOST_IGNORED_BYTES;
-    return answered ? HTTP_ANSWERED : explain(http, code, err);
-}
-
 #else /* There is never an Http, so nothing after http_open is reached. */
 
 const char *http_library_version(void) {
@@ -215,8 +211,7 @@ const char *http_library_version(void) {
 Http *http_open(double stall_seconds, Arena *arena, Error *err) {
     error_set(err, ERROR_FAILURE,
               "this nibble was built without libcurl; install libcurl4-openssl-dev and libssl-dev "
-              "and build it "
-              "again, or fetch the model with `hf download`");
+              "and build it again, or fetch the model with `hf download`");
     return NULL;
 }
 

@@ -13,17 +13,12 @@
 enum { LONGEST_NAME_PART = 96 };
 
 /* The last two come last because has_small_files takes either as a sign of the rest. */
-static const char *const OPTIONAL_FILES[] = {"generation_config.json",
-                                             "tokenizer_config.json",
-                                             "special_tokens_map.json",
-                                             "added_tokens.json",
-                                             "chat_template.jinja",
-                                             "vocab.json",
-                                             "merges.txt",
-                                             "tokenizer.model",
-                                             "processor_config.json",
-                                             "tokenizer.json",
-                                             "preprocessor_config.json"};
+// clang-format off
+static const char *const OPTIONAL_FILES[] = {
+    "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+    "added_tokens.json", "chat_template.jinja", "vocab.json", "merges.txt", "tokenizer.model",
+    "processor_config.json", "tokenizer.json", "preprocessor_config.json"};
+// clang-format on
 
 typedef struct {
     const char *name;
@@ -50,20 +45,6 @@ const char *hub_library_version(void) {
     return http_library_version();
 }
 
-/* For a model of which nothing is known, and which may be a mistyped path. */
-static bool fail_as_unknown(const Model *m) {
-    return fail(m->err, "%s is neither a folder nor a model in the cache (%s): %s", m->name,
-                m->cache.root, m->err->message);
-}
-
-static bool open_client(Model *m, const char *wanted) {
-    const char *offline = hub_offline_variable();
-    if (offline)
-        return fail(m->err, "%s forbids fetching %s of %s; unset it to download from the hub",
-                    offline, wanted, m->name);
-    return hub_client_open(&m->client, m->name, m->arena, m->err);
-}
-
 static bool check_config(const Model *m) {
     const char *host = m->client.settings.host;
     if (m->config.presence == HUB_NO_FILE)
@@ -86,9 +67,18 @@ static bool check_config(const Model *m) {
 static bool connect_for(Model *m, const char *wanted) {
     if (m->is_connected) return true;
     const char *commit = m->cache.commit;
-    if (!open_client(m, wanted) ||
-        !hub_describe(&m->config, &m->client, commit ? commit : "main", CONFIG, m->err))
-        return commit ? false : fail_as_unknown(m);
+    const char *offline = hub_offline_variable();
+    if (offline)
+        error_set(m->err, ERROR_FAILURE,
+                  "%s forbids fetching %s of %s; unset it to download from the hub", offline,
+                  wanted, m->name);
+    if (offline || !hub_client_open(&m->client, m->name, m->arena, m->err) ||
+        !hub_describe(&m->config, &m->client, commit ? commit : "main", CONFIG, m->err)) {
+        if (commit) return false;
+        /* Nothing is known of the model, so the name may be a mistyped path. */
+        return fail(m->err, "%s is neither a folder nor a model in the cache (%s): %s", m->name,
+                    m->cache.root, m->err->message);
+    }
     if (!check_config(m) ||
         (!commit && !hub_cache_choose(&m->cache, m->config.commit, m->arena, m->err)))
         return false;
@@ -176,22 +166,6 @@ static bool find_small_files(Model *m) {
     return true;
 }
 
-static bool fail_for_no_weights(Model *m) {
-    static const char *const PICKLES[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
-    for (int i = 0; i < COUNT(PICKLES); i++) {
-        HubFile file;
-        if (!ask_for(&file, m, PICKLES[i])) return false;
-        if (file.presence == HUB_FILE_FOUND)
-            return fail(
-                m->err,
-                "%s has its weights only as a pickle (%s), which nibble does not read; "
-                "load it in transformers, call save_pretrained, and give --model that folder",
-                m->name, PICKLES[i]);
-    }
-    return fail(m->err, "%s has no " WEIGHTS " on the hub; choose another model, or --from-scratch",
-                m->name);
-}
-
 static bool fetch_shards(Model *m) {
     Path path;
     if (!path_join(&path, m->cache.snapshot, INDEX, m->err)) return false;
@@ -219,7 +193,20 @@ static bool find_weights(Model *m) {
     if (!hub_cache_has(&m->cache, INDEX) && !fetch(m, WEIGHTS)) return false;
     if (hub_cache_has(&m->cache, WEIGHTS)) return true;
     if (!fetch(m, INDEX)) return false;
-    return hub_cache_has(&m->cache, INDEX) ? fetch_shards(m) : fail_for_no_weights(m);
+    if (hub_cache_has(&m->cache, INDEX)) return fetch_shards(m);
+    static const char *const PICKLES[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
+    for (int i = 0; i < COUNT(PICKLES); i++) {
+        HubFile file;
+        if (!ask_for(&file, m, PICKLES[i])) return false;
+        if (file.presence == HUB_FILE_FOUND)
+            return fail(
+                m->err,
+                "%s has its weights only as a pickle (%s), which nibble does not read; "
+                "load it in transformers, call save_pretrained, and give --model that folder",
+                m->name, PICKLES[i]);
+    }
+    return fail(m->err, "%s has no " WEIGHTS " on the hub; choose another model, or --from-scratch",
+                m->name);
 }
 
 bool hub_find(const char **folder, const char *name, bool with_weights, Arena *arena, Error *err) {

@@ -41,14 +41,9 @@ const char *hub_offline_variable(void) {
     return is_on(name) ? name : NULL;
 }
 
-/* The length of scheme://user@host:port. */
-static size_t origin_length(const char *endpoint) {
-    size_t scheme = strcspn(endpoint, ":") + strlen("://");
-    return scheme + strcspn(endpoint + scheme, "/");
-}
-
 bool hub_is_at_endpoint(const HubSettings *settings, const char *url) {
-    size_t length = origin_length(settings->endpoint);
+    size_t scheme = strcspn(settings->endpoint, ":") + strlen("://");
+    size_t length = scheme + strcspn(settings->endpoint + scheme, "/");
     return strncasecmp(url, settings->endpoint, length) == 0 && url[length] == '/';
 }
 
@@ -87,21 +82,19 @@ static bool read_token(HubSettings *settings, Arena *arena, Error *err) {
     const char *path = place(machine_setting("HF_TOKEN_PATH"), "token", arena, err);
     if (!path) return false;
     Bytes file;
-    return !path_exists(path) || (file_read(&file, path, LARGEST_TOKEN, arena, err) &&
-                                  set_token(settings, without_mark(file).data, path, arena, err));
+    return !path_exists(path) ||
+           (file_read(&file, path, LARGEST_TOKEN, arena, err) &&
+            set_token(settings, is_utf16(file) ? file.data : without_mark(file).data, path, arena,
+                      err));
 }
 
-static bool read_timeout(HubSettings *settings, Error *err) {
+bool hub_settings_read(HubSettings *settings, Arena *arena, Error *err) {
+    *settings = (HubSettings){.stall_seconds = DEFAULT_STALL_SECONDS};
+    if (!read_endpoint(settings, arena, err) || !read_token(settings, arena, err)) return false;
     const char *text = machine_setting("HF_HUB_DOWNLOAD_TIMEOUT");
     if (!text) return true;
     char *end;
     settings->stall_seconds = strtod(text, &end);
     return (!*end && settings->stall_seconds > 0) ||
            fail(err, "HF_HUB_DOWNLOAD_TIMEOUT is '%s'; give a number of seconds above 0", text);
-}
-
-bool hub_settings_read(HubSettings *settings, Arena *arena, Error *err) {
-    *settings = (HubSettings){.stall_seconds = DEFAULT_STALL_SECONDS};
-    return read_endpoint(settings, arena, err) && read_token(settings, arena, err) &&
-           read_timeout(settings, err);
 }

@@ -2,10 +2,10 @@
 
 #include <stdint.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/file.h"
 #include "base/sizes.h"
+#include "data/file_kinds.h"
 #include "data/images/stb.h"
 
 enum { BLACK = 0, WHITE = 255, OPAQUE = 255 };
@@ -42,21 +42,13 @@ static void levels_composite(uint8_t *levels, int64_t pixels, int lanes) {
 
 enum { LARGEST_FILE = 1 << 30, FIRST_READ = 1 << 12 };
 
-static bool has_image_suffix(const char *path) {
-    static const char *const SUFFIXES[] = {".jpg", ".jpeg", ".jfif", ".png",  ".bmp",  ".gif",
-                                           ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif",
-                                           ".jxl", ".jp2",  ".ppm",  ".pgm",  ".pbm"};
-    const char *suffix = strrchr(path, '.');
-    for (int64_t i = 0; suffix && i < COUNT(SUFFIXES); i++)
-        if (strcasecmp(suffix, SUFFIXES[i]) == 0) return true;
-    return false;
-}
+static const char IMAGE_NAMES[] = "*.jpg|*.jpeg|*.jfif|*.png|*.bmp|*.gif|*.tif|*.tiff|*.webp|*.hei["
+                                  "cf]|*.avif|*.jxl|*.jp2|*.p[pgb]m";
 
 typedef struct {
     const Reader *reader;
     Bytes start; /* as much as has been read */
     const ImageFormat *format;
-    bool by_first_rules;
 } ImageFile;
 
 static bool read_start(ImageFile *file, int64_t bytes, Arena *arena, Error *err) {
@@ -89,11 +81,11 @@ static bool check_outline(const ImageFile *file, const ImageOutline *outline, Er
     return !outline->problem || fail(err, "%s %s", file->reader->path, outline->problem);
 }
 
-static bool decode(Picture *picture, ImageFile *file, Arena *arena, Error *err) {
+static bool decode(Picture *picture, ImageFile *file, bool drops_alpha, Arena *arena, Error *err) {
     if (!check_format(file, err) || !read_start(file, LARGEST_FILE, arena, err)) return false;
     ImageOutline outline = image_outline(file->format, file->start);
     if (!check_outline(file, &outline, err)) return false;
-    if (file->by_first_rules) outline.may_be_clear = false;
+    if (drops_alpha) outline.may_be_clear = false;
     int lanes = outline.is_grey ? 1 : COLOUR_LANES;
     int decoded_lanes = outline.is_grey && outline.may_be_clear ? 2 : lanes;
     const char *problem;
@@ -110,9 +102,8 @@ static bool decode(Picture *picture, ImageFile *file, Arena *arena, Error *err) 
 bool image_file_decode_for(Picture *picture, const char *path, const ImageRecipe *recipe,
                            Arena *arena, Error *err) {
     ImageFile file;
-    if (!open_file(&file, path, arena, err)) return false;
-    file.by_first_rules = recipe->has_first_rules;
-    return decode(picture, &file, arena, err);
+    return open_file(&file, path, arena, err) &&
+           decode(picture, &file, recipe->has_first_rules, arena, err);
 }
 
 bool image_file_decode(Picture *picture, const char *path, Arena *arena, Error *err) {
@@ -142,14 +133,16 @@ ImageVerdict image_file_check(int64_t *bytes, const char *path, ImageCheck check
     Picture picture;
     bool ok = open_file(&file, path, &arena, err) &&
               (check == CHECK_ENDS ? check_ends(&file, &arena, err)
-                                   : decode(&picture, &file, &arena, err));
+                                   : decode(&picture, &file, false, &arena, err));
     if (ok) *bytes = file.reader->size;
     arena_free(&arena);
-    return ok ? IMAGE_GOOD : file.format || has_image_suffix(path) ? IMAGE_BAD : NOT_AN_IMAGE;
+    return ok                                               ? IMAGE_GOOD
+           : file.format || name_matches(path, IMAGE_NAMES) ? IMAGE_BAD
+                                                            : NOT_AN_IMAGE;
 }
 
 bool is_image_file(const char *path) {
-    if (has_image_suffix(path)) return true;
+    if (name_matches(path, IMAGE_NAMES)) return true;
     Arena arena = {0};
     ImageFile file;
     Error unreadable;

@@ -53,14 +53,10 @@ static bool list_with_links(Listing *listing, const char *folder, Arena *arena, 
 
 /* Whether a link leads back to a folder that the path to it has come through. */
 static bool loops(const char *link) {
-    struct stat target, above;
-    if (stat(link, &target) != 0) return false;
     for (const char *slash = link; (slash = strchr(slash + 1, '/'));) {
         Path folder;
         snprintf(folder.text, sizeof folder.text, "%.*s", (int)(slash - link), link);
-        if (stat(folder.text, &above) == 0 && above.st_dev == target.st_dev &&
-            above.st_ino == target.st_ino)
-            return true;
+        if (path_is_same(folder.text, link)) return true;
     }
     return false;
 }

@@ -59,14 +59,6 @@ static bool read_bytes(Unpacker *file, uint8_t *data, int64_t bytes, Error *err)
     return true;
 }
 
-/* Reading past the end is also what compares gzip's checksum. */
-static bool check_end(Unpacker *file, Error *err) {
-    int64_t extra;
-    return unpack_read(&extra, file, &(char){0}, 1, err) &&
-           (extra == 0 || fail(err, "%s is longer than its header says; copy or download it again",
-                               file->reader->path));
-}
-
 /* The header is 0, 0, the type and the rank, and then each size in 32 big-endian bits. */
 static bool read_array(const uint8_t **data, int64_t *shape, int64_t rank, Unpacker *file,
                        Arena *arena, Error *err) {
@@ -92,7 +84,12 @@ static bool read_array(const uint8_t **data, int64_t *shape, int64_t rank, Unpac
                     file->reader->path, show_bytes(bytes).text);
     uint8_t *array = arena_array(arena, bytes, 1, err);
     *data = array;
-    return array && read_bytes(file, array, bytes, err) && check_end(file, err);
+    if (!array || !read_bytes(file, array, bytes, err)) return false;
+    /* Reading past the end also verifies gzip's checksum. */
+    int64_t extra;
+    return unpack_read(&extra, file, &(char){0}, 1, err) &&
+           (extra == 0 || fail(err, "%s is longer than its header says; copy or download it again",
+                               file->reader->path));
 }
 
 static bool read_file(const uint8_t **data, int64_t *shape, int64_t rank, const char *path,

@@ -6,7 +6,6 @@
 #include "base/machine.h"
 #include "data/images/folders.h"
 #include "data/images/idx.h"
-#include "data/json.h"
 
 static bool add_idx(ImageSet *set, const char *path, Arena *arena, Error *err) {
     IdxImages idx;
@@ -42,39 +41,16 @@ typedef struct {
     const char *problem;
 } Finding;
 
-static bool check_files(Finding *findings, const ClassFiles *files, ImageCheck check, Arena *arena,
-                        Error *err) {
-    bool ok = true;
-#pragma omp parallel for schedule(dynamic, 4) num_threads(machine_threads(THIS_MACHINE, 1))
-    for (int64_t i = 0; i < files->count; i++) {
-        Finding *found = &findings[i];
-        Error problem;
-        found->verdict = image_file_check(&found->bytes, files->items[i].path, check, &problem);
-        if (found->verdict != IMAGE_BAD) continue;
-#pragma omp critical(image_problems)
-        ok = ok && (found->problem = arena_format(arena, err, "%s", problem.message));
-    }
-    return ok;
-}
-
-/* A label goes into config.json, which must be UTF-8. */
-static bool add_class(ImageSet *set, const ClassFile *file, Arena *arena, Error *err) {
-    json_t *text = json_string(file->class_name);
-    bool is_utf8 = text != NULL;
-    json_decref(text);
-    if (!is_utf8)
-        return fail(err, "the name of the folder %.*s%s is not UTF-8; rename it",
-                    (int)(file->name - file->path), file->path, file->class_name);
-    return strings_add(&set->classes, file->class_name, arena, err);
-}
-
 /* A folder becomes a class with its first good image. */
 static bool add_sample(ImageSet *set, const ClassFile *file, int64_t bytes, Arena *arena,
                        Error *err) {
     const Strings *classes = &set->classes;
     bool is_new =
         classes->count == 0 || !text_is(classes->items[classes->count - 1], file->class_name);
-    if (is_new && !add_class(set, file, arena, err)) return false;
+    if (is_new && !is_utf8(literal(file->class_name))) /* a label goes into config.json */
+        return fail(err, "the name of the folder %.*s%s is not UTF-8; rename it",
+                    (int)(file->name - file->path), file->path, file->class_name);
+    if (is_new && !strings_add(&set->classes, file->class_name, arena, err)) return false;
     set->samples[set->count++] = (ImageSample){file->path, .label = (int32_t)classes->count - 1};
     checksum_add(&set->checksum, file->name, (int64_t)strlen(file->name) + 1);
     checksum_add(&set->checksum, &bytes, sizeof bytes);
@@ -88,8 +64,18 @@ static bool add_files(ImageSet *set, ClassFiles *files, ImageCheck check, Arena 
     qsort(files->items, (size_t)files->count, sizeof *files->items, compare_files);
     Finding *findings = arena_array(arena, files->count, sizeof *findings, err);
     set->samples = arena_array(arena, files->count, sizeof *set->samples, err);
-    if (!findings || !set->samples || !check_files(findings, files, check, arena, err))
-        return false;
+    if (!findings || !set->samples) return false;
+    bool ok = true;
+#pragma omp parallel for schedule(dynamic, 4) num_threads(machine_threads(THIS_MACHINE, 1))
+    for (int64_t i = 0; i < files->count; i++) {
+        Finding *found = &findings[i];
+        Error problem;
+        found->verdict = image_file_check(&found->bytes, files->items[i].path, check, &problem);
+        if (found->verdict != IMAGE_BAD) continue;
+#pragma omp critical(image_problems)
+        ok = ok && (found->problem = arena_format(arena, err, "%s", problem.message));
+    }
+    if (!ok) return false;
     for (int64_t i = 0, more_bad = 0; i < files->count; i++) {
         const Finding *found = &findings[i];
         const ClassFile *file = &files->items[i];
@@ -168,11 +154,6 @@ static bool find_inner_splits(ClassFile *files, int64_t count, Error *err) {
     return true;
 }
 
-static bool is_wanted(Split split, ImagePart part, Split scored, bool is_split) {
-    return part == PART_TRAINING || (part == PART_SCORED && !is_split) ? !is_held_out(split)
-                                                                       : split == scored;
-}
-
 /* Keeps the files of one part. The search for repeats asks about every file, and so is made only
  * where there may be some. */
 static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_repeat,
@@ -185,8 +166,10 @@ static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_
         if (files->items[i].split == SPLIT_VALIDATION) scored = SPLIT_VALIDATION;
     }
     int64_t kept = 0, excluded = search->excluded ? search->excluded->count : 0;
+    bool wants_training =
+        search->part == PART_TRAINING || (search->part == PART_SCORED && !is_split);
     for (int64_t i = 0; i < files->count; i++)
-        if (is_wanted(files->items[i].split, search->part, scored, is_split))
+        if (wants_training ? !is_held_out(files->items[i].split) : files->items[i].split == scored)
             files->items[kept++] = files->items[i];
     files->count = kept;
     if (search->by_first_rules || !(may_repeat || excluded > 0)) return true;

@@ -111,17 +111,6 @@ static bool read_size(int64_t *side, bool *keeps_shape, int most, const Settings
                 file->path, key, most);
 }
 
-static bool read_scaled_size(ImageRecipe *recipe, const Processor *processor, int most,
-                             const Settings *file) {
-    bool is_square = false, number_means_square = !processor->keeps_shape;
-    if ((processor->reads_use_square_size && !read_switch(&is_square, file, "use_square_size")) ||
-        !read_switch(&number_means_square, file, "default_to_square"))
-        return false;
-    if (is_square) return true; /* of the processor's own size, whatever the file's */
-    recipe->keeps_shape = setting(file, "size") ? !number_means_square : processor->keeps_shape;
-    return read_size(&recipe->scaled, &recipe->keeps_shape, most, file, "size");
-}
-
 static bool read_geometry(ImageRecipe *recipe, const Processor *processor, const Settings *file) {
     bool resizes = true, crops = processor->side > 0, pads = false, crop_keeps_shape = false;
     if (!read_switch(&resizes, file, "do_resize") || !read_switch(&crops, file, "do_center_crop") ||
@@ -136,7 +125,14 @@ static bool read_geometry(ImageRecipe *recipe, const Processor *processor, const
     if (processor->side > 0) recipe->side = processor->side;
     recipe->keeps_shape = false;
     int largest = crops ? MOST_ZOOM * MAX_IMAGE_SIDE : MAX_IMAGE_SIDE;
-    if (!read_scaled_size(recipe, processor, largest, file)) return false;
+    bool is_square = false, number_means_square = !processor->keeps_shape;
+    if ((processor->reads_use_square_size && !read_switch(&is_square, file, "use_square_size")) ||
+        !read_switch(&number_means_square, file, "default_to_square"))
+        return false;
+    if (!is_square) { /* or else the processor's own size overrides the file's */
+        recipe->keeps_shape = setting(file, "size") ? !number_means_square : processor->keeps_shape;
+        if (!read_size(&recipe->scaled, &recipe->keeps_shape, largest, file, "size")) return false;
+    }
     if (!crops) {
         recipe->side = recipe->scaled;
         return !recipe->keeps_shape || refuse(file, "size", "a square unless do_center_crop is on");
@@ -146,15 +142,6 @@ static bool read_geometry(ImageRecipe *recipe, const Processor *processor, const
     return (!crop_keeps_shape && recipe->side <= recipe->scaled &&
             recipe->scaled <= MOST_ZOOM * recipe->side) ||
            refuse(file, "crop_size", "a square no larger than size, and at least a 16th of it");
-}
-
-static bool read_filter(ImageRecipe *recipe, const Processor *processor, const Settings *file) {
-    const json_t *value = setting(file, "resample");
-    int64_t number = value ? json_integer_value(value) : processor->filter;
-    if (number < FILTER_LANCZOS || number > FILTER_BICUBIC)
-        return refuse(file, "resample", "1 (Lanczos), 2 (bilinear) or 3 (bicubic)");
-    recipe->filter = (ImageFilter)number;
-    return true;
 }
 
 /* Within these bounds no pixel can overflow. */
@@ -211,26 +198,28 @@ static bool open_settings(Settings *file, const char *folder, const char *name, 
             (file->root = json_read_object(path.text, arena, err)));
 }
 
-/* As in transformers, a processor's file has the first word. */
-static bool find_settings(Settings *file, const char *folder, Arena *arena, Error *err) {
-    if (!open_settings(file, folder, PROCESSOR_FILE, arena, err)) return false;
-    const json_t *nested = setting(file, "image_processor");
-    if (!nested) return open_settings(file, folder, IMAGE_RECIPE_FILE, arena, err);
-    file->root = nested;
-    return json_is_object(nested) || refuse(file, "image_processor", "an object");
-}
-
 bool image_recipe_read(ImageRecipe *recipe, const char *folder, Arena *arena, Error *err) {
+    /* As in transformers, processor_config.json overrides preprocessor_config.json. */
     Settings file, model = {.err = err};
-    if (!find_settings(&file, folder, arena, err)) return false;
+    if (!open_settings(&file, folder, PROCESSOR_FILE, arena, err)) return false;
+    file.root = setting(&file, "image_processor");
+    if (file.root && !json_is_object(file.root))
+        return refuse(&file, "image_processor", "an object");
+    if (!file.root && !open_settings(&file, folder, IMAGE_RECIPE_FILE, arena, err)) return false;
     if (!file.root) return true;
-    /* Settings that name no processor leave that to the model's config. */
+    /* If the settings name no processor, the model's config may. */
     bool names_one = processor_type(&file) || setting(&file, "auto_map");
     if (!names_one && !open_settings(&model, folder, "config.json", arena, err)) return false;
     const Processor *processor;
-    return find_processor(&processor, names_one ? &file : &model) &&
-           read_geometry(recipe, processor, &file) && read_filter(recipe, processor, &file) &&
-           read_colours(recipe, processor, &file);
+    if (!find_processor(&processor, names_one ? &file : &model) ||
+        !read_geometry(recipe, processor, &file))
+        return false;
+    const json_t *resample = setting(&file, "resample");
+    int64_t filter = resample ? json_integer_value(resample) : processor->filter;
+    if (filter < FILTER_LANCZOS || filter > FILTER_BICUBIC)
+        return refuse(&file, "resample", "1 (Lanczos), 2 (bilinear) or 3 (bicubic)");
+    recipe->filter = (ImageFilter)filter;
+    return read_colours(recipe, processor, &file);
 }
 
 static json_t *square_to_json(json_int_t side) {

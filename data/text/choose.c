@@ -1,13 +1,9 @@
 #include "data/text/choose.h"
 
-#include <fnmatch.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/sizes.h"
-#include "data/file_kinds.h"
 #include "data/splits.h"
 #include "data/text/documents.h"
 #include "data/unpack.h"
@@ -40,17 +36,6 @@ static const OtherFormat UNKNOWN_JSON = {"JSON without records that nibble knows
                                          TO_JSONL ", or name it .txt to train on it as text"};
 static const OtherFormat PICTURE = {"a picture", "images need an image model, such as vit-tiny"};
 static const OtherFormat NULS = {"binary", NULS_REMEDY};
-
-/* Whether a file's name fits one of some patterns, in any case, with | between them. */
-static bool name_matches(const char *path, const char *patterns) {
-    for (size_t length; *patterns; patterns += length + (patterns[length] == '|')) {
-        char pattern[32];
-        length = strcspn(patterns, "|");
-        snprintf(pattern, sizeof pattern, "%.*s", (int)length, patterns);
-        if (fnmatch(pattern, path_base_name(path), FNM_CASEFOLD) == 0) return true;
-    }
-    return false;
-}
 
 /* `start` has room for TEXT_PROBE_BYTES. */
 static bool read_start(Bytes *start, const char *path, Error *err) {
@@ -150,14 +135,6 @@ static bool find_role(Candidate *file, Error *err) {
            fail(err, "%s is only a Git LFS pointer to its data; run `git lfs pull` there", path);
 }
 
-static bool is_text_by_first_rules(bool *is_text, const char *path, Error *err) {
-    char probe[TEXT_PROBE_BYTES];
-    Bytes start = {probe};
-    if (!read_start(&start, path, err)) return false;
-    *is_text = name_kind(path) == NAMED_JSONL || (!other_format(start) && early_nuls(start) == 0);
-    return true;
-}
-
 enum {
     MOST_SCRIPTS_BESIDE_DATA = 10,
     NEGLIGIBLE_SHARE = 50, /* one in this many bytes, as an index of the files may be */
@@ -237,11 +214,6 @@ static bool keep_only_tokens(Candidate *files, int64_t count, double newest, Err
     return true;
 }
 
-static bool share_a_folder(const char *a, const char *b) {
-    size_t length = (size_t)(path_base_name(a) - a);
-    return length == (size_t)(path_base_name(b) - b) && strncmp(a, b, length) == 0;
-}
-
 /* Text and token files may be named together. But text that lies beside a held-out token file, or
  * beside one of its own name, has come in by a pattern and is their source. */
 static bool names_tokens_and_source(const Candidate *files, int64_t count) {
@@ -250,9 +222,11 @@ static bool names_tokens_and_source(const Candidate *files, int64_t count) {
         if (file->role == ROLE_TOKENS &&
             is_held_out(split_of_name(literal(path_base_name(file->path)))))
             held_out = file;
+    int64_t folder = held_out ? path_base_name(held_out->path) - held_out->path : 0; /* length */
     for (const Candidate *file = files; file < files + count; file++)
         if (file->role != ROLE_TOKENS && !file->left_out &&
-            ((held_out && share_a_folder(file->path, held_out->path)) ||
+            ((held_out && path_base_name(file->path) - file->path == folder &&
+              strncmp(file->path, held_out->path, (size_t)folder) == 0) ||
              pair_of(file, files, count, ROLE_TOKENS)))
             return true;
     return false;
@@ -305,8 +279,12 @@ bool choose_data_by_first_rules(Candidate *files, int64_t count, Error *err) {
     bool has_tokens = false;
     for (int64_t i = 0; i < count; i++) has_tokens |= is_token_file(files[i].path);
     for (Candidate *file = files; file < files + count && file->folder; file++) {
-        bool is_wanted = is_token_file(file->path);
-        if (!has_tokens && !is_text_by_first_rules(&is_wanted, file->path, err)) return false;
+        char probe[TEXT_PROBE_BYTES];
+        Bytes start = {probe};
+        if (!has_tokens && !read_start(&start, file->path, err)) return false;
+        bool is_wanted = has_tokens ? is_token_file(file->path)
+                                    : name_kind(file->path) == NAMED_JSONL ||
+                                          (!other_format(start) && early_nuls(start) == 0);
         if (!is_wanted) file->left_out = has_tokens ? "beside token files" : "binary";
     }
     return true;

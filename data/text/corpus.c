@@ -30,11 +30,6 @@ static bool add_mapped(Opening *o, Segment s) {
     return segment_visit(&s, o->rules->vocab, &o->corpus->checksum, NULL, NULL, o->err);
 }
 
-static bool add_token_file(Opening *o, const char *path) {
-    Segment s;
-    return token_file_map(&s, path, o->rules, o->arena, o->err) && add_mapped(o, s);
-}
-
 static bool add_plain_text(Opening *o, const char *path) {
     MappedFile *file = mapped_file_open(path, o->arena, o->err);
     char first[3];
@@ -73,28 +68,29 @@ static bool add_texts(Opening *o, const Strings *files, bool may_map) {
     return true;
 }
 
-/* Text files that follow one another share a cache. */
-static bool add_files(Opening *o, const Strings *files) {
-    bool may_map = reads_bytes(o->rules) && files->count <= MOST_MAPPED_TEXTS;
-    for (int64_t i = 0; i < files->count;) {
-        Strings texts = {files->items + i, 0};
-        while (i < files->count && !is_token_file(files->items[i])) texts.count++, i++;
-        if (texts.count > 0 && !add_texts(o, &texts, may_map)) return false;
-        if (o->corpus->samples.count > 0 && texts.count < files->count)
-            return fail(o->err,
-                        "%s holds samples with scored answers, which cannot be joined to token "
-                        "files; give data of one kind",
-                        texts.items[0]);
-        if (i < files->count && !add_token_file(o, files->items[i++])) return false;
-    }
-    return true;
-}
-
 bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Arena *arena,
                  Error *err) {
     *corpus = (Corpus){.parts = arena_array(arena, 2 * files->count, sizeof(CorpusPart), err),
                        .end_token = rules->end_token};
-    return corpus->parts && add_files(&(Opening){corpus, rules, arena, err}, files);
+    if (!corpus->parts) return false;
+    Opening *o = &(Opening){corpus, rules, arena, err};
+    /* Consecutive text files share one cache. */
+    bool may_map = reads_bytes(rules) && files->count <= MOST_MAPPED_TEXTS;
+    for (int64_t i = 0; i < files->count;) {
+        Strings texts = {files->items + i, 0};
+        while (i < files->count && !is_token_file(files->items[i])) texts.count++, i++;
+        if (texts.count > 0 && !add_texts(o, &texts, may_map)) return false;
+        if (corpus->samples.count > 0 && texts.count < files->count)
+            return fail(err,
+                        "%s holds samples with scored answers, which cannot be joined to token "
+                        "files; give data of one kind",
+                        texts.items[0]);
+        Segment ids;
+        if (i < files->count &&
+            !(token_file_map(&ids, files->items[i++], rules, arena, err) && add_mapped(o, ids)))
+            return false;
+    }
+    return true;
 }
 
 static const CorpusPart *part_at(const Corpus *corpus, int64_t place) {

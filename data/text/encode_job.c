@@ -24,16 +24,12 @@ static bool heeds_end_tokens(const TextRules *rules) {
     return rules->tokenizer && !reads_bytes(rules) && !rules->by_first_rules;
 }
 
-static bool is_blank(Bytes text) {
-    for (int64_t i = 0; i < text.size; i++)
-        if (!isspace((uint8_t)text.data[i])) return false;
-    return true;
-}
-
 bool ends_with_end_token(const Tokens *tokens, const TextRules *rules) {
     for (int64_t i = tokens->count - 1; heeds_end_tokens(rules) && i >= 0; i--) {
         if (tokens->ids[i] == rules->end_token) return true;
-        if (!is_blank(tokenizer_decode(rules->tokenizer, tokens->ids[i], false))) break;
+        Bytes text = tokenizer_decode(rules->tokenizer, tokens->ids[i], false);
+        for (int64_t k = 0; k < text.size; k++)
+            if (!isspace((uint8_t)text.data[k])) return false;
     }
     return false;
 }
@@ -59,58 +55,29 @@ static bool add_text(EncodeJob *job, int32_t **ids, Encoder *encoder, Bytes text
     return true;
 }
 
-static bool encode_document(EncodeJob *job, Encoder *encoder, Bytes text, const TextRules *rules,
-                            Error *err) {
-    int32_t *ids;
-    int flags = job->tokens.kind == TOKENS_OPENING ? tokenizer_start_flags(rules->tokenizer)
-                                                   : ENCODE_CONTINUED;
-    return text.size == 0 || add_text(job, &ids, encoder, text, flags, err);
-}
-
-static bool decode_all(Vector *text, const int32_t *ids, int64_t count, const Tokenizer *tokenizer,
-                       Error *err) {
-    for (int64_t i = 0; i < count; i++)
-        if (!vector_add_text(text, tokenizer_decode(tokenizer, ids[i], false), err)) return false;
-    return true;
-}
-
-/* How many of the job's tokens hold nothing of the answer. Tokens are compared as decoded text,
- * because the prompt alone may be split otherwise, and its bytes may have been normalised. */
-static bool count_prompt_tokens(int64_t *count, const Tokens *joined, TokenIds prompt,
-                                const Tokenizer *tokenizer, Error *err) {
-    Vector alone = {0};
-    bool ok = vector_reserve(&alone, 1, err) &&
-              decode_all(&alone, prompt.ids, prompt.count, tokenizer, err);
-    Bytes rest = vector_text(&alone);
-    for (*count = 0; ok && *count < joined->count; ++*count) {
-        Bytes next = tokenizer_decode(tokenizer, joined->ids[*count], false);
-        if (!begins_with(rest, next)) break;
-        rest = slice(rest, next.size, rest.size);
-    }
-    free(alone.data);
-    return ok;
-}
-
-/* The two are encoded as one text, since the model learnt its tokens from whole texts: a space at
- * the prompt's end belongs to the answer's first word. */
+/* Encodes prompt and answer as one text, since a space at the prompt's end belongs to the answer's
+ * first word. *prompt counts the tokens that hold none of the answer. They are found by comparing
+ * decoded text, because the prompt alone may be split differently, and may be normalised. */
 static bool encode_joined(EncodeJob *job, int32_t **ids, int64_t *prompt, Encoder *encoder,
                           const Record *record, const Tokenizer *tokenizer, Error *err) {
     int flags = tokenizer_start_flags(tokenizer);
     Bytes whole;
-    TokenIds alone;
-    return join_texts(&whole, (Bytes[]){record->prompt, record->text}, 2, &job->arena, err) &&
-           add_text(job, ids, encoder, whole, flags, err) &&
-           encode(&alone, encoder, record->prompt, flags, err) &&
-           count_prompt_tokens(prompt, &job->tokens, alone, tokenizer, err);
-}
-
-/* Under the first rules. */
-static bool encode_apart(EncodeJob *job, int32_t **ids, int64_t *prompt, Encoder *encoder,
-                         const Record *record, Error *err) {
-    if (!add_text(job, ids, encoder, record->prompt, ENCODE_OPENING, err)) return false;
-    *prompt = job->tokens.count;
-    return add_text(job, ids, encoder, record->text, record->prompt.size > 0 ? ENCODE_CONTINUED : 0,
-                    err);
+    TokenIds alone = {0};
+    Vector decoded = {0};
+    bool ok = join_texts(&whole, (Bytes[]){record->prompt, record->text}, 2, &job->arena, err) &&
+              add_text(job, ids, encoder, whole, flags, err) &&
+              encode(&alone, encoder, record->prompt, flags, err) &&
+              vector_reserve(&decoded, 1, err);
+    for (int64_t i = 0; ok && i < alone.count; i++)
+        ok = vector_add_text(&decoded, tokenizer_decode(tokenizer, alone.ids[i], false), err);
+    Bytes rest = vector_text(&decoded);
+    for (*prompt = 0; ok && *prompt < job->tokens.count; ++*prompt) {
+        Bytes next = tokenizer_decode(tokenizer, job->tokens.ids[*prompt], false);
+        if (!begins_with(rest, next)) break;
+        rest = slice(rest, next.size, rest.size);
+    }
+    free(decoded.data);
+    return ok;
 }
 
 static bool encode_answer(EncodeJob *job, Encoder *encoder, const Record *record,
@@ -118,11 +85,15 @@ static bool encode_answer(EncodeJob *job, Encoder *encoder, const Record *record
     Tokens *t = &job->tokens;
     int32_t *ids;
     int64_t prompt;
-    if (!check_end_token(rules->end_token, rules->vocab, err) ||
-        !(rules->by_first_rules
-              ? encode_apart(job, &ids, &prompt, encoder, record, err)
-              : encode_joined(job, &ids, &prompt, encoder, record, rules->tokenizer, err)))
+    if (!check_end_token(rules->end_token, rules->vocab, err)) return false;
+    if (rules->by_first_rules) { /* encodes prompt and answer separately */
+        if (!add_text(job, &ids, encoder, record->prompt, ENCODE_OPENING, err)) return false;
+        prompt = t->count;
+        int flags = record->prompt.size > 0 ? ENCODE_CONTINUED : 0;
+        if (!add_text(job, &ids, encoder, record->text, flags, err)) return false;
+    } else if (!encode_joined(job, &ids, &prompt, encoder, record, rules->tokenizer, err)) {
         return false;
+    }
     Tokens answer = {.ids = ids + prompt, .count = t->count - prompt};
     if (!ends_with_end_token(&answer, rules)) ids[t->count++] = rules->end_token;
     int32_t *labels = arena_array(&job->arena, t->count, sizeof *labels, err);
@@ -154,8 +125,11 @@ static bool encode_piece(EncodeJob *job, Encoder *encoder, const TextRules *rule
         return true;
     }
     if (!encoder) return *err = rules->no_tokenizer, false;
-    return record.kind == RECORD_DOCUMENT ? encode_document(job, encoder, record.text, rules, err)
-                                          : encode_answer(job, encoder, &record, rules, err);
+    if (record.kind == RECORD_ANSWER) return encode_answer(job, encoder, &record, rules, err);
+    int32_t *ids;
+    int flags =
+        t->kind == TOKENS_OPENING ? tokenizer_start_flags(rules->tokenizer) : ENCODE_CONTINUED;
+    return record.text.size == 0 || add_text(job, &ids, encoder, record.text, flags, err);
 }
 
 bool encode_job(EncodeJob *job, Encoder *encoder, const TextRules *rules, Error *err) {

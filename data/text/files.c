@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/file.h"
 #include "base/sizes.h"
 #include "data/splits.h"
 #include "data/text/choose.h"
@@ -84,22 +83,6 @@ static int compare_paths(const void *a, const void *b) {
     return strcmp(((const Candidate *)a)->path, ((const Candidate *)b)->path);
 }
 
-/* One line for each reason, with an example. */
-static bool remark_on_left_out(Candidates files, Search *s) {
-    for (Candidate *file = files.items, *end = file + files.count; file < end; file++) {
-        const char *why = file->left_out;
-        int64_t more = -1;
-        if (!why) continue;
-        for (Candidate *other = file; other < end; other++)
-            if (other->left_out == why) other->left_out = NULL, more++;
-        const char *line = more ? arena_format(s->arena, s->err, "%s and %s more (%s)", file->path,
-                                               show_count(more).text, why)
-                                : arena_format(s->arena, s->err, "%s (%s)", file->path, why);
-        if (!line || !strings_add(s->remarks, line, s->arena, s->err)) return false;
-    }
-    return true;
-}
-
 static bool keep_data(Candidates files, Search *s) {
     if (files.count == 0) return true;
     qsort(files.items, (size_t)files.count, sizeof *files.items, compare_paths);
@@ -112,7 +95,19 @@ static bool keep_data(Candidates files, Search *s) {
         return false;
     for (int64_t i = 0; i < files.count; i++)
         if (!files.items[i].left_out && !add(&s->data, files.items[i], s)) return false;
-    return remark_on_left_out(files, s);
+    /* One remark for each reason to leave files out, with an example. */
+    for (Candidate *file = files.items, *end = file + files.count; file < end; file++) {
+        const char *why = file->left_out;
+        int64_t more = -1;
+        if (!why) continue;
+        for (Candidate *other = file; other < end; other++)
+            if (other->left_out == why) other->left_out = NULL, more++;
+        const char *line = more ? arena_format(s->arena, s->err, "%s and %s more (%s)", file->path,
+                                               show_count(more).text, why)
+                                : arena_format(s->arena, s->err, "%s (%s)", file->path, why);
+        if (!line || !strings_add(s->remarks, line, s->arena, s->err)) return false;
+    }
+    return true;
 }
 
 /* `is_match` if a pattern found it, which may also find folders that hold no data. */
@@ -293,23 +288,20 @@ static bool check_unnamed_files(const Found *found, Split split, Error *err) {
     return true;
 }
 
-/* A gzipped file counts as the unpacked one beside it, if there is one. */
-static bool add_unpacked(Strings *list, const char *path, Arena *arena, Error *err) {
-    Path unpacked;
-    if (!path_format(&unpacked, err, "%.*s", (int)strlen(path) - (ends_with(path, ".gz") ? 3 : 0),
-                     path))
-        return false;
-    bool is_there = path_exists(unpacked.text) && !path_is_folder(unpacked.text);
-    return strings_add(list, is_there ? unpacked.text : path, arena, err);
-}
-
 /* Each file stays in the first list that has it, and a copy of a held-out file is no training file.
  */
 static bool drop_repeats(DataFiles *files, Arena *arena, Error *err) {
     Strings *lists[] = {&files->validation, &files->unused, &files->training}, all = {0};
     for (int k = 0; k < COUNT(lists); k++)
-        for (int64_t i = 0; i < lists[k]->count; i++)
-            if (!add_unpacked(&all, lists[k]->items[i], arena, err)) return false;
+        for (int64_t i = 0; i < lists[k]->count; i++) {
+            /* A gzipped file counts as the unpacked file beside it, if there is one. */
+            const char *path = lists[k]->items[i];
+            int length = (int)strlen(path) - (ends_with(path, ".gz") ? 3 : 0);
+            Path unpacked;
+            if (!path_format(&unpacked, err, "%.*s", length, path)) return false;
+            bool is_there = path_exists(unpacked.text) && !path_is_folder(unpacked.text);
+            if (!strings_add(&all, is_there ? unpacked.text : path, arena, err)) return false;
+        }
     bool *repeats = find_repeats(&all, arena, err);
     if (!repeats || !mark_copies(repeats, &all, all.count - files->training.count, arena, err))
         return false;

@@ -41,8 +41,8 @@ MappedFile *mapped_file_adopt(Bytes mapping, const char *path, Arena *arena, Err
     MappedFile *file = arena_array(arena, 1, sizeof *file, err);
     if (!file) return NULL;
     *file = (MappedFile){path, mapping};
-    file->crc32s =
-        arena_array(arena, ceil_div(mapping.size, MAPPED_BLOCK_BYTES), sizeof(uint32_t), err);
+    int64_t blocks = ceil_div(mapping.size, MAPPED_BLOCK_BYTES);
+    file->crc32s = arena_array(arena, blocks, sizeof(uint32_t), err);
     return file->crc32s ? file : NULL;
 }
 

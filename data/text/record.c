@@ -85,20 +85,6 @@ static bool read_ids(Record *record, const json_t *object, Arena *arena, Error *
     return true;
 }
 
-static bool refuse_fields(json_t *object, Error *err) {
-    char found[300] = "";
-    const char *key;
-    const json_t *value;
-    json_object_foreach(object, key, value) {
-        size_t used = strlen(found);
-        snprintf(found + used, sizeof found - used, "%s`%.40s`", used ? ", " : "", key);
-    }
-    return fail(err,
-                "the record has %s; it needs `text`, or `prompt` and `completion`, or "
-                "`instruction` and `output`, or `input_ids` and `labels`",
-                *found ? found : "no fields");
-}
-
 bool record_parse(Record *record, Bytes json, Arena *arena, Error *err) {
     json_error_t problem;
     json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, &problem);
@@ -115,8 +101,18 @@ bool record_parse(Record *record, Bytes json, Arena *arena, Error *err) {
         return get_text(&record->prompt, object, "prompt", err) &&
                get_text(&record->text, object, "completion", err);
     record->kind = RECORD_DOCUMENT;
-    return json_object_get(object, "text") ? get_text(&record->text, object, "text", err)
-                                           : refuse_fields(object, err);
+    if (json_object_get(object, "text")) return get_text(&record->text, object, "text", err);
+    char found[300] = "";
+    const char *key;
+    const json_t *value;
+    json_object_foreach(object, key, value) {
+        size_t used = strlen(found);
+        snprintf(found + used, sizeof found - used, "%s`%.40s`", used ? ", " : "", key);
+    }
+    return fail(err,
+                "the record has %s; it needs `text`, or `prompt` and `completion`, or "
+                "`instruction` and `output`, or `input_ids` and `labels`",
+                *found ? found : "no fields");
 }
 
 enum { DOCUMENTS = 1 << RECORD_DOCUMENT, ANSWERS = 1 << RECORD_ANSWER, IDS = 1 << RECORD_IDS };

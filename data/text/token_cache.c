@@ -13,18 +13,6 @@
 
 enum { PIECE = 1 << 13 }; /* tokens; a multiple of 8 */
 
-static bool write_mask(Writer *file, const Tokens *sample, Error *err) {
-    for (int64_t first = 0; first < sample->count; first += PIECE) {
-        uint8_t bits[PIECE / 8] = {0};
-        int64_t count = size_min(PIECE, sample->count - first);
-        for (int64_t i = 0; i < count; i++)
-            bits[i / 8] |= (sample->labels[first + i] != NO_LABEL) << i % 8;
-        if (!writer_write(file, bits, ceil_div(count, 8), err)) return false;
-    }
-    return writer_write(file, &(int64_t){0}, round_up(file->written.bytes, 8) - file->written.bytes,
-                        err);
-}
-
 /* Writes the sample to `file`, and its entry to `index`. */
 static bool sample_write(Writer *file, Writer *index, const Tokens *sample, int token_bytes,
                          Error *err) {
@@ -37,11 +25,19 @@ static bool sample_write(Writer *file, Writer *index, const Tokens *sample, int 
         if (i + 1 < entry.tokens) compared++, shifted += sample->labels[i] == sample->ids[i + 1];
     }
     entry.is_shifted = entry.has_labels && compared > 0 && shifted == compared;
-    return writer_write(index, &entry, sizeof entry, err) &&
-           ids_write(file, sample->ids, token_bytes, sample->count, err) &&
-           (!entry.has_labels ||
-            ids_write(file, sample->labels, token_bytes, sample->count, err)) &&
-           write_mask(file, sample, err);
+    if (!(writer_write(index, &entry, sizeof entry, err) &&
+          ids_write(file, sample->ids, token_bytes, sample->count, err) &&
+          (!entry.has_labels || ids_write(file, sample->labels, token_bytes, sample->count, err))))
+        return false;
+    for (int64_t first = 0; first < sample->count; first += PIECE) {
+        uint8_t bits[PIECE / 8] = {0};
+        int64_t count = size_min(PIECE, sample->count - first);
+        for (int64_t i = 0; i < count; i++)
+            bits[i / 8] |= (sample->labels[first + i] != NO_LABEL) << i % 8;
+        if (!writer_write(file, bits, ceil_div(count, 8), err)) return false;
+    }
+    return writer_write(file, &(int64_t){0}, round_up(file->written.bytes, 8) - file->written.bytes,
+                        err);
 }
 
 bool sample_entry(SampleEntry *entry, const Samples *samples, int64_t sample, Cursor *cursor,
@@ -100,23 +96,6 @@ static int token_bytes_for(const TextRules *rules) {
     return rules->vocab <= UINT8_MAX + 1 ? 1 : rules->vocab <= UINT16_MAX + 1 ? 2 : 4;
 }
 
-/* Contents, because sizes and times can stay the same through an edit. */
-static bool fold_file(uint64_t *key, const char *path, Error *err) {
-    Arena arena = {0};
-    const Reader *reader = reader_open(path, &arena, err);
-    bool ok = reader != NULL;
-    if (ok) *key = random_fold(random_fold(*key, name_kind(path)), (uint64_t)reader->size);
-    uint64_t words[1 << 13];
-    for (int64_t at = 0; ok && at < reader->size; at += sizeof words) {
-        int64_t bytes = size_min(sizeof words, reader->size - at), count = ceil_div(bytes, 8);
-        words[count - 1] = 0;
-        ok = reader_read(reader, at, words, bytes, err);
-        for (int64_t i = 0; ok && i < count; i++) *key = random_fold(*key, words[i]);
-    }
-    arena_free(&arena);
-    return ok;
-}
-
 static bool make_key(uint64_t *key, const Strings *files, const TextRules *rules, Error *err) {
     const Tokenizer *tokenizer = rules->tokenizer;
     Checksum sum = tokenizer ? tokenizer_checksum(tokenizer) : (Checksum){0};
@@ -129,9 +108,24 @@ static bool make_key(uint64_t *key, const Strings *files, const TextRules *rules
                                 rules->by_first_rules};
     *key = 0;
     for (int64_t i = 0; i < COUNT(settings); i++) *key = random_fold(*key, (uint64_t)settings[i]);
-    for (int64_t i = 0; i < files->count; i++)
-        if (!fold_file(key, files->items[i], err)) return false;
-    return true;
+    /* Hash the contents, because sizes and times can stay the same through an edit. */
+    bool ok = true;
+    for (int64_t f = 0; ok && f < files->count; f++) {
+        const char *path = files->items[f];
+        Arena arena = {0};
+        const Reader *reader = reader_open(path, &arena, err);
+        ok = reader != NULL;
+        if (ok) *key = random_fold(random_fold(*key, name_kind(path)), (uint64_t)reader->size);
+        uint64_t words[1 << 13];
+        for (int64_t at = 0; ok && at < reader->size; at += sizeof words) {
+            int64_t bytes = size_min(sizeof words, reader->size - at), count = ceil_div(bytes, 8);
+            words[count - 1] = 0;
+            ok = reader_read(reader, at, words, bytes, err);
+            for (int64_t i = 0; ok && i < count; i++) *key = random_fold(*key, words[i]);
+        }
+        arena_free(&arena);
+    }
+    return ok;
 }
 
 /* Reads the file through, and so fails if it is damaged. */
@@ -271,16 +265,6 @@ static Outcome find_or_build(TokenCache *cache, Build b, Arena *arena, Error *er
     return build_at(cache, b, path, true, arena, err);
 }
 
-static bool build_temporary(TokenCache *cache, Build b, Arena *arena, Error *err) {
-    const char *folder = machine_setting("TMPDIR") ? machine_setting("TMPDIR") : "/tmp";
-    const char *path = arena_format(arena, err, "%s/nibble.tokens", folder);
-    if (!path) return false;
-    Outcome outcome = build_at(cache, b, path, false, arena, err);
-    cache->path = NULL;
-    if (outcome != BAD_PLACE) return outcome == BUILT;
-    return fail(err, "%s; set NIBBLE_CACHE to a folder with room for the tokens", err->message);
-}
-
 bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *rules, Arena *arena,
                       Error *err) {
     Build b = {files, rules};
@@ -289,5 +273,11 @@ bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *
     if (outcome != BAD_PLACE) return outcome == BUILT;
     notice("warning: the tokens go into a temporary file (%s); set NIBBLE_CACHE to keep them",
            err->message);
-    return build_temporary(cache, b, arena, err);
+    const char *folder = machine_setting("TMPDIR") ? machine_setting("TMPDIR") : "/tmp";
+    const char *path = arena_format(arena, err, "%s/nibble.tokens", folder);
+    if (!path) return false;
+    outcome = build_at(cache, b, path, false, arena, err);
+    cache->path = NULL;
+    if (outcome != BAD_PLACE) return outcome == BUILT;
+    return fail(err, "%s; set NIBBLE_CACHE to a folder with room for the tokens", err->message);
 }

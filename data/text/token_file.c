@@ -108,15 +108,6 @@ static const char *seems_to_hold(Bytes start) {
     return control_codes == 0 && start.size >= FEWEST_OF_TEXT ? "text, or ids of 8 bits" : NULL;
 }
 
-static bool check_vocabulary(const char *path, uint32_t found, uint32_t *wanted, Error *err) {
-    if (*wanted == 0) *wanted = found;
-    return found == *wanted ||
-           fail(err,
-                "%s was made with another tokenizer than this model's or the other token files'; "
-                "tokenize its text again with this --model, or give the model that it was made for",
-                path);
-}
-
 bool token_file_map(Segment *segment, const char *path, const TextRules *rules, Arena *arena,
                     Error *err) {
     Cursor cursor = {0};
@@ -129,9 +120,17 @@ bool token_file_map(Segment *segment, const char *path, const TextRules *rules, 
         return false;
     segment->count = (size - segment->file_offset) / segment->token_bytes;
     if (rules->by_first_rules) return true;
-    if (segment->file_offset > 0)
-        return words[3] != OWN_MARK || !rules->vocabulary_checksum ||
-               check_vocabulary(path, words[4], rules->vocabulary_checksum, err);
+    if (segment->file_offset > 0) {
+        uint32_t *wanted = rules->vocabulary_checksum;
+        if (words[3] != OWN_MARK || !wanted) return true;
+        if (*wanted == 0) *wanted = words[4];
+        return words[4] == *wanted ||
+               fail(err,
+                    "%s was made with another tokenizer than this model's or the other token "
+                    "files'; tokenize its text again with this --model, or give the model that it "
+                    "was made for",
+                    path);
+    }
     const char *other = seems_to_hold((Bytes){cursor.bytes, size_min(size, sizeof cursor.bytes)});
     return !other || fail(err,
                           "%s has no header and so must hold 16-bit ids, but seems to hold %s; "

@@ -27,7 +27,8 @@ typedef struct {
     void *context;
     Arena arena;
 
-    Vector uncut; /* the current text file's text since its last cut */
+    const char *path; /* of the current file */
+    Vector uncut;     /* the current text file's text since its last cut */
     int64_t next_try;
     bool in_document;
 
@@ -55,20 +56,18 @@ static void show_progress(Stream *s, int64_t consumed) {
                 show_duration((now - s->started_at) * (1 - share) / share).text);
 }
 
-static bool refuse_mixture(const Stream *s, const Piece *piece, Error *err) {
-    static const char *const KINDS[] = {"running text", "a sample with a scored answer"};
-    char line[40] = "";
-    if (s->first.line > 0) snprintf(line, sizeof line, ", line %" PRId64, s->first.line);
-    error_set(err, ERROR_FAILURE, "this is %s, but %s%s is %s; give data of one kind",
-              KINDS[!s->has_samples], s->first.path, line, KINDS[s->has_samples]);
-    return fail_in_piece(piece, err);
-}
-
 static bool hand_on(Stream *s, const Tokens *tokens, const Piece *from, Error *err) {
     bool is_sample = tokens->kind == TOKENS_SAMPLE, is_first = !s->first.path;
     if (!is_sample && tokens->count == 0) return true;
     if (is_first) s->first = (Piece){from->path, from->line}, s->has_samples = is_sample;
-    if (is_sample != s->has_samples) return refuse_mixture(s, from, err);
+    if (is_sample != s->has_samples) {
+        static const char *const KINDS[] = {"running text", "a sample with a scored answer"};
+        char line[40] = "";
+        if (s->first.line > 0) snprintf(line, sizeof line, ", line %" PRId64, s->first.line);
+        error_set(err, ERROR_FAILURE, "this is %s, but %s%s is %s; give data of one kind",
+                  KINDS[!s->has_samples], s->first.path, line, KINDS[s->has_samples]);
+        return fail_in_piece(from, err);
+    }
     Tokens join = {TOKENS_JOIN, &s->rules->end_token, NULL, 1, from->path};
     bool joins = !is_first && tokens->kind == TOKENS_OPENING && !s->has_ended &&
                  !starts_with_end_token(tokens, s->rules);
@@ -85,25 +84,21 @@ static bool have_encoders(Stream *s, int64_t count, Error *err) {
     return true;
 }
 
-/* Returns the number of the first job that failed, or the number of jobs. */
-static int64_t run_jobs(Stream *s, int64_t threads, Error *err) {
-    int64_t failed = s->job_count;
-#pragma omp parallel for schedule(dynamic) num_threads((int)threads)
-    for (int64_t i = 0; i < s->job_count; i++) {
-        Error own;
-        if (encode_job(&s->jobs[i], s->encoders[omp_get_thread_num()], s->rules, &own)) continue;
-#pragma omp critical
-        if (i < failed) failed = i, *err = own;
-    }
-    return failed;
-}
-
 /* Leaves no job, even if it fails. */
 static bool finish_batch(Stream *s, Error *err) {
     if (s->job_count == 0) return true;
     int64_t threads = size_min(s->threads, ceil_div(s->job_bytes, STRETCH_BYTES));
-    int64_t sound = have_encoders(s, threads, err) ? run_jobs(s, threads, err) : 0, done = 0;
-    while (done < sound && hand_on(s, &s->jobs[done].tokens, &s->jobs[done].piece, err)) done++;
+    int64_t count = have_encoders(s, threads, err) ? s->job_count : 0, first_failed = count,
+            done = 0;
+#pragma omp parallel for schedule(dynamic) num_threads((int)threads)
+    for (int64_t i = 0; i < count; i++) {
+        Error own;
+        if (encode_job(&s->jobs[i], s->encoders[omp_get_thread_num()], s->rules, &own)) continue;
+#pragma omp critical
+        if (i < first_failed) first_failed = i, *err = own;
+    }
+    while (done < first_failed && hand_on(s, &s->jobs[done].tokens, &s->jobs[done].piece, err))
+        done++;
     bool ok = done == s->job_count;
     while (s->job_count > 0) arena_free(&s->jobs[--s->job_count].arena);
     s->job_bytes = 0;
@@ -167,22 +162,16 @@ static bool read_text(Stream *s, const char *path, Error *err) {
     return false;
 }
 
-typedef struct {
-    Stream *stream;
-    Piece from;
-} Copying;
-
-static bool copy_ids(void *copying, const int32_t *ids, int64_t count, Error *err) {
-    Copying *c = copying;
-    return hand_on(c->stream, &(Tokens){TOKENS_MORE, ids, NULL, count, c->from.path}, &c->from,
-                   err);
+static bool copy_ids(void *stream, const int32_t *ids, int64_t count, Error *err) {
+    Stream *s = stream;
+    return hand_on(s, &(Tokens){TOKENS_MORE, ids, NULL, count, s->path}, &(Piece){s->path}, err);
 }
 
 static bool read_token_file(Stream *s, const char *path, Error *err) {
     Arena arena = {0};
     Segment segment;
     bool ok = finish_batch(s, err) && token_file_map(&segment, path, s->rules, &arena, err) &&
-              segment_visit(&segment, s->rules->vocab, NULL, copy_ids, &(Copying){s, {path}}, err);
+              segment_visit(&segment, s->rules->vocab, NULL, copy_ids, s, err);
     arena_free(&arena);
     return ok;
 }
@@ -201,7 +190,7 @@ bool tokens_visit(const Strings *files, const TextRules *rules, TokenSink *sink,
     s.jobs = arena_array(&s.arena, s.threads * JOBS_PER_THREAD, sizeof *s.jobs, err);
     bool ok = s.jobs != NULL;
     for (int64_t i = 0; ok && i < files->count; i++) {
-        const char *path = files->items[i];
+        const char *path = s.path = files->items[i];
         ok = is_token_file(path) ? read_token_file(&s, path, err) : read_text(&s, path, err);
         s.done_bytes += stored_size(path);
     }
