@@ -1,7 +1,13 @@
-/* base/arena.h: one owner for a command's bookkeeping (names, tables, open files).
+/* base/arena.h: an arena owns a command's small allocations and open files, and frees them all
+ * at once.
  *
- * What is put in a pool lives until arena_free, so an error path is a plain `return false`.
- * Tensors are not kept here: kernels/memory.h plans those. */
+ *     Arena arena = {0};
+ *     int *ids = arena_array(&arena, count, sizeof *ids, err);
+ *     ...
+ *     arena_free(&arena);
+ *
+ * A function that allocates from an arena has nothing to clean up, so its error path is a plain
+ * `return false`. Tensors do not live here: kernels/memory.h plans their memory. */
 #pragma once
 
 #include <stddef.h>
@@ -13,16 +19,16 @@ typedef struct {
     struct ArenaItem *newest;
 } Arena;
 
-/* `count` zeroed elements of `size` bytes. */
+/* Like calloc. Functions here that return a pointer return NULL when memory runs out. */
 void *arena_array(Arena *arena, int64_t count, size_t size, Error *err);
 
 PRINTF_LIKE(3) char *arena_format(Arena *arena, Error *err, const char *format, ...);
 
-/* Returns `items`, or a larger copy, with room for one more after the first `count`.
- * The array must have been built by this function alone, starting from NULL. */
+/* Returns `items`, or a larger copy, with space for at least count + 1 elements. The array must
+ * have been built by this function alone, starting from NULL. */
 void *arena_grow(Arena *arena, void *items, int64_t count, size_t size, Error *err);
 
-/* Has arena_free call release(object). On failure the object is released at once. */
+/* Makes arena_free call release(object). If this fails, the object is released at once. */
 bool arena_adopt(Arena *arena, void (*release)(void *), void *object, Error *err);
 
 /* Releases everything, newest first. */
@@ -36,5 +42,5 @@ typedef struct {
 /* Appends a copy of `text`. */
 bool strings_add(Strings *list, const char *text, Arena *arena, Error *err);
 
-/* Bytewise, so that the order is the same in every locale. */
+/* Sorts bytewise, so that the order is the same in every locale. */
 void strings_sort(Strings *list);

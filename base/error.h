@@ -1,8 +1,12 @@
-/* base/error.h: how failures and remarks reach the user.
+/* base/error.h: how errors and notices reach the user.
  *
- * A function that can fail returns false (or NULL) after writing the cause and the remedy into
- * `err`. Callers pass that upward untouched, and only `main` prints it. `assert` is for
- * our bugs. */
+ * A function that can fail writes the cause and the remedy into `err`, and returns false or
+ * NULL:
+ *
+ *     if (count == 0) return fail(err, "%s is empty; give some text", path);
+ *
+ * Its callers return false in turn, and only `main` prints the message. `assert` is for our own
+ * bugs, never for bad input. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,9 +15,9 @@
 #define COUNT(array) ((int64_t)(sizeof(array) / sizeof((array)[0])))
 
 typedef enum {
-    ERROR_FAILURE, /* the request was sound but could not be met */
-    ERROR_SYSTEM,  /* the same, and errno says why */
-    ERROR_REFUSED, /* a file may be sound, but nibble will not open it */
+    ERROR_FAILURE, /* the request was valid, but could not be met */
+    ERROR_SYSTEM,  /* a system call failed; errno's text is appended */
+    ERROR_REFUSED, /* a file may be valid, but is not safe to open */
     ERROR_USAGE,   /* the command line or a config file is wrong */
 } ErrorKind;
 
@@ -22,7 +26,7 @@ typedef struct {
     char message[2048];
 } Error;
 
-/* The arguments may quote err->message, which is how a caller adds context. */
+/* The arguments may include err->message, which is how a caller adds context. */
 PRINTF_LIKE(3) void error_set(Error *err, ErrorKind kind, const char *format, ...);
 
 /* Macros, so that compilers and analysers see that `return fail(...)` returns false. */
@@ -31,17 +35,18 @@ PRINTF_LIKE(3) void error_set(Error *err, ErrorKind kind, const char *format, ..
 #define fail_refused(err, ...) (error_set(err, ERROR_REFUSED, __VA_ARGS__), false)
 #define fail_usage(err, ...) (error_set(err, ERROR_USAGE, __VA_ARGS__), false)
 
-/* One line on standard error, in place of any progress bar. Control codes, which a file's or a
- * tensor's name may hold, are shown as '?'. Of several ranks, only the first is heard. */
+/* Prints one line on standard error, in place of any progress bar. Only rank 0 prints. Control
+ * codes, which the name of a file or a tensor may contain, are shown as '?'. */
 PRINTF_LIKE(1) void notice(const char *format, ...);
 
-/* For what only this rank can know. Any rank is heard, and all but the first give their number. */
+/* Like `notice`, but every rank prints. Ranks other than 0 prefix their number. */
 PRINTF_LIKE(1) void notice_own(const char *format, ...);
 
-/* From now on errors and notices show `name` in place of `path`, which the user would not know. */
+/* Makes later messages show `name` in place of `path`, an internal path that the user would not
+ * recognise. */
 void messages_rename(const char *path, const char *name);
 
 void notice_set_rank(int rank);
 
-/* Whether `notice` is heard. Whatever else writes to standard error asks this first. */
+/* True on rank 0. Other code that writes to standard error checks this first. */
 bool notice_is_heard(void);

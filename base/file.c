@@ -1,4 +1,4 @@
-/* The parts of base/file.h that deal in contents. */
+/* The parts of base/file.h that read and write a file's contents. */
 #include "base/file.h"
 
 #include <errno.h>

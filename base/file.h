@@ -1,7 +1,7 @@
-/* base/file.h: reading and writing files so that a crash never leaves half of one in view.
+/* base/file.h: paths, folders, and files that a crash never leaves half written.
  *
- * Anything that replaces a file or a folder is built under a temporary name, flushed to the disk,
- * and then renamed. */
+ * A file or folder is replaced atomically: it is built under a temporary name, flushed to the
+ * disk, and then renamed. */
 #pragma once
 
 #include <limits.h>
@@ -9,7 +9,7 @@
 #include "base/arena.h"
 #include "base/text.h"
 
-#define PARTIAL_SUFFIX ".partial" /* of whatever is still being written */
+#define PARTIAL_SUFFIX ".partial" /* marks a file or folder that is still being written */
 
 typedef struct {
     char text[PATH_MAX];
@@ -22,7 +22,7 @@ const char *path_base_name(const char *path);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 
-/* Whether both exist and are one file or folder, by whatever names. */
+/* Whether both paths exist and lead to the same file or folder. */
 bool path_is_same(const char *a, const char *b);
 
 /* Replaces a leading ~ or ~USER, as a shell does. Any other path is returned as it is. */
@@ -31,19 +31,19 @@ const char *path_expand_home(const char *path, Arena *arena, Error *err);
 /* Prefixes the working directory to a relative path, which need not exist. */
 const char *path_absolute(const char *path, Arena *arena, Error *err);
 
-/* Enough to tell that some bytes have changed by accident. */
+/* A length and a CRC-32, which detect accidental changes. */
 typedef struct {
     int64_t bytes;
     uint32_t crc32;
 } Checksum;
 
 void checksum_add(Checksum *sum, const void *data, int64_t bytes);
-void checksum_join(Checksum *sum, Checksum next); /* as if its bytes had been added */
+void checksum_join(Checksum *sum, Checksum next); /* as if next's bytes had been added */
 
-/* open(2), for a descriptor that the pool closes. */
+/* open(2), with a descriptor that the arena closes. */
 const int *file_open(const char *path, int flags, Arena *arena, Error *err);
 
-/* A regular file, open until its pool is freed. */
+/* A regular file, open until its arena is freed. */
 typedef struct {
     const char *path;
     int descriptor;
@@ -62,17 +62,16 @@ bool file_read(Bytes *out, const char *path, int64_t limit, Arena *arena, Error 
 bool reader_map(Bytes *out, const Reader *reader, Arena *arena, Error *err);
 bool file_map(Bytes *out, const char *path, Arena *arena, Error *err);
 
-/* Says that part of a mapped file has been read, and need no longer occupy this
- * process's memory. */
+/* Lets the kernel drop pages of a mapped file that have been read, to keep memory use low. */
 void file_forget(const void *data, int64_t bytes);
 
 bool file_checksum(Checksum *out, const char *path, Error *err);
 
-/* The same for a file of up to 16 MiB. Of a larger one, the CRC is of that much in evenly spread
- * pieces, which is enough to tell one model's weights from another's. */
+/* Like file_checksum, but reads at most 16 MiB, in evenly spaced pieces. That is enough to tell
+ * one model's weights from another's. */
 bool file_sampled_checksum(Checksum *out, const char *path, Error *err);
 
-/* Writes a file from start to end. A writer that is never finished is closed by its pool. */
+/* Writes a file from start to end. The arena closes a writer that is never finished. */
 typedef struct {
     const char *path;
     int descriptor;
@@ -84,8 +83,8 @@ typedef struct {
 Writer *writer_open(const char *path, bool append, Arena *arena, Error *err);
 bool writer_write(Writer *writer, const void *data, int64_t bytes, Error *err);
 
-/* For a file that several processes write. One makes room for so many more bytes, and the others
- * then join it. Writing at an offset leaves `written` alone. */
+/* For a file that several processes write: one process extends the file by `bytes`, and the
+ * others then join. writer_write_at does not update `written`. */
 bool writer_make_room(Writer *writer, int64_t bytes, Error *err);
 Writer *writer_join(const char *path, Arena *arena, Error *err);
 bool writer_write_at(Writer *writer, int64_t offset, const void *data, int64_t bytes, Error *err);
@@ -122,5 +121,5 @@ bool folder_list(Strings *names, const char *path, Arena *arena, Error *err);
 /* Removes a file or a whole tree without following links. A missing path is no error. */
 bool path_remove(const char *path, Error *err);
 
-/* Renames durably. A file at `to` is replaced. */
+/* Renames, and flushes the new name to the disk. A file at `to` is replaced. */
 bool path_publish(const char *from, const char *to, Error *err);

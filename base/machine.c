@@ -31,7 +31,7 @@ static int64_t read_number(const char *path, const char *label, int64_t fallback
     return number > 0 ? number : fallback;
 }
 
-/* A limit in the folder of one control group, or INT64_MAX if it sets none. */
+/* Reads a limit from one cgroup's folder; INT64_MAX if the cgroup sets none. */
 typedef int64_t ReadLimit(const char *folder, int version);
 
 static int64_t number_in(const char *folder, const char *file, int64_t fallback) {
@@ -44,7 +44,7 @@ static int64_t memory_limit(const char *folder, int version) {
     return number_in(folder, version == 1 ? "memory.limit_in_bytes" : "memory.max", INT64_MAX);
 }
 
-/* A quota is the processor time allowed in each period. Version 2 has both on one line. */
+/* A quota is the CPU time allowed in each period. cgroup v2 has both numbers on one line. */
 static int64_t core_limit(const char *folder, int version) {
     int64_t quota = number_in(folder, version == 1 ? "cpu.cfs_quota_us" : "cpu.max", 0);
     char path[3 * PATH_MAX], before[32] = "";
@@ -54,8 +54,8 @@ static int64_t core_limit(const char *folder, int version) {
     return quota > 0 && period > 0 ? ceil_div(quota, period) : INT64_MAX;
 }
 
-/* A line of /proc/self/cgroup is "0::GROUP" in version 2, and "N:CONTROLLER,...:GROUP" in version
- * 1. Gives 0 if it is for other controllers. */
+/* A line of /proc/self/cgroup is "0::GROUP" in cgroup v2, and "N:CONTROLLER,...:GROUP" in v1.
+ * Returns the version, or 0 if the line is for other controllers. */
 static int version_of_line(const char *line, const char *controller) {
     if (starts_with(line, "0::")) return 2;
     for (const char *at = strchr(line, ':'); at;) {
@@ -66,8 +66,8 @@ static int version_of_line(const char *line, const char *controller) {
     return 0;
 }
 
-/* The least limit of this process's groups and of those above them. A container may see only its
- * own group, at the top. */
+/* The smallest limit of this process's cgroups and their ancestors. A container may see only its
+ * own cgroup, as the root. */
 static int64_t group_limit(const char *root, const char *controller, ReadLimit *read_limit) {
     char folder[2 * PATH_MAX];
     int64_t least = INT64_MAX;
@@ -95,8 +95,8 @@ int64_t machine_memory(const char *root) {
     return size_min(bytes, group_limit(root, "memory", memory_limit));
 }
 
-/* OpenMP knows the affinity, but not the quota. Threads beyond that are all stopped for the rest of
- * each period, and spend the next one's share waiting for one another. */
+/* OpenMP knows the CPU affinity, but not the quota. With more threads than the quota allows, the
+ * kernel throttles them all, and they waste the next period waiting for one another. */
 int machine_threads(const char *root, int processes) {
     if (machine_setting("OMP_NUM_THREADS")) return omp_get_max_threads();
     int64_t allowed = group_limit(root, "cpu", core_limit) / processes;
@@ -133,7 +133,7 @@ void *machine_pages(int64_t bytes, Arena *arena, Error *err) {
         return NULL;
     }
 #ifdef MADV_HUGEPAGE
-    /* A walk down a matrix's column meets a new small page at every row. Only advice: may fail. */
+    /* Huge pages save a TLB miss at each row of a matrix's column. This is only advice. */
     madvise(mapping->data, mapping->bytes, MADV_HUGEPAGE);
 #endif
     return arena_adopt(arena, unmap, mapping, err) ? mapping->data : NULL;

@@ -1,4 +1,4 @@
-/* The parts of base/file.h that deal in names: paths, folders, renaming and removing. */
+/* The parts of base/file.h that work on paths and folders. */
 #include "base/file.h"
 
 #include <dirent.h>
@@ -76,7 +76,7 @@ static bool sync_parent(const char *path, Error *err) {
     Path parent;
     if (!path_parent(&parent, path, err)) return false;
     int descriptor = open(parent.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0 && errno == EACCES) return true; /* it may be written to, but not read */
+    if (descriptor < 0 && errno == EACCES) return true; /* a write-only folder */
     if (descriptor < 0) return fail_system(err, "cannot open the folder of %s", path);
     bool ok = fsync(descriptor) == 0 || errno == EINVAL || /* some file systems have no such call */
               fail_system(err, "cannot flush the folder of %s", path);
@@ -84,7 +84,7 @@ static bool sync_parent(const char *path, Error *err) {
     return ok;
 }
 
-/* Another process may be making it too. */
+/* Another process may be creating the same folder. */
 static bool create_one_folder(const char *path, Error *err) {
     if (path_is_folder(path)) return true;
     if (mkdir(path, 0777) == 0) return sync_parent(path, err);

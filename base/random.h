@@ -1,8 +1,14 @@
-/* base/random.h: randomness as a function, not a state.
+/* base/random.h: random numbers without a generator state, as in JAX.
  *
- * A key names a stream of numbers: (seed, purpose), then whatever else tells its uses apart, such
- * as the step and the tensor. Any element of a stream is computed directly from its index, so it
- * cannot depend on threads, on how a batch is split, or on whether the run was resumed. */
+ * A key names a stream of numbers, and any element of the stream is a hash of the key and the
+ * element's index:
+ *
+ *     RandomKey key = random_key(seed, RANDOM_DROPOUT);
+ *     key = random_fold(key, step);          // a separate stream for each step
+ *     double u = random_uniform(key, index); // the same whoever asks, in any order
+ *
+ * So results do not depend on the number of threads, on how a batch is split, or on whether the
+ * run was resumed, and a checkpoint has no RNG state to save. */
 #pragma once
 
 #include "base/dtype.h"
@@ -19,7 +25,8 @@ typedef enum {
     RANDOM_AUGMENTATION,
 } RandomPurpose;
 
-/* The key of sub-stream `label`. The mixing is SplitMix64's (Steele, Lea and Flood, 2014). */
+/* Derives a new, independent key from `key` and `label`. The mixing is SplitMix64's (Steele, Lea
+ * and Flood, 2014). */
 ELEMENTWISE RandomKey random_fold(RandomKey key, uint64_t label) {
     uint64_t x = key + (label + 1) * 0x9e3779b97f4a7c15u;
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
@@ -43,8 +50,7 @@ ELEMENTWISE uint32_t random_scramble(uint32_t x) {
     return x ^ x >> 16;
 }
 
-/* Element high * 2^32 + low of the stream. It works in 32 bits, which vectors and GPUs do quickly.
- */
+/* Element high * 2^32 + low of the stream, in 32-bit arithmetic, which SIMD and GPUs do fast. */
 ELEMENTWISE uint32_t random_bits_at(RandomKey key, uint32_t high, uint32_t low) {
     return random_scramble(random_scramble(low ^ (uint32_t)key) + (uint32_t)(key >> 32) +
                            high * 0x9e3779b9u);
@@ -59,8 +65,8 @@ ELEMENTWISE double random_uniform(RandomKey key, uint64_t index) {
     return random_bits(key, index) * 0x1p-32;
 }
 
-/* Mean 0, variance 1 and close to normal: the sum of twelve uniform numbers, centred. It needs no
- * logarithm or cosine, whose last bits differ between machines. */
+/* Approximately standard normal: the sum of twelve uniform numbers, minus 6. This avoids the
+ * logarithm and cosine of Box-Muller, whose last bits differ between machines. */
 ELEMENTWISE float random_normal(RandomKey key, uint64_t index) {
     uint32_t sum = 0;
     for (uint64_t part = 0; part < 6; part++) {

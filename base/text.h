@@ -22,16 +22,15 @@ static inline bool is_control_code(char c) {
     return (unsigned char)c < ' ' || c == 0x7f;
 }
 
-/* The codes from 0x80 to 0x9f move a terminal's cursor too. This is one of them in UTF-8. */
+/* Whether the text starts with U+0080 to U+009F, which can also move a terminal's cursor. */
 static inline bool starts_with_c1_code(const char *text) {
     return text[0] == '\xc2' && (text[1] & 0xe0) == 0x80;
 }
 
-/* Puts '?' for each control code: C0, DEL, and C1 in UTF-8 or as a byte that is no part
- * of a character. */
+/* Replaces each control code with '?': C0, DEL, and C1 whether in UTF-8 or as a stray byte. */
 void hide_control_codes(char *text);
 
-/* A file's contents, which may hold any bytes. */
+/* A view of bytes, which may include NULs and need not end in one. */
 typedef struct {
     char *data;
     int64_t size;
@@ -41,7 +40,7 @@ static inline Bytes literal(const char *text) {
     return (Bytes){(char *)text, (int64_t)strlen(text)};
 }
 
-/* From `start` up to, and without, `end`. */
+/* Python's bytes[start:end]. */
 static inline Bytes slice(Bytes bytes, int64_t start, int64_t end) {
     return (Bytes){bytes.data + start, end - start};
 }

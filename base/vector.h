@@ -1,21 +1,21 @@
-/* base/vector.h: bytes that are gathered piece by piece. */
+/* base/vector.h: a growable array of bytes. */
 #pragma once
 
 #include "base/arena.h"
 #include "base/text.h"
 
-/* Starts as zeros. Sizes are in bytes, whatever it holds. */
+/* Initialise with {0}. Sizes are in bytes, whatever the type of the elements. */
 typedef struct {
     void *data;
     int64_t size, capacity;
 } Vector;
 
-/* Has the pool free it. The Vector itself must stay where it is until then. */
+/* Makes the arena free the data. The Vector itself must not move until then. */
 bool vector_in_arena(Vector *vector, Arena *arena, Error *err);
 
 bool vector_grow(Vector *vector, int64_t more, Error *err);
 
-/* Makes room for `more` bytes after the present ones. */
+/* Ensures capacity for `more` bytes after the present ones. */
 static inline bool vector_reserve(Vector *vector, int64_t more, Error *err) {
     return (vector->data && more < vector->capacity - vector->size) ||
            vector_grow(vector, more, err);

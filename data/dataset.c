@@ -1,3 +1,7 @@
+/* The data loader asks two questions for each row of a batch:
+ *   1. Which sample comes at this position of the run? dataset_shuffled answers.
+ *   2. What are that sample's inputs and targets? dataset_read answers.
+ * Neither keeps any state, so ranks and resumed runs agree without communicating. */
 #include "data/dataset.h"
 
 #include <assert.h>
@@ -11,6 +15,7 @@ int64_t dataset_samples(const Dataset *data) {
     return data->tokens < 2 ? 0 : size_max((data->tokens - 1) / data->length, 1);
 }
 
+/* Maps a sample's index to a record of the corpus, skipping the records of the other split. */
 static int64_t record_of(const Dataset *data, int64_t sample) {
     return data->first_sample +
            (data->is_held_out ? spread_chosen : spread_other)(data->spread, sample);
@@ -19,6 +24,7 @@ static int64_t record_of(const Dataset *data, int64_t sample) {
 bool dataset_read(Row *row, const Dataset *data, int64_t sample, Error *err) {
     if (data->samples > 0)
         return sample_read(row, &data->corpus.samples, record_of(data, sample), data->length, err);
+    /* The targets are the inputs shifted left by one, and then one more token. */
     Cursor cursor = {0};
     int64_t first = data->first + sample * data->length;
     row->needed = size_min(data->length, data->tokens - 1);
@@ -47,8 +53,9 @@ bool dataset_survey(SampleSurvey *survey, const Dataset *data, Error *err) {
     return true;
 }
 
-/* A permutation of the numbers of 2 * half bits, with no table (a Feistel network): each round
- * changes one half by a function of the other, which can always be undone. */
+/* A random permutation of the integers of 2 * half bits, computed without a table. It is a
+ * Feistel network: each round XORs one half of the bits with a hash of the other half, which is
+ * invertible whatever the hash. */
 static uint64_t permute(RandomKey key, int half, uint64_t x) {
     uint64_t mask = (UINT64_C(1) << half) - 1, left = x >> half, right = x & mask;
     for (uint64_t round = 0; round < 8; round += 2) {
@@ -60,11 +67,13 @@ static uint64_t permute(RandomKey key, int half, uint64_t x) {
 
 int64_t dataset_shuffled(const Dataset *data, int64_t seed, int64_t position) {
     assert(dataset_samples(data) > 0);
-    uint64_t count = (uint64_t)dataset_samples(data), sample = (uint64_t)position % count;
-    RandomKey key = random_fold(random_key(seed, RANDOM_DATA_ORDER), (uint64_t)position / count);
+    uint64_t count = (uint64_t)dataset_samples(data);
+    uint64_t epoch = (uint64_t)position / count, sample = (uint64_t)position % count;
+    RandomKey key = random_fold(random_key(seed, RANDOM_DATA_ORDER), epoch);
     int half = 2;
     while (half < 31 && UINT64_C(1) << 2 * half < count) half++;
-    /* Following the permutation's cycle back into range permutes the range. */
+    /* The permutation covers a power of 4, which may exceed `count`. Applying it again until the
+     * result is in range ("cycle walking") gives a permutation of 0 to count - 1. */
     do sample = permute(key, half, sample);
     while (sample >= count);
     return (int64_t)sample;

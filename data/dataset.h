@@ -1,8 +1,14 @@
-/* data/dataset.h: what is trained on or scored, cut into samples, and the order to visit them in.
+/* data/dataset.h: a map-style dataset, as in PyTorch: a number of samples, a way to read sample
+ * i, and a shuffled order.
  *
- * Text and token files are one sequence. Its sample i is tokens i * T to i * T + T: the inputs and,
- * shifted by one, the targets. Tokens after the last whole sample are left out, unless there is
- * none, when they make one short sample. A record or an image is a sample by itself. */
+ * Documents and token files are joined into one long sequence of tokens. With a sequence length
+ * T, sample i is
+ *
+ *     inputs  = tokens[i * T     : i * T + T]
+ *     targets = tokens[i * T + 1 : i * T + T + 1]
+ *
+ * Tokens after the last whole sample are dropped, but a sequence shorter than T makes one short
+ * sample. A fine-tuning record or an image is a sample by itself. */
 #pragma once
 
 #include "data/splits.h"
@@ -10,30 +16,32 @@
 
 typedef struct {
     Corpus corpus;
-    const struct ImageSet *images; /* in place of a corpus */
+    const struct ImageSet *images; /* set in place of a corpus, for an image model */
     Checksum checksum;             /* of the whole corpus, or of the images */
-    int64_t first, tokens;         /* the range of a sequence; of records, only how many tokens */
-    int64_t first_sample, samples; /* the range of records or images; none in a sequence */
-    Spread spread;                 /* of the records that are held out from that range */
-    bool is_held_out;              /* the samples are those, and not the others */
+    int64_t first, tokens;         /* the range of the sequence; for records, only a count */
+    int64_t first_sample, samples; /* the range of records or images; 0 for a sequence */
+    Spread spread;                 /* which records of that range are held out */
+    bool is_held_out;              /* this is the validation set: only those records */
     int64_t length;                /* T */
 } Dataset;
 
 int64_t dataset_samples(const Dataset *data);
 
-/* Fails only if a file has changed since it was opened. */
+/* Fills `row` with a sample's T inputs and T targets. Fails only if a file has changed on disk. */
 bool dataset_read(Row *row, const Dataset *data, int64_t sample, Error *err);
 
-/* What becomes of records at the dataset's T. */
+/* Counts of records: how many are truncated at the dataset's T, have no scored token, and so on. */
 typedef struct {
-    int64_t tokens, longest; /* before cutting; `longest` is the T that would cut none */
+    int64_t tokens, longest; /* before truncation; `longest` is the T that fits all */
     int64_t cut, unscored, with_labels, shifted;
 } SampleSurvey;
 
 bool dataset_survey(SampleSurvey *survey, const Dataset *data, Error *err);
 
-/* The sample at `position` of an endless sequence of epochs, each in an order of its own. */
+/* The index of the sample at `position` in an endless run of epochs, each shuffled differently.
+ * The order is computed, not stored, so resuming needs only the position. */
 int64_t dataset_shuffled(const Dataset *data, int64_t seed, int64_t position);
 
-/* Changes with the samples, but not with where they are stored. Checkpoints hold this text. */
+/* A string that changes with the samples, but not with their files' names. A checkpoint stores
+ * it, so that a resumed run can check that it has the same data. */
 const char *dataset_fingerprint(const Dataset *data, Arena *arena, Error *err);

@@ -3,24 +3,24 @@
 
 #include "base/text.h"
 
-enum { TEXT_PROBE_BYTES = 4096 }; /* a file with a NUL this early is not text */
+enum { TEXT_PROBE_BYTES = 4096 }; /* how much of a file is examined for NULs */
 
 /* Whether the file's name fits one of the glob `patterns`, which | separates. Case is ignored. */
 bool name_matches(const char *path, const char *patterns);
 
 bool is_token_file(const char *path);
 
-/* With or without .gz, in either case. A .json file may be records or may be text. */
+/* What a file's ending says, ignoring case and .gz. A .json file may or may not be records. */
 typedef enum { NAMED_TEXT, NAMED_JSON, NAMED_JSONL } NameKind;
 NameKind name_kind(const char *path);
 
-/* What people give as data, but is neither text nor tokens. */
+/* A format that people give as data, but that nibble reads as neither text nor tokens. */
 typedef struct {
     const char *what, *remedy;
     enum { MAY_BE_DATA, IS_DATA, IS_PICTURE } use; /* an archive, for one, may hold anything */
 } OtherFormat;
 
-/* NULL unless a file that starts with these bytes is evidently one of those. */
+/* Recognises such a format by a file's first bytes, or returns NULL. */
 const OtherFormat *other_format(Bytes start);
 
 /* The NUL characters in the first TEXT_PROBE_BYTES; 0 for UTF-16 with a byte-order mark. */

@@ -2,38 +2,39 @@
 
 #include "base/sizes.h"
 
-/* Each stretch that is held out starts without context, so they are few and not very short. */
-enum { MOST_STRETCHES = 256, SHORTEST_STRETCH = 64 };
+/* Each held-out stretch starts without context, so we keep the stretches few and fairly long. */
+enum { MAX_STRETCHES = 256, MIN_STRETCH = 64 };
 
 typedef struct {
     const Corpus *whole;
     Corpus *kept, *held;
-    int64_t wanted, least; /* tokens in all, and in a stretch */
+    int64_t wanted, least; /* tokens to hold out in all, and at least in a stretch */
     int64_t start;         /* of the next document */
-    int64_t dealt;         /* tokens that have gone to one side or the other */
+    int64_t assigned;      /* tokens already assigned to `kept` or `held` */
     bool is_in_stretch;
     Checksum cuts;
     Arena *arena;
-} Deal;
+} Splitter;
 
-/* `owed` is what the documents so far have yet to give. */
-static bool deal_document(void *deal, int64_t end, Error *err) {
-    Deal *d = deal;
-    int64_t total = d->whole->tokens, length = end - d->start;
+/* Holds out tokens in proportion to the position in the corpus. `owed` is how far the held-out
+ * count lags behind that proportion at this document's end. */
+static bool split_document(void *splitter, int64_t end, Error *err) {
+    Splitter *s = splitter;
+    int64_t total = s->whole->tokens, length = end - s->start;
     int64_t due =
-        end == total ? d->wanted : (int64_t)((double)end / (double)total * (double)d->wanted);
-    int64_t owed = due - d->held->tokens;
-    d->start = end;
-    if (owed < (d->is_in_stretch || end == total ? 1 : d->least))
-        return d->is_in_stretch = false, true;
-    bool takes_whole = length <= owed || (length <= 2 * owed && length < d->wanted / 2);
+        end == total ? s->wanted : (int64_t)((double)end / (double)total * (double)s->wanted);
+    int64_t owed = due - s->held->tokens;
+    s->start = end;
+    if (owed < (s->is_in_stretch || end == total ? 1 : s->least))
+        return s->is_in_stretch = false, true;
+    bool takes_whole = length <= owed || (length <= 2 * owed && length < s->wanted / 2);
     int64_t first = end - (takes_whole ? length : owed);
-    if (!corpus_append(d->kept, d->whole, d->dealt, first - d->dealt, d->arena, err) ||
-        !corpus_append(d->held, d->whole, first, end - first, d->arena, err))
+    if (!corpus_append(s->kept, s->whole, s->assigned, first - s->assigned, s->arena, err) ||
+        !corpus_append(s->held, s->whole, first, end - first, s->arena, err))
         return false;
-    checksum_add(&d->cuts, (int64_t[]){first, end}, 2 * sizeof(int64_t));
-    d->dealt = end;
-    d->is_in_stretch = takes_whole;
+    checksum_add(&s->cuts, (int64_t[]){first, end}, 2 * sizeof(int64_t));
+    s->assigned = end;
+    s->is_in_stretch = takes_whole;
     return true;
 }
 
@@ -41,14 +42,15 @@ bool hold_out_tokens(Dataset *data, Dataset *held, int64_t count, Arena *arena, 
     Corpus whole = data->corpus;
     *held = *data;
     data->corpus = held->corpus = (Corpus){0};
-    int64_t least = size_max(count / MOST_STRETCHES, SHORTEST_STRETCH);
-    Deal deal = {&whole, &data->corpus, &held->corpus, count, least, .arena = arena};
-    if (!corpus_visit_documents(&whole, deal_document, &deal, err) ||
-        !corpus_append(&data->corpus, &whole, deal.dealt, whole.tokens - deal.dealt, arena, err))
+    int64_t least = size_max(count / MAX_STRETCHES, MIN_STRETCH);
+    Splitter splitter = {&whole, &data->corpus, &held->corpus, count, least, .arena = arena};
+    if (!corpus_visit_documents(&whole, split_document, &splitter, err) ||
+        !corpus_append(&data->corpus, &whole, splitter.assigned, whole.tokens - splitter.assigned,
+                       arena, err))
         return false;
     data->tokens = data->corpus.tokens, held->tokens = held->corpus.tokens;
     /* The same tokens in other files would be cut elsewhere, and a resume must notice. */
-    checksum_join(&data->checksum, deal.cuts);
+    checksum_join(&data->checksum, splitter.cuts);
     held->checksum = data->checksum;
     return true;
 }

@@ -6,7 +6,7 @@
 
 #include "data/own_files.h"
 
-enum { LARGEST_JSON_FILE = 64 << 20, MOST_VALUES = 1 << 22, DEEPEST_FILE = 64 };
+enum { MAX_JSON_FILE_BYTES = 64 << 20, MAX_VALUES = 1 << 22, MAX_DEPTH = 64 };
 
 static void release_json(void *value) {
     json_decref(value);
@@ -20,8 +20,8 @@ json_t *json_in_arena(json_t *value, Arena *arena, Error *err) {
 bool json_check_size(const JsonScan *scan, int64_t max_depth, Error *err) {
     if (scan->max_depth > max_depth)
         return fail(err, "is nested over %s deep", show_count(max_depth).text);
-    return scan->values <= MOST_VALUES ||
-           fail(err, "has over %s values", show_count(MOST_VALUES).text);
+    return scan->values <= MAX_VALUES ||
+           fail(err, "has over %s values", show_count(MAX_VALUES).text);
 }
 
 bool json_rewrite(Vector *out, Bytes text, JsonRewrite rewrite, Error *err) {
@@ -59,7 +59,7 @@ static bool check_text(Bytes text, const char *origin, Error *err) {
         return fail(err, "%s is a Git LFS pointer; run `git lfs pull`", origin);
     JsonScan scan = {0};
     for (int64_t at = 0; at < text.size; at++) json_scan(&scan, text.data[at]);
-    return json_check_size(&scan, DEEPEST_FILE, err) ||
+    return json_check_size(&scan, MAX_DEPTH, err) ||
            fail(err, "%s %s; is it the right file?", origin, err->message);
 }
 
@@ -80,12 +80,16 @@ json_t *json_parse_object(Bytes text, const char *origin, Arena *arena, Error *e
 
 json_t *json_read_object(const char *path, Arena *arena, Error *err) {
     Bytes text;
-    if (!own_file_read(&text, path, LARGEST_JSON_FILE, arena, err)) return NULL;
+    if (!own_file_read(&text, path, MAX_JSON_FILE_BYTES, arena, err)) return NULL;
     return json_parse_object(text, path, arena, err);
 }
 
-/* Jansson escapes those below the space, but not DEL and C1. */
-static const char *escape_other_codes(const char *text, Arena *arena, Error *err) {
+const char *json_to_text(const json_t *value, size_t flags, Arena *arena, Error *err) {
+    size_t size = json_dumpb(value, NULL, 0, flags);
+    char *text = arena_array(arena, (int64_t)size + 1, 1, err);
+    if (!text) return NULL;
+    if (!json_built(size == 0 || json_dumpb(value, text, size, flags) != size, err)) return NULL;
+    /* Jansson escapes the control codes below the space, but not DEL and C1. */
     int64_t codes = 0;
     for (const char *c = text; *c; c++) codes += *c == 0x7f || starts_with_c1_code(c);
     if (codes == 0) return text;
@@ -99,16 +103,6 @@ static const char *escape_other_codes(const char *text, Arena *arena, Error *err
             *to++ = *text;
     }
     return escaped;
-}
-
-const char *json_to_text(const json_t *value, size_t flags, Arena *arena, Error *err) {
-    size_t size = json_dumpb(value, NULL, 0, flags);
-    char *text = arena_array(arena, (int64_t)size + 1, 1, err);
-    if (!text) return NULL;
-    if (size > 0 && json_dumpb(value, text, size, flags) == size)
-        return escape_other_codes(text, arena, err);
-    error_set(err, ERROR_FAILURE, "out of memory while writing JSON");
-    return NULL;
 }
 
 bool json_write_file(const char *folder, const char *name, const json_t *value, Error *err) {

@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "base/vector.h"
 
-/* Gives a new value to the pool. Jansson passes a NULL up through its constructors when memory runs
- * out, so this is also the one place to check a value that was built in several calls. */
+/* Gives a new value to the arena. Jansson's constructors pass NULL on when memory runs out, so
+ * this one check also covers a value that was built in several calls. */
 json_t *json_in_arena(json_t *value, Arena *arena, Error *err);
 
 /* Checks the status of a Jansson call that changes a container. */
@@ -48,7 +48,7 @@ bool json_rewrite(Vector *out, Bytes text, JsonRewrite rewrite, Error *err);
 /* `text` must hold an object. `origin` names it in messages. */
 json_t *json_parse_object(Bytes text, const char *origin, Arena *arena, Error *err);
 
-/* From a file of a model's or a run's folder, under the rules of data/own_files.h. */
+/* Reads a file in a model's or a run's folder, under the rules of data/own_files.h. */
 json_t *json_read_object(const char *path, Arena *arena, Error *err);
 
 /* Floats get 9 significant digits, which is enough to tell any two fp32 numbers apart. */
@@ -68,7 +68,7 @@ const json_t *json_get(const json_t *object, const char *key);
 const char *json_get_text(const json_t *object, const char *key, const char *fallback);
 int64_t json_get_integer(const json_t *object, const char *key, int64_t fallback);
 
-/* A string member, which may hold NUL; no data if there is none. */
+/* A string member, which may contain NUL. `data` is NULL if there is no such string. */
 static inline Bytes json_get_bytes(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
     return (Bytes){(char *)json_string_value(value), (int64_t)json_string_length(value)};
@@ -79,6 +79,7 @@ static inline bool json_get_flag(const json_t *object, const char *key, bool fal
     return json_is_boolean(value) ? json_is_true(value) : fallback;
 }
 
-/* Both take over `value`. If they fail, or either argument is NULL, the container becomes NULL. */
+/* Both steal the reference to `value`. If they fail, or if either argument is NULL, they free
+ * the container and set it to NULL. */
 void json_set_or_drop(json_t **object, const char *key, json_t *value);
 void json_append_or_drop(json_t **array, json_t *value);

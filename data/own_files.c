@@ -18,8 +18,8 @@ bool folder_names(const char *folder, const char *name) {
     return path_join(&path, folder, name, &too_long) && is_named(path.text);
 }
 
-/* Below the first `length` bytes of `folder`, and then `inner`. What is hidden there is the user's,
- * as .git/config is, with any password that the folder was cloned with. */
+/* Whether `real` lies below folder[:length] + inner, and is not hidden. Hidden files belong to
+ * the user: .git/config may hold the password that the folder was cloned with. */
 static bool lies_in(const char *real, const char *folder, size_t length, const char *inner) {
     if (strncmp(real, folder, length) != 0 || !starts_with(real + length, inner)) return false;
     return !strstr(real + length + strlen(inner) - 1, "/.");

@@ -1,7 +1,7 @@
-/* data/own_files.h: keeps what is read from a model's or a run's folder inside that folder.
+/* data/own_files.h: stops symbolic links from leading out of a model's or a run's folder.
  *
- * Such a folder may come from a stranger. Its files are copied into exports and quoted in messages,
- * so a link in it must not lead to the user's own. docs/limits.md has the rules. */
+ * Such a folder may be untrusted. Its files are copied into exports and quoted in messages, so a
+ * link to one of the user's private files would leak that file. docs/limits.md has the rules. */
 #pragma once
 
 #include "base/file.h"
@@ -9,11 +9,10 @@
 /* Whether the folder has an entry of this name, even a link that leads nowhere. */
 bool folder_names(const char *folder, const char *name);
 
-/* Refuses a `path` below `folder` that a link takes out of it, or nowhere. One that is
- * missing passes. */
+/* Refuses a `path` below `folder` that is a broken link or leads outside. A missing path passes. */
 bool check_stays_in(const char *folder, const char *path, Error *err);
 
-/* Opens a regular file, if it stays in the folder that its path names. */
+/* Opens a regular file, after check_stays_in on the file's parent folder. */
 Reader *own_file_open(const char *path, Arena *arena, Error *err);
 
 /* Reads all of such a file, and puts a NUL after it. */

@@ -15,7 +15,7 @@ enum {
 
 typedef struct {
     const char *name;
-    DType dtype; /* DTYPE_COUNT for one that we have no use for */
+    DType dtype; /* DTYPE_COUNT for a dtype that nibble does not use */
     int rank;
     int64_t shape[MAX_RANK];
     int64_t count;
@@ -34,7 +34,7 @@ bool safetensors_open(Safetensors *file, const char *path, Arena *arena, Error *
 
 const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
 
-/* The caller then writes the tensors' bytes in the same order. Offsets are not consulted. */
+/* The caller then writes the tensors' bytes in the same order. Their `offset` is ignored. */
 bool safetensors_write_header(Writer *writer, const StoredTensor *tensors, int64_t count,
                               Arena *arena, Error *err);
 

@@ -4,9 +4,10 @@
 
 #define INDEX_FILE WEIGHTS_FILE ".index.json"
 
-enum { MOST_SHARDS = 1000 }; /* each stays open, and a process may have only 1,024 files */
+enum { MAX_SHARDS = 1000 }; /* each stays open, and a process may have only 1,024 files */
 
-/* The files that the index names, each once. Only their own headers say what they hold. */
+/* Lists the files that the index names, each once. Their own headers say which tensors they
+ * hold. */
 static bool list_shards(Strings *names, const char *path, Arena *arena, Error *err) {
     json_t *index = json_read_object(path, arena, err), *value;
     json_t *seen = index ? json_in_arena(json_object(), arena, err) : NULL;
@@ -18,9 +19,9 @@ static bool list_shards(Strings *names, const char *path, Arena *arena, Error *e
             return fail(err, "%s does not put %s in a safetensors file beside it; restore it", path,
                         key);
         if (json_object_get(seen, name)) continue;
-        if (names->count == MOST_SHARDS)
+        if (names->count == MAX_SHARDS)
             return fail(err, "%s names over %s files; save the weights in larger shards", path,
-                        show_count(MOST_SHARDS).text);
+                        show_count(MAX_SHARDS).text);
         if (json_object_set(seen, name, value) != 0) return fail(err, "out of memory in %s", path);
         if (!strings_add(names, name, arena, err)) return false;
     }

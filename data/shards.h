@@ -1,5 +1,4 @@
-/* data/shards.h: the weights in a Hugging Face folder: one safetensors file, or several and an
- * index. */
+/* data/shards.h: a Hugging Face model's weights: one safetensors file, or shards and an index. */
 #pragma once
 
 #include "data/safetensors.h"

@@ -68,7 +68,7 @@ static void assign_in_folder(Entry *entries, int64_t count) {
     }
 }
 
-/* From the root, without . and .., and with the names that the user gave to any links. */
+/* Makes a path absolute and removes . and .., without resolving links. */
 static const char *plain_path(const char *path, Arena *arena, Error *err) {
     const char *absolute = path_absolute(path, arena, err);
     char *plain = absolute ? arena_format(arena, err, "%s", absolute) : NULL, *to = plain;
@@ -119,7 +119,7 @@ static int compare_identities(const void *left, const void *right) {
     return (a->place > b->place) - (a->place < b->place);
 }
 
-/* A path that cannot be examined repeats nothing, and is reported when it is opened. */
+/* A path that stat fails on is not a repeat. The error is reported when the file is opened. */
 bool *find_repeats(const Strings *paths, Arena *arena, Error *err) {
     bool *repeats = arena_array(arena, paths->count, sizeof *repeats, err);
     Identity *files = repeats ? arena_array(arena, paths->count, sizeof *files, err) : NULL;

@@ -28,10 +28,9 @@ static const char *const TOKENIZER_FILE_NAMES[TOKENIZER_FILES] = {
     "added_tokens.json", "tokenizer.model",       "vocab.json",
     "merges.txt",        "chat_template.jinja"};
 
-enum { LARGEST_TOKENIZER_FILE = 256 << 20 };
+enum { MAX_TOKENIZER_FILE_BYTES = 256 << 20 };
 
-/* Raise it whenever the same files and text come to give other ids: cached ones are
- * then dropped. */
+/* Raise this whenever the same files and text would give other ids, to invalidate token caches. */
 static const char RULES_VERSION[] = "2";
 
 static void release_parsed(void *parsed) {
@@ -56,7 +55,7 @@ bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Arena *arena, Erro
     for (int i = 0; i < TOKENIZER_FILES; i++) {
         if (!path_join(&path, folder, TOKENIZER_FILE_NAMES[i], err)) return false;
         if (!folder_names(folder, TOKENIZER_FILE_NAMES[i])) continue;
-        if (!own_file_read(&tokenizer->files[i], path.text, LARGEST_TOKENIZER_FILE, arena, err))
+        if (!own_file_read(&tokenizer->files[i], path.text, MAX_TOKENIZER_FILE_BYTES, arena, err))
             return false;
         tokenizer->kind = TOKENIZER_FOREIGN;
     }
@@ -65,7 +64,7 @@ bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Arena *arena, Erro
 
 bool tokenizer_read_file(Tokenizer *tokenizer, const char *path, Arena *arena, Error *err) {
     return tokenizer_start_foreign(tokenizer, path, arena, err) &&
-           file_read(&tokenizer->files[RULES], path, LARGEST_TOKENIZER_FILE, arena, err);
+           file_read(&tokenizer->files[RULES], path, MAX_TOKENIZER_FILE_BYTES, arena, err);
 }
 
 bool tokenizer_adopt(Tokenizer *tokenizer, Arena *arena, Error *err) {
@@ -81,7 +80,7 @@ const char *tokenizer_name(const Tokenizer *tokenizer) {
     return names[tokenizer->kind];
 }
 
-/* transformers has no class of its own for the type llama, and always takes its own for qwen2. */
+/* transformers has no tokenizer class for the model type llama, and forces its own for qwen2. */
 void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *config,
                     bool has_first_rules) {
     const char *usual = text_is(model_type, "gpt2") ? "GPT2Tokenizer" : GENERAL_CLASS;
@@ -304,7 +303,7 @@ bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Arena *aren
     return true;
 }
 
-/* Takes over `changes`, which may be NULL for want of memory. */
+/* Merges `changes` into a file and steals the reference. NULL means that memory ran out. */
 static bool update_file(Tokenizer *tokenizer, int file, json_t *changes, Arena *arena, Error *err) {
     json_t *own = json_in_arena(changes, arena, err)
                       ? tokenizer_parse_file(tokenizer, file, arena, err)

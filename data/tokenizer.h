@@ -1,11 +1,11 @@
 /* data/tokenizer.h: a model's tokenizer, which turns text into token ids and back.
  *
- * Either token n is byte n, or the model came with a tokenizer in Hugging Face's format. That one's
- * files are passed on to whatever is saved, and need to be sound only when there is text to read,
- * so a model whose tokenizer we cannot run still trains on token files.
+ * The byte tokenizer makes byte n token n. A "foreign" tokenizer is one in Hugging Face's
+ * format. Its files are copied into every saved model, but are parsed only when there is text to
+ * encode, so a model with an unsupported tokenizer still trains on token files.
  *
- *     tokenizer_read(&tokenizer, folder, pool, err);
- *     Encoder *encoder = encoder_create(&tokenizer, pool, err);
+ *     tokenizer_read(&tokenizer, folder, arena, err);
+ *     Encoder *encoder = encoder_create(&tokenizer, arena, err);
  *     encode(&tokens, encoder, text, ENCODE_WHOLE, err); */
 #pragma once
 
@@ -20,21 +20,21 @@ typedef enum { TOKENIZER_NONE, TOKENIZER_BYTES, TOKENIZER_FOREIGN } TokenizerKin
 /* May be copied: the copies share what has been parsed. */
 typedef struct {
     TokenizerKind kind;
-    Bytes files[TOKENIZER_FILES]; /* a foreign one's; no data for those that it lacks */
+    Bytes files[TOKENIZER_FILES]; /* a foreign tokenizer's files; data is NULL if missing */
     struct Parsed *parsed;
     char model_class[64]; /* the class that the model suggests, if the files name none */
-    bool is_class_forced; /* even if they do */
-    /* As in the first release: tokenizer.json alone gives the ids, and records are read as then. */
+    bool is_class_forced; /* use model_class even if the files name a class */
+    /* --data-rules 1: tokenizer.json alone decides the ids, and records are read the older way. */
     bool has_first_rules;
 } Tokenizer;
 
-/* Foreign if the folder has any tokenizer's files, and otherwise none. */
+/* Gives TOKENIZER_FOREIGN if the folder has any tokenizer file, and otherwise TOKENIZER_NONE. */
 bool tokenizer_read(Tokenizer *tokenizer, const char *folder, Arena *arena, Error *err);
 
 /* From a tokenizer.json alone, under any name. */
 bool tokenizer_read_file(Tokenizer *tokenizer, const char *path, Arena *arena, Error *err);
 
-/* For a copy whose kind and files have come from another process. */
+/* Makes a tokenizer usable after its kind and files have been received from another rank. */
 bool tokenizer_adopt(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* Learns a byte-level tokenizer from the text in these files: the bytes, an end token, and merges
@@ -42,14 +42,14 @@ bool tokenizer_adopt(Tokenizer *tokenizer, Arena *arena, Error *err);
 bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Arena *arena,
                      Error *err);
 
-/* Has the tokenizer give the ids that AutoTokenizer does beside a model of this type, whose
- * config.json may be NULL. */
+/* Makes the tokenizer give the ids that AutoTokenizer gives for a model of this type. `config`
+ * is the model's config.json, or NULL. */
 void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *config,
                     bool has_first_rules);
 
-/* transformers opens a tokenizer that names no class as the kind that the model's type suggests.
- * This names its present class, so that it keeps its ids beside another model. A class that we do
- * not know gives way to the general one. */
+/* If a tokenizer names no class, transformers picks one by the model's type. This writes the
+ * present class into the settings, so that the ids stay the same with another model. An unknown
+ * class is replaced by PreTrainedTokenizerFast. */
 bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* Where the model forces a class, this writes that class and its stages into the files, so that
@@ -61,8 +61,8 @@ bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Arena *aren
 
 const char *tokenizer_name(const Tokenizer *tokenizer);
 
-/* Parses the files if that has not been done, or names the part that we cannot run. Call it, on one
- * thread, before anything below. */
+/* Parses the files on first use, or fails with the name of the unsupported part. Call this on
+ * one thread before any function below. */
 bool tokenizer_load(const Tokenizer *tokenizer, Error *err);
 
 /* One more than the largest id. */
@@ -77,14 +77,14 @@ int32_t tokenizer_end_token(const Tokenizer *tokenizer);
 /* The first of the tokens that go before every text, or -1. */
 int32_t tokenizer_opening_token(const Tokenizer *tokenizer);
 
-/* Has the files say what was used: this end token, and the class that gave the ids. */
+/* Updates the files to name the end token and the class that the run used. */
 bool tokenizer_record_use(Tokenizer *tokenizer, int32_t end_token, Arena *arena, Error *err);
 
-/* Of everything that decides the ids, the version of our own rules included. */
+/* A checksum of everything that decides the ids, including the version of our own rules. */
 Checksum tokenizer_checksum(const Tokenizer *tokenizer);
 
-/* Of each id's bytes alone, and never 0. It leaves out the tokens that only a role has added, which
- * depend on the model beside the tokenizer. */
+/* A checksum of each id's bytes, never 0. It skips tokens that were added only to fill a role
+ * such as pad_token, since those depend on the model. */
 uint32_t tokenizer_vocabulary_checksum(const Tokenizer *tokenizer);
 
 Encoder *encoder_create(const Tokenizer *tokenizer, Arena *arena, Error *err);
@@ -94,8 +94,8 @@ static inline int tokenizer_start_flags(const Tokenizer *tokenizer) {
     return ENCODE_OPENING | (tokenizer->has_first_rules ? 0 : ENCODE_ONCE);
 }
 
-/* A token's share of the decoded text, which may be part of a character; no data if there is no
- * such token. Some tokenizers drop the leading space of the `first` token of a text. */
+/* A token's decoded bytes, which may be part of a character; empty for an unknown id. Some
+ * tokenizers drop the leading space of the `first` token of a text. */
 Bytes tokenizer_decode(const Tokenizer *tokenizer, int32_t id, bool first);
 
 /* Whether the token is a marker, such as BOS, and stands for no text. */

@@ -1,13 +1,13 @@
-/* data/unpack.h: a file's bytes from start to end, unpacked on the way if it is gzipped. */
+/* data/unpack.h: reads a file from start to end, and decompresses it if it is gzipped. */
 #pragma once
 
 #include "base/file.h"
 
-enum { MOST_UNPACKED = 1 << 30 }; /* bytes in one read */
+enum { MAX_UNPACKED_BYTES = 1 << 30 }; /* bytes in one read */
 
 typedef struct {
     const Reader *reader;
-    int64_t consumed;      /* of the file as it is stored */
+    int64_t consumed;      /* bytes read from the disk */
     struct Inflater *gzip; /* NULL if it is not gzipped */
 } Unpacker;
 

@@ -14,8 +14,8 @@ static Node *node_at(const AddedTokens *set, int32_t link) {
     return (Node *)set->nodes.data + link - 1;
 }
 
-/* The link to follow for this byte, from a node or from the root (0). It holds 0 if there is no
- * such branch. */
+/* The link to follow for this byte from a node, or from the root (0). The link is 0 if there is
+ * no such branch. */
 static int32_t *branch(const AddedTokens *set, int32_t from, char byte) {
     if (from == 0) return (int32_t *)&set->roots[(uint8_t)byte];
     int32_t *link = &node_at(set, from)->child;

@@ -6,13 +6,13 @@
 
 typedef struct {
     int32_t id;
-    bool single_word;    /* it counts only with no word character on either side */
-    bool lstrip, rstrip; /* it swallows the white space on that side */
-    bool is_split;       /* it is passed over, and so is encoded as any other text */
-    bool special;        /* it is a marker, and no part of the text */
+    bool single_word;    /* matches only with no word character on either side */
+    bool lstrip, rstrip; /* absorbs the white space on that side */
+    bool is_split;       /* split_special_tokens: encoded as ordinary text */
+    bool special;        /* a marker such as BOS, not part of the text */
 } AddedToken;
 
-/* A trie. It starts as zeros, and must stay where it is. */
+/* A trie. Initialise it with zeros, and do not move it. */
 typedef struct {
     Vector nodes;
     int32_t roots[256];      /* by the first byte; 0 for none */
@@ -24,17 +24,16 @@ typedef struct {
 /* `text` must not be empty. */
 bool added_insert(AddedTokens *set, Bytes text, AddedToken token, Arena *arena, Error *err);
 
-/* The token spelled just so, or NULL. */
+/* The token with exactly this spelling, or NULL. */
 const AddedToken *added_lookup(const AddedTokens *set, Bytes text);
 
 /* Starts as zeros. */
 typedef struct {
     int64_t resume; /* where the search goes on */
-    Span span;      /* of the latest token, with what it swallowed */
+    Span span;      /* of the latest token, with the white space it absorbed */
 } AddedSearch;
 
-/* The next token: the leftmost, and the longest there. At the end of the text it returns NULL, with
- * an empty span there. */
+/* Finds the leftmost, longest token. At the end of the text, returns NULL and an empty span. */
 const AddedToken *added_next(AddedSearch *search, const AddedTokens *set, Bytes text);
 
 /* True only if no token can be affected by a cut between these two bytes. */

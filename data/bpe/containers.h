@@ -12,7 +12,7 @@ static inline bool begins_with(Bytes text, Bytes prefix) {
     return text.size >= prefix.size && same_bytes(slice(text, 0, prefix.size), prefix);
 }
 
-/* The high bits of the result are the well mixed ones. */
+/* Only the high bits of the result are well mixed. */
 static inline uint64_t hash_number(uint64_t x) {
     return (x ^ x >> 29) * 0x9e3779b97f4a7c15u;
 }
@@ -26,7 +26,7 @@ static inline uint64_t hash_bytes(Bytes text) {
 /* Adds `text` with `to` in place of each `from`, which must not be empty. */
 bool vector_add_replacing(Vector *vector, Bytes text, Bytes from, Bytes to, Error *err);
 
-/* A vector as a heap of pairs, which come out in order of `rank` and then of `item`. */
+/* A min-heap in a Vector, ordered by `rank` and then by `item`. */
 typedef struct {
     uint32_t rank, item;
 } Ranked;

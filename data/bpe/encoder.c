@@ -1,4 +1,5 @@
-/* The stages are numbered as in data/bpe/pipeline.h, and read from the last up to the first. */
+/* The stages are numbered as in data/bpe/pipeline.h. Each calls the next, so they appear here
+ * from last to first. The end of the file finds where a long text can be cut. */
 #include "data/bpe/encoder.h"
 
 #include "data/bpe/merge.h"
@@ -8,7 +9,7 @@
 struct Encoder {
     const Pipeline *pipeline;
     Matcher *matcher;
-    int64_t steps_a_byte; /* that the splitters may take together */
+    int64_t steps_per_byte; /* the splitters' total regex budget for each byte */
     Merger *merger;
     Vector ids, normalized[2], spaced;
 };
@@ -29,7 +30,7 @@ Encoder *encoder_for_pipeline(const Pipeline *pipeline, Arena *arena, Error *err
     e->pipeline = pipeline;
     if (!pipeline) return e;
     for (int i = 0; i < pipeline->splitter_count; i++)
-        e->steps_a_byte += pattern_steps_a_byte(pipeline->splitters[i].pattern);
+        e->steps_per_byte += pattern_steps_per_byte(pipeline->splitters[i].pattern);
     e->matcher = matcher_create(arena, err);
     e->merger = merger_create(&pipeline->vocabulary, arena, err);
     return e->matcher && e->merger ? e : NULL;
@@ -39,7 +40,7 @@ static bool add_ids(Encoder *e, const int32_t *ids, int64_t count, Error *err) {
     return vector_add(&e->ids, ids, count * (int64_t)sizeof *ids, err);
 }
 
-/* Stage 5. */
+/* Stage 5: BPE merges. */
 static bool encode_word(Encoder *e, Bytes word, Error *err) {
     return word.size == 0 || merge_word(&e->ids, e->merger, word, err);
 }
@@ -59,7 +60,7 @@ static bool mark_spaces(Bytes *piece, Encoder *e, Start start, Error *err) {
     return true;
 }
 
-/* Stage 4. */
+/* Stage 4: marks spaces, and splits the piece into words. */
 static bool encode_words(Encoder *e, Bytes piece, Start start, Error *err) {
     const Pattern *words = e->pipeline->spacing.words;
     if (!mark_spaces(&piece, e, start, err)) return false;
@@ -73,7 +74,7 @@ static bool encode_words(Encoder *e, Bytes piece, Start start, Error *err) {
     return true;
 }
 
-/* Stage 3, from this splitter on. */
+/* Stage 3: applies this splitter, and then the later ones. */
 static bool encode_split(Encoder *e, Bytes piece, int splitter, Start start, Error *err) {
     if (piece.size == 0) return true;
     if (splitter == e->pipeline->splitter_count) return encode_words(e, piece, start, err);
@@ -92,9 +93,9 @@ static bool encode_split(Encoder *e, Bytes piece, int splitter, Start start, Err
 
 typedef bool Stage(Encoder *e, Bytes text, Start start, Error *err);
 
-/* Adds the set's tokens, and hands what lies between them to the next stage. */
-static bool pick_out(Encoder *e, const AddedTokens *set, Stage *next, Bytes text, Start start,
-                     Error *err) {
+/* Emits the added tokens found in the text, and passes the text between them to the next stage. */
+static bool encode_added_tokens(Encoder *e, const AddedTokens *set, Stage *next, Bytes text,
+                                Start start, Error *err) {
     AddedSearch search = {0};
     for (;;) {
         int64_t done = search.span.end;
@@ -111,19 +112,19 @@ static bool encode_plain(Encoder *e, Bytes text, Start start, Error *err) {
     return encode_split(e, text, 0, start, err);
 }
 
-/* Stage 2. */
+/* Stage 2: normalises. */
 static bool encode_normalized(Encoder *e, Bytes text, Start start, Error *err) {
     return pipeline_normalize(&text, e->pipeline, text, start == AT_CUT, e->normalized, err) &&
-           pick_out(e, &e->pipeline->normalized_tokens, encode_plain, text, start, err);
+           encode_added_tokens(e, &e->pipeline->normalized_tokens, encode_plain, text, start, err);
 }
 
-/* Stage 1. */
+/* Stage 1: finds added tokens, and puts tokens such as BOS around the text. */
 static bool encode_framed(Encoder *e, Bytes text, int flags, Error *err) {
     const Pipeline *p = e->pipeline;
     Start start = flags & ENCODE_CONTINUED ? AT_CUT : AT_TEXT_START;
-    matcher_allow(e->matcher, size_mul(e->steps_a_byte, text.size));
+    matcher_allow(e->matcher, size_mul(e->steps_per_byte, text.size));
     if (!add_ids(e, p->opening.ids, flags & ENCODE_OPENING ? p->opening.count : 0, err) ||
-        !pick_out(e, &p->raw_tokens, encode_normalized, text, start, err))
+        !encode_added_tokens(e, &p->raw_tokens, encode_normalized, text, start, err))
         return false;
     char *ids = e->ids.data;
     int64_t bytes = p->opening.count * (int64_t)sizeof(int32_t);
@@ -150,7 +151,7 @@ bool encode(TokenIds *out, Encoder *e, Bytes text, int flags, Error *err) {
     return true;
 }
 
-/* A cut is judged by the two characters beside it alone, and every stage must agree to it. */
+/* A cut is judged only by the two characters beside it, and every stage must allow it. */
 /* Whether each stage treats a character the same whatever is far from it. */
 static bool stages_are_local(const Pipeline *p) {
     for (int i = 0; i < p->normalizer_count; i++) {
@@ -165,7 +166,7 @@ static bool stages_are_local(const Pipeline *p) {
     return true;
 }
 
-/* What pattern_is_known promises. Nothing combines with such a `b` under NFC, either. */
+/* Whether every known pattern ends a word between `a` and `b`. NFC never combines the two. */
 static bool ends_word(int32_t a, int32_t b) {
     return b == ' ' ? !is_white_space(a)
                     : is_settled_letter_or_number(a) && (is_white_space(b) || is_punctuation(b));
@@ -184,7 +185,7 @@ static Character character_of(const char *text) {
 
 /* Replaces *c with the first or the last character that it becomes. */
 static bool normalize_edge(Character *c, bool last, const Pipeline *p, Vector vectors[2]) {
-    Error ignored; /* without the memory to judge a cut, there is none */
+    Error ignored; /* if memory runs out, we simply do not cut here */
     Bytes text;
     if (!pipeline_normalize(&text, p, (Bytes){c->bytes, c->size}, true, vectors, &ignored))
         return false;

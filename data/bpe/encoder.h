@@ -1,4 +1,4 @@
-/* data/bpe/encoder.h: takes text through a pipeline. data/tokenizer.h declares the rest. */
+/* data/bpe/encoder.h: turns text into token ids, through the stages of data/bpe/pipeline.h. */
 #pragma once
 
 #include "base/arena.h"
@@ -6,7 +6,7 @@
 
 struct Pipeline;
 
-/* Encodes on one thread at a time, and remembers a bounded number of words. */
+/* One thread's encoding state, with a bounded cache of words. */
 typedef struct Encoder Encoder;
 
 typedef struct {

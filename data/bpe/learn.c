@@ -1,6 +1,7 @@
-/* The distinct words lie end to end, one place to a byte, and each pair lists the places where it
- * starts. A merge visits just those, so all the merges together take time n log n for n places.
- * Every pair that a merge creates holds the new token, and so is new: pairs need no hash table. */
+/* BPE training. The distinct words are laid end to end, one Place for each byte, and each pair
+ * of tokens lists the places where it occurs. A merge visits only those places, so all merges
+ * together take O(n log n) for n places. Every pair that a merge creates contains the new token
+ * and is therefore new, so pairs need no hash table. */
 #include "data/bpe/learn.h"
 
 #include "data/bpe/pattern.h"
@@ -18,18 +19,19 @@ typedef struct {
 typedef struct {
     int32_t left, right;
     uint32_t count;
-    int32_t first, last; /* its sightings, left to right; it may since have gone from some */
+    int32_t first, last; /* list of its occurrences; some may since have been merged */
 } Pair;
 
 typedef struct {
     int32_t place, next;
-} Sighting;
+} Occurrence;
 
 typedef struct {
     Place *places;
-    Vector pairs, sightings, queue;
+    Vector pairs, occurrences, queue;
     int32_t queued; /* the pairs before this one have entered the queue */
-    /* (tokens): the latest pair with this token beside a new one, on its left and on its right */
+    /* (vocabulary): the latest pair of (this token, a new token), and of (a new token, this
+     * token) */
     int32_t *before_new, *after_new;
 } Learner;
 
@@ -45,11 +47,12 @@ static bool add_pair(Learner *l, int32_t left, int32_t right, Error *err) {
     return vector_add(&l->pairs, &(Pair){left, right, 0, NONE, NONE}, sizeof(Pair), err);
 }
 
-static bool sight(Learner *l, int32_t place, int32_t index, Error *err) {
-    int32_t added = (int32_t)(l->sightings.size / (int64_t)sizeof(Sighting));
-    if (!vector_add(&l->sightings, &(Sighting){place, NONE}, sizeof(Sighting), err)) return false;
+static bool add_occurrence(Learner *l, int32_t place, int32_t index, Error *err) {
+    int32_t added = (int32_t)(l->occurrences.size / (int64_t)sizeof(Occurrence));
+    if (!vector_add(&l->occurrences, &(Occurrence){place, NONE}, sizeof(Occurrence), err))
+        return false;
     Pair *pair = pair_at(l, index);
-    *(pair->last == NONE ? &pair->first : &((Sighting *)l->sightings.data)[pair->last].next) =
+    *(pair->last == NONE ? &pair->first : &((Occurrence *)l->occurrences.data)[pair->last].next) =
         added;
     pair->last = added;
     pair->count += l->places[place].weight;
@@ -57,7 +60,7 @@ static bool sight(Learner *l, int32_t place, int32_t index, Error *err) {
     return true;
 }
 
-static void unsight(Learner *l, int32_t place) {
+static void remove_occurrence(Learner *l, int32_t place) {
     if (place == NONE || l->places[place].pair == NONE) return;
     pair_at(l, l->places[place].pair)->count -= l->places[place].weight;
     l->places[place].pair = NONE;
@@ -71,13 +74,14 @@ static bool lay_out(Learner *l, const WordCounts *counts, Error *err) {
         for (int32_t at = w->start, last = at + w->size - 1; at <= last; at++) {
             l->places[at] = (Place){text[at], at > w->start ? at - 1 : NONE,
                                     at < last ? at + 1 : NONE, NONE, w->count};
-            if (at < last && !sight(l, at, text[at] * BYTES + text[at + 1], err)) return false;
+            if (at < last && !add_occurrence(l, at, text[at] * BYTES + text[at + 1], err))
+                return false;
         }
     return true;
 }
 
-/* Notes the pair that starts here, one of whose tokens is `new`. */
-static bool sight_new(Learner *l, int32_t place, int32_t new, Error *err) {
+/* Records the pair that starts at `place`, which contains the token `new`. */
+static bool add_new_pair(Learner *l, int32_t place, int32_t new, Error *err) {
     if (place == NONE || l->places[place].next == NONE) return true;
     int32_t left = l->places[place].token, right = l->places[l->places[place].next].token;
     int32_t *latest = right == new ? &l->before_new[left] : &l->after_new[right];
@@ -85,22 +89,22 @@ static bool sight_new(Learner *l, int32_t place, int32_t new, Error *err) {
         *latest = pair_count(l);
         if (!add_pair(l, left, right, err)) return false;
     }
-    return sight(l, place, *latest, err);
+    return add_occurrence(l, place, *latest, err);
 }
 
 static bool merge_everywhere(Learner *l, int32_t index, int32_t new, Error *err) {
     for (int32_t i = pair_at(l, index)->first; i != NONE;
-         i = ((Sighting *)l->sightings.data)[i].next) {
-        int32_t at = ((Sighting *)l->sightings.data)[i].place;
+         i = ((Occurrence *)l->occurrences.data)[i].next) {
+        int32_t at = ((Occurrence *)l->occurrences.data)[i].place;
         Place *p = &l->places[at];
         if (p->pair != index) continue;
-        unsight(l, p->previous);
-        unsight(l, at);
-        unsight(l, p->next);
+        remove_occurrence(l, p->previous);
+        remove_occurrence(l, at);
+        remove_occurrence(l, p->next);
         p->token = new;
         p->next = l->places[p->next].next;
         if (p->next != NONE) l->places[p->next].previous = at;
-        if (!sight_new(l, p->previous, new, err) || !sight_new(l, at, new, err)) return false;
+        if (!add_new_pair(l, p->previous, new, err) || !add_new_pair(l, at, new, err)) return false;
     }
     return true;
 }
@@ -110,8 +114,9 @@ static bool enqueue(Learner *l, int32_t index, Error *err) {
     return count == 0 || heap_push(&l->queue, (Ranked){~count, (uint32_t)index}, err);
 }
 
-/* The oldest of equals, or NONE. A queued count can only have fallen, and is corrected on top. */
-static bool take_commonest(int32_t *index, Learner *l, Error *err) {
+/* Takes the most frequent pair, the oldest among ties, or NONE. Counts in the queue can only be
+ * too high, so a stale one is corrected when it reaches the top. */
+static bool take_most_frequent(int32_t *index, Learner *l, Error *err) {
     while (l->queued < pair_count(l))
         if (!enqueue(l, l->queued++, err)) return false;
     while (l->queue.size > 0) {
@@ -124,7 +129,7 @@ static bool take_commonest(int32_t *index, Learner *l, Error *err) {
     return true;
 }
 
-/* The file while it is being made. */
+/* The tokenizer.json that is being built. */
 typedef struct {
     json_t *root, *vocab, *merges;
     Strings spellings; /* by id */
@@ -165,7 +170,7 @@ const json_t *byte_rules(Arena *arena, Error *err) {
 static bool add_merges(Rules *r, Learner *l, int64_t size, Arena *arena, Error *err) {
     while (r->spellings.count < size) {
         int32_t best;
-        if (!take_commonest(&best, l, err)) return false;
+        if (!take_most_frequent(&best, l, err)) return false;
         if (best == NONE) break;
         const char *left = r->spellings.items[pair_at(l, best)->left];
         const char *right = r->spellings.items[pair_at(l, best)->right];
@@ -187,7 +192,7 @@ const json_t *learn_rules(const Strings *files, int64_t size, Arena *arena, Erro
               (l->before_new = arena_array(arena, size, sizeof *l->before_new, err)) &&
               (l->after_new = arena_array(arena, size, sizeof *l->after_new, err)) &&
               vector_in_arena(&l->pairs, arena, err) &&
-              vector_in_arena(&l->sightings, arena, err) &&
+              vector_in_arena(&l->occurrences, arena, err) &&
               vector_in_arena(&l->queue, arena, err) && lay_out(l, &counts, err) &&
               start_rules(&r, true, arena, err) && add_token(&r, LEARNT_END_TOKEN, arena, err) &&
               add_merges(&r, l, size, arena, err);
@@ -202,10 +207,10 @@ const json_t *learn_rules(const Strings *files, int64_t size, Arena *arena, Erro
 
 enum {
     SLOT_BITS = 21,
-    MOST_WORDS = 1 << (SLOT_BITS - 1),
-    MOST_TEXT = 8 << 20,
-    LONGEST_WORD = 256, /* bytes; a longer one counts as several */
-    BATCH = 64 << 10,   /* bytes that are split at a time, however the text arrives */
+    MAX_WORDS = 1 << (SLOT_BITS - 1),
+    MAX_TEXT_BYTES = 8 << 20,
+    MAX_WORD_BYTES = 256, /* bytes; a longer one counts as several */
+    BATCH = 64 << 10,     /* bytes that are split at a time, however the text arrives */
 };
 
 typedef struct {
@@ -236,19 +241,15 @@ static void append(WordCounts *counts, int32_t *slot, Bytes word, uint32_t count
     *slot = (int32_t)counts->count;
 }
 
-static bool half_holds(const WordCounts *counts, uint32_t least) {
-    int64_t words = 0, bytes = 0;
-    for (int64_t i = 0; i < counts->count; i++) {
-        words += counts->words[i].count >= least;
-        bytes += counts->words[i].count >= least ? counts->words[i].size : 0;
-    }
-    return words <= MOST_WORDS / 2 && bytes <= MOST_TEXT / 2;
-}
-
 static void forget_rare_words(Counter *c) {
     WordCounts old = *c->counts;
     uint32_t least = 2;
-    while (!half_holds(&old, least)) least += 1 + least / 4;
+    for (;; least += 1 + least / 4) { /* until the words that are kept fill half the table */
+        int64_t words = 0, bytes = 0;
+        for (const Word *w = old.words; w < old.words + old.count; w++)
+            if (w->count >= least) words++, bytes += w->size;
+        if (words <= MAX_WORDS / 2 && bytes <= MAX_TEXT_BYTES / 2) break;
+    }
     memset(c->slots, 0, sizeof c->slots);
     c->counts->count = c->counts->text.size = 0;
     for (int64_t i = 0; i < old.count; i++) {
@@ -259,7 +260,7 @@ static void forget_rare_words(Counter *c) {
 }
 
 static void count_word(Counter *c, Bytes word) {
-    if (c->counts->count == MOST_WORDS || c->counts->text.size + word.size > MOST_TEXT)
+    if (c->counts->count == MAX_WORDS || c->counts->text.size + word.size > MAX_TEXT_BYTES)
         forget_rare_words(c);
     int32_t *slot = slot_for(c, word);
     if (*slot)
@@ -277,8 +278,8 @@ static bool count_waiting(Counter *c, bool last, Error *err) {
     for (Span word; at < text.size; at = word.end) {
         if (!pattern_find(&word, c->pattern, c->matcher, text, at, err)) return false;
         if (!last && word.end > text.size - LOOKAHEAD && text.size - at < BATCH / 2) break;
-        for (int64_t i = word.start; i < word.end; i += LONGEST_WORD)
-            count_word(c, slice(text, i, size_min(i + LONGEST_WORD, word.end)));
+        for (int64_t i = word.start; i < word.end; i += MAX_WORD_BYTES)
+            count_word(c, slice(text, i, size_min(i + MAX_WORD_BYTES, word.end)));
     }
     c->waiting.size -= at;
     if (at > 0) memmove(text.data, text.data + at, (size_t)c->waiting.size);
@@ -299,8 +300,8 @@ static bool visit(void *context, Bytes text, bool last, Error *err) {
 }
 
 bool count_words(WordCounts *counts, const Strings *files, Arena *arena, Error *err) {
-    *counts = (WordCounts){.words = arena_array(arena, MOST_WORDS, sizeof(Word), err),
-                           .text = {arena_array(arena, MOST_TEXT, 1, err)}};
+    *counts = (WordCounts){.words = arena_array(arena, MAX_WORDS, sizeof(Word), err),
+                           .text = {arena_array(arena, MAX_TEXT_BYTES, 1, err)}};
     Counter *c = arena_array(arena, 1, sizeof *c, err);
     if (!counts->words || !counts->text.data || !c) return false;
     c->counts = counts;

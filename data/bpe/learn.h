@@ -1,20 +1,19 @@
-/* data/bpe/learn.h: makes the tokenizer.json of a byte-level tokenizer, whose token n is byte n. */
+/* data/bpe/learn.h: trains a byte-level BPE tokenizer, whose first 256 tokens are the bytes. */
 #pragma once
 
 #include "data/json.h"
 
 #define LEARNT_END_TOKEN "<|endoftext|>"
 
-/* Nothing but the bytes. */
+/* The tokenizer.json of the 256 bytes alone. */
 const json_t *byte_rules(Arena *arena, Error *err);
 
-/* Token 256 is the end token. Each later one joins the pair of neighbours that is then commonest
- * within the text's words, until there are `size` tokens or no pairs. */
+/* Returns a tokenizer.json. Token 256 is the end token. Each later token merges the most
+ * frequent adjacent pair within words, until there are `size` tokens or no pairs. */
 const json_t *learn_rules(const Strings *files, int64_t size, Arena *arena, Error *err);
 
-/* How often each word of a text occurs, in bounded memory.
- *
- * Words are GPT-2's. When the table fills, the rarer half of it is forgotten. */
+/* Word frequencies, in bounded memory. Words are split by GPT-2's pattern. When the table fills,
+ * its rarer half is dropped. */
 
 enum { COUNTED_BYTES = 1 << 30 }; /* of text; more would hardly change the common words */
 

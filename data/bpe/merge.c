@@ -2,16 +2,16 @@
 
 #include "data/bpe/unicode.h"
 
-enum { CACHE_BITS = 15, SHORT_WORD = 26, FEW_TOKENS = 9, LONGEST_WORD = 1 << 30 };
+enum { CACHE_BITS = 15, SHORT_WORD = 26, FEW_TOKENS = 9, MAX_WORD_BYTES = 1 << 30 };
 
-/* 64 bytes. A word has one place in the cache, and takes it from any other. */
+/* A 64-byte entry of a direct-mapped cache: a new word evicts the one in its slot. */
 typedef struct {
     uint8_t size, count;
     char word[SHORT_WORD];
     int32_t ids[FEW_TOKENS];
-} Remembered;
+} CacheEntry;
 
-/* In a list whose ends are -1. One that has been merged into its left neighbour has no token. */
+/* A node of a doubly linked list that ends in -1. A merged-away symbol has NO_TOKEN. */
 typedef struct {
     int32_t token, previous, next;
 } Symbol;
@@ -19,7 +19,7 @@ typedef struct {
 struct Merger {
     const Vocabulary *vocabulary;
     Vector symbols, queue, spelling;
-    Remembered cache[1 << CACHE_BITS];
+    CacheEntry cache[1 << CACHE_BITS];
 };
 
 Merger *merger_create(const Vocabulary *vocabulary, Arena *arena, Error *err) {
@@ -31,8 +31,9 @@ Merger *merger_create(const Vocabulary *vocabulary, Arena *arena, Error *err) {
     return m;
 }
 
-/* Writes at most one symbol for each byte, and returns their number. As in Hugging Face's, an
- * unknown symbol is held back until the next known one, even past any that fall back to bytes. */
+/* Splits a word into its initial symbols, at most one for each byte, and returns their number.
+ * As in Hugging Face's tokenizers, an unknown symbol is delayed until the next known one, even
+ * past byte fallbacks. */
 static int32_t start_symbols(Symbol *symbols, const Vocabulary *v, Bytes word) {
     int32_t count = 0;
     bool held = false;
@@ -63,7 +64,7 @@ static int32_t start_symbols(Symbol *symbols, const Vocabulary *v, Bytes word) {
     return count;
 }
 
-/* Of a symbol with the next one, or NULL. */
+/* The merge of a symbol with its right neighbour, or NULL. */
 static const Merge *merge_at(const Merger *m, int32_t at) {
     const Symbol *s = m->symbols.data;
     if (at < 0 || s[at].token == NO_TOKEN || s[at].next < 0) return NULL;
@@ -84,7 +85,7 @@ static bool merge_uncached(Vector *ids, Merger *m, Bytes word, Error *err) {
         int32_t whole = vocabulary_find(v, v->byte_level ? vector_text(&m->spelling) : word);
         if (whole != NO_TOKEN) return vector_add(ids, &whole, sizeof whole, err);
     }
-    if (word.size > LONGEST_WORD)
+    if (word.size > MAX_WORD_BYTES)
         return fail(err, "the text has a word of %s, which is too long to tokenise; break it up",
                     show_bytes(word.size).text);
     if (!vector_reserve(&m->symbols, word.size * (int64_t)sizeof(Symbol), err)) return false;
@@ -112,7 +113,7 @@ static bool merge_uncached(Vector *ids, Merger *m, Bytes word, Error *err) {
 
 static bool merge_cached(Vector *ids, Merger *m, Bytes word, Error *err) {
     if (word.size > SHORT_WORD) return merge_uncached(ids, m, word, err);
-    Remembered *r = &m->cache[hash_bytes(word) >> (64 - CACHE_BITS)];
+    CacheEntry *r = &m->cache[hash_bytes(word) >> (64 - CACHE_BITS)];
     if (same_bytes(word, (Bytes){r->word, r->size}))
         return vector_add(ids, r->ids, r->count * (int64_t)sizeof *r->ids, err);
     int64_t before = ids->size;

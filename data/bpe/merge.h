@@ -1,10 +1,10 @@
-/* data/bpe/merge.h: one word's tokens. Of all neighbours that have a merge, the pair of the lowest
- * rank is merged first, the leftmost of equals, until none is left. */
+/* data/bpe/merge.h: byte-pair encoding of one word. The adjacent pair whose merge has the lowest
+ * rank is merged, leftmost first, until no pair has a merge. */
 #pragma once
 
 #include "data/bpe/vocabulary.h"
 
-/* One thread's working memory, with the results for recent words: 2 MiB. */
+/* One thread's scratch memory, with a 2 MiB cache of recent words. */
 typedef struct Merger Merger;
 
 Merger *merger_create(const Vocabulary *vocabulary, Arena *arena, Error *err);

@@ -18,8 +18,8 @@ struct Matcher {
     int64_t position; /* in the text, at the latest callout */
 };
 
-/* A step is an item of a pattern that is tried, or a byte that is passed in either direction. */
-enum { LONGEST_PATTERN = 4096, LEAST_STEPS = 1 << 13, STEPS_A_BYTE = 256 };
+/* A step is one attempt at an item of the pattern, or one byte of movement in the text. */
+enum { MAX_PATTERN_BYTES = 4096, MIN_STEPS = 1 << 13, STEPS_PER_BYTE = 256 };
 
 /* Hugging Face's Oniguruma knows Unicode 16, and PCRE2 10.42 only Unicode 14. */
 static const char LETTERS[] =
@@ -41,7 +41,7 @@ static const char NUMBERS[] =
 /* PCRE2's \s also takes U+180E, which has not been a space since Unicode 6.3. */
 static const char SPACES[] = "\\t-\\r\\x{85}\\p{Z}";
 
-/* The members of a class, to stand for an escape. */
+/* The explicit character classes that replace these escapes. */
 static const struct {
     const char *escape, *members;
     bool negated;
@@ -52,7 +52,7 @@ typedef struct {
     Bytes rest;
     Vector out;
     bool in_class;
-    int64_t longest_repeat; /* the largest n of any {n} or {n,m}, which fails with no callout */
+    int64_t longest_repeat; /* the largest n in {n} or {n,m}; callouts miss that work */
 } Translation;
 
 static bool refuse(const Translation *t, Error *err) {
@@ -64,10 +64,6 @@ static bool copy(Translation *t, int64_t bytes, Error *err) {
     Bytes taken = slice(t->rest, 0, bytes);
     t->rest = slice(t->rest, bytes, t->rest.size);
     return vector_add_text(&t->out, taken, err);
-}
-
-static bool is_one_of(char c, const char *set) {
-    return c != 0 && strchr(set, c);
 }
 
 static bool translate_escape(Translation *t, Error *err) {
@@ -85,13 +81,14 @@ static bool translate_escape(Translation *t, Error *err) {
     if (t->rest.size < 2) return refuse(t, err);
     char letter = t->rest.data[1];
     const char *brace = memchr(t->rest.data, '}', (size_t)t->rest.size);
-    if (is_one_of(letter, "pPx") && brace && t->rest.data[2] == '{')
+    if (letter && strchr("pPx", letter) && brace && t->rest.data[2] == '{')
         return copy(t, brace + 1 - t->rest.data, err);
-    bool alike = !isalnum((uint8_t)letter) || is_one_of(letter, "tnrfdD");
+    bool alike = !isalnum((uint8_t)letter) || strchr("tnrfdD", letter);
     return alike ? copy(t, 2, err) : refuse(t, err);
 }
 
-/* Outside a class. Oniguruma reads a{1,3}+ as a repeat of a repeat, and ^ and $ by lines. */
+/* Whether the syntax here, outside a character class, differs between the two engines. Oniguruma
+ * reads a{1,3}+ as a repeat of a repeat, and matches ^ and $ at every line. */
 static bool differs(Bytes rest) {
     static const char *const groups[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
     static const char *const others[] = {"(?", "(*", "}+", "}?", "{,", "^", "$", "[]", "[^]"};
@@ -113,7 +110,7 @@ static bool translate(Translation *t, Error *err) {
             return refuse(t, err);
         int64_t count = 0; /* after a brace; it stops growing once it is too large */
         for (int64_t i = 1; c == '{' && !t->in_class && i < t->rest.size &&
-                            isdigit((uint8_t)t->rest.data[i]) && count <= STEPS_A_BYTE;
+                            isdigit((uint8_t)t->rest.data[i]) && count <= STEPS_PER_BYTE;
              i++)
             count = 10 * count + t->rest.data[i] - '0';
         t->longest_repeat = size_max(t->longest_repeat, count);
@@ -150,18 +147,18 @@ static Pattern *translate_and_compile(Bytes source, uint32_t options, Arena *are
     Pattern *pattern = arena_array(arena, 1, sizeof *pattern, err);
     Translation t = {source};
     bool ok = pattern &&
-              (source.size <= LONGEST_PATTERN ||
-               fail(err, "a pattern of over %d bytes", LONGEST_PATTERN)) &&
+              (source.size <= MAX_PATTERN_BYTES ||
+               fail(err, "a pattern of over %d bytes", MAX_PATTERN_BYTES)) &&
               translate(&t, err) &&
               compile(pattern, vector_text(&t.out), PCRE2_UCP | options, arena, err) &&
-              (t.longest_repeat <= STEPS_A_BYTE ||
-               fail(err, "a pattern that asks for over %d repeats", STEPS_A_BYTE));
+              (t.longest_repeat <= STEPS_PER_BYTE ||
+               fail(err, "a pattern that asks for over %d repeats", STEPS_PER_BYTE));
     free(t.out.data);
     return ok ? pattern : NULL;
 }
 
-/* PCRE2's own limit is for one attempt, and passes over the characters that a repeat takes. So a
- * pattern that is not known to be linear calls count_steps before each of its items. */
+/* PCRE2's own match limit covers only one attempt, and does not count the characters that a
+ * repeat consumes. So a pattern that is not known to be linear calls count_steps at each item. */
 const Pattern *pattern_compile(Bytes source, Arena *arena, Error *err) {
     static const char *const known[] = {GPT2_PATTERN, LLAMA3_PATTERN("{1,3}", "\\r\\n"),
                                         QWEN2_PATTERN, LLAMA3_PATTERN("{1,3}", "\r\n"),
@@ -180,8 +177,8 @@ const Pattern *pattern_compile_linear(const char *source, Arena *arena, Error *e
 const Pattern *pattern_for_text(Bytes text, Arena *arena, Error *err) {
     Pattern *pattern = arena_array(arena, 1, sizeof *pattern, err);
     bool ok = pattern &&
-              (text.size <= STEPS_A_BYTE ||
-               fail(err, "a Split at a string of over %d bytes", STEPS_A_BYTE)) &&
+              (text.size <= STEPS_PER_BYTE ||
+               fail(err, "a Split at a string of over %d bytes", STEPS_PER_BYTE)) &&
               compile(pattern, text, PCRE2_LITERAL, arena, err);
     return ok ? pattern : NULL;
 }
@@ -217,12 +214,12 @@ Matcher *matcher_create(Arena *arena, Error *err) {
     return matcher;
 }
 
-int64_t pattern_steps_a_byte(const Pattern *pattern) {
-    return STEPS_A_BYTE + pattern->size;
+int64_t pattern_steps_per_byte(const Pattern *pattern) {
+    return STEPS_PER_BYTE + pattern->size;
 }
 
 void matcher_allow(Matcher *matcher, int64_t steps) {
-    matcher->steps_left = LEAST_STEPS + steps;
+    matcher->steps_left = MIN_STEPS + steps;
 }
 
 bool pattern_find(Span *match, const Pattern *pattern, Matcher *matcher, Bytes text, int64_t from,

@@ -18,18 +18,18 @@
 /* May be shared between threads. */
 typedef struct Pattern Pattern;
 
-/* The message of a failure is a phrase, for the caller to put in a sentence. */
+/* An error message is a phrase that follows "the tokenizer has". */
 const Pattern *pattern_compile(Bytes source, Arena *arena, Error *err);
 
 /* For a pattern of our own that never backtracks, and so needs no bound on its work. */
 const Pattern *pattern_compile_linear(const char *source, Arena *arena, Error *err);
 
-/* Matches just this text. */
+/* Matches this literal text. */
 const Pattern *pattern_for_text(Bytes text, Arena *arena, Error *err);
 
-/* Whether it is GPT-2's, Llama 3's or Qwen2's. These never look back, and always end a match, as if
- * the text ended there, where a space follows anything but white space, and where punctuation or
- * white space follows a letter or a number. */
+/* Whether the pattern is GPT-2's, Llama 3's or Qwen2's. These never look behind. They always end
+ * a match, as if the text ended, before a space that follows anything but white space, and
+ * before punctuation or white space that follows a letter or a number. */
 bool pattern_is_known(const Pattern *pattern);
 
 /* One thread's working memory. */
@@ -37,11 +37,11 @@ typedef struct Matcher Matcher;
 
 Matcher *matcher_create(Arena *arena, Error *err);
 
-/* Ample for any pattern whose work grows only in proportion to the text. */
-int64_t pattern_steps_a_byte(const Pattern *pattern);
+/* A budget for each byte that is ample for any pattern that runs in linear time. */
+int64_t pattern_steps_per_byte(const Pattern *pattern);
 
-/* Bounds the work of the searches from now on, together. A stranger's pattern could otherwise read
- * the rest of the text again for every word. */
+/* Sets the total budget of the searches that follow. An untrusted pattern could otherwise take
+ * quadratic time, by rereading the rest of the text for every word. */
 void matcher_allow(Matcher *matcher, int64_t steps);
 
 typedef struct {

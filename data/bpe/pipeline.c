@@ -7,9 +7,8 @@
 #include "data/bpe/unicode.h"
 #include "data/json.h"
 
-/* The sections of a tokenizer.json that describe its stages.
- *
- * The message of a failure is a phrase, for the caller to put in a sentence. */
+/* First, the sections of a tokenizer.json that describe its stages. An error message is a phrase
+ * that follows "the tokenizer has". */
 
 /* How a token's spelling becomes text. */
 typedef struct {
@@ -17,10 +16,10 @@ typedef struct {
     Bytes from, to; /* a replacement, if `from` is not empty */
 } Decoder;
 
-enum { LONGEST_INSERTION = 16 }; /* bytes; it bounds how much normalising can lengthen a text */
+enum { MAX_INSERTION_BYTES = 16 }; /* bytes; it bounds how much normalising can lengthen a text */
 
 typedef struct {
-    const json_t *items[MOST_STAGES];
+    const json_t *items[MAX_STAGES];
     int count;
 } Stages;
 
@@ -36,7 +35,7 @@ static bool is_type(const json_t *stage, const char *type) {
 static bool flatten(Stages *list, const json_t *section, const char *key, Error *err) {
     if (!section || json_is_null(section)) return true;
     if (!is_type(section, "Sequence")) {
-        if (list->count == MOST_STAGES) return fail(err, "more than %d %s", MOST_STAGES, key);
+        if (list->count == MAX_STAGES) return fail(err, "more than %d %s", MAX_STAGES, key);
         list->items[list->count++] = section;
         return true;
     }
@@ -50,7 +49,7 @@ static bool flatten(Stages *list, const json_t *section, const char *key, Error 
 static bool read_replacement(Bytes *from, Bytes *to, const json_t *stage, Error *err) {
     *from = json_get_bytes(json_object_get(stage, "pattern"), "String");
     *to = json_get_bytes(stage, "content");
-    return (from->size > 0 && to->data && to->size <= LONGEST_INSERTION) ||
+    return (from->size > 0 && to->data && to->size <= MAX_INSERTION_BYTES) ||
            fail(err, "a Replace stage that does not put one short string for another");
 }
 
@@ -58,7 +57,7 @@ static bool read_normalizer(Pipeline *p, const json_t *stage, Error *err) {
     Normalizer n = {NORMALIZE_NFC};
     if (is_type(stage, "Prepend")) {
         n = (Normalizer){NORMALIZE_PREPEND, .to = json_get_bytes(stage, "prepend")};
-        if (!n.to.data || n.to.size > LONGEST_INSERTION)
+        if (!n.to.data || n.to.size > MAX_INSERTION_BYTES)
             return fail(err, "a Prepend stage without a short string");
     } else if (is_type(stage, "Replace")) {
         n.kind = NORMALIZE_REPLACE;
@@ -129,8 +128,8 @@ static bool read_pre_tokenizer(Pipeline *p, const json_t *stage, Arena *arena, E
 
 static bool frame_add(Frame *frame, const json_t *id, Error *err) {
     if (!json_is_integer(id) || json_integer_value(id) < 0 ||
-        json_integer_value(id) >= MOST_TOKENS || frame->count == COUNT(frame->ids))
-        return fail(err, "a post-processor that adds a malformed id, or over %d", MOST_STAGES);
+        json_integer_value(id) >= MAX_TOKENS || frame->count == COUNT(frame->ids))
+        return fail(err, "a post-processor that adds a malformed id, or over %d", MAX_STAGES);
     frame->ids[frame->count++] = (int32_t)json_integer_value(id);
     return true;
 }
@@ -163,7 +162,8 @@ static bool read_post_processor(Pipeline *p, const json_t *stage, Error *err) {
     return texts == 1 || fail(err, "a template that does not hold the text just once");
 }
 
-/* The normalizer, the pre-tokenizer and the post-processor. They go on pointing into `root`. */
+/* Reads the normalizer, the pre-tokenizer and the post-processor, which keep pointers into
+ * `root`. */
 static bool stages_read(Pipeline *p, const json_t *root, Arena *arena, Error *err) {
     Stages normalizers = {0}, pre = {0}, post = {0};
     bool ok = flatten(&normalizers, json_object_get(root, "normalizer"), "normalizers", err) &&
@@ -219,25 +219,25 @@ static bool stages_read_decoder(Decoder *decoder, const Pipeline *p, const json_
     return ok;
 }
 
-enum { LONGEST_ADDED_TOKEN = 1024, MOST_ADDED_TOKENS = 1 << 17, MOST_ADDED_BYTES = 4 << 20 };
+enum { MAX_ADDED_TOKEN_BYTES = 1024, MAX_ADDED_TOKENS = 1 << 17, MAX_ADDED_BYTES = 4 << 20 };
 
-/* A file while it is being read. */
+/* The state of reading one tokenizer.json. */
 typedef struct {
     Pipeline *pipeline;
     Arena *arena;
     Settings *settings;    /* or NULL */
-    json_t *root;          /* all but the two tables */
-    Scanner vocab, merges; /* at those; with no text if the file lacks one */
+    json_t *root;          /* everything except model.vocab and model.merges */
+    Scanner vocab, merges; /* at those two tables; without text if one is missing */
     Vector added;          /* of Token */
     Vector scratch[2];
 } Reading;
 
 bool pipeline_normalize(Bytes *out, const Pipeline *p, Bytes text, bool continued,
                         Vector vectors[2], Error *err) {
-    int turn = 0;
+    int passes = 0;
     for (const Normalizer *n = p->normalizers; n < p->normalizers + p->normalizer_count; n++) {
         if (text.size == 0 || (n->kind == NORMALIZE_PREPEND && continued)) continue;
-        Vector *b = &vectors[turn++ % 2];
+        Vector *b = &vectors[passes++ % 2];
         b->size = 0;
         bool ok = n->kind == NORMALIZE_NFC ? vector_add_nfc(b, text, err)
                   : n->kind == NORMALIZE_REPLACE
@@ -264,7 +264,7 @@ static Span find_table(Scanner *table, Bytes file, const char *name) {
     return (Span){start.at, s.at};
 }
 
-/* Jansson gets the file with null for each table, and the same lines. */
+/* Gives Jansson the file with null in place of each long table, keeping the line numbers. */
 static bool parse_outline(Reading *r, Bytes file, const char *path, Error *err) {
     Span tables[] = {find_table(&r->vocab, file, "vocab"), find_table(&r->merges, file, "merges")};
     bool swapped = tables[1].start < tables[0].start;
@@ -327,16 +327,16 @@ static int64_t ids_needed(const Vector *list) {
     return size;
 }
 
-/* Hugging Face disregards the ids in this list: a token that model.vocab lacks gets the
- * next one. */
+/* Hugging Face ignores the ids in added_tokens: a token that model.vocab lacks gets the next
+ * free id. */
 static bool read_added_tokens(Reading *r, Error *err) {
     const json_t *list = json_object_get(r->root, "added_tokens");
     int64_t listed = (int64_t)json_array_size(list);
-    if (r->settings && listed <= MOST_ADDED_TOKENS &&
+    if (r->settings && listed <= MAX_ADDED_TOKENS &&
         !(list = settings_added_tokens(&listed, r->settings, list, r->arena, err)))
         return false;
-    if (json_array_size(list) > MOST_ADDED_TOKENS)
-        return fail(err, "over %d added tokens", MOST_ADDED_TOKENS);
+    if (json_array_size(list) > MAX_ADDED_TOKENS)
+        return fail(err, "over %d added tokens", MAX_ADDED_TOKENS);
     Pipeline *p = r->pipeline;
     bool splits = r->settings && json_get_flag(r->settings->values, "split_special_tokens", false);
     p->listed_size = ids_needed(&p->vocabulary.tokens);
@@ -344,10 +344,10 @@ static bool read_added_tokens(Reading *r, Error *err) {
     int64_t bytes = 0; /* each may take a node of two tries */
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *entry = json_array_get(list, i);
-        Bytes content = json_get_bytes(entry, "content"), sought = content;
-        if (!content.data || content.size > LONGEST_ADDED_TOKEN)
+        Bytes content = json_get_bytes(entry, "content"), pattern_text = content;
+        if (!content.data || content.size > MAX_ADDED_TOKEN_BYTES)
             return fail(err, "an added token with no content, or with over %d bytes",
-                        LONGEST_ADDED_TOKEN);
+                        MAX_ADDED_TOKEN_BYTES);
         if (content.size == 0) continue;
         int32_t known = pipeline_find(p, content);
         AddedToken token = {
@@ -358,12 +358,13 @@ static bool read_added_tokens(Reading *r, Error *err) {
         if ((int64_t)i < listed) p->listed_size = size_max(p->listed_size, token.id + 1);
         token.special = json_get_flag(entry, "special", false);
         bool normalized = json_get_flag(entry, "normalized", false);
-        if (normalized && !pipeline_normalize(&sought, p, content, false, r->scratch, err))
+        if (normalized && !pipeline_normalize(&pattern_text, p, content, false, r->scratch, err))
             return false;
-        if (sought.size == 0) return fail(err, "an added token that is normalised to nothing");
-        if ((bytes += size_max(sought.size, content.size)) > MOST_ADDED_BYTES)
-            return fail(err, "over %s of added tokens", show_bytes(MOST_ADDED_BYTES).text);
-        if (!added_insert(normalized ? &p->normalized_tokens : &p->raw_tokens, sought, token,
+        if (pattern_text.size == 0)
+            return fail(err, "an added token that is normalised to nothing");
+        if ((bytes += size_max(pattern_text.size, content.size)) > MAX_ADDED_BYTES)
+            return fail(err, "over %s of added tokens", show_bytes(MAX_ADDED_BYTES).text);
+        if (!added_insert(normalized ? &p->normalized_tokens : &p->raw_tokens, pattern_text, token,
                           r->arena, err) ||
             !added_insert(&p->all_added, content, token, r->arena, err) ||
             !vector_add(&r->added, &(Token){content, token.id}, sizeof(Token), err))
@@ -420,7 +421,7 @@ static bool read_texts(Reading *r, Error *err) {
         p->opening = frames ? frame_of_role(r, CLS_TOKEN) : (Frame){0};
         p->closing = frames ? frame_of_role(r, SEP_TOKEN) : (Frame){0};
     }
-    for (int i = 0; i < MOST_STAGES; i++)
+    for (int i = 0; i < MAX_STAGES; i++)
         if (p->opening.ids[i] >= p->size || p->closing.ids[i] >= p->size)
             return fail(err, "a post-processor that adds an id beyond its %" PRId64 " tokens",
                         p->size);

@@ -11,7 +11,7 @@
 #include "data/bpe/settings.h"
 #include "data/bpe/vocabulary.h"
 
-enum { MOST_STAGES = 8 };
+enum { MAX_STAGES = 8 };
 
 typedef struct {
     enum { NORMALIZE_NFC, NORMALIZE_PREPEND, NORMALIZE_REPLACE } kind;
@@ -21,12 +21,12 @@ typedef struct {
 typedef struct {
     const Pattern *pattern;
     bool drops_matches, drops_gaps;
-    bool is_local; /* it splits or not between two characters, whatever else the text holds */
+    bool is_local; /* a split depends only on the two characters beside it */
 } Splitter;
 
 /* Stage 4, which the file calls ByteLevel or Metaspace. */
 typedef struct {
-    Bytes space; /* what stands for one; no data if there is no such stage */
+    Bytes space; /* the replacement for a space; empty without this stage */
     /* Which pieces get a leading space. */
     enum { PREFIX_NEVER, PREFIX_FIRST, PREFIX_ALWAYS } prefix;
     const Pattern *words; /* or NULL */
@@ -34,34 +34,34 @@ typedef struct {
 
 /* Tokens that are put around a text. */
 typedef struct {
-    int32_t ids[MOST_STAGES];
+    int32_t ids[MAX_STAGES];
     int count;
 } Frame;
 
 typedef struct Pipeline {
-    AddedTokens raw_tokens, normalized_tokens; /* as they are sought in the text */
+    AddedTokens raw_tokens, normalized_tokens; /* as they are matched in the text */
     AddedTokens all_added;                     /* as the file spells them */
-    Normalizer normalizers[MOST_STAGES];
-    Splitter splitters[MOST_STAGES];
+    Normalizer normalizers[MAX_STAGES];
+    Splitter splitters[MAX_STAGES];
     int normalizer_count, splitter_count;
     Spacing spacing;
     Vocabulary vocabulary;
     Frame opening, closing;
 
     int64_t size;           /* one more than the largest id */
-    int64_t listed_size;    /* the same, without the tokens that only their roles have added */
+    int64_t listed_size;    /* the same, without tokens added only to fill a role */
     Bytes *texts;           /* (size): each token, decoded; no data for an id that is not used */
     bool drops_first_space; /* when decoding */
 } Pipeline;
 
-/* `path` names the file in messages. With no settings, the file alone counts. A class that does not
- * suit the file is changed, in the settings, to the general one. */
+/* `path` names the file in messages. If `settings` is NULL, the file alone decides. If their
+ * class does not suit the file, it is changed to the general class. */
 const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Arena *arena,
                               Error *err);
 
 /* The id of a token as the file spells it, or NO_TOKEN. */
 int32_t pipeline_find(const Pipeline *p, Bytes spelling);
 
-/* The result is `text` itself or lies in one of the vectors. `continued` text gets no prefix. */
+/* *out is `text` itself or points into `vectors`. Text that is `continued` gets no prefix. */
 bool pipeline_normalize(Bytes *out, const Pipeline *p, Bytes text, bool continued,
                         Vector vectors[2], Error *err);

@@ -15,8 +15,8 @@ typedef struct {
 /* Takes this character if it is next. */
 bool scan_mark(Scanner *s, char mark);
 
-/* Writes the string at *store, without its escapes, and moves *store past it. It takes less room
- * there than in the file. */
+/* Writes the unescaped string at *store, and advances *store. The result is never longer than
+ * its form in the file. */
 bool scan_string(Bytes *out, Scanner *s, char **store);
 
 /* A whole number from 0 to `limit` - 1. */
@@ -25,7 +25,7 @@ bool scan_index(int32_t *out, Scanner *s, int32_t limit);
 /* Passes over a value, checking only that its strings and brackets end. */
 bool scan_skip(Scanner *s);
 
-/* From before an object, goes to the value of this member. */
+/* From the start of an object, advances to the value of this member. */
 bool scan_to_member(Scanner *s, const char *key);
 
 int64_t scan_line(const Scanner *s);

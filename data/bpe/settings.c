@@ -135,7 +135,7 @@ static json_t *find_entry(const TokenList *list, Bytes content) {
     return same_bytes(json_get_bytes(entry, "content"), content) ? entry : NULL;
 }
 
-/* A token that is there already keeps its place and stays special, but takes the other flags. */
+/* An existing token keeps its position and stays special, but takes the other new flags. */
 static bool put_token(TokenList *list, Bytes content, const json_t *flags, bool is_special,
                       Error *err) {
     if (!content.data) return fail(err, "an added token with no content");
@@ -154,7 +154,7 @@ static bool put_token(TokenList *list, Bytes content, const json_t *flags, bool 
     return json_built(!ok, err);
 }
 
-/* A token of one of the files, which say what id it should have. */
+/* An added token, with the id that its file gives it. */
 typedef struct {
     int64_t id, order;
     Bytes content;

@@ -6,10 +6,9 @@
 
 #include "data/json.h"
 
-/* The tokenizer classes of transformers.
- *
- * All but the general one keep only the vocabulary, the merges and the post-processor of a
- * tokenizer.json, and build the other stages themselves. */
+/* The tokenizer classes of transformers. All but the general class, PreTrainedTokenizerFast,
+ * keep only the vocabulary, the merges and the post-processor of a tokenizer.json, and build the
+ * other stages themselves. */
 
 #define GENERAL_CLASS "PreTrainedTokenizerFast"
 #define QWEN2_CLASS "Qwen2Tokenizer"
@@ -20,14 +19,14 @@ enum { BOS_TOKEN, EOS_TOKEN, UNK_TOKEN, SEP_TOKEN, PAD_TOKEN, CLS_TOKEN, MASK_TO
 typedef struct {
     const char *name;
     enum { STAGES_OF_FILE, STAGES_OF_GPT2, STAGES_OF_QWEN2, STAGES_OF_LLAMA } stages;
-    const char *tokens[TOKEN_ROLES]; /* for the roles that the settings leave out */
-    enum { FRAME_OF_FILE, FRAME_NONE, FRAME_CLS_SEP } frame; /* what goes around a text */
+    const char *tokens[TOKEN_ROLES]; /* defaults for roles that the settings omit */
+    enum { FRAME_OF_FILE, FRAME_NONE, FRAME_CLS_SEP } frame; /* tokens around a text */
     bool normalizes;                                         /* to NFC */
     bool reads_legacy;
-    bool resets_special_tokens; /* they lose their lstrip, rstrip, single_word and normalized */
+    bool resets_special_tokens; /* clears their lstrip, rstrip, single_word and normalized */
 } TokenizerClass;
 
-/* With or without "Fast" at the end of the name. NULL if we do not know the class. */
+/* Finds a class by name, with or without the suffix "Fast"; NULL if it is unknown. */
 const TokenizerClass *class_find(const char *name);
 
 /* Whether the class spells tokens as this tokenizer.json does: in bytes, or in characters. */
@@ -44,15 +43,16 @@ typedef struct {
 
 extern const char *const ROLE_KEYS[TOKEN_ROLES]; /* "bos_token", and so on */
 
-/* The three files' objects; the last two may be NULL. `config` becomes the values. */
+/* Merges tokenizer_config.json, special_tokens_map.json and added_tokens.json. The last two may
+ * be NULL. `config` is modified, and becomes settings->values. */
 bool settings_merge(Settings *settings, json_t *config, json_t *special_tokens,
                     const json_t *added_tokens, Error *err);
 
 /* The spelling of the token that has this role, or no data. */
 Bytes settings_token(const Settings *settings, int role);
 
-/* Every added token, as entries of tokenizer.json's added_tokens, in the order of their ids. `own`
- * is that file's list. After the first *listed come those that only have a role. The message of a
- * failure is a phrase, for the caller to put in a sentence. */
+/* Returns all added tokens in order of id, as entries like those of `own`, the added_tokens of
+ * tokenizer.json. Entries after the first *listed exist only to fill a role. An error message is
+ * a phrase that follows "the tokenizer has". */
 const json_t *settings_added_tokens(int64_t *listed, const Settings *settings, const json_t *own,
                                     Arena *arena, Error *err);

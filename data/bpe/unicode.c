@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* Whatever can be completed at all can be with the least or the greatest continuation bytes. */
+/* If any continuation bytes complete the character, then the lowest or the highest ones do. */
 bool starts_a_character(Bytes bytes) {
     char least[] = "\x80\x80\x80\x80", greatest[] = "\xbf\xbf\xbf\xbf";
     int size = character_size(*bytes.data);
@@ -76,7 +76,7 @@ static const Range LEFT_ALONE[] = {
     {0x16ff0, 0x16ff1}, {0x1e08f, 0x1e08f}, {0x1e130, 0x1e136}, {0x1e2ae, 0x1e2ae},
     {0x1e2ec, 0x1e2ef}, {0x1e4ec, 0x1e4ef}};
 
-enum { FIRST_MARK = 0x300, LONGEST_DECOMPOSITION = 4 };
+enum { FIRST_MARK = 0x300, MAX_DECOMPOSITION = 4 };
 
 static int mark_class(int32_t point) {
     return utf8proc_get_property(point)->combining_class;
@@ -106,7 +106,7 @@ static bool sort_marks(int32_t *marks, int64_t count, Error *err) {
 static bool add_composed(Vector *out, Bytes text, Vector *points, Error *err) {
     points->size = 0;
     for (int64_t at = 0; at < text.size; at += character_size(text.data[at])) {
-        int32_t parts[LONGEST_DECOMPOSITION];
+        int32_t parts[MAX_DECOMPOSITION];
         int unused = 0;
         int64_t count = utf8proc_decompose_char(code_point(text.data + at), parts, COUNT(parts),
                                                 UTF8PROC_DECOMPOSE, &unused);
@@ -130,7 +130,7 @@ static bool may_change(const char *character) {
     return point >= FIRST_MARK && !in_ranges(point, LEFT_ALONE, COUNT(LEFT_ALONE));
 }
 
-/* Only a run of characters that may change needs any work, with the letter before it. */
+/* Normalises only the runs of characters that may change, each with the letter before it. */
 bool vector_add_nfc(Vector *vector, Bytes text, Error *err) {
     Vector points = {0};
     int64_t done = 0;

@@ -36,7 +36,7 @@ bool is_white_space(int32_t point);
 bool is_punctuation(int32_t point);
 bool is_word_character(int32_t point); /* \w */
 
-/* Only for characters that every version of Unicode since 9 agrees on: false for later ones. */
+/* True only for letters and numbers that all versions of Unicode since 9 agree on. */
 bool is_settled_letter_or_number(int32_t point);
 
 /* Adds the text in Normalization Form C. */

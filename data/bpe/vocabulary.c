@@ -22,7 +22,7 @@ static uint64_t hash_pair(int32_t left, int32_t right, int bits) {
     return hash_number((uint64_t)left << 32 | (uint32_t)right) >> (64 - bits);
 }
 
-/* Where it is, or where it would go. */
+/* The slot that holds the spelling, or the empty slot where it would go. */
 static int32_t *token_slot(const Vocabulary *v, Bytes spelling) {
     const Token *tokens = v->tokens.data;
     uint64_t slot = hash_bytes(spelling) >> (64 - v->token_bits);
@@ -47,8 +47,8 @@ int32_t vocabulary_symbol(const Vocabulary *v, Bytes symbol) {
     return symbol.size == 1 ? v->single_bytes[(uint8_t)*symbol.data] : vocabulary_find(v, symbol);
 }
 
-/* A token is spelled as its symbols are, so a merge across two symbols that are tokens has a left
- * part that ends with the first, and a right part that starts with the second. */
+/* A token's spelling is its symbols' spellings joined. So a merge across this offset has a left
+ * part that ends with symbol a and a right part that starts with b, and `joined` has that pair. */
 bool vocabulary_separates(const Vocabulary *v, Bytes word, int64_t at) {
     if (!v->byte_level && continues_character(word.data[at])) return false;
     Bytes a = slice(word, v->byte_level ? at - 1 : character_before(word, at), at);
@@ -69,7 +69,7 @@ static bool read_tokens(Vocabulary *v, Scanner *s, char **store, Arena *arena, E
     do {
         Token token;
         if (!scan_string(&token.spelling, s, store) || !scan_mark(s, ':') ||
-            !scan_index(&token.id, s, MOST_TOKENS))
+            !scan_index(&token.id, s, MAX_TOKENS))
             return malformed(s, "vocab", err);
         if (!vector_add(&v->tokens, &token, sizeof token, err)) return false;
     } while (scan_mark(s, ','));

@@ -5,7 +5,7 @@
 
 #include "data/bpe/scan.h"
 
-enum { NO_TOKEN = -1, MOST_TOKENS = 1 << 24 };
+enum { NO_TOKEN = -1, MAX_TOKENS = 1 << 24 };
 
 typedef struct {
     Bytes spelling;
@@ -35,8 +35,8 @@ typedef struct {
     uint8_t *joined; /* a Bloom filter of the pairs of symbols that some merge brings together */
 } Vocabulary;
 
-/* Reads the tables at the two cursors. `byte_level` must be set, and *v must stay where it is. The
- * message of a failure is a phrase, for the caller to put in a sentence. */
+/* Reads model.vocab and model.merges. `byte_level` must be set, and *v must not move afterwards.
+ * An error message is a phrase that follows "the tokenizer has". */
 bool vocabulary_read(Vocabulary *v, Scanner vocab, Scanner merges, Arena *arena, Error *err);
 
 int32_t vocabulary_find(const Vocabulary *v, Bytes spelling);
@@ -44,7 +44,7 @@ int32_t vocabulary_find(const Vocabulary *v, Bytes spelling);
 /* The token for one symbol. */
 int32_t vocabulary_symbol(const Vocabulary *v, Bytes symbol);
 
-/* With a rank of 0 if the two do not merge. */
+/* The pair's slot in the table, whose rank is 0 if the two tokens do not merge. */
 Merge *vocabulary_merge(const Vocabulary *v, int32_t left, int32_t right);
 
 /* True only if no merge can cross this offset, so that the two sides may be merged apart. */

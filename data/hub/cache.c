@@ -8,14 +8,14 @@
 
 #include "data/hub/settings.h"
 
-enum { LARGEST_REF = 4096 };
+enum { MAX_REF_BYTES = 4096 };
 
 static bool consists_of(const char *text, const char *characters) {
     return text[strspn(text, characters)] == '\0';
 }
 
 bool is_plain_name(const char *text) {
-    return *text && *text != '.' && strlen(text) <= LONGEST_PLAIN_NAME &&
+    return *text && *text != '.' && strlen(text) <= MAX_PLAIN_NAME &&
            consists_of(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.");
 }
 
@@ -40,7 +40,7 @@ bool hub_cache_open(HubCache *cache, const char *name, Arena *arena, Error *err)
     Bytes ref;
     if (!path_join(&path, cache->folder, "refs/main", err)) return false;
     if (!path_exists(path.text)) return true;
-    if (!file_read(&ref, path.text, LARGEST_REF, arena, err)) return false;
+    if (!file_read(&ref, path.text, MAX_REF_BYTES, arena, err)) return false;
     ref.data[strcspn(ref.data, "\r\n")] = '\0';
     if (is_hexadecimal(ref.data, COMMIT_DIGITS))
         return hub_cache_choose(cache, ref.data, arena, err);
@@ -96,8 +96,8 @@ bool hub_cache_note_absence(const HubCache *cache, const char *file, Error *err)
     return ok || cannot_write(err);
 }
 
-/* Held until the pool is freed or the process ends. Some clusters' file systems have no locks;
- * there the checks of size and checksum are what catches a second writer. */
+/* The lock is held until the arena is freed or the process ends. Some clusters' file systems
+ * have no locks; there the checks of size and checksum catch a second writer. */
 static bool lock(const HubCache *cache, const char *name, const char *file, Arena *arena,
                  Error *err) {
     Path path;
@@ -126,7 +126,7 @@ static bool link_blob(const HubCache *cache, const char *file, const char *blob,
     if (!path_join(&link, cache->snapshot, file, err) ||
         !path_join(&target, "../../blobs", path_base_name(blob), err))
         return false;
-    unlink(link.text); /* if there is one, it leads nowhere */
+    unlink(link.text); /* any existing link is broken */
     if (symlink(target.text, link.text) == 0) return true;
     if (errno == EPERM || errno == EOPNOTSUPP) return path_publish(blob, link.text, err);
     error_set(err, ERROR_SYSTEM, "cannot write %s", link.text);

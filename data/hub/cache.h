@@ -12,15 +12,15 @@
 
 #include "base/file.h"
 
-enum { COMMIT_DIGITS = 40, LONGEST_PLAIN_NAME = 200 };
+enum { COMMIT_DIGITS = 40, MAX_PLAIN_NAME = 200 };
 
-/* Whatever a server or a file offers as part of a path must first pass one of these. A plain name
- * has only letters, digits and _-. in it, and does not start with a dot. */
+/* Any part of a path that comes from a server or a file must first pass one of these checks. A
+ * plain name has only letters, digits and _-. in it, and does not start with a dot. */
 bool is_plain_name(const char *text);
 bool is_hexadecimal(const char *text, int64_t digits);
 
 typedef struct {
-    const char *root, *folder, *locks; /* all models; this one; its locks */
+    const char *root, *folder, *locks; /* folders: of all models, this model, its locks */
     const char *commit, *snapshot;     /* NULL while none is chosen */
 } HubCache;
 
@@ -30,7 +30,7 @@ bool hub_cache_choose(HubCache *cache, const char *commit, Arena *arena, Error *
 
 bool hub_cache_has(const HubCache *cache, const char *file);
 
-/* Whether it has the file, or knows that there is none. */
+/* Whether the cache has the file, or records that the model has no such file. */
 bool hub_cache_knows(const HubCache *cache, const char *file);
 
 /* Makes the chosen commit's folders, which the functions below need. */
@@ -41,8 +41,8 @@ bool hub_cache_note_absence(const HubCache *cache, const char *file, Error *err)
 /* Writes refs/main, unless another process has. */
 bool hub_cache_note_commit(const HubCache *cache, Error *err);
 
-/* Adds a file to the snapshot. Unless its blob is there, `complete` is called under the lock to
- * make the file at `partial` whole. What it leaves when it fails is kept for the next call. */
+/* Adds a file to the snapshot. If its blob is missing, `complete` is called under the lock to
+ * finish the download at `partial`. A failed download is kept for the next call to resume. */
 typedef bool BlobCompleter(void *context, const char *partial, Error *err);
 bool hub_cache_add(const HubCache *cache, const char *file, const char *etag,
                    BlobCompleter *complete, void *context, Error *err);

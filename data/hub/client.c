@@ -9,13 +9,13 @@
 #include "base/sizes.h"
 #include "base/text.h"
 
-enum { MOST_REDIRECTS = 10, LONGEST_URL = 16 << 10 };
+enum { MAX_REDIRECTS = 10, MAX_URL_BYTES = 16 << 10 };
 
 static const int PAUSE_MILLISECONDS[] = {200, 600, 1800};
 
 /* huggingface_hub's five pauses, for a rate limit that does not say how long it lasts. */
 static const int RATE_LIMIT_SECONDS[] = {1, 2, 4, 8, 8};
-enum { LONGEST_WAIT_SECONDS = 600 }; /* twice the window in which the hub counts requests */
+enum { MAX_WAIT_SECONDS = 600 }; /* twice the window in which the hub counts requests */
 
 bool hub_client_open(HubClient *client, const char *model, Arena *arena, Error *err) {
     client->model = model;
@@ -28,7 +28,8 @@ int64_t hub_parse_size(const char *text, char end) {
     return digits > 0 && digits <= 18 && text[digits] == end ? strtoll(text, NULL, 10) : -1;
 }
 
-/* The first to speak is believed. A redirect's own ETag and length are not those of the file. */
+/* Keeps the first value seen along the redirects. A redirect's own ETag and Content-Length do
+ * not describe the file. */
 static void read_description(HubFile *file, const Http *http) {
     const char *commit = http_header(http, "X-Repo-Commit");
     const char *etag = http_header(http, "X-Linked-Etag");
@@ -66,14 +67,14 @@ bool hub_fail_for_access(const HubClient *client, HubPresence presence, Error *e
                 settings->token_source);
 }
 
-static Try failed(const HubClient *client, const char *file, Error *err) {
+static Attempt failed(const HubClient *client, const char *file, Error *err) {
     error_set(err, ERROR_FAILURE, "cannot fetch %s of %s from %s: %s", file, client->model,
               client->settings.host, err->message);
     return TRY_FAILED;
 }
 
 /* A mirror may pass a request on to the hub, whose answers carry a code. */
-static Try read_refusal(HubFile *file, const HubClient *client, bool at_endpoint, Error *err) {
+static Attempt read_refusal(HubFile *file, const HubClient *client, bool at_endpoint, Error *err) {
     int64_t status = http_status(client->http);
     const char *code = http_header(client->http, "X-Error-Code");
     if ((at_endpoint || code) && (status == 401 || status == 403 || status == 404)) {
@@ -89,20 +90,20 @@ static Try read_refusal(HubFile *file, const HubClient *client, bool at_endpoint
               status == 429 ? " (too many requests)" : "");
     /* A storage server's 403 is a signed address that has expired: the hub will sign another. */
     bool may_pass = status >= 500 || status == 403 || status == 408 || status == 429;
-    return may_pass ? TRY_SETBACK : failed(client, file->name, err);
+    return may_pass ? TRY_RETRY : failed(client, file->name, err);
 }
 
-Try hub_request(HubFile *file, const HubClient *client, HttpRequest request, Error *err) {
-    char url[LONGEST_URL];
+Attempt hub_request(HubFile *file, const HubClient *client, HttpRequest request, Error *err) {
+    char url[MAX_URL_BYTES];
     int length = snprintf(url, sizeof url, "%s/%s/resolve/%s/%s", client->settings.endpoint,
                           client->model, file->revision, file->name);
-    for (int hops = 0; hops <= MOST_REDIRECTS && length < LONGEST_URL; hops++) {
+    for (int hops = 0; hops <= MAX_REDIRECTS && length < MAX_URL_BYTES; hops++) {
         bool at_endpoint = hub_is_at_endpoint(&client->settings, url);
         request.url = url;
         request.token = at_endpoint ? client->settings.token : NULL;
         switch (http_send(client->http, &request, err)) {
         case HTTP_ANSWERED: break;
-        case HTTP_INTERRUPTED: return TRY_SETBACK;
+        case HTTP_INTERRUPTED: return TRY_RETRY;
         case HTTP_REJECTED: return failed(client, file->name, err);
         case HTTP_ABANDONED: return TRY_FAILED;
         }
@@ -140,19 +141,19 @@ static int64_t rate_limit_seconds(const Http *http) {
     return then < 0 ? -1 : size_max(then - (now < 0 ? time(NULL) : now), 0);
 }
 
-bool hub_try_again(const HubClient *client, const char *file, Setbacks *setbacks, Error *err) {
+bool hub_try_again(const HubClient *client, const char *file, Retries *retries, Error *err) {
     int64_t asked = rate_limit_seconds(client->http);
     bool is_limited = asked >= 0 || http_status(client->http) == TOO_MANY_REQUESTS;
-    if (!is_limited && setbacks->faults < COUNT(PAUSE_MILLISECONDS)) {
+    if (!is_limited && retries->faults < COUNT(PAUSE_MILLISECONDS)) {
         notice("download   %s: %s; trying again", file, err->message);
-        usleep(1000 * PAUSE_MILLISECONDS[setbacks->faults++]);
+        usleep(1000 * PAUSE_MILLISECONDS[retries->faults++]);
         return true;
     }
-    if (is_limited && asked <= LONGEST_WAIT_SECONDS &&
-        setbacks->rate_limits < COUNT(RATE_LIMIT_SECONDS)) {
+    if (is_limited && asked <= MAX_WAIT_SECONDS &&
+        retries->rate_limits < COUNT(RATE_LIMIT_SECONDS)) {
         /* Wait one second more than asked, since the server may have rounded down. */
-        int64_t seconds = asked >= 0 ? asked + 1 : RATE_LIMIT_SECONDS[setbacks->rate_limits];
-        setbacks->rate_limits++;
+        int64_t seconds = asked >= 0 ? asked + 1 : RATE_LIMIT_SECONDS[retries->rate_limits];
+        retries->rate_limits++;
         notice("download   %s: %s; trying again in %s", file, err->message,
                show_duration((double)seconds).text);
         for (unsigned left = (unsigned)seconds; left > 0;) left = sleep(left);
@@ -175,12 +176,12 @@ bool hub_try_again(const HubClient *client, const char *file, Setbacks *setbacks
 
 bool hub_describe(HubFile *file, const HubClient *client, const char *revision, const char *name,
                   Error *err) {
-    Try outcome;
-    Setbacks setbacks = {0};
+    Attempt outcome;
+    Retries retries = {0};
     do {
         *file = (HubFile){revision, name, .size = -1};
         outcome = hub_request(file, client, (HttpRequest){0}, err);
-    } while (outcome == TRY_SETBACK && hub_try_again(client, name, &setbacks, err));
+    } while (outcome == TRY_RETRY && hub_try_again(client, name, &retries, err));
     if (outcome != TRY_DONE) return false;
     return file->presence != HUB_FILE_FOUND || is_described(file) ||
            fail(err,

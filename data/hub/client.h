@@ -26,39 +26,40 @@ typedef enum {
 
 typedef struct {
     const char *revision, *name;
-    /* What the server has said of it: each is empty, or -1, until then. */
+    /* From the server's response; empty, or -1, until it arrives. */
     char commit[COMMIT_DIGITS + 1];
-    char etag[LONGEST_PLAIN_NAME + 1]; /* a plain name; for a large file, its SHA-256 */
+    char etag[MAX_PLAIN_NAME + 1]; /* a plain name; for a large file, its SHA-256 */
     int64_t size;
     HubPresence presence;
 } HubFile;
 
-/* Succeeds for a file that is not there too; one that is found has an etag and a size. */
+/* Sends a HEAD request. A missing file is not an error; a found one has an etag and a size. */
 bool hub_describe(HubFile *file, const HubClient *client, const char *revision, const char *name,
                   Error *err);
 
-/* How a try ended. After a setback, err says what it was. */
-typedef enum { TRY_DONE, TRY_SETBACK, TRY_FAILED } Try;
+/* How a request ended. After TRY_RETRY, err holds the cause. */
+typedef enum { TRY_DONE, TRY_RETRY, TRY_FAILED } Attempt;
 
 /* Asks for a file's contents once, following redirects, and fills in `file` along the way. It sets
  * the request's url and token. */
-Try hub_request(HubFile *file, const HubClient *client, HttpRequest request, Error *err);
+Attempt hub_request(HubFile *file, const HubClient *client, HttpRequest request, Error *err);
 
-/* How many there have been in a row. Starts as zeros. */
+/* Counts of consecutive failed requests. Initialise with {0}. */
 typedef struct {
     int64_t faults;
-    int64_t rate_limits; /* answers that ask for patience */
-} Setbacks;
+    int64_t rate_limits; /* responses that ask us to wait */
+} Retries;
 
-/* Counts the latest request as a setback. Waits and returns true, or gives up and completes err. */
-bool hub_try_again(const HubClient *client, const char *file, Setbacks *setbacks, Error *err);
+/* Counts the latest request as failed. Waits and returns true to retry, or gives up and adds a
+ * remedy to err. */
+bool hub_try_again(const HubClient *client, const char *file, Retries *retries, Error *err);
 
 /* Says that the model is gated, or else that the hub has none of its name. Returns false. */
 bool hub_fail_for_access(const HubClient *client, HubPresence presence, Error *err);
 
-/* A header's number, which `end` must follow; or -1. */
+/* Parses a number in a header, which `end` must follow; -1 if it is malformed. */
 int64_t hub_parse_size(const char *text, char end);
 
-/* Goes on from whatever an earlier try or process has left. The file enters the snapshot only with
- * the size, and for a large one the SHA-256, that its description gives. */
+/* Downloads a file into the cache, resuming any earlier attempt. The file enters the snapshot
+ * only if its size, and for a large file its SHA-256, match the server's description. */
 bool hub_download(const HubFile *file, const HubClient *client, const HubCache *cache, Error *err);

@@ -13,7 +13,7 @@
 
 #define LIBRARY "libcurl.so.4"
 
-enum { MOST_HEADER_BYTES = 64 << 10, MOST_IGNORED_BYTES = 64 << 10 };
+enum { MAX_HEADER_BYTES = 64 << 10, MAX_IGNORED_BYTES = 64 << 10 };
 
 // clang-format off
 #define EACH_FUNCTION(X)                                                                           \
@@ -26,15 +26,15 @@ typedef struct {
     EACH_FUNCTION(DECLARE)
 } Curl;
 
-/* One request and its answer. */
+/* One request and its response. */
 typedef struct {
     const HttpRequest *request;
     Error *err;
-    double heard_at;
+    double last_data_at;
     int64_t ignored; /* bytes of a body that is only an error page */
     bool abandoned;
     char cause[CURL_ERROR_SIZE];
-    char headers[MOST_HEADER_BYTES]; /* lines, each ended by a NUL */
+    char headers[MAX_HEADER_BYTES]; /* lines, each ended by a NUL */
     size_t header_bytes;
 } Transfer;
 
@@ -120,17 +120,17 @@ static size_t on_body(char *data, size_t one, size_t bytes, void *object) {
     const HttpRequest *request = transfer->request;
     if (http_status(http) / 100 != 2 || !request->receive) {
         transfer->ignored += (int64_t)bytes;
-        return transfer->ignored <= MOST_IGNORED_BYTES ? bytes : 0;
+        return transfer->ignored <= MAX_IGNORED_BYTES ? bytes : 0;
     }
     transfer->abandoned = !request->receive(request->context, data, (int64_t)bytes, transfer->err);
-    transfer->heard_at = machine_seconds();
+    transfer->last_data_at = machine_seconds();
     return transfer->abandoned ? 0 : bytes;
 }
 
 static int has_stalled(void *object, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
                        curl_off_t up) {
     const Http *http = object;
-    return machine_seconds() - http->latest.heard_at > http->stall_seconds;
+    return machine_seconds() - http->latest.last_data_at > http->stall_seconds;
 }
 
 #define SET(option, value)                                                                         \
@@ -183,7 +183,7 @@ HttpOutcome http_send(Http *http, const HttpRequest *request, Error *err) {
     }
     CURLcode code = http->curl.easy_perform(http->handle);
     if (http->latest.abandoned) return HTTP_ABANDONED;
-    if (code == CURLE_OK || http->latest.ignored > MOST_IGNORED_BYTES) return HTTP_ANSWERED;
+    if (code == CURLE_OK || http->latest.ignored > MAX_IGNORED_BYTES) return HTTP_ANSWERED;
     const char *cause = *http->latest.cause ? http->latest.cause : http->curl.easy_strerror(code);
     switch (code) {
     case CURLE_ABORTED_BY_CALLBACK:

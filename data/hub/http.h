@@ -28,7 +28,7 @@ typedef struct {
 typedef enum {
     HTTP_ANSWERED,    /* with any status */
     HTTP_INTERRUPTED, /* err says how, without naming the server; another try may succeed */
-    HTTP_REJECTED,    /* the same, but another try would end alike */
+    HTTP_REJECTED,    /* the same, but a retry would fail too */
     HTTP_ABANDONED,   /* by the receiver, which has set err */
 } HttpOutcome;
 

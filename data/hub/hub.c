@@ -10,9 +10,9 @@
 #define WEIGHTS "model.safetensors"
 #define INDEX WEIGHTS ".index.json"
 
-enum { LONGEST_NAME_PART = 96 };
+enum { MAX_NAME_PART = 96 };
 
-/* The last two come last because has_small_files takes either as a sign of the rest. */
+/* The last two are fetched last, because has_small_files takes either as a sign of the rest. */
 // clang-format off
 static const char *const OPTIONAL_FILES[] = {
     "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
@@ -31,13 +31,13 @@ typedef struct {
 } Model;
 
 bool hub_is_name(const char *name) {
-    char owner[LONGEST_NAME_PART + 1];
+    char owner[MAX_NAME_PART + 1];
     size_t length = strcspn(name, "/");
-    if (!name[length] || length > LONGEST_NAME_PART) return false;
+    if (!name[length] || length > MAX_NAME_PART) return false;
     snprintf(owner, sizeof owner, "%.*s", (int)length, name);
     const char *model = name + length + 1;
     /* The cache writes the slash as --, so the hub allows that in no name. */
-    return is_plain_name(owner) && is_plain_name(model) && strlen(model) <= LONGEST_NAME_PART &&
+    return is_plain_name(owner) && is_plain_name(model) && strlen(model) <= MAX_NAME_PART &&
            !strstr(name, "--") && !strstr(name, "..");
 }
 
@@ -62,8 +62,8 @@ static bool check_config(const Model *m) {
                 m->name);
 }
 
-/* Asking for the config settles the commit, and shows that the server has it: from then on, "not
- * found" can only mean that the model lacks a file. */
+/* Requesting config.json fixes the commit, and shows that the server has that commit. After
+ * that, "not found" can only mean that the model lacks a file. */
 static bool connect_for(Model *m, const char *wanted) {
     if (m->is_connected) return true;
     const char *commit = m->cache.commit;
@@ -96,7 +96,7 @@ static bool ask_for(HubFile *file, Model *m, const char *name) {
                 name, m->name);
 }
 
-/* Succeeds if the model has no such file, too. */
+/* Also succeeds if the model has no such file. */
 static bool fetch(Model *m, const char *name) {
     HubFile file;
     return hub_cache_has(&m->cache, name) ||
@@ -104,8 +104,8 @@ static bool fetch(Model *m, const char *name) {
                                         hub_download(&file, &m->client, &m->cache, m->err)));
 }
 
-/* transformers does not ask a language model for an image processor or the reverse, so it leaves no
- * word on some files. But it fetches a tokenizer's files all together. */
+/* transformers does not fetch image settings for a language model, or a tokenizer for an image
+ * model, so its cache has no record of some files. But it fetches all of a tokenizer's files. */
 static bool has_small_files(const HubCache *cache) {
     if (!hub_cache_has(cache, CONFIG)) return false;
     if (hub_cache_has(cache, "preprocessor_config.json") ||
@@ -142,7 +142,7 @@ static bool check_image_settings(const Model *m) {
         hub_cache_has(&m->cache, "processor_config.json"))
         return true;
     Path path;
-    Error later; /* whoever reads the config will hear of it */
+    Error later; /* reported when the config is read for real */
     const json_t *config = path_join(&path, m->cache.snapshot, CONFIG, &later)
                                ? json_read_object(path.text, m->arena, &later)
                                : NULL;
@@ -153,7 +153,7 @@ static bool check_image_settings(const Model *m) {
                 m->name, m->cache.snapshot);
 }
 
-/* What another program has left may well be enough, so failing to add to it is no error. */
+/* Files that another program has cached may be enough, so failing to fetch more is no error. */
 static bool find_small_files(Model *m) {
     static bool has_given_up; /* a command asks twice, and should wait and be warned only once */
     bool has_config = hub_cache_has(&m->cache, CONFIG);

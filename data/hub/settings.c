@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/machine.h"
 
-enum { LARGEST_TOKEN = 8192, DEFAULT_STALL_SECONDS = 10 };
+enum { MAX_TOKEN_BYTES = 8192, DEFAULT_STALL_SECONDS = 10 };
 
 static bool is_on(const char *name) {
     static const char *const YES[] = {"1", "on", "yes", "true"};
@@ -83,7 +83,7 @@ static bool read_token(HubSettings *settings, Arena *arena, Error *err) {
     if (!path) return false;
     Bytes file;
     return !path_exists(path) ||
-           (file_read(&file, path, LARGEST_TOKEN, arena, err) &&
+           (file_read(&file, path, MAX_TOKEN_BYTES, arena, err) &&
             set_token(settings, is_utf16(file) ? file.data : without_mark(file).data, path, arena,
                       err));
 }

@@ -29,8 +29,8 @@ static int choose_background(const uint8_t *levels, int64_t pixels, int lanes) {
     return contrast_on_black >= FAINT ? BLACK : WHITE;
 }
 
-/* Lays the picture on white, or on black if it is itself all but white, in place. The last of its 2
- * or 4 `lanes` is alpha. Grey becomes one lane, and colour keeps its four. */
+/* Composites the picture in place onto white, or onto black if the picture is almost white. The
+ * last of the 2 or 4 `lanes` is alpha. Grey ends up with one lane, and colour keeps four. */
 static void levels_composite(uint8_t *levels, int64_t pixels, int lanes) {
     int background = choose_background(levels, pixels, lanes), kept = lanes == 2 ? 1 : lanes;
     for (int64_t i = 0; i < pixels; i++) {
@@ -40,7 +40,7 @@ static void levels_composite(uint8_t *levels, int64_t pixels, int lanes) {
     }
 }
 
-enum { LARGEST_FILE = 1 << 30, FIRST_READ = 1 << 12 };
+enum { MAX_FILE_BYTES = 1 << 30, FIRST_READ = 1 << 12 };
 
 static const char IMAGE_NAMES[] = "*.jpg|*.jpeg|*.jfif|*.png|*.bmp|*.gif|*.tif|*.tiff|*.webp|*.hei["
                                   "cf]|*.avif|*.jxl|*.jp2|*.p[pgb]m";
@@ -73,8 +73,8 @@ static bool check_format(const ImageFile *file, Error *err) {
         return fail(err,
                     "%s is in the %s format, which is not supported; convert it to JPEG or PNG",
                     path, file->format->name);
-    return file->reader->size <= LARGEST_FILE ||
-           fail(err, "%s is larger than %s; scale it down", path, show_bytes(LARGEST_FILE).text);
+    return file->reader->size <= MAX_FILE_BYTES ||
+           fail(err, "%s is larger than %s; scale it down", path, show_bytes(MAX_FILE_BYTES).text);
 }
 
 static bool check_outline(const ImageFile *file, const ImageOutline *outline, Error *err) {
@@ -82,19 +82,19 @@ static bool check_outline(const ImageFile *file, const ImageOutline *outline, Er
 }
 
 static bool decode(Picture *picture, ImageFile *file, bool drops_alpha, Arena *arena, Error *err) {
-    if (!check_format(file, err) || !read_start(file, LARGEST_FILE, arena, err)) return false;
+    if (!check_format(file, err) || !read_start(file, MAX_FILE_BYTES, arena, err)) return false;
     ImageOutline outline = image_outline(file->format, file->start);
     if (!check_outline(file, &outline, err)) return false;
-    if (drops_alpha) outline.may_be_clear = false;
+    if (drops_alpha) outline.has_alpha = false;
     int lanes = outline.is_grey ? 1 : COLOUR_LANES;
-    int decoded_lanes = outline.is_grey && outline.may_be_clear ? 2 : lanes;
+    int decoded_lanes = outline.is_grey && outline.has_alpha ? 2 : lanes;
     const char *problem;
     uint8_t *levels = stb_decode(file->start, &outline, decoded_lanes, &problem);
     if (!levels)
         return fail(err, "%s cannot be decoded as %s (%s); copy or save it again",
                     file->reader->path, file->format->name, problem);
     int64_t pixels = outline.width * outline.height;
-    if (outline.may_be_clear) levels_composite(levels, pixels, decoded_lanes);
+    if (outline.has_alpha) levels_composite(levels, pixels, decoded_lanes);
     *picture = picture_view(levels, outline.width, outline.height, lanes, outline.orientation);
     return arena_adopt(arena, free, levels, err);
 }
@@ -110,7 +110,7 @@ bool image_file_decode(Picture *picture, const char *path, Arena *arena, Error *
     return image_file_decode_for(picture, path, &(ImageRecipe){0}, arena, err);
 }
 
-/* Reads on only while that leaves a doubt: headers may be long, and phones append videos. */
+/* Reads more only while the file looks truncated: headers may be long, and phones append videos. */
 static bool check_ends(ImageFile *file, Arena *arena, Error *err) {
     char last[IMAGE_ENDING_BYTES];
     int64_t size = file->reader->size;

@@ -1,19 +1,18 @@
-/* data/images/file.h: one JPEG, PNG or BMP file, known by its content and not by its name.
+/* data/images/file.h: decodes one JPEG, PNG or BMP file, recognised by content and not by name.
  *
- * Threads may call these at once, each with its own pool. */
+ * These functions are thread-safe if each thread has its own arena. */
 #pragma once
 
 #include "data/images/picture.h"
 
-/* Upright and opaque, with grey or RGB levels of 8 bits: see data/images/levels.h. */
+/* Gives an upright, opaque picture with 8-bit grey or RGB levels. */
 bool image_file_decode(Picture *picture, const char *path, Arena *arena, Error *err);
 
-/* The same, by the recipe's rules. */
+/* The same, but drops alpha if the recipe follows --data-rules 1. */
 bool image_file_decode_for(Picture *picture, const char *path, const ImageRecipe *recipe,
                            Arena *arena, Error *err);
 
-/* By its content or else its name, whether it is meant as an image, though maybe not one
- * we read. */
+/* Whether the name or the content says that the file is an image, even an unsupported one. */
 bool is_image_file(const char *path);
 
 typedef enum {

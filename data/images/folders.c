@@ -7,8 +7,8 @@
 
 #include "data/images/file.h"
 
-/* One folder's entries, as paths. Unlike folder_list it counts what is hidden, and it seldom needs
- * to ask about an entry, which matters for a million files on a slow disk. */
+/* One folder's entries, as paths. Unlike folder_list, this counts hidden entries and seldom
+ * calls stat, which matters for a million files on a slow disk. */
 typedef struct {
     const char *path;
     Strings files, folders, linked_folders;
@@ -99,59 +99,50 @@ bool class_files_add(ClassFiles *files, const char *folder, bool by_first_rules,
     return true;
 }
 
-/* A glance at a tree: the first files of its first folders. */
-enum { FILES_A_FOLDER = 16, MOST_FOLDERS = 24 };
+/* A quick sample of a tree: the first files of its first folders. */
+enum { FILES_PER_FOLDER = 16, MAX_FOLDERS = 24 };
 
 typedef struct {
     int64_t folders, files, images;
-} Glance;
+} TreeSample;
 
-static void glance_at_files(Glance *glance, const Strings *files) {
-    for (int64_t i = 0; i < files->count && i < FILES_A_FOLDER; i++)
-        glance->files++, glance->images += is_image_file(files->items[i]);
+static void sample_files(TreeSample *sample, const Strings *files) {
+    for (int64_t i = 0; i < files->count && i < FILES_PER_FOLDER; i++)
+        sample->files++, sample->images += is_image_file(files->items[i]);
 }
 
-static void glance_below(Glance *glance, const char *folder) {
+static void sample_tree(TreeSample *sample, const char *folder) {
     Arena arena = {0};
     Listing listing;
     Error unreadable;
-    if (glance->folders++ < MOST_FOLDERS &&
-        list_with_links(&listing, folder, &arena, &unreadable)) {
-        glance_at_files(glance, &listing.files);
+    if (sample->folders++ < MAX_FOLDERS && list_with_links(&listing, folder, &arena, &unreadable)) {
+        sample_files(sample, &listing.files);
         for (int64_t i = 0; i < listing.folders.count; i++)
-            glance_below(glance, listing.folders.items[i]);
+            sample_tree(sample, listing.folders.items[i]);
     }
     arena_free(&arena);
 }
 
 bool folder_is_mostly_images(const char *folder) {
-    Glance glance = {0};
-    glance_below(&glance, folder);
-    return glance.images > 0 && 2 * glance.images >= glance.files;
+    TreeSample sample = {0};
+    sample_tree(&sample, folder);
+    return sample.images > 0 && 2 * sample.images >= sample.files;
 }
 
-/* Where a split's classes are, or NULL if it has as many loose images as folders. That tells a
- * split from a class of trains, and from unlabelled images to test on. An archive is often
- * unpacked into a folder of its own name, as in train/train/. */
+/* Finds the folder that holds a split's classes, or NULL if there are as many loose images as
+ * sub-folders. That tells a split from a class named "train", and from unlabelled test images.
+ * An archive is often unpacked into a folder of its own name, as in train/train/. */
 static bool find_classes(const char **classes, const char *folder, bool by_first_rules,
                          Arena *arena, Error *err) {
     Listing inside;
-    Glance loose = {0};
+    TreeSample loose = {0};
     if (!list_with_links(&inside, folder, arena, err)) return false;
-    glance_at_files(&loose, &inside.files);
+    sample_files(&loose, &inside.files);
     *classes = inside.folders.count > loose.images ? folder : NULL;
     bool is_nested = inside.folders.count == 1 &&
                      text_is(path_base_name(inside.folders.items[0]), path_base_name(folder));
     return by_first_rules || !is_nested ||
            find_classes(classes, inside.folders.items[0], false, arena, err);
-}
-
-/* The first data rules know only whole names, and take the first validation split of these. */
-static int first_rules_rank(const char *name) {
-    static const char *const NAMES[] = {"train", "val", "validation", "valid", "test"};
-    for (int i = 0; i < COUNT(NAMES); i++)
-        if (strcasecmp(name, NAMES[i]) == 0) return i;
-    return -1;
 }
 
 bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, Arena *arena,
@@ -165,7 +156,10 @@ bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, A
     for (int64_t i = 0; i < top.folders.count; i++) {
         const char *path = top.folders.items[i], *name = path_base_name(path), *classes = NULL;
         Split split = split_of_name(literal(name));
-        int rank = first_rules_rank(name);
+        /* --data-rules 1 matches only whole names, and prefers the earliest validation split. */
+        static const char *const NAMES[] = {"train", "val", "validation", "valid", "test"};
+        int rank = COUNT(NAMES) - 1;
+        while (rank >= 0 && strcasecmp(name, NAMES[rank]) != 0) rank--;
         if ((by_first_rules ? rank >= 0 : split != SPLIT_UNNAMED) &&
             !find_classes(&classes, path, by_first_rules, arena, err))
             return false;
@@ -178,7 +172,7 @@ bool folder_parts(FolderParts *parts, const char *folder, bool by_first_rules, A
         training += classes && split == SPLIT_TRAIN ? 1 + (rank == 0) : 0;
         held_out += classes && is_held_out(split);
     }
-    /* A class such as "toy train" may have folders too, so such a name needs more to show. */
+    /* A class such as "toy train" may have sub-folders too, so that name alone makes no split. */
     if (training == 0 || (training == 1 && held_out == 0 && others.count > 0))
         return *parts = (FolderParts){0}, strings_add(&parts->folders, folder, arena, err);
     if (first_rules_validation && !strings_add(&parts->folders, first_rules_validation, arena, err))

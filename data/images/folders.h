@@ -17,8 +17,8 @@ typedef struct {
     int64_t ignored; /* hidden entries, files outside any class, and what is no regular file */
 } ClassFiles;
 
-/* Appends every file at any depth below the sub-folders, in no order. It opens none of them. A
- * link to a folder inside a class is followed, but not by the first data rules. */
+/* Appends every file at any depth below the sub-folders, in no order, without opening any. Links
+ * to folders inside a class are followed, except under --data-rules 1. */
 bool class_files_add(ClassFiles *files, const char *folder, bool by_first_rules, Arena *arena,
                      Error *err);
 

@@ -10,8 +10,8 @@
 
 enum {
     UNSIGNED_BYTES = 8,
-    MOST_INFLATION = 1032, /* deflate's limit */
-    MOST_IMAGES = 1 << 26,
+    MAX_INFLATION = 1032, /* deflate's limit */
+    MAX_IMAGES = 1 << 26,
 };
 
 bool is_idx_images_file(const char *path) {
@@ -51,8 +51,8 @@ static bool fail_damaged(const Unpacker *file, Error *err) {
 
 static bool read_bytes(Unpacker *file, uint8_t *data, int64_t bytes, Error *err) {
     for (int64_t done = 0, got; done < bytes; done += got) {
-        if (!unpack_read(&got, file, (char *)data + done, size_min(bytes - done, MOST_UNPACKED),
-                         err))
+        if (!unpack_read(&got, file, (char *)data + done,
+                         size_min(bytes - done, MAX_UNPACKED_BYTES), err))
             return false;
         if (got == 0) return fail_damaged(file, err);
     }
@@ -74,11 +74,11 @@ static bool read_array(const uint8_t **data, int64_t *shape, int64_t rank, Unpac
         if (i > 0 && (shape[i] < 1 || shape[i] > MAX_PICTURE_EDGE)) return fail_damaged(file, err);
         bytes = size_mul(bytes, shape[i]);
     }
-    if (bytes > size_mul(file->reader->size, file->gzip ? MOST_INFLATION : 1))
+    if (bytes > size_mul(file->reader->size, file->gzip ? MAX_INFLATION : 1))
         return fail_damaged(file, err);
-    if (shape[0] > MOST_IMAGES)
+    if (shape[0] > MAX_IMAGES)
         return fail(err, "%s has over %s images or labels; split it", file->reader->path,
-                    show_count(MOST_IMAGES).text);
+                    show_count(MAX_IMAGES).text);
     if (bytes > machine_memory(THIS_MACHINE))
         return fail(err, "%s holds %s, which is more than the memory; use a part of it",
                     file->reader->path, show_bytes(bytes).text);

@@ -1,7 +1,6 @@
-/* data/images/idx.h: MNIST's format: one file of grey images and one of their labels, gzipped or
- * not.
+/* data/images/idx.h: MNIST's format: a file of grey images and a file of labels, gzipped or not.
  *
- * They are paired by name, as train-images-idx3-ubyte is with train-labels-idx1-ubyte. */
+ * The two are paired by name, as train-images-idx3-ubyte is with train-labels-idx1-ubyte. */
 #pragma once
 
 #include "base/file.h"

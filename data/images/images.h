@@ -19,13 +19,13 @@ typedef struct ImageSet {
     Checksum checksum;        /* changes with the data, and not with where it lies */
     int64_t ignored;          /* entries of its folders that are not images of a class */
     Strings problems;         /* a message for each image that was left out as bad */
-    const char *ruined_class; /* one in which such images outnumber the good, or NULL */
+    const char *ruined_class; /* a class with more bad images than good, or NULL */
 } ImageSet;
 
 /* Some folders are split, as data/splits.h says, or into IDX files for training and for testing. */
 typedef enum {
     PART_TRAINING,   /* all of a folder that is not split */
-    PART_VALIDATION, /* nothing of such a folder */
+    PART_VALIDATION, /* empty for a folder that is not split */
     PART_SCORED,     /* the validation part if there is one, and else the training part */
 } ImagePart;
 
@@ -41,8 +41,8 @@ typedef struct {
 bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Arena *arena,
                  Error *err);
 
-/* Moves `fraction` of each class into `held`: to the nearest image, at least `fewest`, and never
- * all. They come at even steps, or by the first data rules from the end. */
+/* Moves `fraction` of each class into `held`: rounded, at least `fewest`, and never all. The
+ * images are evenly spaced, or under --data-rules 1 the last ones. */
 bool images_hold_out(ImageSet *set, ImageSet *held, double fraction, int64_t fewest,
                      bool by_first_rules, Arena *arena, Error *err);
 
@@ -52,8 +52,8 @@ const char *images_unknown_class(const ImageSet *set, const Strings *labels);
 /* Makes `labels` the set's classes: by name if none is unknown, and else keeping their numbers. */
 void images_relabel(ImageSet *set, const Strings *labels);
 
-/* Writes `pixels`, (channels, side, side), normalised. `augmentation` may be NULL. It fails, naming
- * the file, if that has gone bad since the set was opened. Threads may call it at once. */
+/* Writes normalised `pixels`, (channels, side, side). `augmentation` may be NULL. Fails, naming
+ * the file, if the file has gone bad since the set was opened. Thread-safe. */
 bool images_read(const ImageSet *set, int64_t sample, const ImageRecipe *recipe,
                  const Augmentation *augmentation, float *pixels, int32_t *label, Error *err);
 

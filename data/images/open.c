@@ -154,8 +154,8 @@ static bool find_inner_splits(ClassFile *files, int64_t count, Error *err) {
     return true;
 }
 
-/* Keeps the files of one part. The search for repeats asks about every file, and so is made only
- * where there may be some. */
+/* Keeps the files of one part. The search for repeated files calls stat on each, so it runs only
+ * if repeats are possible. */
 static bool choose_files(ClassFiles *files, const ImageSearch *search, bool may_repeat,
                          Arena *arena, Error *err) {
     Strings paths = {0};

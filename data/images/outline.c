@@ -77,7 +77,7 @@ enum {
     START_OF_SCAN = 0xda,
     EXIF_NOTES = 0xe1,
     ADOBE_NOTES = 0xee,
-    MOST_SCANS = 256, /* encoders write about ten, and each costs a pass over the picture */
+    MAX_SCANS = 256, /* encoders write about ten, and each costs a pass over the picture */
 };
 
 typedef struct {
@@ -101,7 +101,8 @@ static int64_t next_marker(Bytes file, int64_t *at) {
     return 0;
 }
 
-/* Each is a byte, 16 counts and that many values. stb_image 2.27 overruns its room for 256. */
+/* A Huffman table is a byte, 16 counts, and that many values. stb_image 2.27 overflows its
+ * buffer if there are over 256. */
 static bool tables_are_sound(Bytes segment) {
     int64_t at = 0;
     while (at < segment.size) {
@@ -132,7 +133,7 @@ static void read_segment(Jpeg *jpeg, int64_t code, Bytes segment) {
         jpeg->is_adobes |= bytes_start_with(segment, "Adobe");
     } else if (code == START_OF_SCAN) {
         outline->reached_pixels = true;
-        if (jpeg->components == 0 || ++jpeg->scans > MOST_SCANS)
+        if (jpeg->components == 0 || ++jpeg->scans > MAX_SCANS)
             outline->problem = DAMAGED;
         else if (!jpeg->has_tables)
             outline->problem = "is a video frame with no Huffman tables; save it as a plain JPEG";
@@ -176,9 +177,9 @@ static void walk_png(ImageOutline *outline, Bytes file) {
         } else if (bytes_start_with(named, "IHDR")) {
             set_size(outline, big_endian(chunk, 0, 4), big_endian(chunk, 4, 4));
             outline->is_grey = (byte_at(chunk, 9) & 2) == 0;
-            outline->may_be_clear = (byte_at(chunk, 9) & 4) != 0;
+            outline->has_alpha = (byte_at(chunk, 9) & 4) != 0;
         } else if (bytes_start_with(named, "tRNS")) {
-            outline->may_be_clear = true;
+            outline->has_alpha = true;
         } else if (bytes_start_with(named, "eXIf")) {
             outline->orientation = exif_orientation(chunk);
         } else if (bytes_start_with(named, "IEND")) {
@@ -202,7 +203,7 @@ static void walk_bmp(ImageOutline *outline, Bytes file) {
         (compression != UNCOMPRESSED && compression != BIT_FIELDS))
         outline->problem = "is a compressed or OS/2 BMP; convert it to PNG";
     if (outline->problem) return;
-    outline->may_be_clear = bits == 16 || bits == 32;
+    outline->has_alpha = bits == 16 || bits == 32;
     outline->reached_pixels = true;
     int64_t row_bytes = round_up(outline->width * bits, 32) / 8;
     outline->least_bytes = little_endian(file, 10, 4) + row_bytes * outline->height;

@@ -14,11 +14,11 @@ typedef struct {
     int64_t width, height; /* as stored */
     int orientation;       /* EXIF's, 1 to 8 */
     bool is_grey;
-    bool may_be_clear;   /* it has alpha, or a colour that stands for transparency */
-    bool reached_pixels; /* every header before them was there */
-    int64_t least_bytes; /* that the file must have, if its headers say */
+    bool has_alpha;      /* has alpha, or a transparent colour */
+    bool reached_pixels; /* all headers before the pixels are present */
+    int64_t least_bytes; /* the minimum file size, if the headers give one */
     const char *problem; /* what to say after the file's name; NULL if none was found */
-    bool is_cut_short;   /* that is the problem */
+    bool is_cut_short;   /* the problem is truncation */
 } ImageOutline;
 
 typedef struct {
@@ -29,7 +29,7 @@ typedef struct {
     const char *ending;
 } ImageFormat;
 
-/* By content. NULL for what is no image. */
+/* Recognises a format by content; NULL if the file is not an image. */
 const ImageFormat *image_format(Bytes start);
 
 /* `start` is the whole file, or as much of it as has been read. */
@@ -39,5 +39,5 @@ ImageOutline image_outline(const ImageFormat *format, Bytes start);
 bool image_ends_well(const ImageFormat *format, const ImageOutline *outline, int64_t size,
                      Bytes end);
 
-/* `tiff` starts at the byte-order mark. Returns 1 to 8, and 1 (upright) if it does not say. */
+/* The EXIF orientation, 1 to 8, of the TIFF structure in `tiff`; 1 (upright) if it has none. */
 int exif_orientation(Bytes tiff);

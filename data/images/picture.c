@@ -1,5 +1,6 @@
-/* Scaling follows Pillow, with which models' training data was scaled: a filter that widens as the
- * picture shrinks, run along the rows and then down the columns, with whole levels after each. */
+/* Resizing follows Pillow, which prepared the models' training data: a separable filter that
+ * widens as the picture shrinks (antialiasing), run along the rows and then down the columns,
+ * with rounding to 8 bits after each pass. */
 #include "data/images/picture.h"
 
 #include <math.h>
@@ -7,8 +8,8 @@
 
 #include "base/sizes.h"
 
-/* Each edge of an augmenting crop keeps at least this share, so the area keeps 70%. */
-#define LEAST_CROP 0.837
+/* Each edge of a random crop keeps at least this fraction, so the area keeps 70%. */
+#define MIN_CROP 0.837
 
 Picture picture_view(const uint8_t *levels, int64_t width, int64_t height, int lanes,
                      int orientation) {
@@ -44,15 +45,15 @@ typedef struct {
 } Axis;
 
 static Axis axis_plan(int64_t inputs, int64_t other_edge, const ImageRecipe *recipe,
-                      const Augmentation *augmentation, uint64_t draw) {
+                      const Augmentation *augmentation, uint64_t index) {
     int64_t scaled = recipe->scaled;
     if (recipe->keeps_shape && inputs > other_edge) scaled = scaled * inputs / other_edge;
     int64_t margin = (scaled - recipe->side) / 2;
     Axis axis = {inputs, .step = (double)inputs / (double)scaled};
     axis.start = (double)margin * axis.step;
     if (augmentation) {
-        double dropped = (1 - LEAST_CROP) * random_uniform(augmentation->key, draw);
-        double before = dropped * random_uniform(augmentation->key, draw + 1);
+        double dropped = (1 - MIN_CROP) * random_uniform(augmentation->key, index);
+        double before = dropped * random_uniform(augmentation->key, index + 1);
         axis.start += before * (double)recipe->side * axis.step;
         axis.step *= 1 - dropped;
     }
@@ -144,10 +145,9 @@ static void scale_rows(const Scaling *s) {
 static void normalise_row(float *restrict out, const float *restrict levels, int lanes,
                           const ImageRecipe *recipe, int64_t c) {
     float rescale = (float)recipe->rescale, mean = (float)recipe->mean[c];
-    float deviation = (float)recipe->deviation[c];
+    float std = (float)recipe->std[c];
     for (int64_t x = 0; x < recipe->side; x++)
-        out[x] =
-            ((lanes == 1 ? levels[x] : levels[x * COLOUR_LANES + c]) * rescale - mean) / deviation;
+        out[x] = ((lanes == 1 ? levels[x] : levels[x * COLOUR_LANES + c]) * rescale - mean) / std;
 }
 
 static void scale_columns(float *pixels, const Scaling *s) {
@@ -184,10 +184,10 @@ static int64_t lay_out(Scaling *s, char *space) {
 
 bool picture_prepare(float *pixels, const Picture *picture, const ImageRecipe *recipe,
                      const Augmentation *augmentation, Error *err) {
-    enum { DRAW_ACROSS = 0, DRAW_DOWN = 2, DRAW_MIRROR = 4 };
+    enum { RANDOM_ACROSS = 0, RANDOM_DOWN = 2, RANDOM_MIRROR = 4 };
     Scaling s = {picture, recipe,
-                 axis_plan(picture->width, picture->height, recipe, augmentation, DRAW_ACROSS),
-                 axis_plan(picture->height, picture->width, recipe, augmentation, DRAW_DOWN),
+                 axis_plan(picture->width, picture->height, recipe, augmentation, RANDOM_ACROSS),
+                 axis_plan(picture->height, picture->width, recipe, augmentation, RANDOM_DOWN),
                  .lanes = recipe->channels == 1 ? 1 : picture->lanes};
     _Alignas(16) char small[1 << 15];
     size_t bytes = (size_t)lay_out(&s, NULL);
@@ -195,7 +195,7 @@ bool picture_prepare(float *pixels, const Picture *picture, const ImageRecipe *r
     if (bytes > sizeof small && !large) return fail(err, "out of memory while scaling an image");
     lay_out(&s, large ? large : small);
     bool may_mirror = augmentation && augmentation->mirrors;
-    axis_weigh(&s.across, recipe, may_mirror && random_bits(augmentation->key, DRAW_MIRROR) & 1);
+    axis_weigh(&s.across, recipe, may_mirror && random_bits(augmentation->key, RANDOM_MIRROR) & 1);
     axis_weigh(&s.down, recipe, false);
     scale_rows(&s);
     scale_columns(pixels, &s);

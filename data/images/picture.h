@@ -6,7 +6,8 @@
 
 enum { COLOUR_LANES = 4 }; /* red, green, blue and one unused, which suits vectors */
 
-/* A view: pixel (x, y) starts at origin[x * across + y * down], so turning it moves no pixel. */
+/* A strided view: pixel (x, y) starts at origin[x * across + y * down], so rotating copies
+ * nothing. */
 typedef struct {
     const uint8_t *origin;
     int64_t width, height;
@@ -14,17 +15,17 @@ typedef struct {
     int lanes; /* 1 or COLOUR_LANES */
 } Picture;
 
-/* Of levels stored as (height, width, lanes), turned upright by an EXIF orientation. */
+/* Views levels stored as (height, width, lanes), made upright by an EXIF orientation. */
 Picture picture_view(const uint8_t *levels, int64_t width, int64_t height, int lanes,
                      int orientation);
 
 /* A random crop, as a function of the key alone. */
 typedef struct {
     RandomKey key;
-    bool mirrors; /* for half of the keys, left and right also change places */
+    bool mirrors; /* also flips horizontally, with probability 1/2 */
 } Augmentation;
 
-/* Writes `pixels`, (channels, side, side). `augmentation` may be NULL. It can fail only for
- * want of memory, and takes none from the heap for a small picture. */
+/* Resizes, crops and normalises into `pixels`, (channels, side, side). `augmentation` may be
+ * NULL. Fails only if memory runs out; a small picture needs no heap. */
 bool picture_prepare(float *pixels, const Picture *picture, const ImageRecipe *recipe,
                      const Augmentation *augmentation, Error *err);

@@ -7,14 +7,15 @@
 
 #define PROCESSOR_FILE "processor_config.json"
 
-/* Of the scaled picture's side over the crop's. A recipe that has been resized keeps within it. */
-enum { MOST_ZOOM = 16 };
+/* The largest ratio of the scaled picture's side to the crop's. Resizing a recipe keeps the
+ * ratio. */
+enum { MAX_ZOOM = 16 };
 
-/* One of transformers' image processors, and what it does where its file is silent. */
+/* One of transformers' image processors, with its defaults. */
 typedef struct {
     const char *name;
     ImageFilter filter;
-    int64_t scaled, side; /* the second is 0 if it does not crop */
+    int64_t scaled, side; /* `side` is 0 if it does not crop */
     bool keeps_shape, has_clip_colours;
     bool reads_use_square_size;
 } Processor;
@@ -27,7 +28,7 @@ static const Processor PROCESSORS[] = {
      .reads_use_square_size = true},
 };
 static const double CLIP_MEAN[3] = {0.48145466, 0.4578275, 0.40821073};
-static const double CLIP_DEVIATION[3] = {0.26862954, 0.26130258, 0.27577711};
+static const double CLIP_STD[3] = {0.26862954, 0.26130258, 0.27577711};
 
 ImageRecipe image_recipe_default(int64_t side, int64_t channels) {
     return (ImageRecipe){.side = side,
@@ -36,7 +37,7 @@ ImageRecipe image_recipe_default(int64_t side, int64_t channels) {
                          .filter = FILTER_BILINEAR,
                          .rescale = 1. / 255,
                          .mean = {0.5, 0.5, 0.5},
-                         .deviation = {0.5, 0.5, 0.5}};
+                         .std = {0.5, 0.5, 0.5}};
 }
 
 void image_recipe_resize(ImageRecipe *recipe, int64_t side) {
@@ -124,7 +125,7 @@ static bool read_geometry(ImageRecipe *recipe, const Processor *processor, const
     if (crops || processor->side > 0) recipe->scaled = processor->scaled;
     if (processor->side > 0) recipe->side = processor->side;
     recipe->keeps_shape = false;
-    int largest = crops ? MOST_ZOOM * MAX_IMAGE_SIDE : MAX_IMAGE_SIDE;
+    int largest = crops ? MAX_ZOOM * MAX_IMAGE_SIDE : MAX_IMAGE_SIDE;
     bool is_square = false, number_means_square = !processor->keeps_shape;
     if ((processor->reads_use_square_size && !read_switch(&is_square, file, "use_square_size")) ||
         !read_switch(&number_means_square, file, "default_to_square"))
@@ -140,7 +141,7 @@ static bool read_geometry(ImageRecipe *recipe, const Processor *processor, const
     if (!read_size(&recipe->side, &crop_keeps_shape, MAX_IMAGE_SIDE, file, "crop_size"))
         return false;
     return (!crop_keeps_shape && recipe->side <= recipe->scaled &&
-            recipe->scaled <= MOST_ZOOM * recipe->side) ||
+            recipe->scaled <= MAX_ZOOM * recipe->side) ||
            refuse(file, "crop_size", "a square no larger than size, and at least a 16th of it");
 }
 
@@ -179,15 +180,15 @@ static bool read_colours(ImageRecipe *recipe, const Processor *processor, const 
 
     for (int c = 0; c < 3; c++)
         if (!normalises)
-            recipe->mean[c] = 0, recipe->deviation[c] = 1;
+            recipe->mean[c] = 0, recipe->std[c] = 1;
         else if (processor->has_clip_colours)
-            recipe->mean[c] = CLIP_MEAN[c], recipe->deviation[c] = CLIP_DEVIATION[c];
+            recipe->mean[c] = CLIP_MEAN[c], recipe->std[c] = CLIP_STD[c];
     return !normalises ||
            (read_channels(recipe->mean, recipe->channels, false, file, "image_mean") &&
-            read_channels(recipe->deviation, recipe->channels, true, file, "image_std"));
+            read_channels(recipe->std, recipe->channels, true, file, "image_std"));
 }
 
-/* A file that is not there has no root. */
+/* A missing file leaves `root` NULL. */
 static bool open_settings(Settings *file, const char *folder, const char *name, Arena *arena,
                           Error *err) {
     Path path;
@@ -242,7 +243,7 @@ bool image_recipe_write(const ImageRecipe *recipe, const char *folder, Arena *ar
                              (int)recipe->filter, "do_rescale", true, "rescale_factor",
                              recipe->rescale, "do_normalize", true);
     json_set_or_drop(&root, "image_mean", channels_to_json(recipe->mean, recipe->channels));
-    json_set_or_drop(&root, "image_std", channels_to_json(recipe->deviation, recipe->channels));
+    json_set_or_drop(&root, "image_std", channels_to_json(recipe->std, recipe->channels));
     json_set_or_drop(&root, "size",
                      recipe->keeps_shape
                          ? json_pack("{s:I}", "shortest_edge", (json_int_t)recipe->scaled)

@@ -2,7 +2,7 @@
  * preprocessor_config.json, or under "image_processor" in processor_config.json.
  *
  * The picture is scaled to `scaled` x `scaled` pixels, and the middle `side` x `side` are kept.
- * A level v (0 to 255) of channel c then becomes (v * rescale - mean[c]) / deviation[c]. */
+ * A level v (0 to 255) of channel c then becomes (v * rescale - mean[c]) / std[c]. */
 #pragma once
 
 #include "base/arena.h"
@@ -20,18 +20,18 @@ typedef struct {
     int64_t scaled;   /* at least `side` */
     bool keeps_shape; /* only the shorter edge is scaled to `scaled`, and the other in proportion */
     ImageFilter filter;
-    double rescale, mean[3], deviation[3];
+    double rescale, mean[3], std[3];
     bool has_first_rules; /* --data-rules 1: alpha is dropped, and 16 bits keep their high byte */
 } ImageRecipe;
 
 /* ViT's: bilinear, no crop, and values from -1 to 1. */
 ImageRecipe image_recipe_default(int64_t side, int64_t channels);
 
-/* Changes what the folder's files set, `side` included; a folder with neither changes nothing.
- * A setting that we do not implement is refused by name. */
+/* Overrides the recipe, including `side`, with the folder's settings, if the folder has any. An
+ * unsupported setting is refused by name. */
 bool image_recipe_read(ImageRecipe *recipe, const char *folder, Arena *arena, Error *err);
 
-/* Another side, with the same share of the picture cropped away. */
+/* Changes `side`, and keeps the fraction of the picture that is cropped away. */
 void image_recipe_resize(ImageRecipe *recipe, int64_t side);
 
 bool image_recipe_write(const ImageRecipe *recipe, const char *folder, Arena *arena, Error *err);

@@ -1,5 +1,5 @@
-/* data/images/stb.h: stb_image's JPEG, PNG and BMP decoders. They trust their input too far, so
- * give them only what data/images/outline.h has found whole. */
+/* data/images/stb.h: stb_image's JPEG, PNG and BMP decoders. They do not fully validate their
+ * input, so give them only files that data/images/outline.h has checked. */
 #pragma once
 
 #include "data/images/outline.h"

@@ -8,7 +8,7 @@
 #include "data/text/documents.h"
 #include "data/unpack.h"
 
-enum { LARGEST_NOTE = 64 << 10 }; /* a licence or a file of settings; a larger file is data */
+enum { MAX_NOTE_BYTES = 64 << 10 }; /* a licence or a file of settings; a larger file is data */
 
 /* Patterns for a file's name, in any case, with | between them. */
 // clang-format off
@@ -37,7 +37,7 @@ static const OtherFormat UNKNOWN_JSON = {"JSON without records that nibble knows
 static const OtherFormat PICTURE = {"a picture", "images need an image model, such as vit-tiny"};
 static const OtherFormat NULS = {"binary", NULS_REMEDY};
 
-/* `start` has room for TEXT_PROBE_BYTES. */
+/* `start` must hold TEXT_PROBE_BYTES. */
 static bool read_start(Bytes *start, const char *path, Error *err) {
     Arena arena = {0};
     Unpacker *file = unpack_open(path, &arena, err);
@@ -46,7 +46,7 @@ static bool read_start(Bytes *start, const char *path, Error *err) {
     return ok;
 }
 
-/* What this process prints; what an earlier run printed, as after `| tee log`; or a report. */
+/* Whether the file is this process's own output, an earlier run's log, or a report. */
 static bool is_own_output(const char *path, Bytes start) {
     struct stat file, output;
     for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++)
@@ -77,7 +77,7 @@ static bool looks_like_settings(Bytes start) {
 
 /* An object or an array on a line of its own with another after it, or an array of objects. */
 static bool looks_like_records(Bytes start) {
-    char shape[4] = ""; /* its first marks, without white space */
+    char shape[4] = ""; /* the first characters other than white space */
     if (!is_utf16(start)) start = without_mark(start);
     for (int64_t i = 0, used = 0; i < start.size && used < 3; i++)
         if (!strchr(" \t\r\n", start.data[i])) shape[used++] = start.data[i];
@@ -102,7 +102,7 @@ static FileRole role_of(Candidate *file, Bytes start, int64_t nuls) {
     static const FileRole BY_USE[] = {
         [MAY_BE_DATA] = ROLE_CONTAINER, [IS_DATA] = ROLE_UNREAD, [IS_PICTURE] = ROLE_OTHER};
     const char *path = file->path;
-    bool is_small = file->bytes <= LARGEST_NOTE;
+    bool is_small = file->bytes <= MAX_NOTE_BYTES;
     if (name_matches(path, NEVER_DATA) || is_own_output(path, start) ||
         (is_small && name_matches(path, NOTES) && name_kind(path) == NAMED_TEXT))
         return ROLE_ABOUT;
@@ -120,7 +120,7 @@ static FileRole role_of(Candidate *file, Bytes start, int64_t nuls) {
     return is_settings ? ROLE_SCRIPT : ROLE_UNREAD;
 }
 
-/* Sets `role` and `format`. */
+/* Sets `role` and `format`, from the file's name and first bytes. */
 static bool find_role(Candidate *file, Error *err) {
     char probe[TEXT_PROBE_BYTES];
     Bytes start = {probe};
@@ -136,8 +136,8 @@ static bool find_role(Candidate *file, Error *err) {
 }
 
 enum {
-    MOST_SCRIPTS_BESIDE_DATA = 10,
-    NEGLIGIBLE_SHARE = 50, /* one in this many bytes, as an index of the files may be */
+    MAX_SCRIPTS_BESIDE_DATA = 10,
+    NEGLIGIBLE_RATIO = 50, /* one in this many bytes, as an index of the files may be */
     SECONDS_OF_A_COPY = 60,
 };
 
@@ -151,9 +151,9 @@ static int64_t stem_length(const char *path) {
     return length;
 }
 
-/* The same data in another format. The files are sorted, so it is among the neighbours. */
-static const Candidate *pair_of(const Candidate *file, const Candidate *files, int64_t count,
-                                FileRole role) {
+/* Finds the file with this role and the same stem. The files are sorted, so it is nearby. */
+static const Candidate *find_same_stem(const Candidate *file, const Candidate *files, int64_t count,
+                                       FileRole role) {
     enum { NEIGHBOURS = 8 };
     int64_t stem = stem_length(file->path), at = file - files;
     for (int64_t i = size_max(at - NEIGHBOURS, 0); i < size_min(at + NEIGHBOURS, count); i++)
@@ -191,15 +191,16 @@ static bool refuse_format(const Candidate *file, bool has_text, Error *err) {
                 file->folder);
 }
 
-/* Token files stand for the text that they were made from, which is older. A copy of nanoGPT's
+/* Token files replace the text that they were made from, which must be older. Copying nanoGPT's
  * folder may give its input.txt a slightly later time. */
 static bool keep_only_tokens(Candidate *files, int64_t count, double newest, Error *err) {
-    bool all_have_sources = true; /* then any other text is in none of them */
+    bool all_have_sources = true; /* if so, no token file covers any other text */
     for (const Candidate *file = files; file < files + count; file++)
-        all_have_sources &= file->role != ROLE_TOKENS || pair_of(file, files, count, ROLE_TEXT);
+        all_have_sources &=
+            file->role != ROLE_TOKENS || find_same_stem(file, files, count, ROLE_TEXT);
     for (Candidate *file = files; file < files + count; file++) {
         if (file->role == ROLE_TOKENS || file->left_out) continue;
-        const Candidate *tokens = pair_of(file, files, count, ROLE_TOKENS);
+        const Candidate *tokens = find_same_stem(file, files, count, ROLE_TOKENS);
         double made = tokens ? tokens->modified : newest;
         if (name_matches(file->path, "input.txt")) made += SECONDS_OF_A_COPY;
         bool is_newer = file->modified > made;
@@ -214,8 +215,8 @@ static bool keep_only_tokens(Candidate *files, int64_t count, double newest, Err
     return true;
 }
 
-/* Text and token files may be named together. But text that lies beside a held-out token file, or
- * beside one of its own name, has come in by a pattern and is their source. */
+/* The user may name text and token files together. But text beside a held-out token file, or
+ * beside a token file of the same name, came in by a glob and is the tokens' source. */
 static bool names_tokens_and_source(const Candidate *files, int64_t count) {
     const Candidate *held_out = NULL;
     for (const Candidate *file = files; file < files + count && !held_out; file++)
@@ -227,29 +228,32 @@ static bool names_tokens_and_source(const Candidate *files, int64_t count) {
         if (file->role != ROLE_TOKENS && !file->left_out &&
             ((held_out && path_base_name(file->path) - file->path == folder &&
               strncmp(file->path, held_out->path, (size_t)folder) == 0) ||
-             pair_of(file, files, count, ROLE_TOKENS)))
+             find_same_stem(file, files, count, ROLE_TOKENS)))
             return true;
     return false;
 }
 
-/* A named file may have come in by a pattern, so the same holds for it if there is other data. */
+/* Leaves out READMEs, scripts and duplicates in other formats. This applies to named files too
+ * if there is other data, since the shell may have expanded a glob. */
 static void leave_out_companions(Candidate *files, int64_t count, int64_t bytes_elsewhere) {
     Group groups[ROLE_COUNT];
     group_by_role(groups, files, count);
     int64_t data_bytes = bytes_elsewhere + groups[ROLE_TEXT].bytes + groups[ROLE_TOKENS].bytes +
                          groups[ROLE_UNREAD].bytes;
-    bool are_helpers = groups[ROLE_SCRIPT].count <= MOST_SCRIPTS_BESIDE_DATA &&
+    bool are_helpers = groups[ROLE_SCRIPT].count <= MAX_SCRIPTS_BESIDE_DATA &&
                        groups[ROLE_SCRIPT].bytes < data_bytes;
     for (Candidate *file = files; file < files + count; file++) {
-        const Candidate *twin = file->format ? pair_of(file, files, count, ROLE_TEXT) : NULL;
+        const Candidate *text_copy =
+            file->format ? find_same_stem(file, files, count, ROLE_TEXT) : NULL;
         if (file->role == ROLE_ABOUT && (file->folder || data_bytes > 0))
             file->left_out = "not data";
         if (file->folder && file->bytes == 0) file->left_out = "empty";
         if (file->role == ROLE_SCRIPT && are_helpers) file->left_out = "a script or settings";
         if (file->role == ROLE_SCRIPT && file->format)
             file->role = ROLE_CONTAINER; /* JSON is never prose */
-        /* A converted table may have lost some columns, but a note about it is far smaller. */
-        if (twin && twin->bytes >= file->bytes / 4) file->left_out = "the same in another format";
+        /* A converted table may have lost some columns, but a mere note about it is far smaller. */
+        if (text_copy && text_copy->bytes >= file->bytes / 4)
+            file->left_out = "the same in another format";
     }
 }
 
@@ -263,7 +267,7 @@ bool choose_data(Candidate *files, int64_t count, int64_t bytes_elsewhere, Error
     if (are_named ? names_tokens_and_source(files, count) : groups[ROLE_TOKENS].count > 0)
         return keep_only_tokens(files, count, groups[ROLE_TOKENS].newest, err);
     int64_t text_bytes = groups[ROLE_TEXT].bytes + groups[ROLE_SCRIPT].bytes;
-    if (groups[ROLE_UNREAD].largest && groups[ROLE_UNREAD].bytes > text_bytes / NEGLIGIBLE_SHARE)
+    if (groups[ROLE_UNREAD].largest && groups[ROLE_UNREAD].bytes > text_bytes / NEGLIGIBLE_RATIO)
         return refuse_format(groups[ROLE_UNREAD].largest, text_bytes > 0, err);
     if (groups[ROLE_CONTAINER].largest && groups[ROLE_CONTAINER].bytes > text_bytes)
         return refuse_format(groups[ROLE_CONTAINER].largest, text_bytes > 0, err);

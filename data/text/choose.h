@@ -1,5 +1,5 @@
-/* data/text/choose.h: tells data from what lies beside it, such as a README, the script that made
- * it, or the text that its token files came from. */
+/* data/text/choose.h: tells data from the files beside it, such as a README, the script that
+ * made the data, or the text that token files came from. */
 #pragma once
 
 #include "base/file.h"
@@ -18,18 +18,18 @@ typedef enum {
 
 typedef struct {
     const char *path;
-    const char *folder; /* that the user named and that holds it; NULL if it was named itself */
+    const char *folder; /* the named folder above it; NULL if the file was named */
     int64_t bytes;
     double modified;
     FileRole role;
-    const OtherFormat *format; /* if that has a name */
-    const char *left_out;      /* why; NULL for data */
+    const OtherFormat *format; /* if it is a known format that nibble does not read */
+    const char *left_out;      /* the reason; NULL for data */
 } Candidate;
 
-/* Sets `left_out` in the files of one folder, or in all the files that were named themselves, which
- * are sorted. `bytes_elsewhere` is the data that the latter come with, in folders. Fails where it
- * is not clear what was meant, or where the data cannot be read. */
+/* Sets `left_out` in the sorted files of one folder, or in all individually named files. For
+ * named files, `bytes_elsewhere` is the size of the data in named folders. Fails if the user's
+ * intent is ambiguous, or if the data is in an unsupported format. */
 bool choose_data(Candidate *files, int64_t count, int64_t bytes_elsewhere, Error *err);
 
-/* The same under the first data rules, which take a folder's token files, or else all its text. */
+/* The same for --data-rules 1, which takes a folder's token files, or else all its text. */
 bool choose_data_by_first_rules(Candidate *files, int64_t count, Error *err);

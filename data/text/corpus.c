@@ -3,7 +3,7 @@
 #include "base/sizes.h"
 #include "data/file_kinds.h"
 
-enum { MOST_MAPPED_TEXTS = 4096 }; /* Linux allows a process about 65,000 mappings */
+enum { MAX_MAPPED_TEXTS = 4096 }; /* Linux allows a process about 65,000 mappings */
 
 typedef struct {
     Corpus *corpus;
@@ -17,7 +17,7 @@ static void append(Corpus *corpus, Segment ids) {
     corpus->tokens += ids.count;
 }
 
-/* The checksum takes the end token at the width that a cache takes its own at. */
+/* Adds an end token between documents, and checksums it at the same width as a cache would. */
 static void join_documents(Opening *o, int summed_bytes) {
     if (o->corpus->tokens == 0) return;
     append(o->corpus, (Segment){.count = 1});
@@ -59,15 +59,6 @@ static bool add_cached(Opening *o, const Strings *files) {
     return true;
 }
 
-static bool add_texts(Opening *o, const Strings *files, bool may_map) {
-    for (int64_t i = 0; may_map && i < files->count; i++)
-        if (!text_file_is_plain(&may_map, files->items[i], o->err)) return false;
-    if (!may_map) return add_cached(o, files);
-    for (int64_t i = 0; i < files->count; i++)
-        if (!add_plain_text(o, files->items[i])) return false;
-    return true;
-}
-
 bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Arena *arena,
                  Error *err) {
     *corpus = (Corpus){.parts = arena_array(arena, 2 * files->count, sizeof(CorpusPart), err),
@@ -75,11 +66,16 @@ bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, A
     if (!corpus->parts) return false;
     Opening *o = &(Opening){corpus, rules, arena, err};
     /* Consecutive text files share one cache. */
-    bool may_map = reads_bytes(rules) && files->count <= MOST_MAPPED_TEXTS;
+    bool may_map = reads_bytes(rules) && files->count <= MAX_MAPPED_TEXTS;
     for (int64_t i = 0; i < files->count;) {
         Strings texts = {files->items + i, 0};
         while (i < files->count && !is_token_file(files->items[i])) texts.count++, i++;
-        if (texts.count > 0 && !add_texts(o, &texts, may_map)) return false;
+        bool are_plain = may_map;
+        for (int64_t k = 0; are_plain && k < texts.count; k++)
+            if (!text_file_is_plain(&are_plain, texts.items[k], err)) return false;
+        for (int64_t k = 0; are_plain && k < texts.count; k++)
+            if (!add_plain_text(o, texts.items[k])) return false;
+        if (!are_plain && texts.count > 0 && !add_cached(o, &texts)) return false;
         if (corpus->samples.count > 0 && texts.count < files->count)
             return fail(err,
                         "%s holds samples with scored answers, which cannot be joined to token "

@@ -7,8 +7,8 @@
 #include "data/text/token_cache.h"
 
 typedef struct {
-    Segment ids;                 /* with no file, the one end token between two documents */
-    int64_t first;               /* their place in the sequence */
+    Segment ids;                 /* without a file: the end token between two documents */
+    int64_t first;               /* the position of these ids in the sequence */
     int64_t joins_offset, joins; /* as in a TokenCache, which holds many documents */
 } CorpusPart;
 
@@ -16,24 +16,26 @@ typedef struct {
     CorpusPart *parts;
     int64_t part_count, tokens;
     int32_t end_token;
-    Samples samples;   /* in place of the parts */
+    Samples samples;   /* used in place of `parts` for fine-tuning records */
     Checksum checksum; /* of the tokens, not of names or headers: moved files give the same */
-    Strings caches;    /* the paths of those in use */
+    Strings caches;    /* the paths of the token caches in use */
 } Corpus;
 
-/* Reads everything once, and so finds whatever is wrong with it. */
+/* Reads all the data once, so that any error shows before training starts. */
 bool corpus_open(Corpus *corpus, const Strings *files, const TextRules *rules, Arena *arena,
                  Error *err);
 
-/* The rest are for a sequence. A read fails if a file has changed since it was opened. */
+/* The functions below are for a sequence. A read fails if a file has changed since it was
+ * opened. */
 bool corpus_read(int32_t *tokens, const Corpus *corpus, int64_t first, int64_t count,
                  Cursor *cursor, Error *err);
 
-/* Visits the place just past each document, in order. A token file counts as one document, and an
- * end token as the start of the next. */
+/* Visits the end position of each document, in order. A token file counts as one document, and
+ * an end token belongs to the document after it. */
 typedef bool EndVisitor(void *context, int64_t end, Error *err);
 bool corpus_visit_documents(const Corpus *corpus, EndVisitor *visit, void *context, Error *err);
 
-/* Adds a range of `from` to the end of a corpus that started as zeros, and is only to be read. */
+/* Appends a range of `from` to a corpus that started as {0}. The result supports only
+ * corpus_read. */
 bool corpus_append(Corpus *corpus, const Corpus *from, int64_t first, int64_t count, Arena *arena,
                    Error *err);

@@ -137,7 +137,7 @@ typedef struct {
     void *context;
 } Listener;
 
-static bool pass_on(void *listener, const Piece *piece, Error *err) {
+static bool visit_piece(void *listener, const Piece *piece, Error *err) {
     const Listener *to = listener;
     if (piece->line == 0) return to->visit(to->context, piece->text, piece->text.size == 0, err);
     Arena arena = {0};
@@ -158,7 +158,7 @@ bool documents_visit(const Strings *files, TextVisitor *visit, void *context, Er
     for (int64_t i = 0; i < files->count; i++) {
         const char *path = files->items[i];
         if (is_token_file(path)) return fail(err, "%s holds token ids, but text is needed", path);
-        if (!pieces_visit(path, BAD_UTF8_FAILS, pass_on, &listener, err)) return false;
+        if (!pieces_visit(path, BAD_UTF8_FAILS, visit_piece, &listener, err)) return false;
     }
     return true;
 }

@@ -3,17 +3,17 @@
 
 #include "data/text/text_file.h"
 
-/* A stretch of a text file, or one record that is yet to be parsed. */
+/* A chunk of a text file, or one record that has not been parsed yet. */
 typedef struct {
     const char *path;
-    int64_t line;     /* of a record; 0 for a stretch of text */
-    int64_t consumed; /* of the file's stored bytes */
-    Bytes text;       /* only lent; an empty stretch ends its file */
+    int64_t line;     /* of a record; 0 for a chunk of text */
+    int64_t consumed; /* bytes read from the disk, for showing progress */
+    Bytes text;       /* borrowed; an empty chunk ends the file */
 } Piece;
 
 typedef bool PieceVisitor(void *context, const Piece *piece, Error *err);
 
-/* By its name or, for a .json file, by its start. */
+/* Judges by the file's name or, for a .json file, by its start. */
 bool holds_records(const char *path);
 
 /* Visits a file of text or of records. Records must be UTF-8 whatever the rule. */
@@ -22,8 +22,8 @@ bool pieces_visit(const char *path, Utf8Rule rule, PieceVisitor *visit, void *co
 /* Puts the piece's file and line before the message in `err`, and returns false. */
 bool fail_in_piece(const Piece *piece, Error *err);
 
-/* A document arrives in one or more pieces of whole, valid UTF-8 characters, which may part in the
- * middle of a word. `last` marks its last piece, which may be empty. The text is only lent. */
+/* A document arrives in pieces of whole, valid UTF-8 characters, which may split a word. `last`
+ * marks the final piece, which may be empty. The text is valid only during the call. */
 typedef bool TextVisitor(void *context, Bytes text, bool last, Error *err);
 
 /* Visits text files and JSONL in order, whatever their encoding and compression. A sample's prompt

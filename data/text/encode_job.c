@@ -19,13 +19,14 @@ bool check_end_token(int32_t token, int64_t vocab, Error *err) {
                 token, vocab);
 }
 
-/* Plain files that are read as bytes never come this way, and are always joined. */
-static bool heeds_end_tokens(const TextRules *rules) {
+/* Whether an end token in the text replaces ours. Never for bytes, since plain files read as
+ * bytes bypass this code and are always joined by an end token. */
+static bool uses_own_end_tokens(const TextRules *rules) {
     return rules->tokenizer && !reads_bytes(rules) && !rules->by_first_rules;
 }
 
 bool ends_with_end_token(const Tokens *tokens, const TextRules *rules) {
-    for (int64_t i = tokens->count - 1; heeds_end_tokens(rules) && i >= 0; i--) {
+    for (int64_t i = tokens->count - 1; uses_own_end_tokens(rules) && i >= 0; i--) {
         if (tokens->ids[i] == rules->end_token) return true;
         Bytes text = tokenizer_decode(rules->tokenizer, tokens->ids[i], false);
         for (int64_t k = 0; k < text.size; k++)
@@ -34,13 +35,13 @@ bool ends_with_end_token(const Tokens *tokens, const TextRules *rules) {
     return false;
 }
 
-/* Where the tokenizer opens every text with the end token, that one is not the text's own. */
+/* If the tokenizer puts the end token before every text, that token is not the text's own. */
 bool starts_with_end_token(const Tokens *tokens, const TextRules *rules) {
-    return heeds_end_tokens(rules) && tokens->count > 0 && tokens->ids[0] == rules->end_token &&
+    return uses_own_end_tokens(rules) && tokens->count > 0 && tokens->ids[0] == rules->end_token &&
            tokenizer_opening_token(rules->tokenizer) != rules->end_token;
 }
 
-/* Appends to the job's ids, and leaves room for one more. */
+/* Encodes text and appends it to the job's ids, with capacity for one more. */
 static bool add_text(EncodeJob *job, int32_t **ids, Encoder *encoder, Bytes text, int flags,
                      Error *err) {
     TokenIds more;

@@ -1,19 +1,19 @@
-/* data/text/encode_job.h: what one thread does with a stretch of text or with a record. */
+/* data/text/encode_job.h: one thread's unit of work: tokenising a chunk of text or a record. */
 #pragma once
 
 #include "data/text/documents.h"
 #include "data/tokenizer.h"
 
 typedef struct {
-    const Tokenizer *tokenizer; /* loaded; or NULL, and then text is refused with `no_tokenizer` */
+    const Tokenizer *tokenizer; /* loaded; if NULL, text fails with `no_tokenizer` */
     Error no_tokenizer;
     int32_t end_token;
     int64_t vocab;
     int threads;
-    bool warns_of_bad_utf8; /* even though it is read as bytes */
+    bool warns_of_bad_utf8; /* even when the text is read as bytes */
     bool by_first_rules;    /* see config_has_first_data_rules */
-    /* Of the vocabulary that a token file must be for, if it says. It is 0 where the model has no
-     * tokenizer, and then becomes the first such file's. NULL takes every file on trust. */
+    /* The vocabulary that a token file's header must match, if the header names one. If this is
+     * 0 (the model has no tokenizer), the first such file sets it. NULL skips the check. */
     uint32_t *vocabulary_checksum;
 } TextRules;
 
@@ -22,13 +22,13 @@ static inline bool reads_bytes(const TextRules *rules) {
 }
 
 typedef enum {
-    TOKENS_OPENING, /* the first of a document */
-    TOKENS_MORE,    /* later ones, or a token file's */
+    TOKENS_OPENING, /* the first tokens of a document */
+    TOKENS_MORE,    /* later tokens, or a token file's */
     TOKENS_JOIN,    /* the end token between two documents */
     TOKENS_SAMPLE,  /* a whole sample, without whatever follows its last scored token */
 } TokensKind;
 
-/* The ids are only lent, and are all below the rules' `vocab`. */
+/* The ids are borrowed, and are all below the rules' `vocab`. */
 typedef struct {
     TokensKind kind;
     const int32_t *ids;
@@ -39,18 +39,18 @@ typedef struct {
 
 typedef struct {
     Arena arena; /* owns the text and the ids */
-    Piece piece; /* a stretch starts at a cut, or at the start of its document */
+    Piece piece; /* a chunk starts at a cut, or at the start of its document */
     Tokens tokens;
 } EncodeJob;
 
 /* Refuses, with the remedy, an end token that is -1 or has no embedding. */
 bool check_end_token(int32_t token, int64_t vocab, Error *err);
 
-/* Whether the text spells out the end token itself: at its end, before any white space, or as the
- * first token of a document. No other is then to be put there. */
+/* Whether the text itself contains the end token: at its end (ignoring white space), or as a
+ * document's first token. If so, we do not add another there. */
 bool ends_with_end_token(const Tokens *tokens, const TextRules *rules);
 bool starts_with_end_token(const Tokens *tokens, const TextRules *rules);
 
-/* Fills in job->tokens, whose `kind` the caller has set for a stretch. `encoder` is NULL if the
- * rules have no tokenizer. A message names the file and the line. */
+/* Fills in job->tokens. For a chunk of text the caller has set their `kind`. `encoder` is NULL
+ * if the rules have no tokenizer. An error names the file and the line. */
 bool encode_job(EncodeJob *job, Encoder *encoder, const TextRules *rules, Error *err);

@@ -9,7 +9,7 @@
 #include "data/splits.h"
 #include "data/text/choose.h"
 
-enum { DEEPEST_FOLDER = 256 };
+enum { MAX_FOLDER_DEPTH = 256 };
 
 typedef struct {
     Candidate *items;
@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     const DataSearch *rules;
-    Candidates named; /* the files that are named themselves, which are judged together */
+    Candidates named; /* the individually named files, which are judged together */
     Candidates data;
     Strings *remarks;
     Arena *arena;
@@ -42,30 +42,30 @@ static bool is_own(const Search *s, const char *path) {
     return s->rules->is_own && s->rules->is_own(path, s->rules->context);
 }
 
-/* The folders from the named one down. A link that leads back to one of them is not followed. */
-typedef struct Trail {
+/* The chain of folders up to the one that the user named. It detects loops of links. */
+typedef struct FolderChain {
     const char *path;
     struct stat status;
-    const struct Trail *above;
-} Trail;
+    const struct FolderChain *above;
+} FolderChain;
 
-static bool walk(Candidates *found, const Trail *folder, Search *s) {
+static bool walk(Candidates *found, const FolderChain *folder, Search *s) {
     Strings names;
-    const Trail *top = folder;
+    const FolderChain *top = folder;
     for (int depth = 1; top->above; depth++) {
         top = top->above;
         if (top->status.st_dev == folder->status.st_dev &&
             top->status.st_ino == folder->status.st_ino)
             return true;
-        if (depth > DEEPEST_FOLDER)
+        if (depth > MAX_FOLDER_DEPTH)
             return fail(s->err, "%.100s... lies over %d folders deep; move its files up",
-                        folder->path, DEEPEST_FOLDER);
+                        folder->path, MAX_FOLDER_DEPTH);
     }
     if (!folder_list(&names, folder->path, s->arena, s->err)) return false;
     for (int64_t i = 0; i < names.count; i++) {
         Path path;
         struct stat link;
-        Trail entry = {path.text, .above = folder};
+        FolderChain entry = {path.text, .above = folder};
         if (!path_join(&path, folder->path, names.items[i], s->err)) return false;
         if (lstat(path.text, &link) != 0 || stat(path.text, &entry.status) != 0)
             return fail_system(s->err, "cannot open %s", path.text);
@@ -110,9 +110,9 @@ static bool keep_data(Candidates files, Search *s) {
     return true;
 }
 
-/* `is_match` if a pattern found it, which may also find folders that hold no data. */
+/* `is_match` says that a glob found the path. A glob may match folders that hold no data. */
 static bool add_existing(Search *s, const char *path, bool is_match) {
-    Trail folder = {arena_format(s->arena, s->err, "%s", path)};
+    FolderChain folder = {arena_format(s->arena, s->err, "%s", path)};
     Candidates found = {0};
     int64_t before = s->data.count;
     if (!folder.path) return false;
@@ -124,8 +124,8 @@ static bool add_existing(Search *s, const char *path, bool is_match) {
             fail(s->err, "the folder %s holds no text or token files that are data", path));
 }
 
-/* The folders that a pattern starts with may exist under those very names, such as "books [2020]".
- * This quotes them. */
+/* Escapes glob characters in the pattern's leading folders if those folders exist as written,
+ * such as "books [2020]". */
 static const char *quote_folders(const char *pattern, Arena *arena, Error *err) {
     char *quoted = arena_array(arena, 2 * (int64_t)strlen(pattern) + 1, 1, err);
     if (!quoted) return NULL;
@@ -191,7 +191,7 @@ static bool find(Found *found, const Strings *paths, Search s) {
     return true;
 }
 
-enum { PIECE = 1 << 16, STRETCH = 256 };
+enum { PIECE = 1 << 16, PROBE_BYTES = 256 };
 
 static bool files_are_equal(bool *equal, const char *a, const char *b, Error *err) {
     Arena arena = {0};
@@ -212,23 +212,23 @@ static bool files_are_equal(bool *equal, const char *a, const char *b, Error *er
 typedef struct {
     Checksum sum;
     const char *path;
-} Summed;
+} SummedFile;
 
 static int compare_sizes(const void *left, const void *right) {
-    int64_t a = ((const Summed *)left)->sum.bytes, b = ((const Summed *)right)->sum.bytes;
+    int64_t a = ((const SummedFile *)left)->sum.bytes, b = ((const SummedFile *)right)->sum.bytes;
     return (a > b) - (a < b);
 }
 
 static int compare_sums(const void *left, const void *right) {
-    uint32_t a = ((const Summed *)left)->sum.crc32, b = ((const Summed *)right)->sum.crc32;
+    uint32_t a = ((const SummedFile *)left)->sum.crc32, b = ((const SummedFile *)right)->sum.crc32;
     int order = compare_sizes(left, right);
     return order != 0 ? order : (a > b) - (a < b);
 }
 
-/* Marks each path after the first `held` that has the very bytes of one of those.
- * Only a file of a held one's size is opened, and only one with its checksum is read through. */
+/* Marks each path after the first `held` that is a bytewise copy of one of those held-out files.
+ * A file is opened only if its size matches, and compared only if its checksum does too. */
 static bool mark_copies(bool *marks, const Strings *paths, int64_t held, Arena *arena, Error *err) {
-    Summed *known = arena_array(arena, held, sizeof *known, err);
+    SummedFile *known = arena_array(arena, held, sizeof *known, err);
     if (!known) return false;
     for (int64_t i = 0; i < held; i++)
         if (!file_sampled_checksum(&known[i].sum, known[i].path = paths->items[i], err))
@@ -236,38 +236,37 @@ static bool mark_copies(bool *marks, const Strings *paths, int64_t held, Arena *
     qsort(known, (size_t)held, sizeof *known, compare_sums);
     for (int64_t i = held; i < paths->count && held > 0; i++) {
         struct stat status;
-        Summed file = {.path = paths->items[i]};
+        SummedFile file = {.path = paths->items[i]};
         if (stat(file.path, &status) != 0) return fail_system(err, "cannot open %s", file.path);
         file.sum.bytes = status.st_size;
         if (marks[i] || !bsearch(&file, known, (size_t)held, sizeof file, compare_sizes)) continue;
         if (!file_sampled_checksum(&file.sum, file.path, err)) return false;
-        const Summed *match = bsearch(&file, known, (size_t)held, sizeof file, compare_sums);
+        const SummedFile *match = bsearch(&file, known, (size_t)held, sizeof file, compare_sums);
         if (match && !files_are_equal(&marks[i], file.path, match->path, err)) return false;
     }
     return true;
 }
 
-/* Whether a stretch from the middle of `part` occurs in `whole`, as if the one had been cut from
- * the other. */
+/* Whether 256 bytes from the middle of `part` occur in `whole`, which suggests a common source. */
 static bool file_seems_cut_from(bool *is_cut, const char *part, const char *whole, Error *err) {
     Arena arena = {0};
-    char stretch[STRETCH], piece[PIECE];
+    char probe[PROBE_BYTES], piece[PIECE];
     const Reader *small = reader_open(part, &arena, err);
     const Reader *large = small ? reader_open(whole, &arena, err) : NULL;
-    bool may_be = large && small->size >= STRETCH && large->size > small->size;
-    bool ok = large &&
-              (!may_be || reader_read(small, (small->size - STRETCH) / 2, stretch, STRETCH, err));
+    bool may_be = large && small->size >= PROBE_BYTES && large->size > small->size;
+    bool ok = large && (!may_be || reader_read(small, (small->size - PROBE_BYTES) / 2, probe,
+                                               PROBE_BYTES, err));
     *is_cut = false;
-    for (int64_t at = 0; ok && may_be && !*is_cut && at < large->size; at += PIECE - STRETCH) {
+    for (int64_t at = 0; ok && may_be && !*is_cut && at < large->size; at += PIECE - PROBE_BYTES) {
         int64_t bytes = size_min(PIECE, large->size - at);
         ok = reader_read(large, at, piece, bytes, err);
-        *is_cut = ok && memmem(piece, (size_t)bytes, stretch, STRETCH) != NULL;
+        *is_cut = ok && memmem(piece, (size_t)bytes, probe, PROBE_BYTES) != NULL;
     }
     arena_free(&arena);
     return ok;
 }
 
-/* A file beside the splits that has no split's name is trained on, unless they were cut from it. */
+/* A file without a split's name is trained on, unless the held-out split was cut from it. */
 static bool check_unnamed_files(const Found *found, Split split, Error *err) {
     const char *held = NULL;
     for (int64_t i = 0; i < found->paths.count && !held; i++)

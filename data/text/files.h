@@ -1,19 +1,19 @@
-/* data/text/files.h: turns the files, folders and globs that a user names into the data's splits.
- * choose.h says which files are data, and data/splits.h which of those are held out. */
+/* data/text/files.h: turns the files, folders and globs that a user names into the data's
+ * splits. choose.h decides which files are data, and data/splits.h which of them are held out. */
 #pragma once
 
 #include "base/file.h"
 #include "data/file_kinds.h"
 
 typedef struct {
-    const Strings *data, *validation; /* as the user gave them; the second may be NULL or empty */
+    const Strings *data, *validation; /* the user's paths; `validation` may be NULL or empty */
     bool by_first_rules;
     /* Whether nibble itself reads or writes this file or folder, for another purpose. */
     bool (*is_own)(const char *path, const void *context);
     const void *context;
 } DataSearch;
 
-/* Each is sorted bytewise, and no file is in two of them or twice in one. */
+/* The three lists of files are sorted bytewise, and each file occurs once in all. */
 typedef struct {
     Strings training, validation;
     Strings unused;  /* held out, but not validated on: a test split beside a validation split */

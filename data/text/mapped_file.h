@@ -1,8 +1,8 @@
-/* data/text/mapped_file.h: a mapped file whose every read gives what the first one gave, or fails.
+/* data/text/mapped_file.h: a memory-mapped file that detects changes after it is opened.
  *
- * A run reads its data for days, and meanwhile anyone may rewrite the file or cut it short. So the
- * mapping is never read directly. A block is copied out, and held to the checksum that it had when
- * the file was first read through. That first reading must go from the start to the end. */
+ * A run reads its data for days, and meanwhile anyone may rewrite or truncate the file. So each
+ * block is copied out of the mapping, and compared with the checksum from its first read. The
+ * first reading of the file must go from start to end. */
 #pragma once
 
 #include "base/file.h"
@@ -16,12 +16,12 @@ typedef struct {
     int64_t seen;     /* blocks so far */
 } MappedFile;
 
-/* The second takes a mapping that exists. */
+/* mapped_file_adopt wraps a mapping that already exists. */
 MappedFile *mapped_file_open(const char *path, Arena *arena, Error *err);
 MappedFile *mapped_file_adopt(Bytes mapping, const char *path, Arena *arena, Error *err);
 
-/* A reader's copy of its latest block, so that neighbouring reads check it once. Start it as zeros.
- * The file's pages are given back as a cursor passes them. */
+/* A reader's copy of its latest block, so that neighbouring reads verify it only once.
+ * Initialise it with {0}. The file's pages are released as the cursor passes them. */
 typedef struct {
     const MappedFile *file;
     int64_t block;

@@ -3,7 +3,8 @@
 #include <stdio.h>
 #include <strings.h>
 
-/* As reals, because Jansson refuses an integer beyond 64 bits even in a field that we ignore. */
+/* Integers are read as reals, because Jansson refuses one beyond 64 bits even in an ignored
+ * field. */
 enum { PARSER_FLAGS = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL };
 
 static bool has_both(const json_t *object, const char *first, const char *second) {
@@ -28,7 +29,7 @@ bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Arena *arena, E
     return whole->data != NULL;
 }
 
-/* The wording is the format: it is what models tuned on Alpaca are prompted with. */
+/* The exact wording matters: models tuned on Alpaca are prompted with it. */
 static bool read_alpaca(Record *record, const json_t *object, Arena *arena, Error *err) {
     Bytes instruction, input = literal("");
     const json_t *given = json_object_get(object, "input");
@@ -155,7 +156,7 @@ static bool is_redundant_list(const Record *record, const char *key, const json_
     return true;
 }
 
-/* It is empty, or the record's input has it already. */
+/* Whether a field is empty, or is already part of the record's input. */
 static bool is_redundant(const Record *record, const char *key, const json_t *value) {
     if (json_is_array(value))
         return json_array_size(value) == 0 ||

@@ -24,8 +24,8 @@ typedef struct {
 /* May run on many threads. The caller adds the file and the line to a message. */
 bool record_parse(Record *record, Bytes json, Arena *arena, Error *err);
 
-/* Refuses a field that would change what the model reads or is scored on, but that a record of this
- * kind has no place for. Any other, such as an id or a source, only describes the record. */
+/* Refuses a field that should change the model's input or the loss, but that this kind of record
+ * would ignore. Other fields, such as an id or a source, are only metadata. */
 bool record_check_fields(const Record *record, Error *err);
 
 bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Arena *arena, Error *err);

@@ -6,7 +6,7 @@
 #include "base/sizes.h"
 #include "data/file_kinds.h"
 
-enum { PIECE_BYTES = 1 << 16, LONGEST_CHARACTER = 4 };
+enum { PIECE_BYTES = 1 << 16, MAX_CHARACTER_BYTES = 4 };
 enum { CONVERTED_BYTES = PIECE_BYTES / 2 * 3 }; /* two bytes of UTF-16 become at most three */
 
 struct TextFile {
@@ -92,7 +92,7 @@ bool text_file_read(Bytes *piece, TextFile *f, Error *err) {
     f->line += lines;
 
     /* A few leftover bytes may be a character that the end of the buffer has cut in two. */
-    if (f->used == f->held || (!f->at_end && f->held - f->used < LONGEST_CHARACTER)) return true;
+    if (f->used == f->held || (!f->at_end && f->held - f->used < MAX_CHARACTER_BYTES)) return true;
     if (f->converted)
         return fail(err,
                     "%s, line %" PRId64 ": its UTF-16 has half a character at byte offset %" PRId64

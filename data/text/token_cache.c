@@ -74,7 +74,8 @@ bool sample_read(Row *row, const Samples *samples, int64_t sample, int64_t lengt
     return true;
 }
 
-enum { VERSION = 2 }; /* raise it with any change to the layout, or to the tokens that data gives */
+#define MAGIC "nibble tokens"
+enum { VERSION = 2 }; /* raise this with any change to the layout or to the tokens */
 
 typedef struct {
     char magic[16];
@@ -87,10 +88,6 @@ typedef struct {
     uint32_t checksum_crc32;
     uint32_t file_crc32; /* of all that comes before it */
 } Trailer;
-
-static Header header_for(uint64_t key) {
-    return (Header){"nibble tokens", VERSION, key};
-}
 
 static int token_bytes_for(const TextRules *rules) {
     return rules->vocab <= UINT8_MAX + 1 ? 1 : rules->vocab <= UINT16_MAX + 1 ? 2 : 4;
@@ -128,10 +125,10 @@ static bool make_key(uint64_t *key, const Strings *files, const TextRules *rules
     return ok;
 }
 
-/* Reads the file through, and so fails if it is damaged. */
-static bool describe(TokenCache *cache, MappedFile *file, uint64_t key, int token_bytes,
-                     Error *err) {
-    Header header, expected = header_for(key);
+/* Verifies the whole file's checksum, and fills in `cache` from the trailer. */
+static bool verify_and_open(TokenCache *cache, MappedFile *file, uint64_t key, int token_bytes,
+                            Error *err) {
+    Header header, expected = {MAGIC, VERSION, key};
     Trailer t;
     Cursor cursor = {0};
     Checksum sum = {0};
@@ -169,8 +166,8 @@ typedef struct {
     Checksum checksum;
 } Build;
 
-/* A sequence gets the checksum that it would have without a cache: that of a token file, or for a
- * model that reads bytes, that of the text with 32-bit end tokens. */
+/* Appends tokens to the cache. A sequence gets the checksum that it would have without a cache:
+ * that of a token file or, for a byte model, that of the text with 32-bit end tokens. */
 static bool store(void *build, const Tokens *t, Error *err) {
     Build *b = build;
     int token_bytes = token_bytes_for(b->rules);
@@ -193,7 +190,7 @@ static bool store(void *build, const Tokens *t, Error *err) {
 }
 
 static bool write_contents(Build *b, Error *err) {
-    Header header = header_for(b->key);
+    Header header = {MAGIC, VERSION, b->key};
     uint64_t key_afterwards;
     if (!writer_write(b->file, &header, sizeof header, err) ||
         !tokens_visit(b->files, b->rules, store, b, err) ||
@@ -218,12 +215,12 @@ static bool write_contents(Build *b, Error *err) {
     return writer_write(b->file, &trailer.file_crc32, sizeof trailer.file_crc32, err);
 }
 
-typedef enum { BUILT, BAD_DATA, BAD_PLACE } Outcome;
+typedef enum { BUILT, BAD_DATA, CANNOT_WRITE } Outcome;
 
 static Outcome build_at(TokenCache *cache, Build b, const char *path, bool keep, Arena *arena,
                         Error *err) {
     Arena scratch = {0};
-    Outcome outcome = BAD_PLACE;
+    Outcome outcome = CANNOT_WRITE;
     Reader reader;
     Bytes mapping;
     MappedFile *file;
@@ -232,7 +229,7 @@ static Outcome build_at(TokenCache *cache, Build b, const char *path, bool keep,
         if (write_contents(&b, err) && writer_read_back(&reader, b.file, err) &&
             reader_map(&mapping, &reader, arena, err) && (!keep || writer_publish(b.file, err)) &&
             (file = mapped_file_adopt(mapping, path, arena, err)) &&
-            describe(cache, file, b.key, token_bytes_for(b.rules), err))
+            verify_and_open(cache, file, b.key, token_bytes_for(b.rules), err))
             outcome = BUILT;
         else if (!b.file->failed && !b.index->failed)
             outcome = BAD_DATA;
@@ -256,10 +253,11 @@ static Outcome find_or_build(TokenCache *cache, Build b, Arena *arena, Error *er
     const char *path;
     if (!find_folder(&folder, err) || !folder_create(folder.text, err) ||
         !(path = arena_format(arena, err, "%s/%016" PRIx64 ".tokens", folder.text, b.key)))
-        return BAD_PLACE;
+        return CANNOT_WRITE;
     if (path_exists(path)) {
         MappedFile *file = mapped_file_open(path, arena, err);
-        if (file && describe(cache, file, b.key, token_bytes_for(b.rules), err)) return BUILT;
+        if (file && verify_and_open(cache, file, b.key, token_bytes_for(b.rules), err))
+            return BUILT;
         notice("the cache %s is damaged or cannot be read, and is built again", path);
     }
     return build_at(cache, b, path, true, arena, err);
@@ -270,7 +268,7 @@ bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *
     Build b = {files, rules};
     if (!make_key(&b.key, files, rules, err)) return false;
     Outcome outcome = find_or_build(cache, b, arena, err);
-    if (outcome != BAD_PLACE) return outcome == BUILT;
+    if (outcome != CANNOT_WRITE) return outcome == BUILT;
     notice("warning: the tokens go into a temporary file (%s); set NIBBLE_CACHE to keep them",
            err->message);
     const char *folder = machine_setting("TMPDIR") ? machine_setting("TMPDIR") : "/tmp";
@@ -278,6 +276,6 @@ bool token_cache_open(TokenCache *cache, const Strings *files, const TextRules *
     if (!path) return false;
     outcome = build_at(cache, b, path, false, arena, err);
     cache->path = NULL;
-    if (outcome != BAD_PLACE) return outcome == BUILT;
+    if (outcome != CANNOT_WRITE) return outcome == BUILT;
     return fail(err, "%s; set NIBBLE_CACHE to a folder with room for the tokens", err->message);
 }

@@ -1,23 +1,21 @@
-/* data/text/token_cache.h: the tokens of a set of text files, made once and kept in one mapped
- * file.
+/* data/text/token_cache.h: tokenises a set of text files once, into one memory-mapped file.
  *
- * The file is named by a hash of the files' contents and of all that decides their tokens, so it is
- * found again when they move, and never when they change. docs/text.md describes it. */
+ * The cache is named by a hash of the files' contents and of everything else that decides their
+ * tokens. So it is found again if the files move, and never if they change. See docs/text.md. */
 #pragma once
 
 #include "data/text/token_stream.h"
 
-/* Samples with a score mask, as a cache stores them.
- *
- * A sample is its ids; its labels, if any differs from its id; a bit for each token, set if that is
- * scored; and zeros up to a multiple of 8 bytes. An index says where each one starts. */
+/* Fine-tuning samples, as a cache stores them: the ids; the labels, if any differs from its id;
+ * a loss mask of one bit for each token; and zeros up to a multiple of 8 bytes. An index holds a
+ * SampleEntry for each sample. */
 
 typedef struct {
     int64_t offset;       /* in the file */
-    int32_t tokens;       /* the last of them is scored */
+    int32_t tokens;       /* the last token is always scored */
     int32_t first_scored; /* from 1, since nothing predicts token 0; or 0 if none is */
     int32_t has_labels;
-    int32_t is_shifted; /* each label is the id that follows its own */
+    int32_t is_shifted; /* each label is the next id: the user has shifted them */
 } SampleEntry;
 
 typedef struct {
@@ -29,20 +27,21 @@ typedef struct {
 bool sample_entry(SampleEntry *entry, const Samples *samples, int64_t sample, Cursor *cursor,
                   Error *err);
 
-/* T inputs and T targets, of which those that are missing or unscored are `padding`. */
+/* One sample: T inputs and T targets. A missing or unscored target is `padding`, the loss's
+ * ignore index. */
 typedef struct {
     int32_t *inputs, *targets;
     int32_t padding;
-    int64_t needed; /* of the T: no later target is scored */
+    int64_t needed; /* positions from here on have no scored target */
 } Row;
 
 bool sample_read(Row *row, const Samples *samples, int64_t sample, int64_t length, Error *err);
 
 typedef struct {
     const char *path;            /* NULL for a temporary file */
-    Segment sequence;            /* either this, with: */
-    int64_t joins_offset, joins; /* the places where its documents meet, as int64 in the file */
-    Samples samples;             /* or these */
+    Segment sequence;            /* either a sequence of documents, */
+    int64_t joins_offset, joins; /* with its document boundaries, as int64s in the file, */
+    Samples samples;             /* or samples */
     Checksum checksum;           /* of the tokens and the labels, whatever the layout of the file */
 } TokenCache;
 

@@ -9,9 +9,9 @@
 enum { PIECE = 1 << 13 }; /* in ids */
 
 typedef union {
-    uint8_t narrow[PIECE];
-    uint16_t middle[PIECE];
-    int32_t wide[PIECE];
+    uint8_t u8[PIECE];
+    uint16_t u16[PIECE];
+    int32_t i32[PIECE];
 } Packed;
 
 bool segment_read(int32_t *ids, const Segment *s, int64_t first, int64_t count, Cursor *cursor,
@@ -23,24 +23,24 @@ bool segment_read(int32_t *ids, const Segment *s, int64_t first, int64_t count, 
                               part * s->token_bytes, cursor, err))
             return false;
         if (s->token_bytes == 1)
-            for (int64_t i = 0; i < part; i++) ids[at + i] = packed.narrow[i];
+            for (int64_t i = 0; i < part; i++) ids[at + i] = packed.u8[i];
         else if (s->token_bytes == 2)
-            for (int64_t i = 0; i < part; i++) ids[at + i] = packed.middle[i];
+            for (int64_t i = 0; i < part; i++) ids[at + i] = packed.u16[i];
         else
-            memcpy(ids + at, packed.wide, (size_t)part * sizeof *ids);
+            memcpy(ids + at, packed.i32, (size_t)part * sizeof *ids);
     }
     return true;
 }
 
-/* Packs as many as fit, and returns their size. */
+/* Narrows up to PIECE ids to `token_bytes` each, and returns their size in bytes. */
 static int64_t pack(Packed *out, const int32_t *ids, int token_bytes, int64_t count) {
     count = size_min(count, PIECE);
     if (token_bytes == 1)
-        for (int64_t i = 0; i < count; i++) out->narrow[i] = (uint8_t)ids[i];
+        for (int64_t i = 0; i < count; i++) out->u8[i] = (uint8_t)ids[i];
     else if (token_bytes == 2)
-        for (int64_t i = 0; i < count; i++) out->middle[i] = (uint16_t)ids[i];
+        for (int64_t i = 0; i < count; i++) out->u16[i] = (uint16_t)ids[i];
     else
-        memcpy(out->wide, ids, (size_t)count * sizeof *ids);
+        memcpy(out->i32, ids, (size_t)count * sizeof *ids);
     return count * token_bytes;
 }
 
@@ -92,11 +92,12 @@ static bool read_header(Segment *s, const uint32_t words[HEADER_WORDS], Error *e
                 s->file->path);
 }
 
-/* Read in 16 bits, ids of 32 or 64 have their high bits, next to nothing, in every other place.
- * Text has no control codes, of which the high bytes of common tokens are full. */
+/* Guesses what a headerless file holds if it is not 16-bit ids; NULL if it looks right. Wider
+ * ids, read as 16 bits, are almost zero in every other place. Text has no control codes, whereas
+ * the high bytes of common token ids are control codes. */
 static const char *seems_to_hold(Bytes start) {
-    enum { FEWEST_BYTES = 64, FEWEST_OF_TEXT = 512, MOST_HIGH_BITS = 3 };
-    if (start.size < FEWEST_BYTES) return NULL;
+    enum { MIN_BYTES = 64, MIN_TEXT_BYTES = 512, MAX_HIGH_BITS = 3 };
+    if (start.size < MIN_BYTES) return NULL;
     int largest[2] = {0}, control_codes = 0;
     for (int64_t at = 0; at + 1 < start.size; at += 2) {
         int id = (uint8_t)start.data[at] | (uint8_t)start.data[at + 1] << 8;
@@ -104,8 +105,8 @@ static const char *seems_to_hold(Bytes start) {
     }
     for (int64_t at = 0; at < start.size; at++)
         control_codes += is_control_code(start.data[at]) && !isspace(start.data[at]);
-    if ((largest[0] > MOST_HIGH_BITS) != (largest[1] > MOST_HIGH_BITS)) return "wider ones";
-    return control_codes == 0 && start.size >= FEWEST_OF_TEXT ? "text, or ids of 8 bits" : NULL;
+    if ((largest[0] > MAX_HIGH_BITS) != (largest[1] > MAX_HIGH_BITS)) return "wider ones";
+    return control_codes == 0 && start.size >= MIN_TEXT_BYTES ? "text, or ids of 8 bits" : NULL;
 }
 
 bool token_file_map(Segment *segment, const char *path, const TextRules *rules, Arena *arena,

@@ -4,7 +4,7 @@
 #include "data/text/encode_job.h"
 #include "data/text/mapped_file.h"
 
-/* Ids of 1, 2 or 4 bytes each. */
+/* Writes ids in 1, 2 or 4 bytes each. */
 bool ids_write(Writer *file, const int32_t *ids, int token_bytes, int64_t count, Error *err);
 
 /* Adds the bytes that ids_write would write. */
@@ -26,8 +26,8 @@ bool token_file_map(Segment *segment, const char *path, const TextRules *rules, 
 
 typedef bool IdVisitor(void *context, const int32_t *ids, int64_t count, Error *err);
 
-/* Goes through all the ids without keeping them in memory, and names the first not below `vocab`.
- * It adds their stored bytes to `sum`, and visits them; either may be NULL. */
+/* Streams through the ids, and fails at the first that is not below `vocab`. It adds their
+ * stored bytes to `sum` and passes them to `visit`; either may be NULL. */
 bool segment_visit(const Segment *segment, int64_t vocab, Checksum *sum, IdVisitor *visit,
                    void *context, Error *err);
 

@@ -1,5 +1,5 @@
-/* One thread reads and cuts the files into a batch of jobs, all encode them, and the first hands on
- * the results in order. Where text is cut depends on the text alone. */
+/* One thread reads the files and cuts them into a batch of jobs, all threads encode the jobs,
+ * and the first thread emits the results in order. The cuts depend only on the text. */
 #include "data/text/token_stream.h"
 
 #include <inttypes.h>
@@ -13,12 +13,12 @@
 #include "data/file_kinds.h"
 
 enum {
-    STRETCH_BYTES = 1 << 15,       /* text is cut once there is this much */
-    LONGEST_STRETCH = 64 << 20,    /* that may have no place to cut */
-    FIRST_RULES_STRETCH = 4 << 20, /* at this length they cut even inside a word */
+    CHUNK_BYTES = 1 << 15,             /* text is cut once there is this much */
+    MAX_CHUNK_BYTES = 64 << 20,        /* the limit for text with no place to cut */
+    FIRST_RULES_CHUNK_BYTES = 4 << 20, /* --data-rules 1 then cuts even inside a word */
     BYTES_PER_THREAD = 1 << 20,
     JOBS_PER_THREAD = 1 << 10,
-    MOST_THREADS = 64, /* one reader cannot keep more of them busy */
+    MAX_THREADS = 64, /* one reader cannot keep more of them busy */
 };
 
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
     bool in_document;
 
     int64_t threads;
-    Encoder *encoders[MOST_THREADS];
+    Encoder *encoders[MAX_THREADS];
     EncodeJob *jobs;
     int64_t job_count, job_bytes;
 
@@ -50,13 +50,13 @@ static void show_progress(Stream *s, int64_t consumed) {
     if (now - s->started_at < 1 || !status_is_due(now - s->shown_at)) return;
     s->shown_at = now;
     int64_t done = size_max(s->done_bytes + consumed, 1);
-    double share = (double)done / (double)size_max(s->total_bytes, done);
-    status_show(share, "reading text: %.0f%% of %s, %s left", 100 * share,
+    double fraction = (double)done / (double)size_max(s->total_bytes, done);
+    status_show(fraction, "reading text: %.0f%% of %s, %s left", 100 * fraction,
                 show_bytes(s->total_bytes).text,
-                show_duration((now - s->started_at) * (1 - share) / share).text);
+                show_duration((now - s->started_at) * (1 - fraction) / fraction).text);
 }
 
-static bool hand_on(Stream *s, const Tokens *tokens, const Piece *from, Error *err) {
+static bool emit(Stream *s, const Tokens *tokens, const Piece *from, Error *err) {
     bool is_sample = tokens->kind == TOKENS_SAMPLE, is_first = !s->first.path;
     if (!is_sample && tokens->count == 0) return true;
     if (is_first) s->first = (Piece){from->path, from->line}, s->has_samples = is_sample;
@@ -76,7 +76,7 @@ static bool hand_on(Stream *s, const Tokens *tokens, const Piece *from, Error *e
     return (!joins || s->sink(s->context, &join, err)) && s->sink(s->context, tokens, err);
 }
 
-static bool have_encoders(Stream *s, int64_t count, Error *err) {
+static bool create_encoders(Stream *s, int64_t count, Error *err) {
     for (int64_t i = 0; s->rules->tokenizer && i < count; i++)
         if (!s->encoders[i] &&
             !(s->encoders[i] = encoder_create(s->rules->tokenizer, &s->arena, err)))
@@ -84,11 +84,11 @@ static bool have_encoders(Stream *s, int64_t count, Error *err) {
     return true;
 }
 
-/* Leaves no job, even if it fails. */
+/* Encodes and emits the waiting jobs. The batch is empty afterwards, even on failure. */
 static bool finish_batch(Stream *s, Error *err) {
     if (s->job_count == 0) return true;
-    int64_t threads = size_min(s->threads, ceil_div(s->job_bytes, STRETCH_BYTES));
-    int64_t count = have_encoders(s, threads, err) ? s->job_count : 0, first_failed = count,
+    int64_t threads = size_min(s->threads, ceil_div(s->job_bytes, CHUNK_BYTES));
+    int64_t count = create_encoders(s, threads, err) ? s->job_count : 0, first_failed = count,
             done = 0;
 #pragma omp parallel for schedule(dynamic) num_threads((int)threads)
     for (int64_t i = 0; i < count; i++) {
@@ -97,8 +97,7 @@ static bool finish_batch(Stream *s, Error *err) {
 #pragma omp critical
         if (i < first_failed) first_failed = i, *err = own;
     }
-    while (done < first_failed && hand_on(s, &s->jobs[done].tokens, &s->jobs[done].piece, err))
-        done++;
+    while (done < first_failed && emit(s, &s->jobs[done].tokens, &s->jobs[done].piece, err)) done++;
     bool ok = done == s->job_count;
     while (s->job_count > 0) arena_free(&s->jobs[--s->job_count].arena);
     s->job_bytes = 0;
@@ -118,35 +117,37 @@ static bool add_job(Stream *s, Piece piece, TokensKind kind, Error *err) {
     return finish_batch(s, err);
 }
 
-/* How much of the uncut text can be a job now. Each failed search doubles the wait for the next. */
+/* How many bytes of the uncut text can become a job now. After a search finds no cut, the next
+ * search waits until the text has doubled. */
 static int64_t choose_cut(Stream *s, const Piece *latest) {
     Bytes text = vector_text(&s->uncut);
     if (latest->text.size == 0 || !s->rules->tokenizer) return text.size;
     if (text.size < s->next_try) return 0;
     int64_t cut = encoder_find_cut(s->encoders[0], text);
     bool by_first_rules = s->rules->by_first_rules;
-    s->next_try = size_min(2 * text.size, by_first_rules ? FIRST_RULES_STRETCH : LONGEST_STRETCH);
-    return cut == 0 && by_first_rules && text.size >= FIRST_RULES_STRETCH ? text.size : cut;
+    s->next_try =
+        size_min(2 * text.size, by_first_rules ? FIRST_RULES_CHUNK_BYTES : MAX_CHUNK_BYTES);
+    return cut == 0 && by_first_rules && text.size >= FIRST_RULES_CHUNK_BYTES ? text.size : cut;
 }
 
 static bool take_piece(void *stream, const Piece *piece, Error *err) {
     Stream *s = stream;
     if (piece->line > 0) return add_job(s, *piece, TOKENS_OPENING, err);
-    if (!have_encoders(s, 1, err) || !vector_add_text(&s->uncut, piece->text, err)) return false;
+    if (!create_encoders(s, 1, err) || !vector_add_text(&s->uncut, piece->text, err)) return false;
     Vector *text = &s->uncut;
-    Piece stretch = *piece;
-    stretch.text = (Bytes){text->data, choose_cut(s, piece)};
-    if (stretch.text.size == 0)
-        return text->size < LONGEST_STRETCH ||
+    Piece chunk = *piece;
+    chunk.text = (Bytes){text->data, choose_cut(s, piece)};
+    if (chunk.text.size == 0)
+        return text->size < MAX_CHUNK_BYTES ||
                fail(err,
-                    "%s has over %s of text with no place where this tokenizer is known to part "
+                    "%s has over %s of text with no place where this tokenizer is known to split "
                     "words; split it into smaller files",
-                    piece->path, show_bytes(LONGEST_STRETCH).text);
-    if (!add_job(s, stretch, s->in_document ? TOKENS_MORE : TOKENS_OPENING, err)) return false;
-    text->size -= stretch.text.size;
-    memmove(text->data, (char *)text->data + stretch.text.size, (size_t)text->size);
+                    piece->path, show_bytes(MAX_CHUNK_BYTES).text);
+    if (!add_job(s, chunk, s->in_document ? TOKENS_MORE : TOKENS_OPENING, err)) return false;
+    text->size -= chunk.text.size;
+    memmove(text->data, (char *)text->data + chunk.text.size, (size_t)text->size);
     s->in_document = true;
-    s->next_try = STRETCH_BYTES;
+    s->next_try = CHUNK_BYTES;
     return true;
 }
 
@@ -155,16 +156,16 @@ static bool read_text(Stream *s, const char *path, Error *err) {
                     : reads_bytes(s->rules)     ? BAD_UTF8_PASSES
                                                 : BAD_UTF8_FAILS;
     s->in_document = false;
-    s->next_try = STRETCH_BYTES;
+    s->next_try = CHUNK_BYTES;
     if (pieces_visit(path, rule, take_piece, s, err)) return true;
-    Error earlier; /* a fault in a job that is waiting comes first, whatever the size of a batch */
+    Error earlier; /* report the first error in the file, whatever the batch size */
     if (!finish_batch(s, &earlier)) *err = earlier;
     return false;
 }
 
 static bool copy_ids(void *stream, const int32_t *ids, int64_t count, Error *err) {
     Stream *s = stream;
-    return hand_on(s, &(Tokens){TOKENS_MORE, ids, NULL, count, s->path}, &(Piece){s->path}, err);
+    return emit(s, &(Tokens){TOKENS_MORE, ids, NULL, count, s->path}, &(Piece){s->path}, err);
 }
 
 static bool read_token_file(Stream *s, const char *path, Error *err) {
@@ -184,7 +185,7 @@ static int64_t stored_size(const char *path) {
 
 bool tokens_visit(const Strings *files, const TextRules *rules, TokenSink *sink, void *context,
                   Error *err) {
-    Stream s = {rules, sink, context, .threads = size_min(rules->threads, MOST_THREADS)};
+    Stream s = {rules, sink, context, .threads = size_min(rules->threads, MAX_THREADS)};
     s.shown_at = s.started_at = machine_seconds();
     for (int64_t i = 0; i < files->count; i++) s.total_bytes += stored_size(files->items[i]);
     s.jobs = arena_array(&s.arena, s.threads * JOBS_PER_THREAD, sizeof *s.jobs, err);

@@ -6,9 +6,9 @@
 
 #include "data/text/token_file.h"
 
-/* Called on the caller's thread. */
+/* Called in order, on the thread that called tokens_visit. */
 typedef bool TokenSink(void *context, const Tokens *tokens, Error *err);
 
-/* Shows its progress if it takes long. */
+/* Shows a progress line if it takes over a second. */
 bool tokens_visit(const Strings *files, const TextRules *rules, TokenSink *sink, void *context,
                   Error *err);

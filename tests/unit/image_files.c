@@ -155,10 +155,10 @@ static void a_crop_keeps_most_of_the_picture_and_only_a_flip_mirrors_it(void **s
     for (int y = 0; y < EDGE; y++)
         for (int x = 0; x < EDGE; x++) levels[y][x][0] = (uint8_t)x, levels[y][x][1] = (uint8_t)y;
     Picture picture = picture_view(&levels[0][0][0], EDGE, EDGE, COLOUR_LANES, 1);
-    ImageRecipe recipe = {SIDE, 3, SIDE, false, FILTER_BILINEAR, 1, .deviation = {1, 1, 1}};
+    ImageRecipe recipe = {SIDE, 3, SIDE, false, FILTER_BILINEAR, 1, .std = {1, 1, 1}};
     double least = 1, most = 0, mirrored = 0, furthest_left = EDGE, furthest_right = 0;
-    for (uint64_t draw = 0; draw < DRAWS; draw++) {
-        Augmentation flip = {random_fold(0, draw), .mirrors = true}, crop = {flip.key};
+    for (uint64_t index = 0; index < DRAWS; index++) {
+        Augmentation flip = {random_fold(0, index), .mirrors = true}, crop = {flip.key};
         float out[3][SIDE][SIDE], again[3][SIDE][SIDE];
         expect_ok(picture_prepare(&out[0][0][0], &picture, &recipe, &flip, &test_error) &&
                   picture_prepare(&again[0][0][0], &picture, &recipe, &flip, &test_error));
