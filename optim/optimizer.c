@@ -164,19 +164,20 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
         .scratch.tensors = arena_array(arena, params->count, sizeof(AdamTensor), err),
         .scratch.owners = arena_array(arena, params->count, sizeof(Param *), err),
     };
-    Group *groups = arena_array(arena, params->count, sizeof *groups, err);
-    if (!opt->tensors || !opt->owners || !opt->scratch.tensors || !opt->scratch.owners || !groups)
+    if (!opt->tensors || !opt->owners || !opt->scratch.tensors || !opt->scratch.owners)
         return false;
     if (settings->uses_muon) opt->settings.rule = RULE_MUON;
-    if (!groups_assign(groups, &settings->groups, params, err)) return false;
+    if (!groups_apply(&settings->groups, params, err)) return false;
     for (int64_t i = 0; i < params->count; i++) {
         const Param *p = params->all[i];
         if (p->frozen) continue;
-        state_plan(&opt->tensors[opt->count], settings, p, groups[i], rule_of(opt, p)->keeps_v,
-                   memory, params_master_place(params));
+        state_plan(&opt->tensors[opt->count], settings, p, rule_of(opt, p)->keeps_v, memory,
+                   params_master_place(params));
         opt->owners[opt->count++] = p;
     }
     TensorList all = {opt->tensors, opt->owners, opt->count};
+    for (int64_t i = 0; i < settings->groups.lr_scale.count; i++)
+        if (!groups_scale_lr(all, settings->groups.lr_scale.items[i], params, err)) return false;
     if (opt->settings.rule == RULE_MUON && !muon_plan(&opt->muon, params, all, memory, err))
         return false;
     tensor_stats_plan(&opt->stats, params, all, memory);

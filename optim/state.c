@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-static bool apply_lr_scale(Group *groups, const char *rule, const Params *params, Error *err) {
+bool groups_scale_lr(TensorList all, const char *rule, const Params *params, Error *err) {
     const char *equals = strrchr(rule, '=');
     char *end = NULL;
     double factor = equals ? strtod(equals + 1, &end) : NAN;
@@ -13,12 +13,12 @@ static bool apply_lr_scale(Group *groups, const char *rule, const Params *params
         return fail_usage(err, "--lr-scale '%s' must be GLOB=FACTOR, such as '*.wte.*=0.5'", rule);
     const char *glob = arena_format(params->arena, err, "%.*s", (int)(equals - rule), rule);
     if (!glob || !params_check_globs(params, "lr-scale", &(Strings){&glob, 1}, err)) return false;
-    for (int64_t i = 0; i < params->count; i++)
-        if (param_matches(params->all[i], &(Strings){&glob, 1})) groups[i].lr_scale = factor;
+    for (int64_t i = 0; i < all.count; i++)
+        if (param_matches(all.owners[i], &(Strings){&glob, 1})) all.tensors[i].lr_scale = factor;
     return true;
 }
 
-bool groups_assign(Group *groups, const GroupRules *rules, Params *params, Error *err) {
+bool groups_apply(const GroupRules *rules, Params *params, Error *err) {
     if (!params_check_globs(params, "freeze", &rules->freeze, err) ||
         !params_check_globs(params, "no-decay", &rules->no_decay, err) ||
         !params_check_globs(params, "fp32-state", &rules->fp32_state, err))
@@ -27,15 +27,9 @@ bool groups_assign(Group *groups, const GroupRules *rules, Params *params, Error
     for (int64_t i = 0; i < params->count; i++) {
         Param *p = params->all[i];
         p->frozen = param_matches(p, &rules->freeze);
-        groups[i] = (Group){
-            .decays = (rules->decay_1d || p->axes.count > 1) && !param_matches(p, &rules->no_decay),
-            .fp32_state = p->keeps_fp32_state || param_matches(p, &rules->fp32_state),
-            .lr_scale = 1,
-        };
+        p->keeps_fp32_state |= param_matches(p, &rules->fp32_state);
         any_trains |= !p->frozen;
     }
-    for (int64_t i = 0; i < rules->lr_scale.count; i++)
-        if (!apply_lr_scale(groups, rules->lr_scale.items[i], params, err)) return false;
     return any_trains || fail_usage(err, "--freeze matches every tensor; leave some to train");
 }
 
@@ -61,13 +55,13 @@ enum { SMALLEST_QUANTISED = 4096 }; /* biases and norms are smaller, and would s
  * differs from torchao in two ways. The last block may be short, where torchao leaves such a tensor
  * unquantised. And unquantised state is fp32, where torchao follows the weights into bf16, whose 8
  * bits of precision cannot register a change of 1 - beta2. */
-static Moment choose_moment(const OptimizerSettings *s, const Param *p, Group group, bool second) {
+static Moment choose_moment(const OptimizerSettings *s, const Param *p, bool second) {
     StateFormat format = optimizer_format(s, second);
     const StateTraits *traits = &STATE_FORMATS[format];
     int64_t block_size = s->block_size ? s->block_size : traits->block_size;
     bool has_blocks =
         s->scales == SCALES_RANK_1 ? !second || param_rows(p) == 1 : s->scales == SCALES_BLOCKS;
-    if (group.fp32_state) return (Moment){.format = STATE_F32};
+    if (p->keeps_fp32_state) return (Moment){.format = STATE_F32};
     if (format != STATE_F32 && p->count >= SMALLEST_QUANTISED &&
         !(s->like_torchao && p->count % block_size != 0))
         return (Moment){.format = format,
@@ -89,28 +83,30 @@ static void reserve_moment(Moment *moment, const OptimizerSettings *s, const Par
         memory_tensor(memory, &moment->scales, p->name, place, USE_OPTIMIZER, DTYPE_F32, 1, scales);
 }
 
-void state_plan(AdamTensor *t, const OptimizerSettings *s, const Param *p, Group group,
-                bool keeps_v, Memory *memory, Place place) {
+void state_plan(AdamTensor *t, const OptimizerSettings *s, const Param *p, bool keeps_v,
+                Memory *memory, Place place) {
+    bool decays =
+        (s->groups.decay_1d || p->axes.count > 1) && !param_matches(p, &s->groups.no_decay);
     *t = (AdamTensor){
-        .m = choose_moment(s, p, group, false),
-        .lr_scale = group.lr_scale,
-        .decay = group.decays ? (float)s->weight_decay : 0,
+        .m = choose_moment(s, p, false),
+        .lr_scale = 1,
+        .decay = decays ? (float)s->weight_decay : 0,
         .key = random_fold_name(random_key(s->seed, RANDOM_ROUNDING), p->name),
         .first = p->first,
     };
     reserve_moment(&t->m, s, p, memory, place);
     bool is_large_matrix = p->count >= SMALLEST_QUANTISED && param_rows(p) > 1;
-    if (keeps_v && s->factors_v && is_large_matrix && !group.fp32_state) {
+    if (keeps_v && s->factors_v && is_large_matrix && !p->keeps_fp32_state) {
         t->v.format = STATE_FACTORED;
         t->factored = (FactoredStats){param_rows(p), param_cols(p)};
         memory_tensor(memory, &t->v.values, p->name, place, USE_OPTIMIZER, DTYPE_F32, 1,
                       factored_count(t->factored));
     } else if (keeps_v) {
-        t->v = choose_moment(s, p, group, true);
+        t->v = choose_moment(s, p, true);
         reserve_moment(&t->v, s, p, memory, place);
     }
     if (keeps_v && s->amsgrad) {
-        t->v_max = choose_moment(s, p, group, true);
+        t->v_max = choose_moment(s, p, true);
         reserve_moment(&t->v_max, s, p, memory, place);
     }
     if (s->rounding == ROUND_KAHAN && p->master.dtype == DTYPE_BF16)

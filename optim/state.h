@@ -29,12 +29,6 @@ typedef struct {
     bool decay_1d;    /* biases and norms decay too */
 } GroupRules;
 
-/* What those rules say about one tensor. */
-typedef struct {
-    bool decays, fp32_state;
-    double lr_scale;
-} Group;
-
 typedef enum { RULE_ADAM, RULE_MUON } RuleName; /* the rows of UPDATE_RULES, in optimizer.c */
 
 typedef struct {
@@ -66,12 +60,12 @@ typedef struct {
 /* The format of m, or of v if `second`, in the tensors that are quantised. */
 StateFormat optimizer_format(const OptimizerSettings *settings, bool second);
 
-/* Fills in a Group for each of params->all, and sets Param.frozen. */
-bool groups_assign(Group *groups, const GroupRules *rules, Params *params, Error *err);
-
-/* Chooses a tensor's formats, and reserves the state of this rank's shard. */
-void state_plan(AdamTensor *t, const OptimizerSettings *settings, const Param *p, Group group,
-                bool keeps_v, Memory *memory, Place place);
+/* Call these three in order. The first checks the globs, and sets Param.frozen and
+ * Param.keeps_fp32_state. The second chooses a tensor's formats, and reserves its shard's state. */
+bool groups_apply(const GroupRules *rules, Params *params, Error *err);
+void state_plan(AdamTensor *t, const OptimizerSettings *settings, const Param *p, bool keeps_v,
+                Memory *memory, Place place);
+bool groups_scale_lr(TensorList all, const char *rule, const Params *params, Error *err);
 
 /* The bytes in each format, for people: "1.61 MiB in 8bit, 54.0 KiB in fp32". */
 typedef struct {

@@ -71,13 +71,11 @@ static int count_slots(const Params *params, SlotKind kind) {
         return params_are_distributed(params) ? DOUBLE_BUFFERED : in_turn;
     case MASTER_GRADS: return !params->update_in_backward ? NO_SLOTS : level ? DOUBLE_BUFFERED : 1;
     case GATHERED:
-        return !params_are_sharded(params)       ? NO_SLOTS
-               : params->sharding.keeps_gathered ? ONE_EACH
-                                                 : in_turn;
+        if (!params_are_sharded(params)) return NO_SLOTS;
+        return params->sharding.keeps_gathered ? ONE_EACH : in_turn;
     default:
-        return !params_are_distributed(params) ? NO_SLOTS
-               : params->sharding.reduces_once ? ONE_EACH
-                                               : DOUBLE_BUFFERED;
+        if (!params_are_distributed(params)) return NO_SLOTS;
+        return params->sharding.reduces_once ? ONE_EACH : DOUBLE_BUFFERED;
     }
 }
 
