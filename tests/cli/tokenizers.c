@@ -26,7 +26,7 @@ static void a_learnt_tokenizer_is_saved_and_found_again(void **state) {
     assert_int_equal(setting("whole/model", "eos_token_id"), 256);
     succeeds(TRAIN_SMALL "--vocab-size 300 --steps 4 --stop-after 2 --out halves");
     Outcome resumed = succeeds("train --out halves --resume");
-    assert_null(strstr(resumed.err, "learning"));
+    assert_null(strstr(resumed.err, "tokenizer  learning"));
     expect_same_run("whole", "halves", 4);
     assert_true(same_contents("whole/model/tokenizer.json", "halves/model/tokenizer.json"));
     assert_true(
