@@ -228,13 +228,14 @@ static int compare_sums(const void *left, const void *right) {
 /* Marks each path after the first `held` that is a bytewise copy of one of those held-out files.
  * A file is opened only if its size matches, and compared only if its checksum does too. */
 static bool mark_copies(bool *marks, const Strings *paths, int64_t held, Arena *arena, Error *err) {
+    if (held == 0 || paths->count == 0) return true;
     SummedFile *known = arena_array(arena, held, sizeof *known, err);
     if (!known) return false;
     for (int64_t i = 0; i < held; i++)
         if (!file_sampled_checksum(&known[i].sum, known[i].path = paths->items[i], err))
             return false;
     qsort(known, (size_t)held, sizeof *known, compare_sums);
-    for (int64_t i = held; i < paths->count && held > 0; i++) {
+    for (int64_t i = held; i < paths->count; i++) {
         struct stat status;
         SummedFile file = {.path = paths->items[i]};
         if (stat(file.path, &status) != 0) return fail_system(err, "cannot open %s", file.path);
