@@ -55,7 +55,7 @@ void fsdp_all_gather(Params *params, const Unit *unit) {
 
     /* After this wait, the compute stream has also finished with the slot's previous unit. */
     mesh_wait_stream(mesh, &d->communicate, s);
-    if (params->offload) d->wait(&d->communicate, local->filled);
+    if (local && params->offload) d->wait(&d->communicate, local->filled);
     EACH_PARAM(p, params, unit)
         if (p->replicated)
             d->copy(&d->communicate, p->value_data, p->local_value.data,
