@@ -152,8 +152,7 @@ typedef struct {
 
     void (*convert)(Stream *s, Tensor out, Tensor x);
 
-    /* `convert` changes the dtype. `convert_all` converts a list of non-empty single rows, in one
-     * launch on a GPU. */
+    /* `convert` for a list of non-empty single rows, in one launch on a GPU. */
     void (*convert_all)(Stream *s, const Tensor *outs, const Tensor *xs, int64_t count);
 
     /* out = x * factor, or x * factor / sqrt(*squares) if `squares`, in device memory, is given.
@@ -163,8 +162,7 @@ typedef struct {
     /* Element i becomes mean + std * random_normal(key, first + i). */
     void (*fill_normal)(Stream *s, Tensor out, float mean, float std, RandomKey key, int64_t first);
 
-    /* *total += the sum over the tensors xs, each contiguous and non-empty. `total` is in device
-     * memory. */
+    /* *total, in device memory, += the sum over the tensors xs, each contiguous and non-empty. */
     void (*add_sum)(Stream *s, double *total, const Tensor *xs, int64_t count, SumOf what);
 
     void (*matmul)(Stream *s, const Matmul *op);

@@ -37,8 +37,7 @@ static inline int64_t elements_size(Elements elements) {
     return (int64_t)1 << elements;
 }
 
-/* One tensor of a collective. `own` either does not overlap `whole`, or is exactly this rank's part
- * of `whole`. */
+/* One tensor of a collective. `own` is outside `whole`, or is exactly this rank's part of it. */
 typedef struct {
     void *own; /* `count` elements */
     /* `count` elements for each rank of the group; unused by all-reduce and broadcast */
@@ -49,8 +48,7 @@ typedef struct {
 } CommBuffer;
 
 typedef struct {
-    /* Every rank of the job calls this. As in MPI_Comm_split, the ranks that pass the same `colour`
-     * form one group. */
+    /* Called by all ranks. As in MPI_Comm_split, those with the same `colour` form one group. */
     bool (*join)(ProcessGroup *group, Device *device, int colour, Arena *arena, Error *err);
 
     /* One collective over several buffers at once, so no two may overlap. In a gather or scatter,
@@ -58,8 +56,7 @@ typedef struct {
     void (*run)(Stream *s, const ProcessGroup *group, Collective what, const CommBuffer *buffers,
                 int64_t count);
 
-    /* Device.wait for an event that follows a collective. It also counts the time that `s`
-     * loses. */
+    /* Device.wait for an event after a collective. Also counts the time that `s` loses. */
     void (*wait)(Stream *s, Event *event);
 
     /* How long the compute stream has waited for collectives so far. Call after `synchronize`. */

@@ -57,36 +57,30 @@ bool ranks_gather(void *all, const void *own, int64_t bytes, Error *err) {
     return gather(all, own, bytes, "an all-gather between hosts", err);
 }
 
-static double add(double a, double b) {
-    return a + b;
-}
-
-static double larger(double a, double b) {
-    return isnan(a) || a > b ? a : b;
-}
-
 enum { VALUES_AT_ONCE = 512 };
 static double *gathered; /* VALUES_AT_ONCE from each rank */
 
-static bool combine(double *values, int64_t count, double (*pair)(double, double), Error *err) {
+static bool combine(double *values, int64_t count, bool takes_max, Error *err) {
     for (int64_t at = 0; at < count && joined; at += VALUES_AT_ONCE) {
         int64_t part = size_min(count - at, VALUES_AT_ONCE);
         if (!gather(gathered, values + at, part * (int64_t)sizeof *values,
                     "an all-reduce between hosts", err))
             return false;
         for (int r = 0; r < job.count; r++)
-            for (int64_t i = 0; i < part; i++)
-                values[at + i] = r ? pair(values[at + i], gathered[r * part + i]) : gathered[i];
+            for (int64_t i = 0; i < part; i++) {
+                double a = values[at + i], b = gathered[r * part + i];
+                values[at + i] = r == 0 ? b : !takes_max ? a + b : isnan(a) || a > b ? a : b;
+            }
     }
     return true;
 }
 
 bool ranks_sum(double *values, int64_t count, Error *err) {
-    return combine(values, count, add, err);
+    return combine(values, count, false, err);
 }
 
 bool ranks_max(double *values, int64_t count, Error *err) {
-    return combine(values, count, larger, err);
+    return combine(values, count, true, err);
 }
 
 /* Down a binary tree whose root is `from`, a piece at a time. */

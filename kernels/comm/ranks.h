@@ -54,8 +54,7 @@ bool ranks_agree(bool ok, Error *err);
  * error is reported without waiting for that work, and no rank can carry on after it. */
 bool ranks_agree_patiently(bool ok, Error *err);
 
-/* For a loop that polls something else, such as a GPU: false, with the cause, once any rank has
- * failed. */
+/* For a loop that polls a GPU: false, with the cause, once any rank has failed. */
 bool ranks_are_well(Error *err);
 
 /* For such a loop when it times out. `err` becomes the cause that the ranks agree on, in which

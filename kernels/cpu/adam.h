@@ -41,8 +41,7 @@ static float *weights_open(const Update *u, Run run) {
     return p;
 }
 
-/* Plain Adam's gradient is clipped here, before its decay is added. AdamW's is clipped in the
- * loop. */
+/* Plain Adam's gradient is clipped here, before its decay is added; AdamW's, in the loop. */
 static const float *gradient_open(const Update *u, Run run, const float *p) {
     float *g = floats_open(u->tensor->grad, run, &u->scratch->grad), *sum = u->scratch->grad.values;
     if (u->step.decoupled) return g;
@@ -219,8 +218,7 @@ static RunUpdater *choose_updater(const AdamTensor *t, const AdamStep *step) {
                                                   : update_any;
 }
 
-/* Called by every thread of a parallel region. A last run that ends inside a vector goes to
- * `ragged`. */
+/* Called by every thread of a parallel region. `ragged` gets a run that ends inside a vector. */
 static void share_runs(Stream *s, const AdamTensor *t, const AdamStep *step, RunUpdater *usual,
                        RunUpdater *ragged) {
     int64_t length = size_max(SHORTEST_RUN, size_max(t->m.block_size, t->v.block_size));
@@ -251,8 +249,4 @@ static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, con
 #pragma omp parallel num_threads(s->device->threads)
     for (const AdamTensor *t = tensors; t < tensors + count; t++)
         share_runs(s, t, step, choose_updater(t, step), update_any);
-}
-
-static int64_t adam_workspace(int threads) {
-    return (int64_t)sizeof(AdamScratch) * threads;
 }

@@ -67,8 +67,3 @@ static void find_amax(Stream *s, Amax amax, Tensor x) {
         amax_finish(&tracker);
     }
 }
-
-static int64_t amax_workspace(int threads, KernelLimits limits) {
-    return round_up(size_max(limits.float8_width, MIN_AMAX_COLS), LANES) * threads * MAX_TRACKERS *
-           (int64_t)sizeof(int32_t);
-}

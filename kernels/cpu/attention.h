@@ -322,6 +322,7 @@ static void run_task(Stream *s, const AttentionGradients *all, const Attention *
     copy_rows(rows_in(attention_key_slice(all->dv, op, task.heads.first), keys), dv);
 }
 
+/* The backward pass, or the forward pass if `all` is NULL. */
 static void attention_pass(Stream *s, const AttentionGradients *all, const Attention *op) {
     AttentionPlan plan = attention_plan(op, all != NULL, s->device->threads);
 #pragma omp parallel num_threads(s->device->threads)
@@ -336,13 +337,4 @@ static void attention_pass(Stream *s, const AttentionGradients *all, const Atten
 
 static void attention_forward(Stream *s, const Attention *op) {
     attention_pass(s, NULL, op);
-}
-
-static void attention_backward(Stream *s, const AttentionGradients *all, const Attention *op) {
-    attention_pass(s, all, op);
-}
-
-static int64_t attention_workspace(int threads, KernelLimits limits) {
-    return size_mul(head_scratch(NULL, limits.seq_len, limits.head_size).floats,
-                    (int64_t)sizeof(float) * threads);
 }

@@ -12,10 +12,6 @@ static int run_start(const float *entries, int last) {
     return first;
 }
 
-static int bucket_of(float magnitude) {
-    return (int)(float_to_bits(magnitude) >> 24) % CODEBOOK_TABLE;
-}
-
 /* Runs are numbered downwards from the end of the table, starting with the largest entries. */
 static void fit_lines(CodebookLines *lines, const float *codebook, int size) {
     while (codebook[lines->origin] < 0) lines->origin++;
@@ -31,7 +27,7 @@ static void fit_lines(CodebookLines *lines, const float *codebook, int size) {
         lines->last[run] = (float)last;
 
         float split = first > 0 ? (entries[first - 1] + entries[first]) / 2 : 0;
-        int split_bucket = first > 0 ? bucket_of(split) : -1;
+        int split_bucket = first > 0 ? (int)(float_to_bits(split) >> 24) % CODEBOOK_TABLE : -1;
         assert(split_bucket <= unassigned && (first == 0 || split > CODEBOOK_FLOOR));
         for (; unassigned >= 0 && unassigned >= split_bucket; unassigned--) {
             lines->run[unassigned] = run;

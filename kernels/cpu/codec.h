@@ -9,8 +9,6 @@
  * format up at each call. */
 #pragma once
 
-#include <stdlib.h>
-
 #include "kernels/cpu/codebook_lines.h"
 #include "kernels/cpu/simd.h"
 
@@ -27,8 +25,7 @@ typedef struct {
     uint8_t codes[MAX_BLOCK_SIZE];
 } RunBuffer;
 
-/* Returns the run as fp32: in place if it is fp32 and whole vectors, and else copied to the
- * buffer. */
+/* Returns the run as fp32: in place if it is fp32 and whole vectors, else in the buffer. */
 static float *floats_open(Tensor t, Run run, RunBuffer *buffer) {
     Row row = row_of(tensor_cols(t, run.first, run.count), 0);
     if (!row.is_bf16 && run.count % LANES == 0) return row.data;
@@ -177,7 +174,7 @@ INLINE Vec values_of_any(const Codec *c, VecBits codes) {
                    : vec_look_up_256(c->codebook, (VecInt)codes);
     switch (c->moment->format) {
         COMPUTED_FORMATS(DECODE)
-    default: abort();
+    default: __builtin_trap(); /* the format is missing from COMPUTED_FORMATS */
     }
 }
 
@@ -189,7 +186,7 @@ INLINE VecBits codes_of_any(const Codec *c, Vec x) {
                                        x / c->scale);
     switch (c->moment->format) {
         COMPUTED_FORMATS(ENCODE)
-    default: abort();
+    default: __builtin_trap(); /* the format is missing from COMPUTED_FORMATS */
     }
 }
 

@@ -12,8 +12,7 @@
 
 enum { SCRATCH_BYTES = 1 << 20, ALIGNMENT = 64, BLOCK = 512 };
 
-/* Receives the other ranks' terms. It is small, so they are still in the cache when they are
- * added. */
+/* Receives the other ranks' terms. It is small, so they stay in the cache until they are added. */
 static _Alignas(ALIGNMENT) char scratch[SCRATCH_BYTES];
 static double seconds_spent;
 
@@ -155,42 +154,38 @@ static void reduce(const Round *round, const Piece *piece) {
     }
 }
 
-static void copy_own_part(const Round *round, const Piece *piece) {
-    Span own = own_part(round, piece), place = part_of(round, piece, round->group->rank);
-    if (place.data != own.data) memcpy(place.data, own.data, (size_t)own.bytes);
-}
-
 /* An all-reduce is a reduce-scatter and then an all-gather. Leaves the round empty. */
 static bool run_round(Round *round) {
     bool ok = send_and_receive(round, round->what == ALL_GATHER);
-    for (int i = 0; i < round->count && ok; i++)
-        (round->what == ALL_GATHER ? copy_own_part : reduce)(round, &round->pieces[i]);
+    for (int i = 0; i < round->count && ok; i++) {
+        const Piece *piece = &round->pieces[i];
+        Span own = own_part(round, piece), place = part_of(round, piece, round->group->rank);
+        if (round->what != ALL_GATHER)
+            reduce(round, piece);
+        else if (place.data != own.data)
+            memcpy(place.data, own.data, (size_t)own.bytes);
+    }
     if (ok && is_reduced_in_place(round->what)) ok = send_and_receive(round, true);
     round->count = 0;
     round->used = 0;
     return ok;
 }
 
-static bool add_buffer(Round *round, const CommBuffer *buffer) {
-    int64_t size = elements_size(buffer->elements);
-    int64_t parts = is_reduced_in_place(round->what) ? round->group->size : 1;
-    for (int64_t first = 0, count; first < buffer->count; first += count) {
-        count = size_min(buffer->count - first, (round->capacity - round->used) / size * parts);
-        round->pieces[round->count++] = (Piece){buffer, first, count, round->used};
-        int64_t largest_part = (count + parts - 1) / parts * size;
-        round->used += (largest_part + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-        bool full = round->count == MOST_POSTS || round->used == round->capacity;
-        if (full && !run_round(round)) return false;
-    }
-    return true;
-}
-
 static void run_unrooted(const ProcessGroup *group, Collective what, const CommBuffer *buffers,
                          int64_t count) {
     int64_t capacity = what == ALL_GATHER ? MOST_BYTES_POSTED : SCRATCH_BYTES / (group->size - 1);
     Round round = {group, what, .capacity = capacity / ALIGNMENT * ALIGNMENT};
-    for (int64_t i = 0; i < count; i++)
-        if (!add_buffer(&round, &buffers[i])) return;
+    int64_t parts = is_reduced_in_place(what) ? group->size : 1;
+    for (const CommBuffer *buffer = buffers; buffer < buffers + count; buffer++) {
+        int64_t size = elements_size(buffer->elements);
+        for (int64_t first = 0, taken; first < buffer->count; first += taken) {
+            taken = size_min(buffer->count - first, (round.capacity - round.used) / size * parts);
+            round.pieces[round.count++] = (Piece){buffer, first, taken, round.used};
+            round.used += round_up(ceil_div(taken, parts) * size, ALIGNMENT);
+            bool full = round.count == MOST_POSTS || round.used == round.capacity;
+            if (full && !run_round(&round)) return;
+        }
+    }
     run_round(&round);
 }
 

@@ -111,17 +111,15 @@ static const Kernels *find_kernel_set(const char *name, Error *err) {
     return NULL;
 }
 
-static int default_threads(void) {
-    int threads = machine_threads(THIS_MACHINE, ranks()->local_count);
-    bool shares = ranks()->cores > 0 && !machine_setting("OMP_NUM_THREADS");
-    return shares ? (int)size_min(threads, ranks()->cores) : threads;
-}
-
 Device *cpu_open(const char *kernel_set, int threads, Arena *arena, Error *err) {
     const Kernels *kernels = find_kernel_set(kernel_set, err);
     Device *device = kernels ? arena_array(arena, 1, sizeof *device, err) : NULL;
     if (!device) return NULL;
-    if (threads == 0) threads = default_threads();
+    if (threads == 0) {
+        threads = machine_threads(THIS_MACHINE, ranks()->local_count);
+        if (ranks()->cores > 0 && !machine_setting("OMP_NUM_THREADS"))
+            threads = (int)size_min(threads, ranks()->cores);
+    }
     *device = (Device){
         .name = "cpu",
         .description = arena_format(arena, err, "cpu, %d thread%s, %s kernels", threads,

@@ -60,7 +60,3 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
         }
     }
 }
-
-static int64_t embedding_workspace(KernelLimits limits) {
-    return size_mul(limits.table_rows + limits.tokens, sizeof(int64_t));
-}

@@ -17,10 +17,16 @@
 
 /* One operation runs at a time, so all share the same scratch memory. */
 static int64_t workspace_bytes(const Stream *s, KernelLimits limits) {
-    int threads = s->device->threads;
-    const int64_t needs[] = {matmul_workspace(threads),       attention_workspace(threads, limits),
-                             sums_workspace(limits),          embedding_workspace(limits),
-                             amax_workspace(threads, limits), adam_workspace(threads)};
+    int64_t threads = s->device->threads, word = sizeof(float);
+    int64_t amax_cols = round_up(size_max(limits.float8_width, MIN_AMAX_COLS), LANES);
+    const int64_t needs[] = {
+        threads * (int64_t)sizeof(MatmulScratch),
+        threads * (int64_t)sizeof(AdamScratch),
+        threads * MAX_TRACKERS * amax_cols * word,
+        size_mul(threads * word, head_scratch(NULL, limits.seq_len, limits.head_size).floats),
+        2 * round_up(limits.width, LANES) * MAX_GROUPS * word,        /* a norm's two gradients */
+        size_mul(limits.table_rows + limits.tokens, sizeof(int64_t)), /* the embedding's lists */
+    };
     int64_t most = 0;
     for (int64_t i = 0; i < COUNT(needs); i++) most = size_max(most, needs[i]);
     return most;
@@ -48,7 +54,7 @@ const Kernels KERNEL_SET = {
     .rope = rope,
     .dropout = dropout,
     .attention_forward = attention_forward,
-    .attention_backward = attention_backward,
+    .attention_backward = attention_pass,
     .cross_entropy = cross_entropy,
     .sum_factored_stats = sum_factored_stats,
     .adam_update = adam_update,

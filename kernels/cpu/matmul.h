@@ -61,9 +61,8 @@ static Tensor strip_of_a(const Matmul *op, Block block, int64_t m) {
     return operand_block(op->a, op->transpose_a, rows, block.depth);
 }
 
-/* Panel p holds columns [p * TILE_COLS, (p + 1) * TILE_COLS) of every row of the block. A spare row
- * keeps the panels from lying a multiple of 4 KiB apart, where they would share a set of the cache.
- */
+/* Panel p holds columns [p * TILE_COLS, (p + 1) * TILE_COLS) of every row of the block. Without the
+ * spare row, panels would lie a multiple of 4 KiB apart and share cache sets. */
 static int64_t panel_rows(Block block) {
     return ceil_div(block.depth.count, TERMS_PER_WORD) + 1;
 }
@@ -95,9 +94,10 @@ static void pack_b(float *panels, const Matmul *op, const Float8Matmul *coded, B
         if (TERMS_PER_WORD == 2)
             pack_pairs(panels + n * height, TILE_COLS, b, !op->transpose_b, op->transpose_b);
         else if (coded)
-            pack_codes_transposed(panels + n * height, TILE_COLS,
-                                  matrix_block(coded->b, panel.first, panel.count,
-                                               block.depth.first, block.depth.count));
+            pack_codes(panels + n * height, TILE_COLS,
+                       matrix_block(coded->b, panel.first, panel.count, block.depth.first,
+                                    block.depth.count),
+                       true);
         else
             pack_transposed(panels + n * height, TILE_COLS, b);
     }
@@ -119,8 +119,7 @@ INLINE void pack_columns(float *packed, Tensor a, bool is_bf16) {
     }
 }
 
-/* Points the strip at its part of a. The tile loop reads a one float at a time, so fp32 rows need
- * no packing. */
+/* Points the strip at its part of a. fp32 rows need no packing: a is read one float at a time. */
 static void pack_a(Tile *strip, float *packed, const Matmul *op, const Float8Matmul *coded,
                    Block block, int64_t m) {
     Tensor a = strip_of_a(op, block, m);
@@ -131,7 +130,8 @@ static void pack_a(Tile *strip, float *packed, const Matmul *op, const Float8Mat
         pack_pairs(packed, PACKED_A_STRIDE, a, op->transpose_a, op->transpose_a);
     } else if (coded) {
         pack_codes(packed, PACKED_A_STRIDE,
-                   matrix_block(coded->a, block.rows.first + m, a.rows, block.depth.first, a.cols));
+                   matrix_block(coded->a, block.rows.first + m, a.rows, block.depth.first, a.cols),
+                   false);
     } else if (op->transpose_a && LANES == 8) {
         a.dtype == DTYPE_BF16 ? pack_columns(packed, a, true) : pack_columns(packed, a, false);
         strip->a_stride = 1, strip->a_step = TILE_ROWS,
@@ -213,8 +213,4 @@ static void float8_matmul(Stream *s, const Float8Matmul *op) {
     Matmul plain = {op->out, op->a.codes, op->b.codes, false, true, op->bias, op->addend};
     plain.a.cols = plain.b.cols = float8_padded(plain.a.cols);
     multiply(s, &plain, op);
-}
-
-static int64_t matmul_workspace(int threads) {
-    return threads * (int64_t)sizeof(MatmulScratch);
 }

@@ -124,20 +124,13 @@ INLINE void widen_transposed(float *out, int64_t stride, Float8Format format, Fl
     }
 }
 
-/* pack_rows and pack_transposed for float8 codes. The codes are padded, so there are no edge
- * cases. */
-static void pack_codes(float *out, int64_t stride, Float8Matrix m) {
-    if (m.format == E4M3)
-        widen_lines(out, stride, E4M3, m);
+/* pack_rows or pack_transposed for float8 codes, whose padding removes the edge cases. */
+static void pack_codes(float *out, int64_t stride, Float8Matrix m, bool transpose) {
+    if (transpose)
+        m.format == E4M3 ? widen_transposed(out, stride, E4M3, m)
+                         : widen_transposed(out, stride, E5M2, m);
     else
-        widen_lines(out, stride, E5M2, m);
-}
-
-static void pack_codes_transposed(float *out, int64_t stride, Float8Matrix m) {
-    if (m.format == E4M3)
-        widen_transposed(out, stride, E4M3, m);
-    else
-        widen_transposed(out, stride, E5M2, m);
+        m.format == E4M3 ? widen_lines(out, stride, E4M3, m) : widen_lines(out, stride, E5M2, m);
 }
 
 /* AVX-512's vdpbf16ps and Arm's BFDOT add two products to each fp32 lane, where a multiply-add adds

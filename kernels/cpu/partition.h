@@ -49,8 +49,7 @@ static inline Rectangle matmul_share(int64_t M, int64_t N, int64_t tile_cols, in
                        span_part(N, tile_cols, threads / best_down, thread / best_down)};
 }
 
-/* A sum down a matrix is cut into groups of at least SUM_ROWS rows, and a task is SUM_COLS columns
- * of one group. */
+/* Column sums go in groups of at least SUM_ROWS rows. A task is SUM_COLS columns of a group. */
 enum { MAX_GROUPS = 64, SUM_ROWS = 32, SUM_COLS = 64 };
 
 static inline int64_t group_count(int64_t rows) {

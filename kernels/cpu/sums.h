@@ -26,21 +26,19 @@ static double sum_of_row(Row x, SumOf what) {
     return total;
 }
 
-static void add_one_sum(Stream *s, double *total, Tensor x, SumOf what) {
-    enum { GRAIN = 4096 };
-    x = tensor_flat(x);
-    int64_t groups = size_min(ceil_div(x.cols, GRAIN), MAX_GROUPS);
-    double sums[MAX_GROUPS];
-#pragma omp parallel for num_threads(s->device->threads) if (groups > 1)
-    for (int64_t g = 0; g < groups; g++) {
-        Span part = span_part(x.cols, GRAIN, groups, g);
-        sums[g] = sum_of_row(row_of(tensor_cols(x, part.first, part.count), 0), what);
-    }
-    for (int64_t g = 0; g < groups; g++) *total += sums[g];
-}
-
 static void add_sum(Stream *s, double *total, const Tensor *xs, int64_t count, SumOf what) {
-    for (int64_t i = 0; i < count; i++) add_one_sum(s, total, xs[i], what);
+    enum { GRAIN = 4096 };
+    for (int64_t i = 0; i < count; i++) {
+        Tensor x = tensor_flat(xs[i]);
+        int64_t groups = size_min(ceil_div(x.cols, GRAIN), MAX_GROUPS);
+        double sums[MAX_GROUPS];
+#pragma omp parallel for num_threads(s->device->threads) if (groups > 1)
+        for (int64_t g = 0; g < groups; g++) {
+            Span part = span_part(x.cols, GRAIN, groups, g);
+            sums[g] = sum_of_row(row_of(tensor_cols(x, part.first, part.count), 0), what);
+        }
+        for (int64_t g = 0; g < groups; g++) *total += sums[g];
+    }
 }
 
 /* Adds the rows of x, in order, into the one row of `out`. */
@@ -95,9 +93,4 @@ static void sum_rows(Stream *s, Gradient out, Tensor x) {
 #pragma omp barrier
         add_groups(out, sums);
     }
-}
-
-/* A norm has two sums for each column. */
-static int64_t sums_workspace(KernelLimits limits) {
-    return 2 * round_up(limits.width, LANES) * MAX_GROUPS * (int64_t)sizeof(float);
 }

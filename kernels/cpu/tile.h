@@ -1,5 +1,4 @@
-/* kernels/cpu/tile.h: the microkernel, the inner loop in which matmul and attention spend their
- * time.
+/* kernels/cpu/tile.h: the microkernel, where matmul and attention spend their time.
  *
  * A tile of the output, TILE_ROWS by TILE_VECTORS vectors, stays in registers for the whole sum
  * over k. Each k loads one row of b and broadcasts one column of a. On AVX-512 that is 10 loads for
@@ -93,8 +92,7 @@ INLINE void tile_step(Vec sums[TILE_ROWS][TILE_VECTORS], const float *a, int64_t
     }
 }
 
-/* `rows` and `vectors` are constants at every call, so the loops over them unroll
- * into registers. */
+/* `rows` and `vectors` are constants at every call, so the loops unroll into registers. */
 INLINE void tile_of_size(const Tile *t, int rows, int vectors) {
     Vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLL for (int r = 0; r < rows; r++) {

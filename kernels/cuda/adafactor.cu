@@ -24,8 +24,7 @@ struct Shard {
     int64_t first, first_row, end_row, patches_in_row;
 };
 
-/* A pack of one row, at element `at` of the shard. The shard holds the pack's elements [from,
- * to). */
+/* A pack of one row, at element `at` of the shard, which holds its elements [from, to). */
 struct Piece {
     int64_t at, from, to;
 };

@@ -4,8 +4,7 @@
 
 enum { MOST_TENSORS = 20 }; /* in one launch, whose arguments must fit in 4 KiB */
 
-/* Two resident blocks of MOST_THREADS leave a thread 64 registers, which is too few from sm_100
- * on. */
+/* Two resident blocks of MOST_THREADS leave a thread 64 registers: too few from sm_100 on. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
 enum { RESIDENT_BLOCKS = 1 };
 #else
@@ -53,8 +52,7 @@ DEVICE Pack expand(const FactoredStats &factored, float *stats, int64_t row, int
     return v;
 }
 
-/* Returns the new factored v. If m was stored as a ratio, this also multiplies it by the old
- * sqrt(v). */
+/* Returns the new factored v. An m stored as a ratio is multiplied by the old sqrt(v). */
 DEVICE Pack factored_v(const Job &job, int64_t at, Pack *m, bool m_is_ratio) {
     const FactoredStats &factored = job.factored;
     int64_t row = (uint64_t)(job.first + at) / factored.cols;

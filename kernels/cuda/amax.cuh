@@ -34,7 +34,7 @@ struct MaxBits {
     }
 };
 
-/* `largest` is optional. */
+/* `amax` may be NULL. */
 DEVICE void raise_to(float *amax, int64_t index, uint32_t bits) {
     if (amax) atomicMax((uint32_t *)amax + index, bits);
 }
@@ -46,7 +46,7 @@ DEVICE uint32_t amax_bits(const Pack &x) {
     return most;
 }
 
-/* Stores a pack of a neat tensor, and returns it as it was rounded. */
+/* Stores a pack of an aligned bf16 tensor, and returns it as it was rounded. */
 DEVICE Pack store_and_keep(const Tensor &t, int64_t row, int64_t col, const Pack &x) {
     uint4 stored = narrow(x);
     __stwb(bf16_pack_at(t, row, col), stored);

@@ -240,8 +240,7 @@ static int64_t alignment_of(uint64_t bytes) {
     return (int64_t)1 << __builtin_ctzll(bytes | MOST_ALIGNMENT);
 }
 
-/* Tensor-core kernels move 16 bytes at a time, so each row must start and end on such a
- * boundary. */
+/* Tensor-core kernels move 16 bytes at a time, so rows must start and end on such a boundary. */
 static bool is_aligned(Tensor t) {
     uint64_t size = (uint64_t)DTYPES[t.dtype].size;
     return alignment_of((uintptr_t)t.data | (uint64_t)t.stride * size | (uint64_t)t.cols * size) >=
@@ -278,8 +277,7 @@ static bool multiply(Stream *s, Problem problem, const Arguments *given) {
     return r->found ? check(gpu, status) : warn_no_algorithm(gpu->blas, &problem);
 }
 
-/* A bias between bf16 inputs and an fp32 output is allowed, but PyTorch found it to give wrong
- * sums. */
+/* A bias with bf16 inputs and an fp32 output is allowed, but PyTorch found it gives wrong sums. */
 static bool has_usual_dtypes(const Matmul *op) {
     return op->a.dtype == op->b.dtype &&
            (op->out.dtype == op->a.dtype || op->out.dtype == DTYPE_F32) &&
@@ -298,14 +296,11 @@ bool blas_scales_lines(const Gpu *gpu) {
            gpu->blas->cublasLtGetVersion() >= LINE_SCALES_SINCE;
 }
 
-static Operand of_format(Float8Format format) {
-    return (Operand){format == E4M3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2};
-}
-
 bool blas_float8_matmul(Stream *s, const Float8Matmul *op, int64_t workspace_size) {
     assert(op->a.scales_lines == op->b.scales_lines);
     int64_t scaling = op->a.scales_lines ? LINE_SCALES : ONE_SCALE;
-    Problem problem = {.operands = {of_format(op->b.format), of_format(op->a.format)},
+    const int64_t types[] = {[E4M3] = CUDA_R_8F_E4M3, [E5M2] = CUDA_R_8F_E5M2};
+    Problem problem = {.operands = {{types[op->b.format]}, {types[op->a.format]}},
                        .transposes = {true, false},
                        .workspace_size = workspace_size,
                        .scaling = op->a.inverse_scales ? scaling : NO_SCALES,

@@ -24,8 +24,7 @@ bool cuda_connect(Device *device, Arena *arena, Error *err);
 /* An imaginary GPU for `nibble plan`: it can plan memory, and do nothing else. */
 Device *cuda_imagine(int64_t capacity, Arena *arena, Error *err);
 
-/* Tests each PTX wrapper of hardware.cuh on an open GPU, and reports on each. `problem` is NULL if
- * the wrapper works. */
+/* Tests each PTX wrapper of hardware.cuh on an open GPU. `problem` is NULL for one that works. */
 typedef void WrapperReport(void *listener, const char *wrapper, const char *problem);
 void cuda_check_wrappers(Device *device, WrapperReport *report, void *listener);
 

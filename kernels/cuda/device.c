@@ -209,11 +209,6 @@ static bool try_a_kernel(Gpu *gpu, Error *err) {
                 gpu->device.description, err->message);
 }
 
-/* Memory to leave free for code: the driver loads each kernel, cuBLASLt's too, on first use. */
-static int64_t code_reserve(int64_t free_bytes) {
-    return size_min(free_bytes >> 30, 8) * (64 << 20);
-}
-
 static bool start_gpu(Gpu *gpu, int index, Arena *arena, Error *err) {
     Device *d = &gpu->device;
     struct cudaDeviceProp properties;
@@ -237,7 +232,8 @@ static bool start_gpu(Gpu *gpu, int index, Arena *arena, Error *err) {
         !(gpu->blas = blas_open(arena, err)) ||
         !gpu_report(gpu, cudaMemGetInfo(&free_bytes, &all_bytes), "counting its memory", err))
         return false;
-    d->capacity = (int64_t)free_bytes - code_reserve((int64_t)free_bytes);
+    /* Leaves memory for code: the driver loads each kernel, cuBLASLt's too, on first use. */
+    d->capacity = (int64_t)free_bytes - size_min((int64_t)free_bytes >> 30, 8) * (64 << 20);
     gpu->capability = 10 * properties.major + properties.minor;
     d->has_float8 = gpu->capability >= OLDEST_WITH_FLOAT8;
     gpu->number = index;

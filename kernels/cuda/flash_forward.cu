@@ -103,8 +103,7 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob 
     store_rows(query_rows(job, job.op.out, at.sequence, at.head), at.query, out, q.rows);
 }
 
-/* Up to heads of 64 the tiles take 48 KiB, so that two blocks share an SM on
- * any GPU. */
+/* For heads of up to 64 the tiles take 48 KiB, so two blocks share an SM on any GPU. */
 template <int D, int N, bool HELD> static void launch_forward(Stream *s, const AttentionJob &job) {
     launch(s, "flash_forward", flash_forward<D, N, HELD>,
            flash_grid(job, job.heads, job.queries, R, sizeof(ForwardTiles<D, N>)), job);

@@ -204,8 +204,7 @@ template <int R, int N> DEVICE void scale_row(Sums<R, N> &x, int i, float factor
     EACH(j, N / 4) x.at(i, j) *= factor;
 }
 
-/* Rounds a warp's result and stores it from row `first` on, gathering whole chunks in the warp's
- * `spare` rows. */
+/* Rounds a warp's result and stores it from row `first` on, by way of the warp's `spare` rows. */
 template <int R, int D>
 DEVICE void store_rows(const Rows &to, int first, Sums<R, D> &x, Row<D> *spare) {
     int lane = lane_number();

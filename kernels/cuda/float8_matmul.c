@@ -48,10 +48,6 @@ static bool multiply_at_once(Stream *s, Float8Matmul op) {
     return blas_float8_matmul(s, &op, available);
 }
 
-static Float8Matrix unscaled(Float8Matrix m) {
-    return (Float8Matrix){m.codes, m.format};
-}
-
 /* Half of the workspace is cuBLASLt's, and half holds a chunk of sums: at most 16 MiB, which stay
  * in the cache until they are read. A square chunk reads the fewest codes. */
 static void multiply_in_chunks(Stream *s, Float8Matmul op) {
@@ -67,7 +63,9 @@ static void multiply_in_chunks(Stream *s, Float8Matmul op) {
                 part_of(op, row, size_min(rows, M - row), col, size_min(cols, N - col));
             Tensor sums = tensor_make((char *)s->device->workspace + half, DTYPE_F32,
                                       part.a.codes.rows, part.b.codes.rows);
-            Float8Matmul bare = {sums, unscaled(part.a), unscaled(part.b),
+            Float8Matmul bare = {sums,
+                                 {part.a.codes, op.a.format},
+                                 {part.b.codes, op.b.format},
                                  .fast_sums = op.fast_sums};
             if (!blas_float8_matmul(s, &bare, half)) cuda_multiply_codes(s, &bare);
             cuda_rescale(s, &part, sums);

@@ -8,16 +8,12 @@ typedef struct {
     cudaUUID_t gpu;
 } GpuId;
 
-/* NCCL allocates buffers for each process group as it first uses them, more on GPUs with more
- * links. This allows an H100 one GiB for each of three process groups. */
-static int64_t nccl_reserve(int64_t capacity) {
-    return size_min(capacity >> 30, 48) * (64 << 20);
-}
-
 /* A collective holds up the other ranks too, so its stream has priority over the compute stream. */
 bool cuda_connect(Device *device, Arena *arena, Error *err) {
     Gpu *gpu = (Gpu *)device;
-    device->capacity -= nccl_reserve(device->capacity);
+    /* NCCL allocates buffers for each process group on first use, more on GPUs with more links.
+     * This allows an H100 one GiB for each of three groups. */
+    device->capacity -= size_min(device->capacity >> 30, 48) * (64 << 20);
     int lowest = 0, highest = 0;
     cudaStream_t queue = NULL;
     cudaError_t status = cudaDeviceGetStreamPriorityRange(&lowest, &highest);

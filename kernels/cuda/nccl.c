@@ -122,10 +122,6 @@ typedef struct {
     double last, seconds;
 } Wait;
 
-static Wait start_waiting(const char *what) {
-    return (Wait){what, machine_seconds()};
-}
-
 /* One iteration of a wait: false if the wait must end. A jump of the clock means that the job was
  * suspended, so it does not count towards the deadline. */
 static bool may_wait(Gpu *gpu, Wait *wait) {
@@ -150,7 +146,7 @@ static bool abort_if_failed(Gpu *gpu, Error *err) {
 
 /* Waits for the event or, if there is none, for the stream. */
 static bool poll_gpu(Gpu *gpu, cudaStream_t queue, cudaEvent_t event, Error *err) {
-    for (Wait wait = start_waiting(IN_COLLECTIVE); !gpu->failed; may_wait(gpu, &wait)) {
+    for (Wait wait = {IN_COLLECTIVE, machine_seconds()}; !gpu->failed; may_wait(gpu, &wait)) {
         cudaError_t status = event ? cudaEventQuery(event) : cudaStreamQuery(queue);
         if (status != cudaErrorNotReady) {
             gpu_check(gpu, status, "queued work");
@@ -172,7 +168,7 @@ static bool synchronize(Stream *s, Error *err) {
 
 /* Waits for a non-blocking call that NCCL may have handed to its threads. */
 static bool complete(Gpu *gpu, ncclResult_t result, const char *what, Error *err) {
-    Wait wait = start_waiting(what);
+    Wait wait = {what, machine_seconds()};
     if (check(gpu, result, what) && result == ncclInProgress)
         while (is_busy(gpu, what) && may_wait(gpu, &wait)) continue;
     return abort_if_failed(gpu, err);
@@ -194,14 +190,6 @@ static void leave(void *object) {
     *place = communicator->next;
 }
 
-static Communicator *new_communicator(Gpu *gpu, Arena *arena, Error *err) {
-    Communicator *communicator = arena_array(arena, 1, sizeof *communicator, err);
-    if (!communicator) return NULL;
-    *communicator = (Communicator){.gpu = gpu, .next = gpu->nccl->communicators};
-    gpu->nccl->communicators = communicator;
-    return arena_adopt(arena, leave, communicator, err) ? communicator : NULL;
-}
-
 /* Sets the group's size and this rank's place in it. Returns the job rank of its first member. */
 static int find_place(ProcessGroup *group, const int *colours) {
     int first = -1, own = ranks()->rank;
@@ -219,8 +207,14 @@ static bool join(ProcessGroup *group, Device *device, int colour, Arena *arena, 
     const Nccl *nccl = gpu->nccl;
     int *colours = arena_array(arena, ranks()->count, sizeof *colours, err);
     ncclUniqueId id = {0}, *ids = arena_array(arena, ranks()->count, sizeof *ids, err);
-    Communicator *communicator = colours && ids ? new_communicator(gpu, arena, err) : NULL;
-    if (!communicator || !ranks_gather(colours, &colour, sizeof colour, err)) return false;
+    Communicator *communicator =
+        colours && ids ? arena_array(arena, 1, sizeof *communicator, err) : NULL;
+    if (!communicator) return false;
+    *communicator = (Communicator){.gpu = gpu, .next = nccl->communicators};
+    gpu->nccl->communicators = communicator;
+    if (!arena_adopt(arena, leave, communicator, err) ||
+        !ranks_gather(colours, &colour, sizeof colour, err))
+        return false;
     *group = (ProcessGroup){.handle = communicator};
     int first = find_place(group, colours);
     if (group->rank == 0) check(gpu, nccl->ncclGetUniqueId(&id), JOINING);

@@ -26,19 +26,15 @@ bool pacer_open(Gpu *gpu, Arena *arena, Error *err) {
     return true;
 }
 
-static int number_of(const Stream *s) {
-    const Device *d = s->device;
-    const Stream *others[STREAMS - 1] = {&d->upload, &d->download, &d->communicate};
-    for (int i = 0; i < COUNT(others); i++)
-        if (s->queue == others[i]->queue) return 1 + i;
-    return 0;
-}
-
 /* A failure stays with the GPU, which reports it at the host's next wait. */
 cudaStream_t next_in_queue(Stream *s) {
     Gpu *gpu = gpu_of(s);
     if (!gpu->pacer || gpu->failed) return queue_of(s);
-    int stream = number_of(s);
+    const Device *d = s->device;
+    int stream = s->queue == d->upload.queue        ? 1
+                 : s->queue == d->download.queue    ? 2
+                 : s->queue == d->communicate.queue ? 3
+                                                    : 0;
     int64_t queued = ++gpu->pacer->queued[stream];
     if (queued % SPAN != 0) return queue_of(s);
     cudaEvent_t event = gpu->pacer->events[stream][queued / SPAN % EVENTS];

@@ -44,8 +44,7 @@ bool gpu_fail(Gpu *gpu, const char *what, const char *cause);
 /* Returns true if a CUDA call succeeded, and otherwise calls gpu_fail. */
 bool gpu_check(Gpu *gpu, cudaError_t status, const char *what);
 
-/* gpu_check for a caller that can return an error: this failure, or an earlier one, goes in
- * `err`. */
+/* gpu_check, which also puts this failure or an earlier one in `err`. */
 bool gpu_report(Gpu *gpu, cudaError_t status, const char *what, Error *err);
 
 /* The arena destroys the event, and the stream. */

@@ -28,8 +28,7 @@ static __global__ void add_partial_sums(double *total, const double *sums, int64
     if (threadIdx.x == 0) *total += sum;
 }
 
-/* Elements per block: enough that all blocks' sums fit, even though each tensor's last may be
- * short. */
+/* Elements per block, so that all blocks' sums fit although each tensor's last may be short. */
 static int64_t span_of_sums(const Tensor *xs, int64_t count) {
     int64_t elements = 0;
     for (int64_t i = 0; i < count; i++) elements += tensor_count(xs[i]);
@@ -50,8 +49,7 @@ void cuda_add_sum(Stream *s, double *total, const Tensor *xs, int64_t count, Sum
     }
 }
 
-/* A block takes one pack of columns, which is one 32-byte sector of each row, and its threads
- * divide the rows. */
+/* A block takes one pack of columns, a 32-byte sector of each row. Its threads divide the rows. */
 static __global__ void sum_groups(Gradient out, Tensor table, Gradient second,
                                   Tensor second_table) {
     int64_t col = (int64_t)blockIdx.x * PACK;
@@ -73,8 +71,7 @@ void add_groups(Stream *s, Gradient out, Tensor table, Gradient second, Tensor s
            second, second_table);
 }
 
-/* There are few threads, so each needs many loads in flight. The launch bounds leave it enough
- * registers for that. */
+/* The few threads each need many loads in flight, and the launch bounds leave the registers. */
 template <bool ALIGNED>
 static __global__ void __launch_bounds__(THREADS / 2, 4) sum_group(Gradient out, Tensor x) {
     constexpr int AT_ONCE = ALIGNED ? 8 : 1;

@@ -1,5 +1,4 @@
-/* Decodes and encodes a moment with per-tensor or rank-1 scales. A thread takes one byte of
- * codes. */
+/* Moments with per-tensor or rank-1 scales. A thread decodes or encodes one byte of codes. */
 #include "kernels/cuda/launch.cuh"
 
 enum { THREADS = 256 }; /* enough to fill a codebook at once */

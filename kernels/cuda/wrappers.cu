@@ -64,8 +64,7 @@ static bool judge_copy(const Trial *trial, Error *err) {
     return true;
 }
 
-/* The row whose address a lane passes. The rows are shuffled, to show that every address is
- * used. */
+/* The row whose address a lane passes: shuffled, to show that every address is used. */
 ELEMENTWISE int named_row(int lane) {
     return (5 * lane + 3) % WARP;
 }

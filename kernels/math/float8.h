@@ -48,8 +48,7 @@ ELEMENTWISE float float8_value(Float8Format format, uint32_t code) {
     return float_from_bits(float_to_bits(magnitude) | (code & FLOAT8_SIGN) << 24);
 }
 
-/* Rounds to nearest, ties to even. A value that is too large saturates; it never becomes
- * infinity. */
+/* Rounds to nearest, ties to even. A value that is too large saturates, never to infinity. */
 ELEMENTWISE uint32_t float8_nearest(Float8Format format, float x) {
     float magnitude = fabsf(x), largest = float8_max(format);
     uint32_t code = minifloat_code(magnitude < largest ? magnitude : largest,
@@ -132,8 +131,7 @@ typedef struct {
     uint64_t values, underflowed, saturated;
 } Float8Tally;
 
-/* One pass over x writes up to two matrices of the same format. A matrix whose codes.data is NULL
- * is left out. */
+/* One pass over x writes up to two matrices of one format. One with NULL codes is left out. */
 typedef struct {
     Float8Matrix straight;   /* x */
     Float8Matrix transposed; /* x^T */

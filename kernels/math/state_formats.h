@@ -235,8 +235,7 @@ ELEMENTWISE uint32_t state_code(StateFormat format, const float *codebook, int b
     }
 }
 
-/* Entry `code` of a format's codebook. A signed linear one spans -1 to 1 and never uses its last
- * code. */
+/* Entry `code` of a codebook. A signed linear one spans -1 to 1 and never uses its last code. */
 ELEMENTWISE float codebook_entry(StateFormat format, int bits, int code) {
     int size = 1 << bits, zero = size / 2 - 1;
     switch (format) {

@@ -39,6 +39,13 @@ static void one_head_forward(const Attention *head, double *weights) {
     }
 }
 
+void reference_attention_forward(Stream *s, const Attention *op) {
+    for (int64_t h = 0; h < op->batch * op->heads; h++) {
+        Attention head = attention_head(op, h);
+        one_head_forward(&head, s->device->workspace);
+    }
+}
+
 /* The forward steps in reverse, for query i:
  *
  *     3. dp[j] = keep[j] * dout[i] . v[j]           dv[j] += keep[j] * p[j] * dout[i]
@@ -67,35 +74,24 @@ static void one_head_backward(const AttentionGradients *grads, const Attention *
     }
 }
 
-/* Under GQA, a group of query heads from `first` on shares one KV head, so dk and dv are summed
- * over the group. Without GQA the group is one head. */
-static void group_backward(const AttentionGradients *all, const Attention *op, int64_t first,
-                           double *sums) {
-    AttentionGradients shared = attention_head_gradients(all, op, first);
-    int64_t D = shared.dk.cols, size = shared.dk.rows * D;
-    double *dk = sums, *dv = dk + size, *dq = dv + size;
-    memset(sums, 0, 2 * (size_t)size * sizeof *sums);
-    for (int64_t h = first; h < first + attention_group(op); h++) {
-        Attention head = attention_head(op, h);
-        AttentionGradients grads = attention_head_gradients(all, op, h);
-        one_head_backward(&grads, &head, dq, dk, dv);
+/* Under GQA, a group of query heads shares one KV head, so dk and dv are summed over the group.
+ * Without GQA a group is one head. */
+void reference_attention_backward(Stream *s, const AttentionGradients *all, const Attention *op) {
+    for (int64_t first = 0; first < op->batch * op->heads; first += attention_group(op)) {
+        AttentionGradients shared = attention_head_gradients(all, op, first);
+        int64_t D = shared.dk.cols, size = shared.dk.rows * D;
+        double *dk = s->device->workspace, *dv = dk + size, *dq = dv + size;
+        memset(dk, 0, 2 * (size_t)size * sizeof *dk);
+        for (int64_t h = first; h < first + attention_group(op); h++) {
+            Attention head = attention_head(op, h);
+            AttentionGradients grads = attention_head_gradients(all, op, h);
+            one_head_backward(&grads, &head, dq, dk, dv);
+        }
+        for (int64_t at = 0; at < size; at++) {
+            set_element(shared.dk, at / D, at % D, dk[at]);
+            set_element(shared.dv, at / D, at % D, dv[at]);
+        }
     }
-    for (int64_t at = 0; at < size; at++) {
-        set_element(shared.dk, at / D, at % D, dk[at]);
-        set_element(shared.dv, at / D, at % D, dv[at]);
-    }
-}
-
-void reference_attention_forward(Stream *s, const Attention *op) {
-    for (int64_t h = 0; h < op->batch * op->heads; h++) {
-        Attention head = attention_head(op, h);
-        one_head_forward(&head, s->device->workspace);
-    }
-}
-
-void reference_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op) {
-    for (int64_t h = 0; h < op->batch * op->heads; h += attention_group(op))
-        group_backward(grads, op, h, s->device->workspace);
 }
 
 int64_t reference_attention_workspace(const Stream *s, KernelLimits limits) {

@@ -146,8 +146,7 @@ static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Te
     }
 }
 
-/* By the product rule, d(x * gate(x)) / dx = gate(x) + x * gate'(x). The gradients overwrite x and
- * up. */
+/* The derivative of x * gate(x) is gate(x) + x * gate'(x). The gradients overwrite x and up. */
 static void activation_backward(Stream *s, Activation f, Tensor x, Tensor up, Tensor dout) {
     for (int64_t n = 0; n < x.rows; n++) {
         for (int64_t c = 0; c < x.cols; c++) {

@@ -4,21 +4,19 @@
 
 #include "kernels/reference/reference.h"
 
-static void look_ahead(const AdamTensor *t, const AdamStep *step, int64_t first, int64_t count) {
-    float m[MAX_BLOCK_SIZE], clip = adam_clip(step);
-    reference_decode(m, &t->m, first, count);
-    for (int64_t i = 0; i < count; i++) {
-        float g = (float)element(t->grad, 0, first + i) * clip;
-        m[i] = muon_momentum(step, m[i], g);
-        set_element(t->grad, 0, first + i, muon_direction(step, m[i], g));
-    }
-    reference_encode(&t->m, m, first, count, adam_dither(step, t->key, t->first, MOMENT_M));
-}
-
 void reference_muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
-    for (int64_t first = 0; first < t->grad.cols; first += MAX_BLOCK_SIZE)
-        look_ahead(t, step, first, size_min(MAX_BLOCK_SIZE, t->grad.cols - first));
+    for (int64_t first = 0; first < t->grad.cols; first += MAX_BLOCK_SIZE) {
+        int64_t count = size_min(MAX_BLOCK_SIZE, t->grad.cols - first);
+        float m[MAX_BLOCK_SIZE], clip = adam_clip(step);
+        reference_decode(m, &t->m, first, count);
+        for (int64_t i = 0; i < count; i++) {
+            float g = (float)element(t->grad, 0, first + i) * clip;
+            m[i] = muon_momentum(step, m[i], g);
+            set_element(t->grad, 0, first + i, muon_direction(step, m[i], g));
+        }
+        reference_encode(&t->m, m, first, count, adam_dither(step, t->key, t->first, MOMENT_M));
+    }
 }
 
 void reference_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step) {

@@ -270,12 +270,6 @@ static MomentPair long_moment(Bench *b, StateFormat format, bool second, int64_t
     return pair;
 }
 
-/* Narrows a pair to some of its columns, on the reference's side and in its result. */
-static void narrow(TensorPair *pair, Tensor *result, int64_t first, int64_t count) {
-    pair->on[0] = tensor_cols(pair->on[0], first, count);
-    *result = tensor_cols(*result, first, count);
-}
-
 enum { WEIGHT, M, V, M_SCALES, V_SCALES, PARTS };
 
 /* The reference updates only `count` elements, from number `first` on, as if they were a shard. */
@@ -287,9 +281,10 @@ static void expect_same_span(Bench *b, AdamTensorPair t, const Tensor whole[PART
     Tensor results[PARTS];
     for (int k = 0; k < PARTS && pairs[k]->block; k++) {
         int64_t (*cols)(const Moment *, int64_t) = k < M_SCALES ? moment_values : moment_scales;
-        results[k] = whole[k];
-        narrow(pairs[k], &results[k], k == WEIGHT ? first : cols(form, first),
-               k == WEIGHT ? count : cols(form, count));
+        int64_t from = k == WEIGHT ? first : cols(form, first);
+        int64_t length = k == WEIGHT ? count : cols(form, count);
+        pairs[k]->on[0] = tensor_cols(pairs[k]->on[0], from, length);
+        results[k] = tensor_cols(whole[k], from, length);
     }
     t.grad.on[0] = tensor_cols(t.grad.on[0], first, count);
     t.settings.first = first;

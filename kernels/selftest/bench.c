@@ -114,8 +114,7 @@ static char *take(Bench *b, Device *device, Region *region, Place place, int64_t
     return region->data + region->used - bytes;
 }
 
-/* The workspace starts with garbage, to catch a kernel that expects zeros, and ends in guard
- * bytes. */
+/* The workspace starts with garbage, to catch a kernel that expects zeros, and ends in guards. */
 static void lend_workspace(Bench *b, Side *side, KernelLimits limits) {
     Device *device = side->device;
     int64_t bytes = device->compute.run->workspace_bytes(&device->compute, limits);

@@ -32,8 +32,7 @@ static const Case CASES[] = {
     {"broadcast of bf16", BROADCAST, OF_BF16},
 };
 
-/* The buffers of each collective. They lie in one allocation, and no byte between them may
- * change. */
+/* Each collective's buffers lie in one allocation, and no byte between them may change. */
 static const int64_t COUNTS[] = {1, 5003, 64};
 enum { BUFFERS = COUNT(COUNTS), GAP = 16, GAP_BYTE = 0x5a };
 

@@ -56,8 +56,7 @@ static void expect_floats(Bench *b, const char *name, Tensor wanted, Tensor got)
     }
 }
 
-/* An Amax in one row: of the whole matrix, its rows, and its columns. Those not `wanted` stay
- * zero. */
+/* An Amax in one row: of the matrix, its rows, and its columns. Those not `wanted` stay zero. */
 typedef struct {
     TensorPair floats;
     int64_t rows;
@@ -338,8 +337,7 @@ static void try_matmul(Bench *b, int64_t M, int64_t N, int64_t K, int form) {
     }
 }
 
-/* Every code in a row of its own, times 1. Each scale rounds once, and so does multiplying the
- * two. */
+/* Every code in a row of its own, times 1. Each scale rounds once, and so does their product. */
 static void try_matmul_of_every_code(Bench *b, bool in_second) {
     int64_t M = in_second ? 1 : 256, N = in_second ? 256 : 1;
     start_matmul(b, M, N, 1, 0);

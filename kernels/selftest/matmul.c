@@ -44,7 +44,7 @@ Shown show_matmul_form(int form) {
  * Arm's BFDOT rounds to odd, which doubles the steps but has no drift, and it takes half as many.
  * That makes 1.4 times the walk. sum_error has room for 3, since it counts each term as 1 and the
  * std of these is a third. */
-static double product_error(const Bench *b, int64_t K) {
+static double matmul_error(const Bench *b, int64_t K) {
     if (!b->on_gpu || b->dtype != DTYPE_BF16) return sum_error(K, 1);
     return 2 * sum_error(K, 1) + 4 * (double)ceil_div(K, 8) * 2 * sqrt((double)K) * ROUNDOFF;
 }
@@ -55,7 +55,7 @@ static void expect_product(Bench *b, const Product *p, Tensor result, int64_t m,
                            int64_t K) {
     int passes = b->on_gpu ? p->form.has_bias + (p->form.addend != ADD_NOTHING) : 0;
     double before = (fabs(element(p->out.on[0], m, n)) + 2) * DTYPES[result.dtype].roundoff;
-    expect_element(b, "out", p->out, result, m, n, product_error(b, K) + passes * before);
+    expect_element(b, "out", p->out, result, m, n, matmul_error(b, K) + passes * before);
 }
 
 static Product start_matmul(Bench *b, Form form, Size size, Types types) {

@@ -58,10 +58,6 @@ typedef struct {
     double last, seconds;
 } Wait;
 
-static Wait start_waiting(void) {
-    return (Wait){machine_seconds()};
-}
-
 /* Yields the core at first, and later sleeps for a small fraction of the time waited so far. A jump
  * of the clock means that the job was suspended, so it does not count towards the deadline. */
 static void idle(Wait *wait) {
@@ -92,7 +88,7 @@ static void share_reasons(void) {
         mpi_post(&p->alarm_out, &ignored);
         mpi_post(&p->alarm_in, &ignored);
     }
-    for (Wait wait = start_waiting(); !post.heard_all && wait.seconds < GRACE; idle(&wait)) {
+    for (Wait wait = {machine_seconds()}; !post.heard_all && wait.seconds < GRACE; idle(&wait)) {
         post.heard_all = true;
         for (int r = 0; r < job.count; r++) {
             if (r == job.rank) continue;
@@ -213,7 +209,7 @@ static Reason await_message(Message *m, Wait *wait, const char *what, double dea
 
 /* If this rank already has an error of its `own`, it reports that error instead of the wait's. */
 static bool await_all(const char *what, double deadline, const Error *own, Error *err) {
-    Wait wait = start_waiting();
+    Wait wait = {machine_seconds()};
     for (int64_t i = 0; i < post.count && !post.alarmed; i++) {
         Reason reason = await_message(&post.posted[i], &wait, what, deadline, err);
         if (reason != SILENT && own) *err = *own;
@@ -227,8 +223,10 @@ bool p2p_wait(const char *what, Error *err) {
     return await_all(what, *job.deadline, NULL, err);
 }
 
-/* Votes have a tag of their own, so they pair up whatever a rank has skipped. */
-static bool vote(const Error *own, const char *what, double deadline, Error *err) {
+/* Votes have a tag of their own, so they match up whatever calls a rank has skipped. */
+bool p2p_agree(bool ok, const char *what, double deadline, Error *err) {
+    Error failure = ok ? (Error){0} : *err;
+    const Error *own = ok ? NULL : &failure;
     for (int r = 0; r < job.count; r++) {
         Peer *p = &post.peers[r];
         p->vote = p->our_vote = (Vote){!own, p->messages};
@@ -242,13 +240,6 @@ static bool vote(const Error *own, const char *what, double deadline, Error *err
         if (own) *err = *own;
         return give_up(own ? FAILED : out_of_step(r, what, err), err);
     }
-    return true;
-}
-
-bool p2p_agree(bool ok, const char *what, double deadline, Error *err) {
-    Error failure = ok ? (Error){0} : *err;
-    const Error *own = ok ? NULL : &failure;
-    if (!vote(own, what, deadline, err)) return false;
     int first = 0;
     while (first < job.count && post.peers[first].vote.ok) first++;
     if (first == job.count) return true;

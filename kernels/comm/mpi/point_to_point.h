@@ -35,8 +35,7 @@ bool p2p_agree(bool ok, const char *what, double deadline, Error *err);
 bool p2p_fail(Error *err);
 bool p2p_give_up(Error *err); /* the same after a timeout, which is a weaker cause */
 
-/* False, with the cause, if this rank has sent or seen an alarm. p2p_listen first checks for
- * one. */
+/* False, with the cause, once this rank has sent or seen an alarm. p2p_listen polls first. */
 bool p2p_is_sound(Error *err);
 bool p2p_listen(Error *err);
 
