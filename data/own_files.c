@@ -7,15 +7,11 @@
 
 #define TRUST "NIBBLE_TRUST_LINKS"
 
-static bool is_named(const char *path) {
-    struct stat status;
-    return lstat(path, &status) == 0;
-}
-
 bool folder_names(const char *folder, const char *name) {
     Path path;
     Error too_long;
-    return path_join(&path, folder, name, &too_long) && is_named(path.text);
+    struct stat status;
+    return path_join(&path, folder, name, &too_long) && lstat(path.text, &status) == 0;
 }
 
 /* Whether `real` lies below folder[:length] + inner, and is not hidden. Hidden files belong to
@@ -40,7 +36,14 @@ static bool is_blob_of(const char *real, const char *folder) {
 
 bool check_stays_in(const char *folder, const char *path, Error *err) {
     Path root, real;
-    if (!is_named(path)) return true;
+    struct stat status;
+    if (lstat(path, &status) != 0) return true;
+    /* A visible entry that is no link needs no realpath, whose two answers would disagree if the
+     * folder were renamed between them. */
+    const char *name = starts_with(path, folder) ? path + strlen(folder) : "";
+    if (name[0] == '/' && name[1] != '.' && name[1] && !strchr(name + 1, '/') &&
+        !S_ISLNK(status.st_mode))
+        return true;
     if (!realpath(folder, root.text)) return fail_system(err, "cannot open the folder %s", folder);
     if (!realpath(path, real.text))
         return fail_refused(

@@ -70,7 +70,7 @@ static bool check_layout(Safetensors *file, Error *err) {
 static json_t *read_header(const Reader *reader, int64_t *data_start, Arena *arena, Error *err) {
     uint64_t length = 0;
     if (!reader_read(reader, 0, &length, LENGTH_BYTES, err)) return NULL;
-    if (length > LARGEST_HEADER || (int64_t)length > reader->size - LENGTH_BYTES) {
+    if (length > MAX_SAFETENSORS_HEADER || (int64_t)length > reader->size - LENGTH_BYTES) {
         bool is_pointer = memcmp(&length, "version ", LENGTH_BYTES) == 0;
         error_set(err, ERROR_FAILURE, "%s %s", reader->path,
                   is_pointer ? "is a Git LFS pointer, not the weights; run `git lfs pull`"
@@ -88,9 +88,9 @@ static json_t *read_header(const Reader *reader, int64_t *data_start, Arena *are
 static bool list_tensors(Safetensors *file, json_t *header, Arena *arena, Error *err) {
     const char *path = file->reader->path, *name;
     const json_t *entry;
-    if (json_object_size(header) > MOST_TENSORS)
+    if (json_object_size(header) > MAX_STORED_TENSORS)
         return fail(err, "%s has over %s tensors; is it the right file?", path,
-                    show_count(MOST_TENSORS).text);
+                    show_count(MAX_STORED_TENSORS).text);
     file->tensors =
         arena_array(arena, (int64_t)json_object_size(header), sizeof(StoredTensor), err);
     if (!file->tensors) return false;

@@ -9,8 +9,8 @@
 
 enum {
     MAX_RANK = 8,
-    LARGEST_HEADER = 100000000, /* the format's own limit */
-    MOST_TENSORS = 1 << 17,     /* the optimizer of the deepest model has fewer */
+    MAX_SAFETENSORS_HEADER = 100000000, /* the format's own limit */
+    MAX_STORED_TENSORS = 1 << 17,       /* the optimizer of the deepest model has fewer */
 };
 
 typedef struct {

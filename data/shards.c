@@ -57,10 +57,10 @@ bool shards_open(Shards *shards, const char *folder, Arena *arena, Error *err) {
             !safetensors_open(file, path.text, arena, err))
             return false;
         tensors += file->count, header_bytes += file->data_start;
-        if (!is_whole && (tensors > MOST_TENSORS || header_bytes > LARGEST_HEADER))
+        if (!is_whole && (tensors > MAX_STORED_TENSORS || header_bytes > MAX_SAFETENSORS_HEADER))
             return fail(err, "the files of %s have over %s tensors, or %s of headers; restore them",
-                        shards->path, show_count(MOST_TENSORS).text,
-                        show_bytes(LARGEST_HEADER).text);
+                        shards->path, show_count(MAX_STORED_TENSORS).text,
+                        show_bytes(MAX_SAFETENSORS_HEADER).text);
         for (const StoredTensor *t = file->tensors; t < file->tensors + file->count; t++) {
             const Safetensors *earlier = shards_find(shards, t->name).file;
             if (earlier)

@@ -166,7 +166,6 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
     };
     if (!opt->tensors || !opt->owners || !opt->scratch.tensors || !opt->scratch.owners)
         return false;
-    if (settings->uses_muon) opt->settings.rule = RULE_MUON;
     if (!groups_apply(&settings->groups, params, err)) return false;
     for (int64_t i = 0; i < params->count; i++) {
         const Param *p = params->all[i];

@@ -33,7 +33,6 @@ typedef enum { RULE_ADAM, RULE_MUON } RuleName; /* the rows of UPDATE_RULES, in 
 
 typedef struct {
     RuleName rule;
-    bool uses_muon; /* the same as RULE_MUON */
     bool decoupled; /* weight decay, as in AdamW */
     bool amsgrad;
     double beta1, beta2, eps, weight_decay, muon_momentum;

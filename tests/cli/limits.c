@@ -77,13 +77,14 @@ static void a_models_files_have_limits_on_size(void **state) {
     }
     put_text("m/config.json", SMALL_GPT2 "}");
     put_zeros("m/model.safetensors", 4096 * (int64_t)MIB);
-    patch_file("m/model.safetensors", 0, &(int64_t){LARGEST_HEADER + 1}, 8);
+    patch_file("m/model.safetensors", 0, &(int64_t){MAX_SAFETENSORS_HEADER + 1}, 8);
     expect_refusal("inspect m", 1, "model.safetensors|no safetensors file");
 }
 
 static void weights_have_limits_on_tensors_and_shards(void **state) {
     put_text("m/config.json", SMALL_GPT2 "}");
-    put_header("m/model.safetensors", formatted("{%s}", numbered("\"", "\":0", MOST_TENSORS + 1)));
+    put_header("m/model.safetensors",
+               formatted("{%s}", numbered("\"", "\":0", MAX_STORED_TENSORS + 1)));
     expect_refusal("inspect m", 1, "model.safetensors|over 131,072 tensors");
     remove_path("m/model.safetensors");
     json_t *map = json_object();

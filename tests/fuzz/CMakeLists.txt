@@ -24,7 +24,7 @@ set(patterns data/*.c data/bpe/*.c data/images/*.c data/text/*.c model/hf/metada
     train/cli/report/*.c)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB parsers ${patterns})
-list(FILTER parsers EXCLUDE REGEX "/(picture|learn|word_counts|callouts|curve)\\.c$") # mere loops
+list(FILTER parsers EXCLUDE REGEX "/(picture|learn)\\.c$") # mere loops
 set_property(SOURCE ${parsers} DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY COMPILE_OPTIONS
              -fsanitize=fuzzer-no-link)
 

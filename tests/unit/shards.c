@@ -40,7 +40,7 @@ static void every_format_has_the_bits_of_one_process(void **state) {
                5 * sizeof(int64_t));
         memcpy(setup.rows, (int64_t[]){1601, 6, 33, 64, 1}, 5 * sizeof(int64_t));
         setup.settings.max_norm = 1;
-        setup.settings.uses_muon = key % 5 == 0 && !setup.settings.like_torchao;
+        setup.settings.rule = key % 5 == 0 && !setup.settings.like_torchao ? RULE_MUON : RULE_ADAM;
         setup.settings.muon_momentum = 0.95;
         setup.in_backward = key % 3 == 0;
         Setup cut = among_ranks(setup, key);

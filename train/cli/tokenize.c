@@ -42,12 +42,6 @@ static bool check_is_no_input(const char *out, const Strings *files, Error *err)
     return true;
 }
 
-static bool create_parent(const char *out, Error *err) {
-    Path parent;
-    return path_format(&parent, err, "%.*s.", (int)(path_base_name(out) - out), out) &&
-           folder_create(parent.text, err);
-}
-
 static bool write_tokens(void *writer, const Tokens *tokens, Error *err) {
     if (tokens->kind != TOKENS_SAMPLE)
         return token_writer_add(writer, tokens->ids, tokens->count, err);
@@ -62,6 +56,7 @@ bool command_tokenize(Invocation *call, Error *err) {
     DataFiles found;
     const Strings *files = &found.training;
     ModelMetadata meta;
+    Path folder;
     TextRules rules;
     TokenWriter writer;
     if (!signals_catch(err) || !check_out(config, err) ||
@@ -69,7 +64,7 @@ bool command_tokenize(Invocation *call, Error *err) {
         !check_is_no_input(config->out, files, err) ||
         !open_model(&meta, config, call->arena, err) ||
         !text_rules_for(&rules, files, config, &meta, call->arena, err) ||
-        !create_parent(config->out, err) ||
+        !path_parent(&folder, config->out, err) || !folder_create(folder.text, err) ||
         !token_writer_open(&writer, config->out, meta.shape.vocab, call->arena, err) ||
         !tokens_visit(files, &rules, write_tokens, &writer, err))
         return false;

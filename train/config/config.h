@@ -51,12 +51,13 @@ enum { SHARD_FULL, SHARD_GRAD_OP, SHARD_NONE, SHARD_HYBRID, SHARD_HYBRID_GRAD_OP
 enum { REDUCE_EVERY_MICRO_BATCH, REDUCE_EVERY_STEP };
 enum { V_FACTORED = -2, FLOAT8_OFF = -2 };
 
-/* A value of --optim is a StateWidth, with any of these flags. */
+/* A value of --optim is a StateWidth, with any of the two flags, and OPTIM_RULE times a RuleName.
+ */
 enum {
     OPTIM_WIDTH_BITS = 0xff,
     OPTIM_L2_DECAY = 0x100,
     OPTIM_FACTORED = 0x200,
-    OPTIM_MUON = 0x400
+    OPTIM_RULE = 0x400
 };
 
 typedef enum {

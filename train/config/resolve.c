@@ -151,7 +151,7 @@ static bool settle_optimizer(Config *c, const ModelMetadata *meta, Error *err) {
     if (settings.factors_v && !settings.decoupled)
         return fail_usage(err, "a factored moment cannot follow a decay that is added to the "
                                "gradient; choose an adamw for --optim");
-    if (c->compat && (settings.uses_muon || settings.factors_v))
+    if (c->compat && (settings.rule != RULE_ADAM || settings.factors_v))
         return fail_usage(err, "torchao has neither Muon nor a factored moment; leave out "
                                "--compat, or choose an --optim such as adamw4bit");
     if (!settle_codes(c, err)) return false;
@@ -202,7 +202,7 @@ OptimizerSettings config_optimizer(const Config *c) {
     bool v_has_width = c->v_format != AUTO && c->v_format != V_FACTORED;
     return (OptimizerSettings){
         .decoupled = !(c->optim & OPTIM_L2_DECAY),
-        .uses_muon = c->optim & OPTIM_MUON,
+        .rule = (RuleName)(c->optim / OPTIM_RULE),
         .muon_momentum = c->muon_momentum,
         .amsgrad = c->amsgrad,
         .beta1 = c->beta1,

@@ -28,7 +28,8 @@ static const Choice OPTIMIZERS[] = {
     {"adam", OPTIM_L2_DECAY | WIDTH_FP32}, {"adam8bit", OPTIM_L2_DECAY | WIDTH_8BIT},
     {"adam4bit", OPTIM_L2_DECAY | WIDTH_4BIT}, {"adamfp8", OPTIM_L2_DECAY | WIDTH_FP8},
     {"adamw-factored", OPTIM_FACTORED | WIDTH_4BIT},
-    {"muon", OPTIM_MUON | WIDTH_FP32}, {"muon8bit", OPTIM_MUON | WIDTH_8BIT}, {"muon4bit", OPTIM_MUON | WIDTH_4BIT},
+    {"muon", OPTIM_RULE * RULE_MUON | WIDTH_FP32}, {"muon8bit", OPTIM_RULE * RULE_MUON | WIDTH_8BIT},
+    {"muon4bit", OPTIM_RULE * RULE_MUON | WIDTH_4BIT},
     {0},
 };
 static const Choice AUGMENTATIONS[] = {{"crop", AUGMENT_CROP}, {"crop-flip", AUGMENT_CROP_FLIP}, {"none", AUGMENT_NONE}, {0}};

@@ -51,7 +51,7 @@ static Table table_of(const Profile *profile, bool by_shape) {
 }
 
 static double share_of_ceiling(const Timings *timings, const OpTime *entry) {
-    const Ceilings *ceilings = entry->offloaded ? &timings->of_home : &timings->of_device;
+    const Ceilings *ceilings = entry->offloaded ? &timings->of_host : &timings->of_device;
     return entry->work / entry->seconds / ceilings->of[entry->resource];
 }
 
@@ -101,7 +101,7 @@ static json_t *as_json(const Timings *timings, const Trainer *t) {
     json_set_or_drop(&all, "share_of_ceiling", json_float(speeds.of_ceiling));
     json_set_or_drop(&all, "ceilings", ceilings_as_json(&timings->of_device));
     if (t->params.offload)
-        json_set_or_drop(&all, "host_ceilings", ceilings_as_json(&timings->of_home));
+        json_set_or_drop(&all, "host_ceilings", ceilings_as_json(&timings->of_host));
     json_set_or_drop(&all, "kernels", table_as_json(timings, false));
     json_set_or_drop(&all, "products", table_as_json(timings, true));
     return all;
@@ -156,7 +156,7 @@ static void print_text(const Timings *timings, const Trainer *t) {
     Speeds speeds = speeds_of(timings, t);
     printf("%s\n", t->device->description);
     if (c->profile) print_ceilings("roofline", &timings->of_device);
-    if (c->profile && t->params.offload) print_ceilings("host", &timings->of_home);
+    if (c->profile && t->params.offload) print_ceilings("host", &timings->of_host);
     printf("step     %.4g s for %" PRId64 " x %" PRId64 " tokens, the median of %" PRId64 "\n",
            timings->step, config_global_batch(c), c->seq_len, c->steps);
     printf("speed    %s tokens/s, %s", show_count(llround(speeds.tokens)).text,

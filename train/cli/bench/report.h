@@ -9,7 +9,7 @@ typedef struct {
     double step, update; /* median seconds */
 
     /* With --profile. */
-    Ceilings of_device, of_home; /* of_home: the optimizer's device, only under offload */
+    Ceilings of_device, of_host; /* of_host: the optimizer's device, only under offload */
     Profile profile;
     int64_t profiled_steps;
     double profiled_seconds; /* their total */
