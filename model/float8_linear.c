@@ -71,7 +71,7 @@ static Float8Matrix matrix_in(const CodeBuffer *buffer, Float8Format format, Sca
 /* Describes the cast of x into these buffers, of which either may be NULL. */
 static Float8Cast cast_into(const Float8 *f8, const CodeBuffer *straight,
                             const CodeBuffer *transposed, Casting c, Tensor x, Amax amax) {
-    Float8Cast op = {.x = x, .largest = amax, .scale_rule = f8->recipe->scale_rule};
+    Float8Cast op = {.x = x, .amax = amax, .scale_rule = f8->recipe->scale_rule};
     if (straight) op.straight = matrix_in(straight, c.format, c.straight, x.rows, x.cols);
     if (transposed) op.transposed = matrix_in(transposed, c.format, c.transposed, x.cols, x.rows);
     return op;
@@ -83,8 +83,8 @@ static Float8Matrix cast_weight(Stream *s, const Float8Linear *layer, Pass pass)
     Tensor w = layer->weight->value;
     Casting c = weight_casting(f8, layer);
     Amax amax = amax_at(layer->weight_amax, c, w);
-    if (param_comes_as_codes(layer->weight))
-        amax = (Amax){layer->weight->largest};
+    if (param_is_gathered_as_float8(layer->weight))
+        amax = (Amax){layer->weight->amax};
     else if (pass == FORWARD)
         s->run->find_amax(s, cleared_amax(s, layer->weight_amax, c, w), w);
     bool as_stored = layer->transposed == (pass == FORWARD);
@@ -113,7 +113,7 @@ void float8_linear_forward(Stream *s, const Float8Linear *layer, Tensor y, Tenso
     if (layer->casts_input) float8_cast_input(s, layer, x, true);
     Float8Matrix codes = matrix_in(&f8->straight, c.format, c.straight, x.rows, x.cols);
     Float8Matrix w = cast_weight(s, layer, FORWARD);
-    s->run->float8_matmul(s, &(Float8Matmul){y, codes, w, bias, addend, .fast_sums = true});
+    s->run->float8_matmul(s, &(Float8Matmul){y, codes, w, bias, addend, .fast_accum = true});
 }
 
 /* The codes of x^T: those that the forward pass saved, or a new cast if x itself was kept. */

@@ -72,7 +72,7 @@ void lm_head_declare(ModelBuilder *b, LmHead *head, Unit *embedding, Param *toke
     Param *bias = sees_images(shape) ? declare_param(b, name, ".bias", 0, V, (Init){0}) : NULL;
     head->classifier = (Linear){{{weight, bias}}, .count = 1, .transposed = true};
     if (b->failed) return;
-    embedding->is_borrowed = shape->tied;
+    embedding->is_tied = shape->tied;
     /* A bias would give the padding logits that are not zero. Few rows meet such a head anyway. */
     weight->may_be_padded = !bias;
 }

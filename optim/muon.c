@@ -25,7 +25,7 @@ static Tensor shaped(Tensor scratch, int64_t rows, int64_t cols) {
 /* Step 2 is computed as X <- A (X + B/A (G + C/B G^2) X). The outer A is left to muon_step_scale,
  * which saves a pass and a rounding: after i iterations, x is X / A^i. A tall X is treated as its
  * transpose would be, so that G is the smaller of the two squares. */
-void muon_orthogonalise(const Muon *muon, Stream *s, const Param *p) {
+void muon_orthogonalise(const MuonScratch *muon, Stream *s, const Param *p) {
     static_assert(ITERATIONS % 2 == 1, "x and next_x swap roles, and the result is in next_x");
     Tensor x = shaped(muon->x, param_rows(p), param_cols(p));
     bool tall = x.rows > x.cols;

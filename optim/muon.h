@@ -16,10 +16,10 @@ typedef struct {
     Tensor x, next_x;                     /* flat, with space for every rank's padded shard */
     Tensor gram, scaled_gram, polynomial; /* square, of the matrix's shorter side */
     double *squares;
-} Muon;
+} MuonScratch;
 
 /* Queues step 2 for p, from muon->x to muon->next_x. Multiply the result by muon_step_scale. */
-void muon_orthogonalise(const Muon *muon, Stream *s, const Param *p);
+void muon_orthogonalise(const MuonScratch *muon, Stream *s, const Param *p);
 float muon_step_scale(const Param *p);
 
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
 } MuonMatrix;
 
 typedef struct {
-    Muon scratch;
+    MuonScratch scratch;
     MuonMatrix *matrices; /* in the order of the rounds */
     int64_t count;
     const Unit *last_unit; /* that has such a matrix, and so the first to be updated */

@@ -133,7 +133,7 @@ static void look_ahead(Stream *s, const AdamTensor *tensors, int64_t count, cons
  * device's, so an optimizer on the host goes on to the next round's momentum meanwhile. */
 bool muon_update(const MuonRounds *muon, Params *params, const TensorStats *stats, TensorList list,
                  const AdamStep *step, Error *err) {
-    Stream *s = params->home;
+    Stream *s = params->master_stream;
     const Unit *unit = list.owners[0]->unit;
     bool mixes = rounds_mix_units(params), has_rounds = !mixes || unit == muon->last_unit;
     Round round;
@@ -177,7 +177,7 @@ bool muon_plan(MuonRounds *muon, const Params *params, TensorList all, Memory *m
 
     const char *name = "Muon's scratch";
     DType dtype = params->precision.compute;
-    Muon *scratch = &muon->scratch;
+    MuonScratch *scratch = &muon->scratch;
     memory_tensor(memory, &scratch->x, name, PLACE_DEVICE, USE_OTHER, dtype, 1, whole);
     memory_tensor(memory, &scratch->next_x, name, PLACE_DEVICE, USE_OTHER, dtype, 1, whole);
     memory_tensor(memory, &scratch->gram, name, PLACE_DEVICE, USE_OTHER, dtype, 1, square);

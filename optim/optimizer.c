@@ -22,7 +22,7 @@ typedef struct {
 /* One launch updates the whole list. tensor_stats_update has work only in formats that need
  * statistics of a whole tensor; fp32 and blockwise formats do not. */
 static bool update_by_adam(Optimizer *opt, TensorList list, AdamStep step, Error *err) {
-    Stream *s = opt->params->home;
+    Stream *s = opt->params->master_stream;
     if (!tensor_stats_update(&opt->stats, opt->params, &list, s->run->adam_update, &step, err))
         return false;
     s->run->adam_update(s, list.tensors, list.count, &step);

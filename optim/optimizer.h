@@ -44,7 +44,3 @@ UpdateResult optimizer_finish(Optimizer *opt);
 
 /* The bytes that this rank will send to the others in one update. */
 int64_t optimizer_traffic(const Optimizer *opt);
-
-static inline StateSummary describe_state(const Optimizer *opt) {
-    return state_summary(opt->tensors, opt->count);
-}

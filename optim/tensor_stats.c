@@ -52,7 +52,7 @@ void tensor_stats_plan(TensorStats *stats, const Params *params, TensorList all,
  * of the process group counts a replicated tensor. */
 static bool find_adafactor_sums(const TensorStats *stats, Params *params, TensorList list,
                                 const AdamStep *step, Error *err) {
-    Stream *s = params->home;
+    Stream *s = params->master_stream;
     CommBuffer all = {stats->sums, .elements = OF_F64};
     for (int64_t i = 0; i < list.count; i++) all.count += count_sums(&list.tensors[i]);
     if (all.count == 0) return true;
@@ -91,7 +91,7 @@ static void find_shard_amax(Stream *s, float *amax, const TensorScaledMoment *sh
 /* Decodes, runs the kernel on fp32 moments, and encodes. A skipped step leaves the codes alone. */
 static bool update_decoded(const TensorStats *stats, Params *params, AdamTensor t, const Param *p,
                            UpdateKernel *kernel, const AdamStep *step, Error *err) {
-    Stream *s = params->home;
+    Stream *s = params->master_stream;
     Moment *moments[MOMENTS] = {&t.m, &t.v, &t.v_max};
     TensorScaledMoment shards[MOMENTS];
     int count = 0;

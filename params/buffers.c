@@ -25,7 +25,7 @@ enum { NO_SLOTS = -1, ONE_EACH = 0, DOUBLE_BUFFERED = 2 };
 enum { MIN_SHARD_MULTIPLE = 1024 };
 
 /* Shards are equal and hold whole blocks, so the last ranks may get fewer elements, or none. */
-bool params_cut(Params *params, Error *err) {
+bool params_shard(Params *params, Error *err) {
     const Mesh *mesh = &params->mesh;
     int64_t multiple = size_max(MIN_SHARD_MULTIPLE, params->sharding.block_size);
     if (!params_check_globs(params, "replicate", &params->sharding.replicate, err)) return false;
@@ -33,7 +33,7 @@ bool params_cut(Params *params, Error *err) {
         Param *p = params->all[i];
         p->replicated =
             !params_are_sharded(params) || param_matches(p, &params->sharding.replicate);
-        p->is_copy = (p->replicated ? mesh->all : mesh->replicas).rank > 0;
+        p->is_replica = (p->replicated ? mesh->all : mesh->replicas).rank > 0;
         if (p->replicated) continue;
         p->shard_size = round_up(ceil_div(p->count, mesh->shards.size), multiple);
         p->first = size_min(mesh->shards.rank * p->shard_size, p->count);
@@ -94,11 +94,11 @@ static int64_t bytes_in_slot(const Params *params, const Param *p, SlotKind kind
  * slot for gradients, so the search goes back another `slots` places: neighbours never share. */
 static Slot *slot_to_share(const Params *params, Unit *unit, SlotKind kind, int slots) {
     /* The head's whole gradient is reduced long before the embedding's is written. */
-    if (kind == UNREDUCED && slots && unit->role == ROLE_OUTPUT && !params->first_unit->is_borrowed)
+    if (kind == UNREDUCED && slots && unit->role == ROLE_OUTPUT && !params->first_unit->is_tied)
         return params->first_unit->unreduced;
     Unit *other = unit->before;
     for (int back = 1; slots && other; back++, other = other->before) {
-        if (kind == MASTER_GRADS ? other->is_borrowed : other->role != unit->role) break;
+        if (kind == MASTER_GRADS ? other->is_tied : other->role != unit->role) break;
         if (back % slots == 0 && *slot_of(other, kind)) return *slot_of(other, kind);
     }
     return NULL;
@@ -164,7 +164,7 @@ bool params_reserve(Params *params, Memory *memory, Error *err) {
     for (int64_t i = 0; i < params->count; i++) reserve_param(params, memory, params->all[i]);
     float8_gather_reserve(params, memory);
     if (params->offload && params->hooks.optimizer) /* for the kernels that update on the host */
-        memory_workspace(memory, params->home->device, PLACE_HOST, (KernelLimits){0});
+        memory_workspace(memory, params->master_stream->device, PLACE_HOST, (KernelLimits){0});
     for (SlotKind kind = 0; kind < SLOT_KINDS; kind++)
         if (!reserve_slots(params, memory, kind, err)) return false;
     params->buffers = arena_array(params->arena, params->count, sizeof(CommBuffer), err);
@@ -227,8 +227,8 @@ static bool make_events(const Params *params, Event **a, Event **b, Error *err) 
 bool params_start(Params *params, Error *err) {
     bool crosses_streams = params->offload || params_are_distributed(params);
     for (int64_t i = 0; i < params->count; i++)
-        if (param_comes_as_codes(params->all[i]))
-            params->all[i]->largest = tensor_at(params->amax.of_tensors, 0, i);
+        if (param_is_gathered_as_float8(params->all[i]))
+            params->all[i]->amax = tensor_at(params->amax.of_tensors, 0, i);
     for (Unit *unit = params->first_unit; unit; unit = unit->after) {
         EACH_PARAM(p, params, unit) place_param(params, unit, p);
         for (SlotKind kind = 0; kind < SLOT_KINDS && crosses_streams; kind++) {

@@ -9,7 +9,7 @@ void float8_gather_reserve(Params *params, Memory *memory) {
     WeightAmax *amax = &params->amax;
     int64_t count = params->count;
     bool any = false;
-    for (int64_t i = 0; i < count && params->sharding.gathers_codes; i++) {
+    for (int64_t i = 0; i < count && params->sharding.gathers_float8; i++) {
         Param *p = params->all[i];
         if (p->in_float8 && !p->replicated) p->value.dtype = DTYPE_U8, any = true;
     }
@@ -31,13 +31,13 @@ static Tensor as_matrix(const Param *p, Tensor shard) {
 }
 
 void float8_gather_unit_changed(Params *params, const Unit *unit) {
-    Stream *s = params->home;
+    Stream *s = params->master_stream;
     float *amax = params->amax.of_shards.data;
     if (!amax) return;
     s->device->zero(s, amax + unit->first, unit->count * (int64_t)sizeof(float));
     for (int64_t i = unit->first; i < unit->first + unit->count; i++) {
         const Param *p = params->all[i];
-        if (param_comes_as_codes(p))
+        if (param_is_gathered_as_float8(p))
             s->run->find_amax(s, (Amax){amax + i}, as_matrix(p, p->master));
     }
     params->amax.is_stale = true;
@@ -65,11 +65,11 @@ void float8_gather_cast(Params *params, const Unit *unit) {
     s->device->wait(s, unit->gathered->filled);
     if (params->offload) s->device->wait(s, unit->local_values->filled);
     EACH_PARAM(p, params, unit) {
-        if (!param_comes_as_codes(p)) continue;
+        if (!param_is_gathered_as_float8(p)) continue;
         Float8Matrix codes = {as_matrix(p, fsdp_shard_of(params, p, p->value_data, DTYPE_U8)), E4M3,
                               .inverse_scales = params->amax.discarded_scale};
-        s->run->float8_cast(s, &(Float8Cast){.straight = codes,
-                                             .x = as_matrix(p, p->local_value),
-                                             .largest = {p->largest}});
+        s->run->float8_cast(
+            s,
+            &(Float8Cast){.straight = codes, .x = as_matrix(p, p->local_value), .amax = {p->amax}});
     }
 }

@@ -29,8 +29,9 @@ static int64_t list_weights(const Params *params, const Unit *unit) {
     int64_t count = 0;
     EACH_PARAM(p, params, unit) {
         if (p->replicated) continue;
-        Tensor shard = param_comes_as_codes(p) ? fsdp_shard_of(params, p, p->value_data, DTYPE_U8)
-                                               : p->local_value;
+        Tensor shard = param_is_gathered_as_float8(p)
+                           ? fsdp_shard_of(params, p, p->value_data, DTYPE_U8)
+                           : p->local_value;
         params->buffers[count++] =
             (CommBuffer){shard.data, p->value_data, p->shard_size, elements_of(shard.dtype)};
     }

@@ -85,7 +85,7 @@ void offload_finish_backward(Params *params) {
 /* The host casts, so that half as many bytes cross the bus. A unit that has a slot to itself is
  * uploaded at once, while the host updates the next unit. */
 void offload_unit_changed(Params *params, const Unit *unit) {
-    Stream *host = params->home;
+    Stream *host = params->master_stream;
     EACH_PARAM(p, params, unit)
         if (params_need_cast(params)) host->run->convert(host, p->host_value, p->master);
     if (!unit->local_values->is_shared) offload_upload_weights(params, unit);

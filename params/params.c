@@ -102,7 +102,7 @@ void params_end_micro_batch(Params *params) {
 const Tensor *params_owned_gradients(Params *params, const Unit *unit, int64_t *count) {
     *count = 0;
     EACH_PARAM(p, params, unit)
-        if (!p->frozen && !p->is_copy && p->master.cols > 0)
+        if (!p->frozen && !p->is_replica && p->master.cols > 0)
             params->tensors[(*count)++] = param_unpadded(p, p->local_grad);
     return params->tensors;
 }
@@ -187,8 +187,8 @@ Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, in
 void param_initialise(Params *params, const Param *p, int64_t seed) {
     RandomKey key = random_fold_name(random_key(seed, RANDOM_WEIGHTS), p->name);
     if (p->master.cols > 0)
-        params->home->run->fill_normal(params->home, p->master, p->init.mean, p->init.std, key,
-                                       p->first);
+        params->master_stream->run->fill_normal(params->master_stream, p->master, p->init.mean,
+                                                p->init.std, key, p->first);
 }
 
 void params_initialise(Params *params, int64_t seed) {

@@ -51,14 +51,14 @@ typedef struct {
     /* For the model, on its device. Both tensors include any padding. */
     Tensor value; /* in the compute dtype; has data only between acquire and release */
     Tensor grad;
-    float *largest;    /* the weight's amax, if `value` is all-gathered as float8 */
+    float *amax;       /* the weight's amax, if `value` is all-gathered as float8 */
     bool has_gradient; /* `grad` has been written, so the next contribution must add to it */
 
     /* For the optimizer and for files: this rank's shard of the master weights, as one row that
      * starts at element `first` of the tensor. A shard may be empty. */
     Tensor master, master_grad;
     int64_t first;
-    bool is_copy; /* a replica: only the owning rank saves the shard or counts it in the norm */
+    bool is_replica; /* a replica: only the owning rank saves the shard or counts it in the norm */
 
     /* On the way between the optimizer and the model. */
     bool replicated;    /* not sharded: every rank has the whole tensor */
@@ -83,7 +83,7 @@ typedef struct {
 struct Unit {
     Role role;
     int64_t number;
-    bool is_borrowed;     /* tied to the head, so its gradient is in use through all of backward */
+    bool is_tied;         /* tied to the head, so its gradient is in use through all of backward */
     int64_t first, count; /* its range of Params.all */
     Unit *before, *after; /* in the order of the forward pass */
     /* A slot is NULL where the tensors have memory of their own, or need none. */
@@ -105,7 +105,7 @@ typedef enum { OFFLOAD_NONE, OFFLOAD_OPTIMIZER, OFFLOAD_GRADIENTS, OFFLOAD_WEIGH
 typedef struct {
     bool keeps_gathered; /* PyTorch's reshard_after_forward = False, until the update */
     bool reduces_once;   /* PyTorch's no_sync: gradients are reduced after the last micro-batch */
-    bool gathers_codes;  /* float8 weights with per-tensor scales are all-gathered as float8 */
+    bool gathers_float8; /* float8 weights with per-tensor scales are all-gathered as float8 */
     Strings replicate;   /* globs for the tensors that are not sharded */
     int64_t block_size;  /* no shard may end inside a block of this many elements */
 } Sharding;
@@ -128,8 +128,8 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
-    Stream *stream; /* where the model runs */
-    Stream *home;   /* where the master weights are updated: `stream`, or the host under offload */
+    Stream *stream;        /* where the model runs */
+    Stream *master_stream; /* where the optimizer runs: `stream`, or the host under offload */
     Offload offload;
     Precision precision;
     int prefetch; /* how many units are on their way while one is in use */
@@ -183,7 +183,7 @@ int64_t params_step_traffic(Params *params, int64_t micro_batches);
 Unit *params_add_unit(Params *params, Role role, Error *err);
 Param *params_add(Params *params, Unit *unit, const char *name, int64_t rows, int64_t cols,
                   Init init, Error *err); /* 0 rows for a vector */
-bool params_cut(Params *params, Error *err);
+bool params_shard(Params *params, Error *err);
 bool params_reserve(Params *params, Memory *memory, Error *err);
 /* Optional, after all else is reserved: lets blocks keep their casts until the update, as far as
  * the device's plan stays within `limit` bytes. */
@@ -201,7 +201,7 @@ bool param_matches(const Param *param, const Strings *globs);
 bool params_check_globs(const Params *params, const char *option, const Strings *globs, Error *err);
 
 /* Whether `value` holds float8 (E4M3) codes, and not the compute dtype. */
-static inline bool param_comes_as_codes(const Param *p) {
+static inline bool param_is_gathered_as_float8(const Param *p) {
     return p->value.dtype == DTYPE_U8;
 }
 

@@ -8,7 +8,7 @@ static void reserve_results(Trainer *t) {
     const Workload *work = &t->spec.model.workload;
     memory_reserve(memory, &t->loss, "loss", PLACE_DEVICE, USE_OTHER, sizeof *t->loss);
     memory_reserve(memory, &t->host_loss, "loss", PLACE_PINNED, USE_OTHER, sizeof *t->loss);
-    staging_reserve(&t->staging, t->params.home, memory);
+    staging_reserve(&t->staging, t->params.master_stream, memory);
     if (!t->task->has_one_target && !work->generates) return;
     memory_tensor(memory, &t->logits, "predictions", PLACE_DEVICE, USE_OTHER, DTYPE_F32,
                   t->task->has_one_target ? work->batch : 1, model_logit_count(&t->model));
@@ -26,7 +26,7 @@ static Params params_for(const Spec *spec, Arena *arena) {
     const ParallelSpec *p = &spec->parallel;
     return (Params){.arena = arena,
                     .stream = &spec->device->compute,
-                    .home = p->offload ? &spec->host->compute : &spec->device->compute,
+                    .master_stream = p->offload ? &spec->host->compute : &spec->device->compute,
                     .offload = p->offload,
                     .precision = spec->model.precision,
                     .prefetch = p->prefetch,
@@ -55,7 +55,7 @@ bool trainer_plan(Trainer *t, const Spec *spec, Arena *arena, Error *err) {
     if (!model_declare(&t->model, &t->spec.meta->shape, &t->params, err) ||
         !float8_select_layers(&t->model.float8, &t->params, model->float8, &model->float8_skip,
                               err) ||
-        !params_cut(&t->params, err))
+        !params_shard(&t->params, err))
         return false;
     /* Optimizer state, weights and gradients, batches and results. */
     if (!plan_optimizer(t, err) || !params_reserve(&t->params, memory, err)) return false;

@@ -159,7 +159,7 @@ INLINE void update_run(StateFormat m_format, StateFormat v_format, bool holds_ra
             Vec zs = step.amsgrad ? codec_read(ANY_FORMAT, &z, i) : vs;
             prefetch_next(&grads);
             Vec units = is_factored ? vec_load(previous_v + i) : vs;
-            if (holds_ratio) EACH_LANE ms[lane] *= ratio_unit(units[lane]);
+            if (holds_ratio) EACH_LANE ms[lane] *= approx_sqrt(units[lane]);
             advance_lanes(&step, rates, is_factored, &ms, &vs, &zs, gs);
             if (holds_ratio) vec_store(new_m + i, ms);
             if (holds_ratio) EACH_LANE ms[lane] = ratio_of(ms[lane], vs[lane], min_v);

@@ -22,13 +22,13 @@ typedef struct {
 INLINE float scale_of_line(const Float8Cast *op, const Float8Matrix *m, const float *line_amax,
                            int64_t line) {
     if (line >= m->codes.rows) return 0;
-    return float8_scale(m->format, m->scales_lines ? line_amax[line] : *op->largest.of_all,
+    return float8_scale(m->format, m->is_rowwise ? line_amax[line] : *op->amax.of_all,
                         op->scale_rule);
 }
 
 static void write_inverse_scales(const Float8Cast *op, const Float8Matrix *m,
                                  const float *line_amax) {
-    int64_t count = !m->codes.data ? 0 : m->scales_lines ? float8_padded(m->codes.rows) : 1;
+    int64_t count = !m->codes.data ? 0 : m->is_rowwise ? float8_padded(m->codes.rows) : 1;
     for (int64_t line = 0; line < count; line++)
         m->inverse_scales[line] =
             line < m->codes.rows ? 1 / scale_of_line(op, m, line_amax, line) : 0;
@@ -89,13 +89,12 @@ INLINE void cast_row(const Float8Cast *op, Float8Format format, Patch *patch, in
     read_values(patch, op->x, patch->row + r);
     if (straight->codes.data) {
         find_codes(patch, format, false,
-                   scale_of_line(op, straight, op->largest.of_rows, patch->row + r));
+                   scale_of_line(op, straight, op->amax.of_rows, patch->row + r));
         store_straight(straight->codes, patch, r);
         if (op->tally) count_codes(patch, format);
     }
     if (!op->transposed.codes.data) return;
-    bool same_codes =
-        straight->codes.data && !straight->scales_lines && !op->transposed.scales_lines;
+    bool same_codes = straight->codes.data && !straight->is_rowwise && !op->transposed.is_rowwise;
     if (!same_codes) find_codes(patch, format, true, 0);
     add_to_words(patch, r);
 }
@@ -155,8 +154,7 @@ static void float8_cast(Stream *s, const Float8Cast *op) {
         for (int64_t i = 0; i < count; i++) {
             int64_t col = i / down * PATCH_COLS;
             for (int64_t c = 0; col != patch.col && c < PATCH_COLS; c++)
-                patch.col_scales[c] =
-                    scale_of_line(op, &op->transposed, op->largest.of_cols, col + c);
+                patch.col_scales[c] = scale_of_line(op, &op->transposed, op->amax.of_cols, col + c);
             patch.row = i % down * PATCH_ROWS, patch.rows = size_min(PATCH_ROWS, rows - patch.row);
             patch.col = col, patch.cols = size_min(PATCH_COLS, cols - col);
             patch.filled = size_min(patch.cols, op->x.cols - col);
@@ -165,8 +163,8 @@ static void float8_cast(Stream *s, const Float8Cast *op) {
         underflowed += patch.underflowed;
         saturated += patch.saturated;
     }
-    write_inverse_scales(op, &op->straight, op->largest.of_rows);
-    write_inverse_scales(op, &op->transposed, op->largest.of_cols);
+    write_inverse_scales(op, &op->straight, op->amax.of_rows);
+    write_inverse_scales(op, &op->transposed, op->amax.of_cols);
     if (!op->tally || !op->straight.codes.data) return;
     op->tally->values += (uint64_t)tensor_count(op->x);
     op->tally->underflowed += underflowed;

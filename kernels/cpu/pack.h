@@ -77,12 +77,12 @@ static void pack_transposed(float *out, int64_t stride, Tensor x) {
 static Float8Matrix matrix_block(Float8Matrix m, int64_t line, int64_t lines, int64_t k,
                                  int64_t depth) {
     m.codes = (Tensor){tensor_at(m.codes, line, k), DTYPE_U8, lines, depth, m.codes.stride};
-    if (m.scales_lines) m.inverse_scales += line;
+    if (m.is_rowwise) m.inverse_scales += line;
     return m;
 }
 
 INLINE float inverse_scale(const Float8Matrix *m, int64_t line) {
-    return m->inverse_scales[m->scales_lines ? line : 0];
+    return m->inverse_scales[m->is_rowwise ? line : 0];
 }
 
 /* An E5M2 code is the upper byte of an fp16. An E4M3 code shifted one bit lower is an fp16 that is

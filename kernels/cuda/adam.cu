@@ -60,7 +60,7 @@ DEVICE Pack factored_v(const Job &job, int64_t at, Pack *m, bool m_is_ratio) {
     if (m_is_ratio) {
         Pack old = expand(factored, factored.previous, row, col);
         EACH_OF_PACK
-            m->at[k] *= ratio_unit(old.at[k]);
+            m->at[k] *= approx_sqrt(old.at[k]);
     }
     return expand(factored, (float *)job.moments[MOMENT_V].values, row, col);
 }
@@ -83,7 +83,7 @@ DEVICE void update_pack(const Job &job, const AdamStep &step, AdamRates rates, i
     p = with_remainder(job, at, p);
     float min_v = FACTORED ? 0 : of_v.scale * moments[MOMENT_V].min_value;
     EACH_OF_PACK {
-        if (m_is_ratio && !FACTORED) m.at[k] *= ratio_unit(v.at[k]);
+        if (m_is_ratio && !FACTORED) m.at[k] *= approx_sqrt(v.at[k]);
         AdamElement e = adam_element(&step, rates, {p.at[k], m.at[k], v.at[k], z.at[k]}, g.at[k]);
         p.at[k] = e.p, m.at[k] = e.m, v.at[k] = e.v, z.at[k] = e.v_max;
         if (m_is_ratio) m.at[k] = ratio_of(e.m, e.v, min_v);

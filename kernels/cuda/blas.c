@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
     Operand operands[OPERANDS];
     int64_t transposes[2], bias_alignment, workspace_size;
-    int64_t beta;               /* 0 or 1: an algorithm may take one and refuse the other */
-    int64_t scaling, fast_sums; /* of a float8 matmul */
+    int64_t beta;                /* 0 or 1: an algorithm may take one and refuse the other */
+    int64_t scaling, fast_accum; /* of a float8 matmul */
 } Problem;
 
 /* What may differ between matmuls of one Problem. */
@@ -152,7 +152,7 @@ static bool is_float8(const Problem *p) {
 
 static bool describe_float8(Gpu *gpu, Plan *plan) {
     const Problem *p = &plan->problem;
-    int8_t fast = (int8_t)p->fast_sums;
+    int8_t fast = (int8_t)p->fast_accum;
     int32_t bias_type = CUDA_R_16BF; /* whatever D is */
 #if CUBLAS_VERSION >= LINE_SCALES_SINCE
     int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
@@ -297,14 +297,14 @@ bool blas_scales_lines(const Gpu *gpu) {
 }
 
 bool blas_float8_matmul(Stream *s, const Float8Matmul *op, int64_t workspace_size) {
-    assert(op->a.scales_lines == op->b.scales_lines);
-    int64_t scaling = op->a.scales_lines ? LINE_SCALES : ONE_SCALE;
+    assert(op->a.is_rowwise == op->b.is_rowwise);
+    int64_t scaling = op->a.is_rowwise ? LINE_SCALES : ONE_SCALE;
     const int64_t types[] = {[E4M3] = CUDA_R_8F_E4M3, [E5M2] = CUDA_R_8F_E5M2};
     Problem problem = {.operands = {{types[op->b.format]}, {types[op->a.format]}},
                        .transposes = {true, false},
                        .workspace_size = workspace_size,
                        .scaling = op->a.inverse_scales ? scaling : NO_SCALES,
-                       .fast_sums = op->fast_sums};
+                       .fast_accum = op->fast_accum};
     Arguments given = {{op->b.codes, op->a.codes, op->addend, op->out},
                        op->bias.data,
                        {op->b.inverse_scales, op->a.inverse_scales}};

@@ -91,9 +91,9 @@ static __global__ void rescale(Float8Matmul op, Tensor sums) {
     if (!find_position(&at, op.out)) return;
     Pack z = load_pack(sums, at.row, at.col);
     Pack bias = op.bias.data ? load_pack(op.bias, 0, at.col) : Pack{};
-    float row_scale = op.a.inverse_scales[op.a.scales_lines ? at.row : 0];
+    float row_scale = op.a.inverse_scales[op.a.is_rowwise ? at.row : 0];
     EACH_OF_PACK {
-        float col_scale = op.b.inverse_scales[op.b.scales_lines ? at.col + k : 0];
+        float col_scale = op.b.inverse_scales[op.b.is_rowwise ? at.col + k : 0];
         z.at[k] = fmaf(z.at[k], row_scale * col_scale, bias.at[k]);
     }
     store_sum(op.out, at.row, at.col, z, op.addend);

@@ -60,18 +60,18 @@ DEVICE void find_scale(Staged &staged, const Float8Matrix &m, const Float8Cast &
                        const float *line_amax, int64_t line, bool is_first) {
     if (!m.codes.data) return;
     bool inside = line < m.codes.rows;
-    float amax = !m.scales_lines ? *op.largest.of_all : inside ? line_amax[line] : 0;
+    float amax = !m.is_rowwise ? *op.amax.of_all : inside ? line_amax[line] : 0;
     float scale = staged.scales[line % TILE] = float8_scale(m.format, amax, op.scale_rule);
-    if (is_first && line < (m.scales_lines ? float8_padded(m.codes.rows) : 1))
+    if (is_first && line < (m.is_rowwise ? float8_padded(m.codes.rows) : 1))
         m.inverse_scales[line] = inside ? 1 / scale : 0;
 }
 
 DEVICE void find_scales(Staging &staging, const Float8Cast &op, const Patch &my) {
     if (threadIdx.x < TILE)
-        find_scale(staging.straight, op.straight, op, op.largest.of_rows, my.top + threadIdx.x,
+        find_scale(staging.straight, op.straight, op, op.amax.of_rows, my.top + threadIdx.x,
                    my.left == 0);
     else
-        find_scale(staging.transposed, op.transposed, op, op.largest.of_cols,
+        find_scale(staging.transposed, op.transposed, op, op.amax.of_cols,
                    my.left + threadIdx.x - TILE, my.top == 0);
 }
 

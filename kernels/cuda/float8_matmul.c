@@ -15,7 +15,7 @@ static Float8Matrix rows_of(Float8Matrix m, int64_t first, int64_t count) {
     m.codes = tensor_rows(m.codes, first, count);
     m.codes.rows = float8_padded(m.codes.rows);
     m.codes.cols = float8_padded(m.codes.cols);
-    if (m.scales_lines) m.inverse_scales += first;
+    if (m.is_rowwise) m.inverse_scales += first;
     return m;
 }
 
@@ -33,9 +33,9 @@ static Float8Matmul part_of(Float8Matmul op, int64_t row, int64_t rows, int64_t 
  * the other's single scale is repeated for each row, at the end of the workspace. */
 static bool multiply_at_once(Stream *s, Float8Matmul op) {
     int64_t available = s->device->workspace_size;
-    if ((op.a.scales_lines || op.b.scales_lines) && !blas_scales_lines(gpu_of(s))) return false;
-    if (op.a.scales_lines != op.b.scales_lines) {
-        Float8Matrix *m = op.a.scales_lines ? &op.b : &op.a;
+    if ((op.a.is_rowwise || op.b.is_rowwise) && !blas_scales_lines(gpu_of(s))) return false;
+    if (op.a.is_rowwise != op.b.is_rowwise) {
+        Float8Matrix *m = op.a.is_rowwise ? &op.b : &op.a;
         available =
             round_down(available - m->codes.rows * (int64_t)sizeof(float), WORKSPACE_ALIGNMENT);
         if (available <= 0) return false;
@@ -43,7 +43,7 @@ static bool multiply_at_once(Stream *s, Float8Matmul op) {
             tensor_make((char *)s->device->workspace + available, DTYPE_F32, m->codes.rows, 1);
         cuda_convert(s, repeated, (Tensor){m->inverse_scales, DTYPE_F32, repeated.rows, 1, 0});
         m->inverse_scales = repeated.data;
-        m->scales_lines = true;
+        m->is_rowwise = true;
     }
     return blas_float8_matmul(s, &op, available);
 }
@@ -66,7 +66,7 @@ static void multiply_in_chunks(Stream *s, Float8Matmul op) {
             Float8Matmul bare = {sums,
                                  {part.a.codes, op.a.format},
                                  {part.b.codes, op.b.format},
-                                 .fast_sums = op.fast_sums};
+                                 .fast_accum = op.fast_accum};
             if (!blas_float8_matmul(s, &bare, half)) cuda_multiply_codes(s, &bare);
             cuda_rescale(s, &part, sums);
         }

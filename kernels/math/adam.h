@@ -155,7 +155,7 @@ ELEMENTWISE float adam_factored_stat(const AdamStep *step, float clip, float mea
  * within about lr, as Adam's exact v does. */
 ELEMENTWISE AdamElement adam_factored_moments(const AdamStep *step, AdamRates rates, AdamElement e,
                                               float g) {
-    float limit = rates.max_ratio * ratio_unit(e.v);
+    float limit = rates.max_ratio * approx_sqrt(e.v);
     e.m = adam_lerp(e.m, g, step->m_rate);
     e.m = e.m < limit ? e.m : limit;
     e.m = e.m > -limit ? e.m : -limit;

@@ -120,7 +120,7 @@ typedef struct {
      * in both dimensions, and every cast fills that padding with zeros. */
     Tensor codes;
     Float8Format format;
-    bool scales_lines; /* row-wise scaling: one scale per row, not one per tensor */
+    bool is_rowwise; /* row-wise scaling: one scale per row, not one per tensor */
     /* 1 / scale, in device memory aligned to 16 bytes: a single value, or one per row followed by
      * zeros for the padding rows. */
     float *inverse_scales;
@@ -136,7 +136,7 @@ typedef struct {
     Float8Matrix straight;   /* x */
     Float8Matrix transposed; /* x^T */
     Tensor x;                /* floats, or DTYPE_U8 codes already cast with the per-tensor amax */
-    Amax largest;            /* x's amax, as far as the two outputs need it */
+    Amax amax;               /* x's amax, as far as the two outputs need it */
     ScaleRule scale_rule;
     Float8Tally *tally; /* optional, for float x only: counts the codes of `straight` */
 } Float8Cast;
@@ -147,5 +147,5 @@ typedef struct {
     Tensor out;
     Float8Matrix a, b;
     Tensor bias, addend;
-    bool fast_sums; /* fast accumulation: tensor cores may sum in less than fp32 */
+    bool fast_accum; /* fast accumulation: tensor cores may sum in less than fp32 */
 } Float8Matmul;

@@ -123,7 +123,7 @@ ELEMENTWISE uint32_t code_kept_positive(uint32_t code, float x) {
 
 /* About sqrt(v): halving v's exponent comes within 7% of the root, which is close enough for a unit
  * that encoding and decoding share. */
-ELEMENTWISE float ratio_unit(float v) {
+ELEMENTWISE float approx_sqrt(float v) {
     return float_from_bits((float_to_bits(v) >> 1) + (float_to_bits(1) >> 1));
 }
 
@@ -134,7 +134,7 @@ ELEMENTWISE float ratio_unit(float v) {
  * A v below its format's lowest code decodes as `min_v`, so the ratio is taken against at least
  * min_v. Otherwise m would be lifted along with v in every step, and could grow without end. */
 ELEMENTWISE float ratio_of(float m, float v, float min_v) {
-    return m / ratio_unit(v > min_v ? v : min_v);
+    return m / approx_sqrt(v > min_v ? v : min_v);
 }
 
 /* The random bits that round element i, given the seed of its moment in this step. Neighbours get

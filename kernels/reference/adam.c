@@ -53,7 +53,7 @@ static void update_blocks(const AdamTensor *t, const AdamStep *step, int64_t fir
     reference_decode(m, &t->m, first, count);
     reference_decode(v, &t->v, first, count);
     if (m_is_ratio)
-        for (int64_t i = 0; i < count; i++) m[i] *= ratio_unit(v[i]);
+        for (int64_t i = 0; i < count; i++) m[i] *= approx_sqrt(v[i]);
 
     update_elements(t, step, first, count, m, v);
 
@@ -110,7 +110,7 @@ static void update_factored_tensor(const AdamTensor *t, const AdamStep *step) {
         float m[MAX_BLOCK_SIZE], v[MAX_BLOCK_SIZE];
         reference_decode(m, &t->m, first, count);
         for (int64_t i = 0; i < count; i++) {
-            if (m_is_ratio) m[i] *= ratio_unit(factored_v(t, previous, first + i));
+            if (m_is_ratio) m[i] *= approx_sqrt(factored_v(t, previous, first + i));
             v[i] = factored_v(t, stats, first + i);
         }
         update_elements(t, step, first, count, m, v);

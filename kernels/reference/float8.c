@@ -35,15 +35,15 @@ static uint8_t cast_element(Float8Format format, Tensor x, int64_t row, int64_t 
 }
 
 static void cast_matrix(const Float8Cast *op, Float8Matrix out, bool transposes) {
-    const float *row_amax = transposes ? op->largest.of_cols : op->largest.of_rows;
+    const float *row_amax = transposes ? op->amax.of_cols : op->amax.of_rows;
     for (int64_t row = 0; row < float8_padded(out.codes.rows); row++) {
         memset(code_at(out.codes, row, 0), 0, (size_t)float8_padded(out.codes.cols));
-        if (out.scales_lines) out.inverse_scales[row] = 0;
+        if (out.is_rowwise) out.inverse_scales[row] = 0;
     }
     for (int64_t row = 0; row < out.codes.rows; row++) {
-        float amax = out.scales_lines ? row_amax[row] : *op->largest.of_all;
+        float amax = out.is_rowwise ? row_amax[row] : *op->amax.of_all;
         float scale = float8_scale(out.format, amax, op->scale_rule);
-        out.inverse_scales[out.scales_lines ? row : 0] = 1 / scale;
+        out.inverse_scales[out.is_rowwise ? row : 0] = 1 / scale;
         for (int64_t k = 0; k < out.codes.cols; k++)
             *code_at(out.codes, row, k) =
                 transposes ? cast_element(out.format, op->x, k, row, scale, NULL)
@@ -58,7 +58,7 @@ void reference_float8_cast(Stream *s, const Float8Cast *op) {
 
 static double decoded(Float8Matrix m, int64_t row, int64_t k) {
     double value = float8_value(m.format, *code_at(m.codes, row, k));
-    return value * m.inverse_scales[m.scales_lines ? row : 0];
+    return value * m.inverse_scales[m.is_rowwise ? row : 0];
 }
 
 void reference_float8_matmul(Stream *s, const Float8Matmul *op) {

@@ -7,7 +7,7 @@ typedef struct {
     TensorPair codes, inverse_scales;
     int64_t lines, depth;
     Float8Format format;
-    bool scales_lines;
+    bool is_rowwise;
 } MatrixPair;
 
 typedef enum { LEFT_OUT, ONE_SCALE, LINE_SCALES } Scaling;
@@ -27,7 +27,7 @@ static MatrixPair matrix_pair(Bench *b, Float8Format format, Scaling scaling, in
 static Float8Matrix matrix_on(const MatrixPair *m, int side) {
     if (m->lines == 0) return (Float8Matrix){0};
     return (Float8Matrix){tensor_block(m->codes.on[side], 0, m->lines, 0, m->depth), m->format,
-                          m->scales_lines, m->inverse_scales.on[side].data};
+                          m->is_rowwise, m->inverse_scales.on[side].data};
 }
 
 /* Both sides of the padding, and of every vector, tile and block of threads. */
@@ -378,7 +378,7 @@ void check_float8_matmul(Bench *b) {
 static Float8Matrix one_line(const MatrixPair *pair, int64_t line) {
     Float8Matrix m = matrix_on(pair, 0);
     m.codes = tensor_rows(m.codes, line, 1);
-    m.inverse_scales += m.scales_lines ? line : 0;
+    m.inverse_scales += m.is_rowwise ? line : 0;
     return m;
 }
 

@@ -22,7 +22,7 @@ NamedTensor named_tensor(const char *name, Tensor tensor, Axes axes, DType file_
 NamedTensor named_param(const Param *p, DType dtype) {
     NamedTensor named = named_tensor(p->name, p->master, p->axes, dtype);
     named.first = p->first;
-    named.is_copy = p->is_copy;
+    named.is_replica = p->is_replica;
     return named;
 }
 
@@ -88,8 +88,8 @@ bool tensor_file_write(Checksum *written, const char *path, const NamedTensor *t
         return false;
     for (int64_t i = 0; i < count; i++) {
         Checksum own = {0};
-        bool ok =
-            order[i]->is_copy || write_shard(&own, &file, written->bytes, order[i], staging, err);
+        bool ok = order[i]->is_replica ||
+                  write_shard(&own, &file, written->bytes, order[i], staging, err);
         if (!shared_file_end_round(&file, ok, err) || !checksum_add_ranks(written, own, err))
             return false;
     }

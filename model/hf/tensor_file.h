@@ -20,7 +20,7 @@ typedef struct {
     StoredTensor stored;
     Tensor tensor; /* the elements from number `first` on; there may be none */
     int64_t first;
-    bool is_copy; /* a replica: the owning rank writes these elements */
+    bool is_replica; /* a replica: the owning rank writes these elements */
 } NamedTensor;
 
 /* `axes` describe the whole tensor. Set `first` afterwards if the shard does not start it. */

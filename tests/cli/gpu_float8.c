@@ -49,14 +49,14 @@ static int64_t reported(const char *name) {
     return json_integer_value(count ? count : json_object_get(member_at(report, "kernels"), name));
 }
 
-static bool scales_lines(const char *gpu) {
+static bool is_rowwise(const char *gpu) {
     return strcmp(gpu, "sm_90") == 0 && TOOLKIT_SCALES_LINES;
 }
 
 /* Losses this close to bf16's do not show that the matmuls were in float8, or who scaled them. */
 static void expect_float8_matmuls(int64_t layers, int recipe, const char *gpu) {
     int64_t products = layers * (recipe == 2 ? 2 : 3);
-    bool rescales = recipe > 0 && !scales_lines(gpu);
+    bool rescales = recipe > 0 && !is_rowwise(gpu);
     assert_int_equal(reported("float8_gemms"), products);
     assert_int_equal(reported("fast_gemms"), layers);
     assert_int_equal(reported("rescale"), rescales ? products : 0);
@@ -245,7 +245,7 @@ static void full_size_steps_keep_to_the_limits_and_the_plan(void **state) {
     enum { BLOCKS = 32, LAYERS = 7 * BLOCKS };
     for (int r = 0; r < COUNT(RECIPES); r++) {
         run_full_size("sm_90", formatted("--seq-len 4096 --float8 %s", RECIPES[r]));
-        if (r == 0 || scales_lines("sm_90")) expect_float8_matmuls(LAYERS, r, "sm_90");
+        if (r == 0 || is_rowwise("sm_90")) expect_float8_matmuls(LAYERS, r, "sm_90");
         /* A block casts 4 inputs and 7 gradients once, and 7 weights twice; attention's output,
          * which stays in bf16, is cast again for its dW. Of their largest magnitudes, those of the
          * norms' outputs and of all three wide matrices come free, but a norm leaves those of

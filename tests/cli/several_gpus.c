@@ -38,7 +38,7 @@ static void what_is_missing_is_named(void **state) {
 
 static void auto_takes_the_first_gpu_and_says_so(void **state) {
     needs_emulator();
-    expect_phrases(succeeds(ON_EMULATOR ONE_STEP).err, "device     cuda:0, Emulated|% of peak");
+    expect_phrases(succeeds(ON_EMULATOR ONE_STEP).err, "device     cuda:0, Emulated|(MFU ");
     expect_phrases(contents("run/config").data, "precision = bf16-mixed|device = auto");
     const char *two = ON_EMULATOR "NIBBLE_EMULATOR_CARDS=2 " ONE_STEP;
     expect_phrases(succeeds("%s --device cuda:1", two).err, "device     cuda:1");
@@ -54,7 +54,7 @@ static void every_architecture_gives_the_same_step(void **state) {
         /* The largest head takes the most shared memory. */
         Outcome o = succeeds(
             ON_EMULATOR "NIBBLE_EMULATOR_CARD=%s " ONE_STEP "--width 128 --heads 1", gpus[i]);
-        expect_phrases(o.err, formatted("(%s)|%% of peak", gpus[i]));
+        expect_phrases(o.err, formatted("(%s)|(MFU ", gpus[i]));
         norms[i] = step_metric("run", 1, "grad_norm");
         assert_true(norms[i] == norms[0]);
     }

@@ -33,7 +33,7 @@ static inline void check_extent(const Float8Matrix &m) {
     int64_t lines = float8_padded(m.codes.rows);
     check_extent(
         Tensor{m.codes.data, DTYPE_U8, lines, float8_padded(m.codes.cols), m.codes.stride});
-    check_extent(tensor_make(m.inverse_scales, DTYPE_F32, 1, m.scales_lines ? lines : 1));
+    check_extent(tensor_make(m.inverse_scales, DTYPE_F32, 1, m.is_rowwise ? lines : 1));
 }
 
 static inline void check_extent(const Float8Cast &op) {

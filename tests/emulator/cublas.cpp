@@ -25,7 +25,7 @@ struct Description {
     int32_t bias_type = -1; /* the one that goes with the other types */
     void *scales[2];        /* of A and B */
     int32_t scale_modes[2];
-    int8_t fast_sums;
+    int8_t fast_accum;
 };
 
 struct Preference {
@@ -101,7 +101,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t description,
     case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: return set(&d.bias_type, value, bytes);
     case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER: return set(&d.scales[A], value, bytes);
     case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER: return set(&d.scales[B], value, bytes);
-    case CUBLASLT_MATMUL_DESC_FAST_ACCUM: return set(&d.fast_sums, value, bytes);
+    case CUBLASLT_MATMUL_DESC_FAST_ACCUM: return set(&d.fast_accum, value, bytes);
 #if CUBLAS_VERSION >= 120900
     case CUBLASLT_MATMUL_DESC_A_SCALE_MODE: return set(&d.scale_modes[A], value, bytes);
     case CUBLASLT_MATMUL_DESC_B_SCALE_MODE: return set(&d.scale_modes[B], value, bytes);
@@ -221,11 +221,11 @@ static Gemm checked_problem(cublasLtMatmulDesc_t description, cublasLtMatrixLayo
             g.b.type, g.c.type, g.d.type);
     g.a_scales = checked_scales(op, A, m), g.b_scales = checked_scales(op, B, n);
     g.bias = checked_bias(op, g);
-    g.fast_sums = op.fast_sums;
+    g.fast_accum = op.fast_accum;
     if (is_float8(g.a.type))
         check_float8(g);
     else
-        require(!g.a_scales.data && !g.b_scales.data && !g.fast_sums,
+        require(!g.a_scales.data && !g.b_scales.data && !g.fast_accum,
                 "only a float8 GEMM takes scales or fast sums");
     return g;
 }
@@ -239,7 +239,7 @@ static std::vector<Search> searches;
 static const uint64_t ALGORITHM_MARK = 0x616c676f;
 
 static std::vector<int64_t> fingerprint(const Gemm &g) {
-    std::vector<int64_t> numbers = {g.transpose_a, g.transpose_b, g.fast_sums};
+    std::vector<int64_t> numbers = {g.transpose_a, g.transpose_b, g.fast_accum};
     for (const Matrix &m : {g.a, g.b, g.c, g.d, g.bias, g.a_scales, g.b_scales})
         numbers.insert(numbers.end(), {m.type, m.rows, m.cols, m.ld});
     return numbers;
@@ -320,7 +320,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t des
     if (settings().refuses_matmuls) return CUBLAS_STATUS_NOT_SUPPORTED;
     counts.gemms++;
     counts.float8_gemms += is_float8(g.a.type);
-    counts.fast_gemms += g.fast_sums;
+    counts.fast_gemms += g.fast_accum;
     enqueue(stream, {"gemm", 0, [g] { gemm_run(g); }});
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -30,7 +30,7 @@ struct Gemm {
     float alpha, beta;
     Matrix workspace; /* a column */
     Matrix a_scales, b_scales;
-    bool fast_sums;
+    bool fast_accum;
 };
 
 void gemm_check_memory(const Gemm &gemm);

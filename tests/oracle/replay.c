@@ -70,7 +70,7 @@ static bool set_up(Replay *r, Error *err) {
     Path path;
     if (!path_join(&path, r->folder, "weights", err) ||
         !safetensors_open(&weights, path.text, r->arena, err) || !declare(r, &weights, err) ||
-        !params_cut(&r->params, err) ||
+        !params_shard(&r->params, err) ||
         !optimizer_plan(&r->optimizer, &settings, &r->params, &r->memory, err))
         return false;
     staging_reserve(&r->staging, &device->compute, &r->memory);

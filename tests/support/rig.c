@@ -46,7 +46,7 @@ void rig_start(Rig *rig, const Setup *setup) {
     rig->memory = (Memory){.device = device, .arena = &rig->arena};
     rig->params = (Params){.arena = &rig->arena,
                            .stream = s,
-                           .home = s,
+                           .master_stream = s,
                            .precision = setup->precision,
                            .mesh = setup->mesh.all.size ? setup->mesh : mesh_plan(1, 0, 1, 0, 0),
                            .sharding = setup->sharding,
@@ -60,7 +60,7 @@ void rig_start(Rig *rig, const Setup *setup) {
         expect_ok(params_add(&rig->params, rig->unit, names[i], rows, setup->sizes[i] / rows,
                              setup->init, &test_error));
     }
-    expect_ok(params_cut(&rig->params, &test_error) &&
+    expect_ok(params_shard(&rig->params, &test_error) &&
               optimizer_plan(&rig->opt, &setup->settings, &rig->params, &rig->memory, &test_error));
     memory_workspace(&rig->memory, device, PLACE_DEVICE, (KernelLimits){0});
     expect_ok(params_reserve(&rig->params, &rig->memory, &test_error) &&

@@ -202,7 +202,7 @@ static void dithered_codes_are_pinned(void **state) {
         assert_true(state_value(STATE_L4, NULL, code) ==
                     ldexpf(1, code < 8 ? 2 * (int)code - 23 : (int)code - 15));
     }
-    assert_true(ratio_unit(4) == 2 && ratio_unit(2) == 1.5f && ratio_unit(0) > 0);
+    assert_true(approx_sqrt(4) == 2 && approx_sqrt(2) == 1.5f && approx_sqrt(0) > 0);
 }
 
 /* Between two codes, the upper is taken with the probability that keeps the mean. 8,192 evenly

@@ -316,7 +316,7 @@ static double of_rank_one(int64_t step, int64_t i) {
 }
 
 /* With such a gradient, the row and column statistics give v exactly. And |m| never exceeds
- * sqrt(v), which ratio_unit is never below, so m is never clamped. */
+ * sqrt(v), which approx_sqrt is never below, so m is never clamped. */
 static void a_factored_moment_is_adams_if_that_has_rank_one(void **state) {
     Setup setup = setup_with(WIDTH_FP32);
     Rig plain, factored;
@@ -348,7 +348,7 @@ static void a_factored_moment_never_throws_a_weight(void **state) {
         setup.settings.factors_v = true;
         rig_start(&rig, &setup);
         for (int step = 1; step <= 5; step++) rig_step(&rig, two_far_apart, step, 1e-3);
-        assert_in_range((int)(-weight(&rig, 0, 65) / 5e-3 * 100), 90, 107); /* see ratio_unit */
+        assert_in_range((int)(-weight(&rig, 0, 65) / 5e-3 * 100), 90, 107); /* see approx_sqrt */
         arena_free(&rig.arena);
     }
 }

@@ -21,7 +21,7 @@ static Setup among_ranks(Setup setup, RandomKey key) {
 static void expect_each_element_to_have_one_speaker(const Rig *rig) {
     for (int64_t i = 0; i < rig->params.count; i++) {
         const Param *p = rig->params.all[i];
-        double elements = p->is_copy ? 0 : (double)p->master.cols;
+        double elements = p->is_replica ? 0 : (double)p->master.cols;
         expect_ok(ranks_sum(&elements, 1, &test_error));
         assert_int_equal(elements, p->count);
     }

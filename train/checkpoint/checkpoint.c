@@ -24,7 +24,7 @@ static bool list_tensor(StateList *list, const Param *owner, const char *part, c
     NamedTensor *named = &list->tensors[list->count++];
     *named = named_tensor(name, tensor, (Axes){1, {count}}, tensor.dtype);
     named->first = first;
-    named->is_copy = owner->is_copy;
+    named->is_replica = owner->is_replica;
     return name != NULL;
 }
 
@@ -32,7 +32,7 @@ static bool list_tensor(StateList *list, const Param *owner, const char *part, c
 static bool list_whole(StateList *list, const Param *p, const char *part, const char *format,
                        Tensor tensor) {
     if (!list_tensor(list, p, part, format, tensor, 0, tensor.cols)) return false;
-    list->tensors[list->count - 1].is_copy = !is_rank0();
+    list->tensors[list->count - 1].is_replica = !is_rank0();
     return true;
 }
 

@@ -34,7 +34,7 @@ static void print_plan(Trainer *t, int64_t checkpoint) {
         puts("and in pinned main memory");
         print_place(&t->memory, PLACE_PINNED, parameters);
     }
-    printf("optimizer state: %s\n", describe_state(&t->optimizer).text);
+    printf("optimizer state: %s\n", state_summary(t->optimizer.tensors, t->optimizer.count).text);
     if (t->params.mesh.all.size > 1)
         printf("a rank sends %s in each step\n", show_bytes(train_step_traffic(t)).text);
     printf("a checkpoint takes %s\n", show_bytes(checkpoint).text);

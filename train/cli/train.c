@@ -23,7 +23,7 @@ static void announce_run(const Run *run) {
     notice("length     %s steps of %" PRId64 " %s%s (%.2f epochs), at a learning rate of up to %g",
            show_count(steps).text, batch, length, t->task->unit,
            (double)steps * (double)batch / (double)dataset_samples(data), run->spec.schedule.peak);
-    notice("state      %s", describe_state(&t->optimizer).text);
+    notice("state      %s", state_summary(t->optimizer.tensors, t->optimizer.count).text);
     announce_device(&run->config, t);
     if (t->params.mesh.all.size > 1) notice("ranks      %s", describe_mesh(&t->params.mesh).text);
     announce_float8(t);

@@ -40,7 +40,7 @@ static bool resolve_parallel(ParallelSpec *p, const Config *c, const Device *dev
     p->sharding = (Sharding){
         .keeps_gathered = c->shard == SHARD_GRAD_OP || c->shard == SHARD_HYBRID_GRAD_OP,
         .reduces_once = reduces_once && !c->update_in_backward,
-        .gathers_codes = c->float8_all_gather,
+        .gathers_float8 = c->float8_all_gather,
         .replicate = c->replicate,
         .block_size = c->block_size == AUTO ? 0 : c->block_size,
     };

@@ -84,7 +84,7 @@ static bool find_ceilings(Timings *timings, const Trainer *t, Error *err) {
     DType dtype = t->params.precision.compute;
     return ranks_agree(true, err) && ceilings_find(&timings->of_device, t->device, dtype, err) &&
            (!t->params.offload ||
-            ceilings_find(&timings->of_host, t->params.home->device, dtype, err));
+            ceilings_find(&timings->of_host, t->params.master_stream->device, dtype, err));
 }
 
 static bool profile_steps(Timings *timings, Trainer *t, const Config *config, Error *err) {

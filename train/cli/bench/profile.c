@@ -100,7 +100,7 @@ static OpTime matmul_work(const char *name, Tensor out, int64_t depth) {
  * input's gradient transposes the weight the opposite way from the forward pass. */
 static const char *name_of_matmul(const Profile *profile, const Matmul *op) {
     const Model *model = profile->model;
-    const Muon *muon = profile->muon;
+    const MuonScratch *muon = profile->muon;
     const void *logits = model->logits.data, *out = op->out.data;
     if (out == muon->x.data || out == muon->next_x.data || out == muon->gram.data ||
         out == muon->polynomial.data)
@@ -333,15 +333,16 @@ static void attach(Timer *timer, Profile *profile, Stream *s) {
     s->run = k;
 }
 
-void profile_start(Profile *profile, const Model *model, const Muon *muon) {
+void profile_start(Profile *profile, const Model *model, const MuonScratch *muon) {
     const Params *params = model->params;
     *profile = (Profile){.model = model, .muon = muon};
     attach(&profile->on_device, profile, params->stream);
-    if (params->home != params->stream) attach(&profile->on_host, profile, params->home);
+    if (params->master_stream != params->stream)
+        attach(&profile->on_host, profile, params->master_stream);
 }
 
 void profile_stop(Profile *profile) {
     const Params *params = profile->model->params;
     params->stream->run = profile->on_device.real;
-    if (params->home != params->stream) params->home->run = profile->on_host.real;
+    if (params->master_stream != params->stream) params->master_stream->run = profile->on_host.real;
 }

@@ -46,12 +46,12 @@ typedef struct {
 
 struct Profile {
     const Model *model;
-    const Muon *muon;
+    const MuonScratch *muon;
     Timer on_device, on_host;
     OpTime ops[MAX_OP_TIMES];
     int64_t count;
 };
 
 /* Times every kernel that the model and its optimizer run between these two calls. */
-void profile_start(Profile *profile, const Model *model, const Muon *muon);
+void profile_start(Profile *profile, const Model *model, const MuonScratch *muon);
 void profile_stop(Profile *profile);
