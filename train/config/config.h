@@ -25,7 +25,8 @@ typedef enum {
     SELFTEST = 64,
     TOKENIZE = 128,
     PREDICT = 256,
-    REPORT = 512
+    REPORT = 512,
+    CHAT = 1024
 } Command;
 
 /* What a command does with the model. Code asks for these traits, and not for a command's name. */
@@ -86,6 +87,8 @@ typedef struct {
     int64_t vocab_size, image_size;
 
     Strings data, val;
+    const char *fields, *chat_template;
+    int64_t show;
     int augment;
     int64_t data_rules;
     double val_fraction;
@@ -94,7 +97,7 @@ typedef struct {
     int64_t steps, stop_after;
     double epochs, time_limit;
     int64_t batch_size, grad_accum, global_batch, seq_len, seed;
-    bool shuffle;
+    bool shuffle, pack;
 
     int optim, m_format, v_format, codes, scales, compat;
     bool amsgrad, v_zero;

@@ -58,7 +58,7 @@ static const Choice PLOT_CHOICES[] = {{"all", PLOT_ALL}, {"loss", PLOT_LOSS}, {"
 static const Choice EXPORT_DTYPES[] = {{"auto", AUTO}, {"fp32", DTYPE_F32}, {"bf16", DTYPE_BF16}, {"fp16", DTYPE_F16}, {0}};
 
 const Option OPTIONS[] = {
-    {"model", OPT_TEXT, AT(model), .shows = "M", .is_path = true, .commands = MODEL_USERS | TOKENIZE, .heading = "Model", .fixed = true,
+    {"model", OPT_TEXT, AT(model), .shows = "M", .is_path = true, .commands = MODEL_USERS | TOKENIZE | INSPECT, .heading = "Model", .fixed = true,
      .help = "a Hugging Face folder, a checkpoint, a run's folder, a preset with random weights, or a name on the hub"},
     {"from-scratch", OPT_SWITCH, AT(from_scratch), "false", .commands = STEP, .fixed = true,
      .help = "take only the model's shape, and start from random weights"},
@@ -81,6 +81,12 @@ const Option OPTIONS[] = {
      .help = "text, JSONL or token (.bin) files, folders of them or globs; or a folder of images"},
     {"val", OPT_LIST, AT(val), .shows = "PATH...", .is_path = true, .commands = RUN,
      .help = "validation data, of the same kinds as --data"},
+    {"fields", OPT_TEXT, AT(fields), .shows = "ROLE=NAME,...", .commands = RUN | EVAL | INSPECT | TOKENIZE, .fixed = true,
+     .help = "which fields or columns of the records to read, such as prompt=question,completion=answer; the roles are prompt, completion, system, messages and text"},
+    {"chat-template", OPT_TEXT, AT(chat_template), "auto", .shows = "auto|none|FILE", .is_path = true, .commands = RUN | EVAL | INSPECT | CHAT, .fixed = true,
+     .help = "the Jinja template that turns a chat into text; auto is the model's own, or a plain one if it has none; none gives Alpaca's prompt"},
+    {"show", OPT_INT, AT(show), "0", .max = 1000, .commands = INSPECT, .unsaved = true,
+     .help = "with --model, show this many samples as they are trained, with the scored text marked"},
     {"val-fraction", OPT_REAL, AT(val_fraction), "auto", .max = 1, .below_max = true, .commands = RUN, .fixed = true,
      .help = "without --val, validate on this share of the data, from all its files or classes (0 for none); auto is 0.05, up to 262,144 tokens"},
     {"augment", OPT_CHOICE, AT(augment), "crop", .choices = AUGMENTATIONS, .commands = RUN,
@@ -111,6 +117,8 @@ const Option OPTIONS[] = {
      .help = "tokens that the model sees at once; auto is what it was trained on, up to 1,024, or as many as the longest sample has"},
     {"seed", OPT_INT, AT(seed), "0", .max = 0x1p53 - 1, .commands = MODEL_USERS, .fixed = true,
      .help = "decides initial weights, data order, dropout, rounding and sampling"},
+    {"pack", OPT_SWITCH, AT(pack), "true", .commands = RUN | EVAL,
+     .help = "put a micro-batch's samples end to end, with no padding and no attention between them; it changes neither a step's samples nor its loss"},
     {"shuffle", OPT_SWITCH, AT(shuffle), "true", .commands = RUN, .fixed = true,
      .help = "visit the samples in a new order in each epoch"},
 
