@@ -10,6 +10,10 @@ target_link_libraries(prepare PRIVATE nibble-core)
 add_executable(encode-texts oracle/encode_texts.c)
 target_link_libraries(encode-texts PRIVATE nibble-core)
 
+# Lets them render many chat templates.
+add_executable(render-templates oracle/render_templates.c)
+target_link_libraries(render-templates PRIVATE nibble-core)
+
 add_subdirectory(fuzz)
 
 option(NIBBLE_CARD_TESTS "Also build the tests of tests/gpu for a real card" OFF)
