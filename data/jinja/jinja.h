@@ -17,9 +17,9 @@ const Template *jinja_parse(Bytes source, Arena *arena, Error *err);
 
 /* `variables` is a JSON object (messages, tools, add_generation_prompt, bos_token, ...), which is
  * not changed. May run on many threads at once with one template. A template's
- * raise_exception(text) gives an error that quotes the text.
+ * raise_exception(text) gives an error that quotes the text. A NUL follows `text`.
  *
  * strftime_now formats the variable `__now` (seconds since 1970, UTC) if there is one, and
- * otherwise the time at which this process first asked. */
+ * otherwise the time at which this process first asked, also in UTC. */
 bool jinja_render(Bytes *text, const Template *template, const json_t *variables, Arena *arena,
                   Error *err);

@@ -96,6 +96,8 @@ static void after_tag(Lexer *l, char sign, bool is_block) {
 }
 
 static void lex_tag(Lexer *l, bool is_block) {
+    skip_space(l);
+    if (is_block && starts_with(l->at, "raw")) jinja_refuse(l->j, "the tag 'raw'");
     for (int64_t brackets = 0;;) {
         skip_space(l);
         char c = *l->at;

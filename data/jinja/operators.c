@@ -155,7 +155,7 @@ Value value_item(Jinja *j, Value v, Value key) {
             return string_value(slice(value_text(j, v), offset_of(v, i), offset_of(v, i + 1)));
     }
     if (key.kind == V_STRING) return value_attribute(j, v, bytes_of(key));
-    return undefined_value(literal("the item"));
+    return undefined_value(literal("[...]"));
 }
 
 static int64_t slice_end(Jinja *j, Value end, int64_t length, bool backward, int64_t fallback) {

@@ -117,9 +117,12 @@ static Node *primary(Parser *p) {
 /* After the opening bracket. */
 static Node *arguments(Parser *p, Node *call) {
     Node **listed = &call->b, **named = &call->c;
-    while (continues(p, !call->b && !call->c, ")")) {
-        if (p->at->kind == T_NAME && p->at[1].kind == T_SYMBOL &&
-            spells(bytes_of(p->at[1].value), "=")) {
+    while (continues(p, !call->b && !call->c && !call->d, ")")) {
+        if (call->d) jinja_refuse(p->j, "arguments after **");
+        if (accept(p, "**")) {
+            call->d = expression(p);
+        } else if (p->at->kind == T_NAME && p->at[1].kind == T_SYMBOL &&
+                   spells(bytes_of(p->at[1].value), "=")) {
             for (const Node *key = call->c; key; key = key->next->next)
                 if (value_equals(p->j, key->value, p->at->value)) unexpected(p, "a new keyword");
             named = append(named, constant(p, take(p)));

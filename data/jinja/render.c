@@ -146,6 +146,19 @@ static Value push_all(Render *r, const Node *n, ValueKind kind) {
     return buffer_value(kind, (Buffer){r->stack.data + start, r->stack.size - start});
 }
 
+static Value with_more_keywords(Jinja *j, Value keywords, Value more) {
+    if (more.kind != V_DICT) value_reject(j, more, "a dict after **");
+    Buffer all = {0};
+    for (int64_t i = 0; i < 2 * keywords.count; i++) buffer_push(j, &all, keywords.items[i]);
+    for (int64_t i = 0; i < 2 * more.count; i++) {
+        if (i % 2 == 0 &&
+            (!value_text(j, more.items[i]).size || dict_find(j, keywords, more.items[i])))
+            jinja_raise(j, "a keyword is empty or repeated");
+        buffer_push(j, &all, more.items[i]);
+    }
+    return buffer_value(V_DICT, all);
+}
+
 /* A name that is called or whose attribute is read: the only uses that every value allows. */
 static Value evaluate_subject(Render *r, const Node *n) {
     return n->kind == N_NAME ? r->slots[n->slot] : evaluate(r, n);
@@ -172,6 +185,7 @@ static Value call(Render *r, const Node *n) {
     if (!builtin && callee.kind != V_MACRO) value_reject(r->j, callee, "a function");
     int64_t start = r->stack.size;
     Value list = push_all(r, n->b, V_LIST), keywords = push_all(r, n->c, V_DICT);
+    if (n->d) keywords = with_more_keywords(r->j, keywords, evaluate(r, n->d));
     r->j->line = n->line;
     Value result = builtin ? builtin_call(r->j, builtin, self, list, keywords)
                            : call_macro(r, callee.macro, list, keywords);

@@ -27,8 +27,8 @@ typedef enum {
     N_ATTRIBUTE,   /* a.value */
     N_ITEM,        /* a[b] */
     N_SLICE,       /* a[b:c:d] */
-    N_CALL,        /* a(b: arguments, c: keywords and their values) */
-    N_BUILTIN,     /* a|filter(b, c), or a is test(b, c) */
+    N_CALL,        /* a(b: arguments, c: keywords and their values, **d) */
+    N_BUILTIN,     /* a|filter(b, c, **d), or a is test(b, c, **d) */
     N_NEGATE,      /* -a */
     N_NOT,         /* not a */
     N_AND,         /* a and b */

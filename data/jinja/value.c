@@ -106,6 +106,7 @@ Value value_list(Jinja *j, Value v) {
     }
     if (v.kind >= V_LIST && v.kind <= V_GENERATOR && v.kind != V_RANGE)
         return (Value){V_LIST, .items = v.items, .count = v.count};
+    if (v.kind < V_STRING && v.kind != V_UNDEFINED) value_reject(j, v, "something iterable");
     Buffer list = {0};
     buffer_reserve(j, &list, value_length(j, v) * (int64_t)sizeof(Value));
     for (int64_t i = 0; v.kind == V_RANGE && i < v.count; i++) buffer_push(j, &list, item_of(v, i));

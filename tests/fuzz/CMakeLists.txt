@@ -21,7 +21,7 @@ endif()
 # calls that this adds, so the other programs still link.
 set(patterns data/*.c data/bpe/*.c data/images/*.c data/text/*.c model/hf/metadata.c model/hf/config.c
     model/hf/weights.c train/config/parse.c train/config/resolve.c train/checkpoint/manifest.c train/config/option.c
-    train/cli/report/*.c)
+    train/cli/report/*.c data/jinja/*.c)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB parsers ${patterns})
 list(FILTER parsers EXCLUDE REGEX "/(picture|learn)\\.c$") # mere loops

@@ -21,6 +21,7 @@ static const struct {
     {"text", fuzz_text},
     {"jsonl", fuzz_jsonl},
     {"tokens", fuzz_tokens},
+    {"jinja", fuzz_jinja},
     {"idx", fuzz_idx},
     {"exif", fuzz_exif},
     {"image", fuzz_image},

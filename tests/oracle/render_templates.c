@@ -1,5 +1,6 @@
-/* render-templates JOBS.json: renders each of {"templates": [...]} with each of {"variables": [...]}.
- * Prints a line of JSON for each pair, with its "text", or why it was "refused" or "failed". */
+/* render-templates JOBS.json: renders each of {"templates": [...]} with each of {"variables":
+ * [...]}. Prints a line of JSON for each pair, with its "text", or why it was "refused" or
+ * "failed". */
 #include <stdio.h>
 
 #include "data/jinja/jinja.h"

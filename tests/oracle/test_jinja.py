@@ -123,5 +123,5 @@ def test_real_templates_render_as_in_transformers(tmp_path: Path) -> None:
     whole = {name for name, count in counts.items() if count["equal"] and not count["refused"]}
     print(f"{len(whole)} of {len(sources)} templates are never refused; renders: {dict(total)}")
     assert whole >= set(REQUIRED)
-    assert len(whole) >= 200
-    assert total["equal"] >= 3500
+    assert len(whole) >= 202
+    assert total["equal"] >= 3700
