@@ -12,7 +12,7 @@ typedef bool Target(Bytes input, Arena *arena, Error *err);
 
 Target fuzz_safetensors, fuzz_shards, fuzz_model;                /* models.c */
 Target fuzz_tokenizer, fuzz_text, fuzz_jsonl, fuzz_tokens;       /* text.c */
-Target fuzz_jinja; /* jinja.c */
+Target fuzz_jinja;                                               /* jinja.c */
 Target fuzz_idx, fuzz_exif, fuzz_image, fuzz_recipe;             /* images.c */
 Target fuzz_options, fuzz_manifest, fuzz_metrics, fuzz_divisors; /* runs.c */
 

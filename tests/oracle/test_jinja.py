@@ -1,4 +1,4 @@
-"""Real chat templates, from TRL's wheel, against the jinja2 environment that transformers builds."""
+"""Real chat templates, from TRL's wheel, against the jinja2 environment of transformers."""
 
 import importlib.util
 import json
@@ -18,7 +18,7 @@ WEATHER = {
     "type": "function",
     "function": {
         "name": "weather",
-        "description": "Says <how> warm it's in \"town\" & around, in °C.",
+        "description": 'Says <how> warm it\'s in "town" & around, in °C.',
         "parameters": {
             "type": "object",
             "properties": {
@@ -94,7 +94,7 @@ def judge(source: str, given: dict[str, Any]) -> str | None:
     date = datetime.fromtimestamp(NOW, UTC)
     try:
         return _compile_jinja_template(source).render(**given, strftime_now=date.strftime)
-    except Exception:  # noqa: BLE001 (a template can raise any of Python's errors)
+    except Exception:  # a template can raise any of Python's errors
         return None
 
 

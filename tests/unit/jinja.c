@@ -135,7 +135,8 @@ static void filters_tests_and_methods_work(void **state) {
 
 static void what_is_lacking_is_refused_by_name(void **state) {
     static const Case CASES[] = {
-        {"\n\n{% include 'a' %}", "line 3 of the chat template: nibble's Jinja lacks the tag 'include'"},
+        {"\n\n{% include 'a' %}",
+         "line 3 of the chat template: nibble's Jinja lacks the tag 'include'"},
         {"{% raw %}{{ ' {% endraw %}", "the tag 'raw'"},
         {"{% if 0 %}{{ 1 | wordwrap }}{% endif %}", "the filter 'wordwrap'"},
         {"{{ 1 is escaped }}", "the test 'escaped'"},
@@ -157,7 +158,8 @@ static void what_is_lacking_is_refused_by_name(void **state) {
 
 static void errors_give_their_line_and_cause(void **state) {
     static const Case CASES[] = {
-        {"\n{{ raise_exception('No ' ~ given) }}", "line 2 of the chat template: the template says \"No G\""},
+        {"\n{{ raise_exception('No ' ~ given) }}",
+         "line 2 of the chat template: the template says \"No G\""},
         {"{{ x.y }}", "'x' is undefined"},
         {"{{ 'a' + 1 }}", "expected a string, but got an integer"},
         {"{{ chat.append(1) }}", "'append' is undefined"},
@@ -173,9 +175,10 @@ static void errors_give_their_line_and_cause(void **state) {
     expect_errors(CASES, COUNT(CASES), ERROR_FAILURE);
 }
 
-static char *repeated(const char *start, const char *part, int times, const char *end, Arena *arena) {
-    char *text = arena_array(arena, (int64_t)(strlen(start) + times * strlen(part) + strlen(end) + 1),
-                             1, &test_error);
+static char *repeated(const char *start, const char *part, int times, const char *end,
+                      Arena *arena) {
+    char *text = arena_array(
+        arena, (int64_t)(strlen(start) + times * strlen(part) + strlen(end) + 1), 1, &test_error);
     expect_ok(text);
     char *at = stpcpy(text, start);
     while (times--) at = stpcpy(at, part);
@@ -191,7 +194,7 @@ static void a_template_cannot_run_away(void **state) {
     Arena arena = {0};
     const Case cases[] = {
         {repeated("", "a", (256 << 10) + 1, "", &arena), "longer than 256"},
-        {repeated("{{ ", "(", 9999, " }}", &arena), "too deeply"},
+        {repeated(repeated("{{ ", "(", 9999, "1", &arena), ")", 9999, " }}", &arena), "too deeply"},
         {repeated("{{ ", "not ", 9999, "1 }}", &arena), "too deeply"},
         {repeated("{{ 1", "+1", 9999, " }}", &arena), "too deeply"},
         {repeated("", "{% if 1 %}", 9999, "", &arena), "too deeply"},
@@ -203,7 +206,8 @@ static void a_template_cannot_run_away(void **state) {
         {"{% for i in range(99999) %}{% for k in range(99999) %}{% endfor %}{% endfor %}",
          "too many steps"},
         {"{{ 'ab' * 9223372036854775807 }}", "too much memory"},
-        {"{% set a = 'a' * 9999 %}{% for i in range(9999) %}{{ a }}{% endfor %}", "too much memory"},
+        {"{% set a = 'a' * 9999 %}{% for i in range(9999) %}{{ a }}{% endfor %}",
+         "too much memory"},
         {"{{ range(100001) }}", "at most 100000"},
     };
     expect_errors(cases, COUNT(cases), ERROR_FAILURE);
