@@ -157,10 +157,9 @@ static Value follow(Jinja *j, Value v, Value path, Value fallback) {
         /* jinja2 would read it only when the generator is read, and it can change until then. */
         if (v.kind == V_NAMESPACE) jinja_refuse(j, "filters on the attributes of namespaces");
         int64_t dot = jinja_find(j, rest, literal(".")), digits = 0;
-        Bytes part = slice(rest, 0, dot < 0 ? rest.size : dot);
-        while (digits < part.size && part.data[digits] >= '0' && part.data[digits] <= '9') digits++;
-        Value key =
-            digits && digits == part.size ? read_number(j, part, V_INT) : string_value(part);
+        Value key = string_value(slice(rest, 0, dot < 0 ? rest.size : dot));
+        while (digits < key.count && key.data[digits] >= '0' && key.data[digits] <= '9') digits++;
+        if (digits && digits == key.count) key = read_number(j, bytes_of(key), V_INT);
         v = value_item(j, v, path.kind == V_STRING ? key : path);
         if (v.kind == V_UNDEFINED && is_given(fallback)) v = fallback;
         if (dot < 0) return v;

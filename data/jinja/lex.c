@@ -37,7 +37,7 @@ static void skip_space(Lexer *l) {
 /* One of Python's escapes. `at` follows the backslash, and the result follows the escape. */
 static char *lex_escape(Jinja *j, Buffer *text, char *at) {
     static const char LETTERS[] = "\\'\"abfnrtv", MEANINGS[] = "\\'\"\a\b\f\n\r\t\v";
-    const char *letter = memchr(LETTERS, *at, strlen(LETTERS));
+    const char *letter = *at ? strchr(LETTERS, *at) : NULL;
     int digits = *at == 'x' ? 2 : *at == 'u' ? 4 : *at == 'U' ? 8 : 0;
     int64_t point = 0;
     if (*at == 'N' || (*at & 0x80)) jinja_refuse(j, "a backslash before N or beyond ASCII");

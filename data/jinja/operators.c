@@ -127,9 +127,7 @@ Value value_attribute(Jinja *j, Value v, Bytes name) {
     if (jinja_has_method(j, v, name)) return (Value){V_METHOD};
     if (v.kind == V_NAMESPACE)
         v = buffer_value(V_DICT, *v.members);
-    else if (v.kind != V_DICT)
-        return undefined_value(name);
-    else if (is_among(name, "pop popitem update clear setdefault"))
+    else if (v.kind != V_DICT || is_among(name, "pop popitem update clear setdefault"))
         return undefined_value(name);
     const Value *member = dict_find(j, v, string_value(name));
     return member ? *member : undefined_value(name);

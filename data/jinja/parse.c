@@ -81,7 +81,7 @@ static Node *tuple(Parser *p, Node *(*item)(Parser *)) {
 
 static Node *collection(Parser *p, ValueKind kind, const char *close) {
     Node *n = with_value(node(p, N_COLLECTION, NULL, NULL), (Value){kind});
-    for (Node **end = &n->a; continues(p, !n->a, close);) {
+    for (Node **end = &n->a; continues(p, end == &n->a, close);) {
         end = append(end, expression(p));
         if (kind != V_DICT) continue;
         require(p, ":");
