@@ -177,6 +177,10 @@ static const Pipeline *tokenizer_pipeline(const Tokenizer *tokenizer) {
     return tokenizer->parsed->pipeline;
 }
 
+const Settings *tokenizer_settings(const Tokenizer *tokenizer) {
+    return tokenizer_pipeline(tokenizer) ? &tokenizer->parsed->settings : NULL;
+}
+
 int64_t tokenizer_size(const Tokenizer *tokenizer) {
     const Pipeline *p = tokenizer_pipeline(tokenizer);
     return p ? p->size : BYTE_TOKENS;
@@ -276,10 +280,10 @@ static json_t *general_settings(void) {
                      "attention_mask");
 }
 
-bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Arena *arena,
-                     Error *err) {
+bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, const struct RecordRules *records,
+                     int64_t size, Arena *arena, Error *err) {
     Arena scratch = {0};
-    const json_t *rules = learn_rules(files, size, &scratch, err);
+    const json_t *rules = learn_rules(files, records, size, &scratch, err);
     bool ok = rules && tokenizer_start_foreign(tokenizer, "the learnt tokenizer", arena, err) &&
               set_file(&tokenizer->files[RULES], rules, arena, err);
     arena_free(&scratch);
@@ -290,8 +294,9 @@ bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Arena *aren
     if (tokenizer->kind == TOKENIZER_BYTES) {
         const json_t *rules = byte_rules(arena, err);
         const json_t *settings = rules ? json_in_arena(general_settings(), arena, err) : NULL;
-        return settings && json_write_file(folder, TOKENIZER_FILE_NAMES[RULES], rules, err) &&
-               json_write_file(folder, TOKENIZER_FILE_NAMES[SETTINGS], settings, err);
+        if (!settings || !json_write_file(folder, TOKENIZER_FILE_NAMES[RULES], rules, err) ||
+            !json_write_file(folder, TOKENIZER_FILE_NAMES[SETTINGS], settings, err))
+            return false;
     }
     for (int i = 0; i < TOKENIZER_FILES; i++) {
         Bytes file = tokenizer->files[i];
@@ -310,6 +315,14 @@ static bool update_file(Tokenizer *tokenizer, int file, json_t *changes, Arena *
                       : NULL;
     return own && json_built(json_object_update(own, changes), err) &&
            set_file(&tokenizer->files[file], own, arena, err);
+}
+
+bool tokenizer_set_chat_template(Tokenizer *tokenizer, Bytes source, Arena *arena, Error *err) {
+    tokenizer->files[CHAT_TEMPLATE_FILE] = source;
+    if (!tokenizer->files[SETTINGS].data) return true;
+    json_t *settings = tokenizer_parse_file(tokenizer, SETTINGS, arena, err);
+    return settings && (json_object_del(settings, CHAT_TEMPLATE_KEY) != 0 ||
+                        set_file(&tokenizer->files[SETTINGS], settings, arena, err));
 }
 
 bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err) {

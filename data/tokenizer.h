@@ -13,14 +13,15 @@
 #include "data/bpe/encoder.h"
 #include "data/bpe/settings.h"
 
-enum { BYTE_TOKENS = 256, TOKENIZER_FILES = 8 };
+enum { BYTE_TOKENS = 256, TOKENIZER_FILES = 8, CHAT_TEMPLATE_FILE = 7 };
+#define CHAT_TEMPLATE_KEY "chat_template" /* in tokenizer_config.json */
 
 typedef enum { TOKENIZER_NONE, TOKENIZER_BYTES, TOKENIZER_FOREIGN } TokenizerKind;
 
 /* May be copied: the copies share what has been parsed. */
 typedef struct {
     TokenizerKind kind;
-    Bytes files[TOKENIZER_FILES]; /* a foreign tokenizer's files; data is NULL if missing */
+    Bytes files[TOKENIZER_FILES]; /* data is NULL if missing; bytes have at most a template */
     struct Parsed *parsed;
     char model_class[64]; /* the class that the model suggests, if the files name none */
     bool is_class_forced; /* use model_class even if the files name a class */
@@ -39,8 +40,9 @@ bool tokenizer_adopt(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* Learns a byte-level tokenizer from the text in these files: the bytes, an end token, and merges
  * up to `size` tokens, or fewer if the text runs out of pairs. */
-bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, int64_t size, Arena *arena,
-                     Error *err);
+struct RecordRules;
+bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, const struct RecordRules *records,
+                     int64_t size, Arena *arena, Error *err);
 
 /* Makes the tokenizer give the ids that AutoTokenizer gives for a model of this type. `config`
  * is the model's config.json, or NULL. */
@@ -56,6 +58,10 @@ bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err);
  * every reader gives the same ids. The byte tokenizer then becomes a foreign one. */
 bool tokenizer_take_forced_class(Tokenizer *tokenizer, Arena *arena, Error *err);
 
+/* Makes this chat_template.jinja, and drops any template from tokenizer_config.json, which some
+ * programs would prefer. The source is borrowed. */
+bool tokenizer_set_chat_template(Tokenizer *tokenizer, Bytes source, Arena *arena, Error *err);
+
 /* The byte tokenizer is written in Hugging Face's format too. */
 bool tokenizer_write(const Tokenizer *tokenizer, const char *folder, Arena *arena, Error *err);
 
@@ -67,6 +73,9 @@ bool tokenizer_load(const Tokenizer *tokenizer, Error *err);
 
 /* One more than the largest id. */
 int64_t tokenizer_size(const Tokenizer *tokenizer);
+
+/* What the files beside tokenizer.json say; NULL for the byte tokenizer. */
+const Settings *tokenizer_settings(const Tokenizer *tokenizer);
 
 /* The token that has a role such as EOS_TOKEN, by the files or by their class; or -1. */
 int32_t tokenizer_role_token(const Tokenizer *tokenizer, int role);

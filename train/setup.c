@@ -58,10 +58,11 @@ static bool anchor_paths(Config *config, Arena *arena, Error *err) {
     for (int64_t i = 0; i < COUNT(lists); i++)
         for (int64_t j = 0; j < lists[i]->count; j++)
             if (!(lists[i]->items[j] = path_absolute(lists[i]->items[j], arena, err))) return false;
-    const char **folders[] = {&config->model, &config->tokenizer};
+    const char **folders[] = {&config->model, &config->tokenizer, &config->chat_template};
     for (int64_t i = 0; i < COUNT(folders); i++) {
         Path real;
-        bool is_keyword = i == 1 && (text_is(*folders[i], "auto") || text_is(*folders[i], "bytes"));
+        bool is_keyword = i > 0 && (text_is(*folders[i], "auto") ||
+                                    text_is(*folders[i], i == 1 ? "bytes" : "none"));
         if (!*folders[i] || is_keyword || !realpath(*folders[i], real.text)) continue;
         if (!(*folders[i] = arena_format(arena, err, "%s", real.text))) return false;
     }

@@ -183,11 +183,12 @@ static bool add_merges(Rules *r, Learner *l, int64_t size, Arena *arena, Error *
     return true;
 }
 
-const json_t *learn_rules(const Strings *files, int64_t size, Arena *arena, Error *err) {
+const json_t *learn_rules(const Strings *files, const struct RecordRules *records, int64_t size,
+                          Arena *arena, Error *err) {
     WordCounts counts;
     Rules r;
     Learner *l = arena_array(arena, 1, sizeof *l, err);
-    bool ok = l && count_words(&counts, files, arena, err) &&
+    bool ok = l && count_words(&counts, files, records, arena, err) &&
               (l->places = arena_array(arena, counts.text.size, sizeof *l->places, err)) &&
               (l->before_new = arena_array(arena, size, sizeof *l->before_new, err)) &&
               (l->after_new = arena_array(arena, size, sizeof *l->after_new, err)) &&
@@ -299,7 +300,8 @@ static bool visit(void *context, Bytes text, bool last, Error *err) {
     return !last || count_waiting(c, true, err);
 }
 
-bool count_words(WordCounts *counts, const Strings *files, Arena *arena, Error *err) {
+bool count_words(WordCounts *counts, const Strings *files, const struct RecordRules *records,
+                 Arena *arena, Error *err) {
     *counts = (WordCounts){.words = arena_array(arena, MAX_WORDS, sizeof(Word), err),
                            .text = {arena_array(arena, MAX_TEXT_BYTES, 1, err)}};
     Counter *c = arena_array(arena, 1, sizeof *c, err);
@@ -308,5 +310,5 @@ bool count_words(WordCounts *counts, const Strings *files, Arena *arena, Error *
     return vector_in_arena(&c->waiting, arena, err) &&
            (c->pattern = pattern_compile(literal(GPT2_PATTERN), arena, err)) &&
            (c->matcher = matcher_create(arena, err)) &&
-           (documents_visit(files, visit, c, err) || c->seen >= COUNTED_BYTES);
+           (documents_visit(files, records, visit, c, err) || c->seen >= COUNTED_BYTES);
 }

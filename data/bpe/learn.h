@@ -8,9 +8,12 @@
 /* The tokenizer.json of the 256 bytes alone. */
 const json_t *byte_rules(Arena *arena, Error *err);
 
+struct RecordRules;
+
 /* Returns a tokenizer.json. Token 256 is the end token. Each later token merges the most
  * frequent adjacent pair within words, until there are `size` tokens or no pairs. */
-const json_t *learn_rules(const Strings *files, int64_t size, Arena *arena, Error *err);
+const json_t *learn_rules(const Strings *files, const struct RecordRules *records, int64_t size,
+                          Arena *arena, Error *err);
 
 /* Word frequencies, in bounded memory. Words are split by GPT-2's pattern. When the table fills,
  * its rarer half is dropped. */
@@ -29,4 +32,5 @@ typedef struct {
     Bytes text;
 } WordCounts;
 
-bool count_words(WordCounts *counts, const Strings *files, Arena *arena, Error *err);
+bool count_words(WordCounts *counts, const Strings *files, const struct RecordRules *records,
+                 Arena *arena, Error *err);

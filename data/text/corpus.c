@@ -47,6 +47,7 @@ static bool add_cached(Opening *o, const Strings *files) {
         (cache.path && !strings_add(&c->caches, cache.path, o->arena, o->err)))
         return false;
     c->samples = cache.samples;
+    if (c->records.shortened == 0) c->records = cache.records;
     if (cache.sequence.count > 0) {
         if (c->tokens > 0 && !check_end_token(o->rules->end_token, o->rules->vocab, o->err))
             return false;

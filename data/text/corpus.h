@@ -19,6 +19,7 @@ typedef struct {
     Samples samples;   /* used in place of `parts` for fine-tuning records */
     Checksum checksum; /* of the tokens, not of names or headers: moved files give the same */
     Strings caches;    /* the paths of the token caches in use */
+    RecordCounts records;
 } Corpus;
 
 /* Reads all the data once, so that any error shows before training starts. */

@@ -135,6 +135,7 @@ bool fail_in_piece(const Piece *piece, Error *err) {
 typedef struct {
     TextVisitor *visit;
     void *context;
+    const RecordRules *records;
 } Listener;
 
 static bool visit_piece(void *listener, const Piece *piece, Error *err) {
@@ -143,18 +144,23 @@ static bool visit_piece(void *listener, const Piece *piece, Error *err) {
     Arena arena = {0};
     Record record;
     bool ok =
-        record_parse(&record, piece->text, &arena, err) &&
+        record_parse(&record, piece->text, to->records, &arena, err) &&
         (record.kind != RECORD_IDS || fail(err, "the record holds token ids, but text is needed"));
     if (!ok) fail_in_piece(piece, err);
-    ok = ok &&
-         (record.kind == RECORD_DOCUMENT || to->visit(to->context, record.prompt, true, err)) &&
-         to->visit(to->context, record.text, true, err);
+    for (size_t i = 0; ok && i < json_array_size(record.chat.messages); i++)
+        ok = to->visit(to->context,
+                       json_get_bytes(json_array_get(record.chat.messages, i), "content"), true,
+                       err);
+    if (ok && record.kind != RECORD_CHAT)
+        ok = (record.kind == RECORD_DOCUMENT || to->visit(to->context, record.prompt, true, err)) &&
+             to->visit(to->context, record.text, true, err);
     arena_free(&arena);
     return ok;
 }
 
-bool documents_visit(const Strings *files, TextVisitor *visit, void *context, Error *err) {
-    Listener listener = {visit, context};
+bool documents_visit(const Strings *files, const RecordRules *records, TextVisitor *visit,
+                     void *context, Error *err) {
+    Listener listener = {visit, context, records};
     for (int64_t i = 0; i < files->count; i++) {
         const char *path = files->items[i];
         if (is_token_file(path)) return fail(err, "%s holds token ids, but text is needed", path);

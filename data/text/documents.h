@@ -1,6 +1,7 @@
 /* data/text/documents.h: the text in data files, streamed in bounded memory. */
 #pragma once
 
+#include "data/text/record.h"
 #include "data/text/text_file.h"
 
 /* A chunk of a text file, or one record that has not been parsed yet. */
@@ -28,4 +29,5 @@ typedef bool TextVisitor(void *context, Bytes text, bool last, Error *err);
 
 /* Visits text files and JSONL in order, whatever their encoding and compression. A sample's prompt
  * and its answer count as two documents. Token files and records of ids are refused. */
-bool documents_visit(const Strings *files, TextVisitor *visit, void *context, Error *err);
+bool documents_visit(const Strings *files, const RecordRules *records, TextVisitor *visit,
+                     void *context, Error *err);

@@ -2,10 +2,11 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "data/bpe/containers.h"
-#include "data/text/record.h"
+#include "data/chat/turns.h"
 
 bool check_end_token(int32_t token, int64_t vocab, Error *err) {
     if (token < 0)
@@ -102,6 +103,23 @@ static bool encode_answer(EncodeJob *job, Encoder *encoder, const Record *record
     return (t->labels = labels) != NULL;
 }
 
+static bool encode_chat(EncodeJob *job, Encoder *encoder, const Record *record,
+                        const TextRules *rules, Error *err) {
+    const ChatTemplate *template = record->is_alpaca ? rules->alpaca : rules->chat;
+    if (!template) return *err = rules->no_chat, false;
+    ChatSample sample;
+    if (!check_end_token(template->end_of_turn, rules->vocab, err) ||
+        !chat_encode(&sample, &record->chat, template, encoder, &job->arena, err))
+        return false;
+    Tokens *t = &job->tokens;
+    t->ids = sample.ids, t->count = sample.count;
+    if (sample.left_out) t->left_out = sample.left_out;
+    int32_t *labels = arena_array(&job->arena, t->count, sizeof *labels, err);
+    for (int64_t i = 0; labels && i < t->count; i++)
+        labels[i] = sample.scored[i] ? sample.ids[i] : NO_LABEL;
+    return (t->labels = labels) != NULL;
+}
+
 static bool check_ids(const int32_t *ids, int64_t count, int64_t vocab, Error *err) {
     for (int64_t i = 0; ids && i < count; i++)
         if (ids[i] >= vocab)
@@ -116,9 +134,10 @@ static bool encode_piece(EncodeJob *job, Encoder *encoder, const TextRules *rule
     Tokens *t = &job->tokens;
     Record record = {RECORD_DOCUMENT, .text = job->piece.text};
     if (job->piece.line > 0) {
-        if (!record_parse(&record, job->piece.text, &job->arena, err) ||
-            (!rules->by_first_rules && !record_check_fields(&record, err)))
+        if (!record_parse(&record, job->piece.text, &rules->records, &job->arena, err))
             return false;
+        t->form = record.is_alpaca ? AS_ALPACA : record.kind == RECORD_CHAT ? AS_CHAT : AS_GIVEN;
+        t->left_out = record.left_out;
         t->kind = record.kind == RECORD_DOCUMENT ? TOKENS_OPENING : TOKENS_SAMPLE;
     }
     if (record.kind == RECORD_IDS) {
@@ -127,6 +146,7 @@ static bool encode_piece(EncodeJob *job, Encoder *encoder, const TextRules *rule
     }
     if (!encoder) return *err = rules->no_tokenizer, false;
     if (record.kind == RECORD_ANSWER) return encode_answer(job, encoder, &record, rules, err);
+    if (record.kind == RECORD_CHAT) return encode_chat(job, encoder, &record, rules, err);
     int32_t *ids;
     int flags =
         t->kind == TOKENS_OPENING ? tokenizer_start_flags(rules->tokenizer) : ENCODE_CONTINUED;
@@ -135,11 +155,20 @@ static bool encode_piece(EncodeJob *job, Encoder *encoder, const TextRules *rule
 
 bool encode_job(EncodeJob *job, Encoder *encoder, const TextRules *rules, Error *err) {
     Tokens *t = &job->tokens;
-    t->path = job->piece.path;
+    t->path = job->piece.path, t->line = job->piece.line;
     if (!encode_piece(job, encoder, rules, err) ||
         !check_ids(t->ids, t->count, rules->vocab, err) ||
         !check_ids(t->labels, t->count, rules->vocab, err))
         return fail_in_piece(&job->piece, err);
-    while (t->labels && t->count > 0 && t->labels[t->count - 1] == NO_LABEL) t->count--;
+    while (t->labels && t->count > 0 && t->labels[t->count - 1] == NO_LABEL)
+        t->count--, t->trailing++;
     return true;
+}
+
+void record_counts_add(RecordCounts *counts, const Tokens *t) {
+    counts->alpaca += t->form == AS_ALPACA;
+    counts->chats += t->form == AS_CHAT;
+    if (t->left_out && counts->shortened++ == 0)
+        snprintf(counts->first_shortened, sizeof counts->first_shortened,
+                 "%.60s, line %" PRId64 ": %s", path_base_name(t->path), t->line, t->left_out);
 }

@@ -15,6 +15,10 @@ typedef struct {
     /* The vocabulary that a token file's header must match, if the header names one. If this is
      * 0 (the model has no tokenizer), the first such file sets it. NULL skips the check. */
     uint32_t *vocabulary_checksum;
+    RecordRules records;
+    /* For chats, and for those that are in Alpaca's prompt. If NULL, they fail with `no_chat`. */
+    const ChatTemplate *chat, *alpaca;
+    Error no_chat;
 } TextRules;
 
 static inline bool reads_bytes(const TextRules *rules) {
@@ -35,7 +39,19 @@ typedef struct {
     const int32_t *labels; /* a sample's: what position i - 1 is to predict, or NO_LABEL */
     int64_t count;
     const char *path;
+    int64_t line;     /* of a record */
+    int64_t trailing; /* ids that follow `count`, and so a sample's last scored token */
+    enum { AS_GIVEN, AS_ALPACA, AS_CHAT } form; /* which prompt nibble put a sample in */
+    const char *left_out; /* says what text of the record is not in the tokens, or is NULL */
 } Tokens;
+
+/* What became of the records, for the export's template and for a warning. */
+typedef struct {
+    int64_t alpaca, chats, shortened;
+    char first_shortened[160]; /* its line, and what was left out */
+} RecordCounts;
+
+void record_counts_add(RecordCounts *counts, const Tokens *tokens);
 
 typedef struct {
     Arena arena; /* owns the text and the ids */

@@ -3,22 +3,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-/* Integers are read as reals, because Jansson refuses one beyond 64 bits even in an ignored
- * field. */
-enum { PARSER_FLAGS = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL };
-
-static bool has_both(const json_t *object, const char *first, const char *second) {
-    return json_object_get(object, first) && json_object_get(object, second);
-}
-
-static bool get_text(Bytes *text, const json_t *object, const char *key, Error *err) {
-    const json_t *value = json_object_get(object, key);
-    *text = (Bytes){(char *)json_string_value(value), (int64_t)json_string_length(value)};
-    return text->data || fail(err, "`%s` is %s; make it a string", key,
-                              json_is_null(value)    ? "null"
-                              : json_is_array(value) ? "a list"
-                                                     : "not text");
-}
+#include "data/bpe/containers.h"
 
 bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Arena *arena, Error *err) {
     int64_t size = 0;
@@ -29,116 +14,324 @@ bool join_texts(Bytes *whole, const Bytes *parts, int64_t count, Arena *arena, E
     return whole->data != NULL;
 }
 
-/* The exact wording matters: models tuned on Alpaca are prompted with it. */
-static bool read_alpaca(Record *record, const json_t *object, Arena *arena, Error *err) {
-    Bytes instruction, input = literal("");
-    const json_t *given = json_object_get(object, "input");
-    if (!get_text(&instruction, object, "instruction", err) ||
-        !get_text(&record->text, object, "output", err) ||
-        (given && !json_is_null(given) && !get_text(&input, object, "input", err)))
-        return false;
-    const Bytes parts[] = {
-        literal("Below is an instruction that describes a task"),
-        literal(input.size ? ", paired with an input that provides further context" : ""),
-        literal(". Write a response that appropriately completes the request."),
-        literal("\n\n### Instruction:\n"),
-        instruction,
-        literal(input.size ? "\n\n### Input:\n" : ""),
-        input,
-        literal("\n\n### Response:"),
-    };
-    return join_texts(&record->prompt, parts, COUNT(parts), arena, err);
+bool record_rules_set_fields(RecordRules *rules, const char *option, Arena *arena, Error *err) {
+    static const char *const ROLES[] = {"prompt=", "completion=", "system=", "messages=", "text="};
+    const char **fields = rules->fields;
+    for (const char *item = option; item; item = strchr(item, ',') ? strchr(item, ',') + 1 : NULL) {
+        int role = 0;
+        item += strspn(item, " ");
+        while (role < FIELD_ROLES && !starts_with(item, ROLES[role])) role++;
+        const char *name = role < FIELD_ROLES ? item + strlen(ROLES[role]) : "";
+        int length = (int)strcspn(name, ",");
+        if (length == 0 || fields[role])
+            return fail_usage(err,
+                              "--fields %s must be ROLE=NAME,... with each role once; the roles "
+                              "are prompt, completion, system, messages and text",
+                              option);
+        if (!(fields[role] = arena_format(arena, err, "%.*s", length, name))) return false;
+    }
+    int kinds = !!fields[FIELD_PROMPT] + !!fields[FIELD_MESSAGES] + !!fields[FIELD_TEXT];
+    return (kinds <= 1 && !fields[FIELD_PROMPT] == !fields[FIELD_COMPLETION] &&
+            !(fields[FIELD_TEXT] && fields[FIELD_SYSTEM])) ||
+           fail_usage(err, "--fields takes prompt= with completion=, or messages=, or else text= "
+                           "alone; give one of those");
 }
 
-static bool get_id(int32_t *id, const json_t *object, const char *key, size_t at, Error *err) {
-    const json_t *value = json_array_get(json_object_get(object, key), at);
+typedef struct {
+    const char *key;     /* as the record spells it */
+    const json_t *value; /* NULL if the record has no such field */
+} Field;
+
+enum { MAX_FIELDS_READ = 8 };
+
+typedef struct {
+    Record *record;
+    json_t *object;
+    const RecordRules *rules;
+    Arena *arena;
+    Error *err;
+    const char *read[MAX_FIELDS_READ]; /* the keys of the fields that have been used */
+    int read_count;
+} Parser;
+
+/* The name as it is spelled, or else in another letter case. `name` may be NULL. */
+static Field find(const Parser *p, const char *name) {
+    Field f = {name, name ? json_object_get(p->object, name) : NULL};
+    if (f.value || !name || p->rules->by_first_rules) return f;
+    json_object_foreach(p->object, f.key, f.value) {
+        if (strcasecmp(f.key, name) == 0) return f;
+    }
+    return (Field){name};
+}
+
+/* A table has every column in every row, so a field that is filled wins over one that is not. */
+static Field either(Field a, Field b) {
+    return !a.value || (json_is_blank(a.value) && !json_is_blank(b.value)) ? b : a;
+}
+
+static const json_t *use(Parser *p, Field f) {
+    if (f.value) p->read[p->read_count++] = f.key;
+    return f.value;
+}
+
+static bool read_text(Bytes *text, Parser *p, Field f) {
+    *text = json_bytes(use(p, f));
+    return text->data || fail(p->err, "`%s` is %s; make it a string", f.key,
+                              json_is_null(f.value)    ? "null"
+                              : json_is_array(f.value) ? "a list"
+                                                       : "not text");
+}
+
+static bool read_optional(Bytes *text, Parser *p, Field f) {
+    *text = literal("");
+    return json_is_blank(f.value) || read_text(text, p, f);
+}
+
+static bool contains(Bytes text, Bytes part) {
+    return text.data && part.data &&
+           memmem(text.data, (size_t)text.size, part.data, (size_t)part.size);
+}
+
+static Field system_field(const Parser *p) {
+    const char *named = p->rules->fields[FIELD_SYSTEM];
+    return named ? find(p, named) : either(find(p, "system"), find(p, "system_prompt"));
+}
+
+static bool start_chat(Parser *p, Bytes system) {
+    Chat *chat = &p->record->chat;
+    p->record->kind = RECORD_CHAT;
+    return chat_start(chat, p->arena, p->err) &&
+           (system.size == 0 || chat_add(chat, "system", system, p->err));
+}
+
+/* Beside a list of messages, a string stands for one message of this role. */
+static bool add_messages(Parser *p, Field f, const char *role) {
+    Chat *chat = &p->record->chat;
+    Bytes text;
+    return role && !json_is_array(f.value)
+               ? read_text(&text, p, f) && chat_add(chat, role, text, p->err)
+               : chat_add_list(chat, use(p, f), f.key, p->arena, p->err);
+}
+
+/* With a `completion`, the messages before it are not scored. */
+static bool read_chat(Parser *p, Field messages, Field completion) {
+    Chat *chat = &p->record->chat;
+    Field tools = find(p, "tools");
+    Bytes system;
+    if (!read_optional(&system, p, system_field(p)) || !start_chat(p, system) ||
+        !add_messages(p, messages, completion.value ? "user" : NULL))
+        return false;
+    if (system.size > 0 &&
+        json_equal(json_array_get(chat->messages, 0), json_array_get(chat->messages, 1)))
+        json_array_remove(chat->messages, 0);
+    if (completion.value) chat->first_scored = (int64_t)json_array_size(chat->messages);
+    if (completion.value && !add_messages(p, completion, "assistant")) return false;
+    if (json_array_size(chat->messages) == 0)
+        return fail(p->err, "`%s` has no messages; remove the record", messages.key);
+    return chat_set_tools(chat, use(p, tools), tools.key, p->arena, p->err);
+}
+
+/* Alpaca's kind of record. If --fields has named the instruction, no other field is guessed. */
+static bool read_instruction(Parser *p, Field given, Field answer) {
+    Record *r = p->record;
+    const RecordRules *rules = p->rules;
+    bool is_named = rules->fields[FIELD_PROMPT], is_first = rules->by_first_rules;
+    Field history = find(p, is_named || is_first ? NULL : "history");
+    Bytes instruction, input, context, system, request;
+    if (!read_text(&instruction, p, given) || !read_text(&r->text, p, answer) ||
+        !read_optional(&input, p, find(p, is_named ? NULL : "input")) ||
+        !read_optional(&context, p, find(p, is_named || is_first ? NULL : "context")) ||
+        !read_optional(&system, p, is_first ? (Field){0} : system_field(p)))
+        return false;
+    if (contains(instruction, context) || contains(input, context)) context.size = 0;
+
+    r->is_alpaca = rules->template != TEMPLATE_OWN;
+    bool has_input = input.size + context.size > 0;
+    const char *heading = r->is_alpaca ? ALPACA_INPUT : instruction.size ? "\n\n" : "";
+    const Bytes parts[] = {instruction, literal(has_input ? heading : ""), input,
+                           literal(input.size && context.size ? "\n\n" : ""), context};
+    if (!join_texts(&request, parts, COUNT(parts), p->arena, p->err)) return false;
+    if (r->is_alpaca && system.size == 0 && json_is_blank(history.value)) {
+        const Bytes prompt[] = {literal(ALPACA_TASK), literal(has_input ? ALPACA_PAIRED : ""),
+                                literal(ALPACA_REQUEST ALPACA_INSTRUCTION), request,
+                                literal(ALPACA_RESPONSE)};
+        r->kind = RECORD_ANSWER;
+        return join_texts(&r->prompt, prompt, COUNT(prompt), p->arena, p->err);
+    }
+    return start_chat(p, system) &&
+           (json_is_blank(history.value) || add_messages(p, history, NULL)) &&
+           chat_add(&r->chat, "user", request, p->err) &&
+           chat_add(&r->chat, "assistant", r->text, p->err);
+}
+
+/* Strings get no template, unless --fields names them: they are then a question and its answer. */
+static bool read_pair(Parser *p, Field prompt, Field completion) {
+    const RecordRules *rules = p->rules;
+    if (!rules->by_first_rules && (json_is_array(prompt.value) || json_is_array(completion.value)))
+        return read_chat(p, prompt, completion);
+    if (rules->fields[FIELD_SYSTEM] ||
+        (rules->fields[FIELD_PROMPT] && rules->template != TEMPLATE_PLAIN))
+        return read_instruction(p, prompt, completion);
+    p->record->kind = RECORD_ANSWER;
+    return read_text(&p->record->prompt, p, prompt) && read_text(&p->record->text, p, completion);
+}
+
+static bool get_id(int32_t *id, Field list, size_t at, bool is_label, Error *err) {
+    const json_t *value = json_array_get(list.value, at);
     double x = json_is_number(value) ? json_number_value(value) : -1;
-    bool is_label = text_is(key, "labels");
     if ((x >= 0 && x <= INT32_MAX && x == (int32_t)x) || (is_label && x == NO_LABEL))
         return *id = (int32_t)x, true;
-    return fail(err, "`%s`[%zu] must be a whole number from 0%s", key, at,
+    return fail(err, "`%s`[%zu] must be a whole number from 0%s", list.key, at,
                 is_label ? ", or -100 for a token that is not scored" : "");
 }
 
-static bool read_ids(Record *record, const json_t *object, Arena *arena, Error *err) {
-    static const char *const LISTS[] = {"input_ids", "labels", "attention_mask"};
-    size_t count = json_array_size(json_object_get(object, "input_ids"));
-    for (int64_t i = 0; i < COUNT(LISTS); i++) {
-        const json_t *list = json_object_get(object, LISTS[i]);
-        if (list && !json_is_array(list)) return fail(err, "`%s` must be a list", LISTS[i]);
-        if (list && json_array_size(list) != count)
+static bool read_ids(Parser *p, Field ids, Field labels) {
+    Record *r = p->record;
+    Error *err = p->err;
+    const Field mask = find(p, "attention_mask"), lists[] = {ids, labels, mask};
+    size_t count = json_array_size(ids.value);
+    for (const Field *f = lists; f < lists + COUNT(lists); f++) {
+        if (f->value && !json_is_array(f->value)) return fail(err, "`%s` must be a list", f->key);
+        if (f->value && json_array_size(f->value) != count)
             return fail(err,
                         "`input_ids` has %zu entries but `%s` has %zu; give one for each token",
-                        count, LISTS[i], json_array_size(list));
+                        count, f->key, json_array_size(f->value));
     }
-    if (!(record->ids = arena_array(arena, (int64_t)count, sizeof(int32_t), err)) ||
-        !(record->labels = arena_array(arena, (int64_t)count, sizeof(int32_t), err)))
+    r->kind = RECORD_IDS;
+    if (!(r->ids = arena_array(p->arena, (int64_t)count, sizeof(int32_t), err)) ||
+        !(r->labels = arena_array(p->arena, (int64_t)count, sizeof(int32_t), err)))
         return false;
-    bool has_mask = json_object_get(object, "attention_mask") != NULL;
     for (size_t i = 0; i < count; i++) {
         int32_t attended = 1;
-        if (!get_id(&record->ids[record->count], object, "input_ids", i, err) ||
-            !get_id(&record->labels[record->count], object, "labels", i, err) ||
-            (has_mask && !get_id(&attended, object, "attention_mask", i, err)))
+        if (!get_id(&r->ids[r->count], ids, i, false, err) ||
+            !get_id(&r->labels[r->count], labels, i, true, err) ||
+            (mask.value && !get_id(&attended, mask, i, false, err)))
             return false;
-        record->count += attended != 0;
+        r->count += attended != 0;
     }
     return true;
 }
 
-bool record_parse(Record *record, Bytes json, Arena *arena, Error *err) {
-    json_error_t problem;
-    json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, &problem);
-    if (!object)
-        return fail(err,
-                    "the record is not valid JSON (%s, at its character %d); mend or remove it",
-                    problem.text, problem.position);
-    if (!json_in_arena(object, arena, err)) return false;
-    *record = (Record){RECORD_IDS, .fields = object};
-    if (has_both(object, "input_ids", "labels")) return read_ids(record, object, arena, err);
-    record->kind = RECORD_ANSWER;
-    if (has_both(object, "instruction", "output")) return read_alpaca(record, object, arena, err);
-    if (has_both(object, "prompt", "completion"))
-        return get_text(&record->prompt, object, "prompt", err) &&
-               get_text(&record->text, object, "completion", err);
-    record->kind = RECORD_DOCUMENT;
-    if (json_object_get(object, "text")) return get_text(&record->text, object, "text", err);
-    char found[300] = "";
+typedef struct {
+    char text[300];
+} KeyList;
+
+static KeyList list_keys(json_t *object) {
+    KeyList list = {""};
     const char *key;
     const json_t *value;
     json_object_foreach(object, key, value) {
-        size_t used = strlen(found);
-        snprintf(found + used, sizeof found - used, "%s`%.40s`", used ? ", " : "", key);
+        size_t used = strlen(list.text);
+        snprintf(list.text + used, sizeof list.text - used, "%s`%.40s`", used ? ", " : "", key);
     }
-    return fail(err,
-                "the record has %s; it needs `text`, or `prompt` and `completion`, or "
-                "`instruction` and `output`, or `input_ids` and `labels`",
-                *found ? found : "no fields");
+    return *list.text ? list : (KeyList){"no fields"};
 }
 
-enum { DOCUMENTS = 1 << RECORD_DOCUMENT, ANSWERS = 1 << RECORD_ANSWER, IDS = 1 << RECORD_IDS };
+/* Suggests a list of objects as the messages, or else the two longest strings, in their order. */
+static bool refuse_unknown(const Parser *p) {
+    const char *key, *list = NULL, *first = NULL, *second = NULL, *advice;
+    const json_t *value;
+    size_t first_size = 0, second_size = 0;
+    json_object_foreach(p->object, key, value) {
+        size_t size = json_string_length(value);
+        if (!list && json_is_object(json_array_get(value, 0))) list = key;
+        if (size <= first_size && size <= second_size) continue;
+        if (first_size <= second_size) first = second, first_size = second_size;
+        second = key, second_size = size;
+    }
+    if (list)
+        advice = arena_format(p->arena, p->err, "messages=%.60s", list);
+    else if (first)
+        advice = arena_format(p->arena, p->err, "prompt=%.60s,completion=%.60s", first, second);
+    else
+        advice = arena_format(p->arena, p->err, "text=%.60s", second ? second : "NAME");
+    const char *quote = advice && strchr(advice, ' ') ? "'" : "";
+    return advice &&
+           fail(p->err,
+                "the record has %s; it needs `messages`, or `text`, or `prompt` and `completion`, "
+                "or `instruction` and `output`, or `input_ids` and `labels`; to read other fields, "
+                "name them as in --fields %s%s%s",
+                list_keys(p->object).text, quote, advice, quote);
+}
+
+static bool read_by_usual_names(Parser *p) {
+    Field ids = find(p, "input_ids"), labels = find(p, "labels");
+    if (ids.value && labels.value) return read_ids(p, ids, labels);
+    bool is_first = p->rules->by_first_rules;
+    Field prompt = find(p, "prompt"), completion = find(p, "completion"), text = find(p, "text");
+    const json_t *chosen = find(p, "chosen").value;
+    if (!is_first && chosen && find(p, "rejected").value)
+        return fail(
+            p->err,
+            "the record is a preference pair, with `chosen` and `rejected`, and nibble does "
+            "not train on preferences; to learn the chosen answers alone, give --fields %s",
+            json_is_array(chosen) && !json_is_array(prompt.value)
+                ? "messages=chosen"
+                : "prompt=prompt,completion=chosen");
+    if (!is_first && completion.value && json_is_false(find(p, "label").value))
+        return fail(p->err,
+                    "the record is an unpaired preference whose `label` is false, and nibble "
+                    "would imitate its completion; keep only the good records");
+    Field messages = either(find(p, "messages"), find(p, "conversations"));
+    if (!is_first && !json_is_blank(messages.value)) return read_chat(p, messages, (Field){0});
+
+    Field instruction = find(p, "instruction"), output = find(p, "output");
+    Field question = either(instruction, find(p, "question"));
+    Field answer = either(output, either(find(p, "response"), find(p, "answer")));
+    if (instruction.value && output.value)
+        return is_first ? read_instruction(p, instruction, output)
+                        : read_instruction(p, question, answer);
+    if (prompt.value && completion.value) return read_pair(p, prompt, completion);
+    if (!is_first && question.value && answer.value) {
+        if (json_is_blank(text.value)) return read_instruction(p, question, answer);
+        /* Some sets also hold the two written out as one text. */
+        if (!contains(json_bytes(text.value), json_bytes(question.value)) ||
+            !contains(json_bytes(text.value), json_bytes(answer.value)))
+            return fail(p->err,
+                        "the record has `%s` beside `%s` and `%s`; choose with --fields text=%s or "
+                        "--fields prompt=%s,completion=%s",
+                        text.key, question.key, answer.key, text.key, question.key, answer.key);
+    }
+    if (text.value) return read_text(&p->record->text, p, text);
+    return !is_first && json_is_array(messages.value) ? read_chat(p, messages, (Field){0})
+                                                      : refuse_unknown(p);
+}
+
+enum {
+    DOCUMENTS = 1 << RECORD_DOCUMENT,
+    SAMPLES = 1 << RECORD_ANSWER | 1 << RECORD_CHAT,
+    IDS = 1 << RECORD_IDS
+};
 
 /* Fields, in any letter case, that other trainers make part of records of these kinds. */
 // clang-format off
 static const struct {
-    const char *name;
+    const char *names;
     int kinds;
 } INPUT_FIELDS[] = {
-    {"messages", DOCUMENTS | ANSWERS}, {"conversations", DOCUMENTS | ANSWERS},
-    {"system", DOCUMENTS | ANSWERS}, {"system_prompt", DOCUMENTS | ANSWERS},
-    {"history", DOCUMENTS | ANSWERS}, {"tools", DOCUMENTS | ANSWERS},
-    {"instruction", DOCUMENTS | ANSWERS}, {"conversation", DOCUMENTS | ANSWERS},
-    {"input", ANSWERS}, {"context", ANSWERS},
-    {"image", ANSWERS}, {"images", ANSWERS}, {"videos", ANSWERS}, {"audios", ANSWERS},
-    {"completion_mask", IDS}, {"assistant_masks", IDS}, {"loss_mask", IDS}, {"shift_labels", IDS},
-    {"attention_mask", IDS}, {"position_ids", IDS}, {"token_type_ids", IDS}, {"seq_lengths", IDS},
+    {" messages conversations conversation system system_prompt history tools instruction ",
+     DOCUMENTS | SAMPLES},
+    {" input context question output response answer completion passage choices options "
+     "documents functions reasoning reasoning_content thinking chat_template_kwargs "
+     "image images videos audios ", SAMPLES},
+    {" completion_mask assistant_masks loss_mask shift_labels attention_mask position_ids "
+     "token_type_ids seq_lengths ", IDS},
 };
 // clang-format on
 
+static bool is_input_field(const char *key, RecordKind kind) {
+    char word[32];
+    if (strchr(key, ' ') || snprintf(word, sizeof word, " %s ", key) >= (int)sizeof word)
+        return false;
+    for (int64_t i = 0; i < COUNT(INPUT_FIELDS); i++)
+        if (INPUT_FIELDS[i].kinds & 1 << kind && strcasestr(INPUT_FIELDS[i].names, word))
+            return true;
+    return false;
+}
+
 /* Whether a list with an entry for each token agrees with input_ids and labels alone. */
-static bool is_redundant_list(const Record *record, const char *key, const json_t *list) {
-    const json_t *labels = json_object_get(record->fields, "labels");
-    const json_t *attended = json_object_get(record->fields, "attention_mask");
+static bool is_redundant_list(const Parser *p, const char *key, const json_t *list) {
+    const json_t *labels = find(p, "labels").value, *attended = find(p, "attention_mask").value;
     if (text_is(key, "seq_lengths")) return json_array_size(list) == 1;
     for (size_t i = 0, position = 0; i < json_array_size(list); i++) {
         if (attended && json_number_value(json_array_get(attended, i)) == 0) continue;
@@ -156,47 +349,84 @@ static bool is_redundant_list(const Record *record, const char *key, const json_
     return true;
 }
 
-/* Whether a field is empty, or is already part of the record's input. */
-static bool is_redundant(const Record *record, const char *key, const json_t *value) {
+/* Whether a field is empty, or is already part of what the model reads. */
+static bool is_redundant(const Parser *p, const char *key, const json_t *value) {
+    const Record *r = p->record;
     if (json_is_array(value))
         return json_array_size(value) == 0 ||
-               (record->kind == RECORD_IDS && is_redundant_list(record, key, value));
-    if (!json_is_string(value)) return json_object_size(value) == 0;
-    Bytes input = record->kind == RECORD_DOCUMENT ? record->text : record->prompt;
-    size_t size = json_string_length(value);
-    return size == 0 ||
-           (input.data && memmem(input.data, (size_t)input.size, json_string_value(value), size));
+               (r->kind == RECORD_IDS && is_redundant_list(p, key, value));
+    Bytes text = json_bytes(value);
+    bool found = text.size + json_object_size(value) == 0;
+    if (!text.data || found) return found;
+    for (size_t i = 0; !found && i < json_array_size(r->chat.messages); i++)
+        found = contains(json_get_bytes(json_array_get(r->chat.messages, i), "content"), text);
+    return found || contains(r->prompt, text) || contains(r->text, text);
 }
 
-bool record_check_fields(const Record *record, Error *err) {
+/* With --fields the user has chosen, so a field that is left out earns only a warning. */
+static bool check_fields(Parser *p, bool is_named) {
     static const char *const REMEDIES[] = {
         [RECORD_DOCUMENT] = "write it into `text`",
         [RECORD_ANSWER] = "write it into the `prompt` or the `instruction`",
+        [RECORD_CHAT] = "write it into a message or the `instruction`",
         [RECORD_IDS] =
             "give one sequence to a record, with -100 in `labels` for what is not scored"};
+    Record *r = p->record;
     const char *key;
     const json_t *value;
-    json_object_foreach(record->fields, key, value) {
-        for (int64_t i = 0; i < COUNT(INPUT_FIELDS); i++)
-            if (INPUT_FIELDS[i].kinds & 1 << record->kind &&
-                strcasecmp(key, INPUT_FIELDS[i].name) == 0 && !is_redundant(record, key, value))
-                return fail(err,
-                            "the record has `%s`, which would be left out of its tokens; %s, or "
-                            "remove the field",
-                            key, REMEDIES[record->kind]);
+    json_object_foreach(p->object, key, value) {
+        bool is_read = false;
+        for (int i = 0; i < p->read_count; i++) is_read |= text_is(p->read[i], key);
+        if (is_read || !is_input_field(key, r->kind) || is_redundant(p, key, value)) continue;
+        if (is_named)
+            return (r->left_out = arena_format(p->arena, p->err, "--fields omits `%s`", key));
+        return fail(p->err,
+                    "the record has `%s`, which would be left out of its tokens; %s, or remove the "
+                    "field%s",
+                    key, REMEDIES[r->kind],
+                    r->kind == RECORD_IDS ? "" : ", or name those to read with --fields");
     }
     return true;
 }
 
+bool record_parse(Record *record, Bytes json, const RecordRules *rules, Arena *arena, Error *err) {
+    json_error_t problem;
+    Parser p = {record, json_load_record(json, &problem), rules, arena, err};
+    if (!p.object)
+        return fail(err,
+                    "the record is not valid JSON (%s, at its character %d); mend or remove it",
+                    problem.text, problem.position);
+    if (!json_in_arena(p.object, arena, err)) return false;
+    *record = (Record){RECORD_DOCUMENT};
+    Field named[FIELD_ROLES];
+    for (int role = 0; role < FIELD_ROLES; role++) {
+        named[role] = find(&p, rules->fields[role]);
+        if (named[role].key && !named[role].value)
+            return fail(err, "--fields names `%s`, but the record has %s; correct the name",
+                        named[role].key, list_keys(p.object).text);
+    }
+    Field prompt = named[FIELD_PROMPT], messages = named[FIELD_MESSAGES], text = named[FIELD_TEXT];
+    bool ok = prompt.value     ? read_pair(&p, prompt, named[FIELD_COMPLETION])
+              : messages.value ? read_chat(&p, messages, (Field){0})
+              : text.value     ? read_text(&record->text, &p, text)
+                               : read_by_usual_names(&p);
+    return ok && (rules->by_first_rules ||
+                  check_fields(&p, prompt.value || messages.value || text.value));
+}
+
 bool is_meant_as_record(Bytes json) {
-    json_t *object = json_loadb(json.data, (size_t)json.size, PARSER_FLAGS, NULL);
-    const json_t *text = json_object_get(object, "text");
-    bool meant = json_is_string(text) || json_is_null(text) ||
-                 has_both(object, "prompt", "completion") || json_object_get(object, "input_ids") ||
-                 json_object_get(object, "instruction") ||
-                 json_is_array(json_object_get(object, "messages")) ||
-                 json_is_array(json_object_get(object, "conversations"));
-    json_decref(object);
+    json_error_t problem;
+    Parser parser = {.object = json_load_record(json, &problem),
+                     .rules = &(RecordRules){.template = TEMPLATE_PLAIN}};
+    const Parser *p = &parser;
+    const json_t *text = find(p, "text").value;
+    bool meant =
+        json_is_string(text) || json_is_null(text) || find(p, "input_ids").value ||
+        (find(p, "prompt").value && find(p, "completion").value) || find(p, "instruction").value ||
+        json_is_array(find(p, "messages").value) || json_is_array(find(p, "conversations").value) ||
+        (find(p, "question").value && either(find(p, "answer"), find(p, "response")).value) ||
+        (find(p, "chosen").value && find(p, "rejected").value);
+    json_decref(parser.object);
     return meant;
 }
 

@@ -8,6 +8,7 @@
 #include "base/machine.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "data/bpe/containers.h"
 #include "data/file_kinds.h"
 #include "data/text/record.h"
 
@@ -75,7 +76,7 @@ bool sample_read(Row *row, const Samples *samples, int64_t sample, int64_t lengt
 }
 
 #define MAGIC "nibble tokens"
-enum { VERSION = 2 }; /* raise this with any change to the layout or to the tokens */
+enum { VERSION = 3 }; /* raise this with any change to the layout or to the tokens */
 
 typedef struct {
     char magic[16];
@@ -84,6 +85,7 @@ typedef struct {
 
 typedef struct {
     int64_t tokens, samples, index_offset;
+    RecordCounts records;
     int64_t checksum_bytes;
     uint32_t checksum_crc32;
     uint32_t file_crc32; /* of all that comes before it */
@@ -102,9 +104,16 @@ static bool make_key(uint64_t *key, const Strings *files, const TextRules *rules
                                 sum.crc32,
                                 rules->end_token,
                                 rules->vocab,
-                                rules->by_first_rules};
+                                rules->by_first_rules,
+                                rules->records.template,
+                                rules->chat ? rules->chat->checksum.bytes : 0,
+                                rules->chat ? rules->chat->checksum.crc32 : 0};
     *key = 0;
     for (int64_t i = 0; i < COUNT(settings); i++) *key = random_fold(*key, (uint64_t)settings[i]);
+    for (int role = 0; role < FIELD_ROLES; role++) {
+        const char *name = rules->records.fields[role];
+        *key = random_fold(*key, name ? hash_bytes(literal(name)) : 0);
+    }
     /* Hash the contents, because sizes and times can stay the same through an edit. */
     bool ok = true;
     for (int64_t f = 0; ok && f < files->count; f++) {
@@ -145,7 +154,9 @@ static bool verify_and_open(TokenCache *cache, MappedFile *file, uint64_t key, i
         return false;
     if (sum.crc32 != t.file_crc32 || memcmp(&header, &expected, sizeof header) != 0)
         return fail(err, "%s is damaged", file->path);
-    *cache = (TokenCache){file->path, .checksum = {t.checksum_bytes, t.checksum_crc32}};
+    *cache = (TokenCache){file->path, .checksum = {t.checksum_bytes, t.checksum_crc32},
+                          .records = t.records};
+    cache->records.first_shortened[sizeof t.records.first_shortened - 1] = 0;
     if (t.samples > 0) {
         cache->samples = (Samples){file, t.index_offset, t.samples, token_bytes};
         return true;
@@ -164,6 +175,7 @@ typedef struct {
     int64_t tokens, samples;
     TokensKind latest;
     Checksum checksum;
+    RecordCounts records;
 } Build;
 
 /* Appends tokens to the cache. A sequence gets the checksum that it would have without a cache:
@@ -175,6 +187,7 @@ static bool store(void *build, const Tokens *t, Error *err) {
     bool meet = t->kind == TOKENS_JOIN ||
                 (t->kind == TOKENS_OPENING && b->tokens > 0 && b->latest != TOKENS_JOIN);
     if (meet && !writer_write(b->index, &b->tokens, sizeof b->tokens, err)) return false;
+    record_counts_add(&b->records, t);
     b->latest = t->kind;
     b->tokens += t->count;
     if (t->kind != TOKENS_SAMPLE) {
@@ -199,8 +212,8 @@ static bool write_contents(Build *b, Error *err) {
     if (key_afterwards != b->key)
         return fail(err, "%s%s changed while it was being read; try again once it is written",
                     b->files->items[0], b->files->count > 1 ? " or a file after it" : "");
-    Trailer trailer = {b->tokens, b->samples, b->file->written.bytes, b->checksum.bytes,
-                       b->checksum.crc32};
+    Trailer trailer = {b->tokens,  b->samples,        b->file->written.bytes,
+                       b->records, b->checksum.bytes, b->checksum.crc32};
     Reader index;
     if (!writer_read_back(&index, b->index, err)) return false;
     char piece[1 << 16];

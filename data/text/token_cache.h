@@ -43,6 +43,7 @@ typedef struct {
     int64_t joins_offset, joins; /* with its document boundaries, as int64s in the file, */
     Samples samples;             /* or samples */
     Checksum checksum;           /* of the tokens and the labels, whatever the layout of the file */
+    RecordCounts records;
 } TokenCache;
 
 /* Builds the file if it is missing or damaged. Two processes may do so at once. */

@@ -41,13 +41,15 @@ static bool read_text_metadata(ModelMetadata *meta, Arena *arena, Error *err) {
         !(path_join(&path, meta->folder, GENERATION_FILE, err) &&
           own_file_read(&meta->generation, path.text, MAX_GENERATION_FILE, arena, err)))
         return false;
-    if (json_is_true(json_object_get(ours, "reads_bytes")) && meta->shape.vocab >= BYTE_TOKENS) {
-        meta->tokenizer.kind = TOKENIZER_BYTES;
-        return true;
-    }
+    meta->chat_date = json_get_integer(ours, "chat_date", 0);
     Tokenizer found;
     if (!tokenizer_read(&found, meta->folder, arena, err)) return false;
-    if (found.kind != TOKENIZER_NONE) meta->tokenizer = found;
+    if (json_is_true(json_object_get(ours, "reads_bytes")) && meta->shape.vocab >= BYTE_TOKENS) {
+        meta->tokenizer.kind = TOKENIZER_BYTES;
+        meta->tokenizer.files[CHAT_TEMPLATE_FILE] = found.files[CHAT_TEMPLATE_FILE];
+    } else if (found.kind != TOKENIZER_NONE) {
+        meta->tokenizer = found;
+    }
     return true;
 }
 
@@ -105,8 +107,9 @@ static int32_t if_in_vocab(const ModelMetadata *meta, int64_t token) {
     return token >= 0 && token < meta->shape.vocab ? (int32_t)token : NO_ID;
 }
 
-static void add_end_token(ModelMetadata *meta, int32_t token) {
-    if (token != NO_ID && !metadata_is_end_token(meta, token))
+void metadata_add_end_token(ModelMetadata *meta, int32_t token) {
+    if (token != NO_ID && !metadata_is_end_token(meta, token) &&
+        meta->end_token_count < MAX_END_TOKENS)
         meta->end_tokens[meta->end_token_count++] = token;
 }
 
@@ -119,7 +122,7 @@ static bool add_listed(ModelMetadata *meta, const json_t *config, const char *fi
             return fail(err,
                         EOS_KEY " in the model's %s must be a whole number, or a list of under %d",
                         file, MAX_END_TOKENS);
-        add_end_token(meta, if_in_vocab(meta, json_integer_value(id)));
+        metadata_add_end_token(meta, if_in_vocab(meta, json_integer_value(id)));
     }
     return true;
 }
@@ -128,7 +131,7 @@ static bool add_listed(ModelMetadata *meta, const json_t *config, const char *fi
 static bool add_configs_end_tokens(ModelMetadata *meta, Arena *arena, Error *err) {
     static const int32_t defaults[FAMILY_COUNT] = {GPT2_EOS, LLAMA2_EOS, NO_ID, NO_ID};
     if (meta->original && !json_object_get(meta->original, EOS_KEY))
-        add_end_token(meta, if_in_vocab(meta, defaults[meta->shape.family]));
+        metadata_add_end_token(meta, if_in_vocab(meta, defaults[meta->shape.family]));
     if (!add_listed(meta, meta->original, "config.json", err)) return false;
     if (!meta->generation.data) return true;
     const json_t *generation =
@@ -145,8 +148,9 @@ bool special_tokens_resolve(ModelMetadata *meta, Arena *arena, Error *err) {
     int32_t of_preset = meta->end_token_count > 0 ? meta->end_tokens[0] : NO_ID;
     meta->end_token_count = 0;
     meta->end_tokens[0] = NO_ID;
-    if (is_loaded && !rules_1) add_end_token(meta, tokenizer_role_token(tokenizer, EOS_TOKEN));
-    add_end_token(meta, of_preset);
+    if (is_loaded && !rules_1)
+        metadata_add_end_token(meta, tokenizer_role_token(tokenizer, EOS_TOKEN));
+    metadata_add_end_token(meta, of_preset);
     if (!add_configs_end_tokens(meta, arena, err) && !rules_1) return false;
     if (!is_loaded) return true;
 
@@ -154,7 +158,7 @@ bool special_tokens_resolve(ModelMetadata *meta, Arena *arena, Error *err) {
         int32_t usual = tokenizer_end_token(tokenizer);
         if (rules_1) usual = if_in_vocab(meta, usual);
         bool ends_with_0 = usual == NO_ID && (rules_1 || tokenizer_size(tokenizer) == BYTE_TOKENS);
-        add_end_token(meta, ends_with_0 ? 0 : usual);
+        metadata_add_end_token(meta, ends_with_0 ? 0 : usual);
     }
     meta->begin_token = if_in_vocab(meta, tokenizer_role_token(tokenizer, BOS_TOKEN));
     if (meta->begin_token == NO_ID)
@@ -253,6 +257,8 @@ bool metadata_write(const ModelMetadata *meta, DType weights, const char *folder
                              (json_int_t)meta->trained_length, "reads_bytes",
                              meta->tokenizer.kind == TOKENIZER_BYTES);
     if (meta->shape.stable_embedding) json_set_or_drop(&ours, "stable_embedding", json_true());
+    if (meta->chat_date > 0 && !meta->is_export)
+        json_set_or_drop(&ours, "chat_date", json_integer(meta->chat_date));
     json_set_or_drop(&config, "nibble", ours);
     if (!json_in_arena(config, arena, err) || !json_write_file(folder, "config.json", config, err))
         return false;

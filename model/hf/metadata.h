@@ -28,6 +28,7 @@ typedef struct {
     Shards shards;          /* that folder's weights, if their headers have been read already */
     int64_t trained_length; /* positions whose embeddings have been trained */
     int64_t step;           /* of the run that saved it, or 0 */
+    int64_t chat_date;      /* for a chat template that writes the date, in seconds; or 0 */
     const json_t *original; /* a config.json whose other settings are passed on, or NULL */
     Bytes generation;       /* a generation_config.json to pass on, or no data */
     bool is_export;         /* for other programs: no run will resume from this copy */
@@ -49,3 +50,6 @@ void metadata_set_labels(ModelMetadata *meta, Strings labels);
  * first EOS token may be NO_ID or outside the vocabulary, so its users must check it. */
 bool special_tokens_resolve(ModelMetadata *meta, Arena *arena, Error *err);
 bool metadata_is_end_token(const ModelMetadata *meta, int32_t token);
+
+/* Has this token stop sampling too, here and in generation_config.json. */
+void metadata_add_end_token(ModelMetadata *meta, int32_t token);

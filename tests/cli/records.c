@@ -235,12 +235,12 @@ static void too_little_to_score_is_refused_at_the_start(void **state) {
 
 static void bad_records_are_refused_by_line(void **state) {
     const char *const cases[][2] = {
-        {"{\"messages\": [], \"id\": 1}",
-         "`messages`, `id`|`text`|`prompt`|`instruction`|`labels`"},
+        {"{\"turns\": [], \"id\": 1}",
+         "`turns`, `id`|`messages`|`text`|`prompt`|`instruction`|`labels`"},
         {"{\"input_ids\": [1]}", "has `input_ids`;"},
         {"{}", "no fields"},
         {"{\"text\": \"a\"}", "running text|a.jsonl, line 1|one kind"},
-        {"{\"prompt\": [], \"completion\": \"\"}", "`prompt` is a list"},
+        {"{\"instruction\": [], \"output\": \"\"}", "`instruction` is a list"},
         {"{\"instruction\": \"\", \"output\": null}", "`output` is null"},
         {"{\"input_ids\": [1, 2], \"labels\": [1]}", "2 entries|`labels` has 1"},
         {"{\"input_ids\": \"1\", \"labels\": []}", "`input_ids` must be a list"},

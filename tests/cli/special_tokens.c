@@ -154,11 +154,11 @@ static void a_field_that_changes_the_input_is_refused(void **state) {
 #define ALPACA "\"instruction\": \"Add 1\", \"output\": \"3\", "
 #define LABELLED "\"input_ids\": [1, 2, 3], \"labels\": [-100, 2, 3], "
     static const char *const cases[][2] = {
-        {ALPACA "\"system\": \"Be brief\"", "`system`"},
-        {ALPACA "\"history\": [[\"a\", \"b\"]]", "`history`"},
-        {ALPACA "\"Input\": \"2\"", "`Input`"},
+        {"\"text\": \"a\", \"System\": \"Be brief\"", "`System`"},
+        {ALPACA "\"images\": [\"a.png\"]", "`images`"},
+        {ALPACA "\"input\": \"\", \"Input\": \"2\"", "`Input`"},
         {"\"prompt\": \"a\", \"completion\": \"b\", \"context\": \"c\"", "`context`"},
-        {"\"text\": \"a\", \"messages\": [{}]", "`messages`"},
+        {"\"text\": \"a\", \"conversation\": [{}]", "`conversation`"},
         {LABELLED "\"completion_mask\": [0, 0, 1]", "`completion_mask`"},
         {LABELLED "\"position_ids\": [0, 1, 0]", "`position_ids`"},
         {LABELLED "\"attention_mask\": [1, 1, 2]", "`attention_mask`"},

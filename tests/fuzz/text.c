@@ -54,7 +54,8 @@ static bool check_piece(void *context, Bytes text, bool last, Error *err) {
 /* In any encoding, gzipped or not. Under this name it may turn out to be records, or to be text. */
 bool fuzz_text(Bytes input, Arena *arena, Error *err) {
     const char *path = put("data.json", input);
-    return documents_visit(&(Strings){&path, 1}, check_piece, NULL, err);
+    return documents_visit(&(Strings){&path, 1}, &(RecordRules){.template = TEMPLATE_PLAIN},
+                           check_piece, NULL, err);
 }
 
 /* As training does: through the cache, if it is not a token file. */
@@ -62,6 +63,7 @@ static bool read_samples(const char *path, Arena *arena, Error *err) {
     const Tokenizer bytes = {TOKENIZER_BYTES};
     TextRules rules = {.tokenizer = &bytes, .vocab = VOCAB, .threads = 1};
     Corpus corpus;
+    expect_ok(rules.chat = rules.alpaca = chat_template_open(&bytes, 0, 0, arena, &test_error));
     if (!corpus_open(&corpus, &(Strings){&path, 1}, &rules, arena, err)) return false;
     Dataset data = {corpus, .tokens = corpus.tokens, .samples = corpus.samples.count,
                     .length = LENGTH};

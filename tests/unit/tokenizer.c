@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "data/bpe/learn.h"
 #include "data/bpe/unicode.h"
+#include "data/text/record.h"
 #include "data/tokenizer.h"
 
 /* JSON here has ` for a double quote. */
@@ -213,7 +214,8 @@ static Strings just(const char *path) {
 static Tokenizer learnt(const char *path, int64_t size) {
     Tokenizer tokenizer;
     Strings files = just(path);
-    expect_ok(tokenizer_learn(&tokenizer, &files, size, &cli_arena, &test_error));
+    expect_ok(tokenizer_learn(&tokenizer, &files, &(RecordRules){.template = TEMPLATE_PLAIN}, size,
+                              &cli_arena, &test_error));
     return tokenizer;
 }
 
@@ -259,7 +261,8 @@ static void a_full_table_of_words_forgets_the_rare_ones(void **state) {
     put_text("many.txt", text);
     WordCounts counts;
     Strings files = just("many.txt");
-    expect_ok(count_words(&counts, &files, &cli_arena, &test_error));
+    expect_ok(count_words(&counts, &files, &(RecordRules){.template = TEMPLATE_PLAIN}, &cli_arena,
+                          &test_error));
     assert_true(counts.count < WORDS / 2);
     assert_memory_equal(counts.text.data, " the", 4);
     assert_int_equal(counts.words[0].count, WORDS);

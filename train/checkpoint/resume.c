@@ -122,6 +122,8 @@ bool resume_check_settings(Config *config, const Manifest *checkpoint, Arena *ar
     if (names_same_model(config, saved.model, checkpoint, arena)) config->model = saved.model;
     if (names_same_tokenizer(config->tokenizer, saved.tokenizer, checkpoint, arena))
         config->tokenizer = saved.tokenizer;
+    if (has_gone(saved.chat_template) && is_former_name(config->chat_template, saved.chat_template))
+        config->chat_template = saved.chat_template;
     if (config_global_batch(config) != config_global_batch(&saved))
         return fail_usage(err,
                           "--batch-size times --grad-accum (the --global-batch) is %" PRId64

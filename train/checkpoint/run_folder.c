@@ -70,6 +70,8 @@ bool check_run_spares_inputs(const Config *config, bool has_checkpoint, Error *e
     bool is_keyword = text_is(config->tokenizer, "auto") || text_is(config->tokenizer, "bytes");
     return check_outside("model", config->model, out, err) &&
            (is_keyword || check_outside("tokenizer", config->tokenizer, out, err)) &&
+           (!path_exists(config->chat_template) ||
+            check_outside("chat-template", config->chat_template, out, err)) &&
            (is_own || check_outside("config", config->config_file, out, err));
 }
 

@@ -7,6 +7,7 @@
 #include "data/own_files.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/run_folder.h"
+#include "train/cli/show.h"
 #include "train/load/load.h"
 #include "train/metrics.h"
 
@@ -147,7 +148,21 @@ static bool names_hub_model(const char *name) {
            !path_exists(owner.text);
 }
 
-static bool describe(json_t **facts, Invocation *call, Error *err) {
+/* `meta` gets the model that --model names, if any. Its weights are not needed. */
+static bool describe_data(json_t **facts, ModelMetadata *meta, Invocation *call, Error *err) {
+    Config config = call->config;
+    CommandTraits traits = *config.command;
+    traits.reads_weights = false, traits.needs_text = true;
+    config.command = &traits;
+    if (!config.model && (config.show > 0 || !text_is(config.chat_template, "auto")))
+        return fail_usage(err, "--%s needs the model whose tokens to use; add --model",
+                          config.show > 0 ? "show" : "chat-template");
+    return (!config.model || open_model(meta, &config, call->arena, err)) &&
+           describe_text(facts, config.operands.items[0], &config, config.model ? meta : NULL,
+                         call->arena, err);
+}
+
+static bool describe(json_t **facts, ModelMetadata *meta, Invocation *call, Error *err) {
     const char *path = call->config.operands.items[0];
     bool is_preset = !path_exists(path) && preset_find(path);
     if (ends_with(path, ".safetensors") || is_preset)
@@ -159,10 +174,17 @@ static bool describe(json_t **facts, Invocation *call, Error *err) {
                        : folder_holds_run(path) ? "run"
                                                 : "data";
     json_set_or_drop(facts, "kind", json_string(kind));
+    if (text_is(kind, "data") && !holds_images(path)) return describe_data(facts, meta, call, err);
+    static const char *const FOR_TEXT[] = {"model", "show", "fields", "chat-template"};
+    for (int64_t i = 0; i < COUNT(FOR_TEXT); i++)
+        if (config_asks_for(&call->config, FOR_TEXT[i]))
+            return fail_usage(err,
+                              "--%s has no effect here: %s is not text or records; leave it out",
+                              FOR_TEXT[i], path);
     if (text_is(kind, "checkpoint")) return describe_checkpoint(facts, path, call->arena, err);
     if (text_is(kind, "model")) return describe_saved_model(facts, path, call, err);
     if (text_is(kind, "run")) return describe_run(facts, call, err);
-    return (holds_images(path) ? describe_images : describe_text)(facts, path, call->arena, err);
+    return describe_images(facts, path, call->arena, err);
 }
 
 /* A value on one line. Of an object, only the values are shown. */
@@ -201,12 +223,16 @@ bool command_inspect(Invocation *call, Error *err) {
     if (call->config.operands.count == 0)
         return fail_usage(err, "give a path to inspect, as in `nibble inspect run`");
     json_t *facts = json_object();
-    if (!describe(&facts, call, err)) {
+    ModelMetadata meta;
+    if (!describe(&facts, &meta, call, err)) {
         json_decref(facts);
         return false;
     }
     if (call->config.json) return print_json(facts, call->arena, err);
     if (!json_in_arena(facts, call->arena, err)) return false;
+    json_t *shown = json_incref(json_object_get(facts, "shown"));
+    json_object_del(facts, "shown");
     print_facts(facts, false);
-    return true;
+    return !shown || (json_in_arena(shown, call->arena, err) &&
+                      print_samples(shown, &meta, call->arena, err));
 }

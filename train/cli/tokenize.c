@@ -45,10 +45,11 @@ static bool check_is_no_input(const char *out, const Strings *files, Error *err)
 static bool write_tokens(void *writer, const Tokens *tokens, Error *err) {
     if (tokens->kind != TOKENS_SAMPLE)
         return token_writer_add(writer, tokens->ids, tokens->count, err);
-    return fail(err,
-                "%s holds samples, and a token file cannot say which of their tokens are scored; "
-                "train on it as it is",
-                tokens->path);
+    return fail(
+        err,
+        "%s holds samples or chats, and a token file cannot say which of their tokens are scored; "
+        "train on it as it is",
+        tokens->path);
 }
 
 bool command_tokenize(Invocation *call, Error *err) {

@@ -4,10 +4,11 @@
 #include <inttypes.h>
 
 #include "base/machine.h"
+#include "train/cli/show.h"
 #include "train/run.h"
 #include "train/signals.h"
 
-static void announce_run(const Run *run) {
+static bool announce_run(const Run *run, Arena *arena, Error *err) {
     const Trainer *t = &run->trainer;
     const Dataset *data = &run->data, *held = &run->validation;
     int64_t batch = t->spec.data.global_batch, steps = run->spec.schedule.steps;
@@ -17,6 +18,7 @@ static void announce_run(const Run *run) {
            show_count(in_samples ? data->samples : data->tokens).text,
            in_samples && !t->task->has_one_target ? "samples" : t->task->unit,
            show_count(in_samples ? dataset_samples(held) : held->tokens).text);
+    if (!announce_sample(data, &run->meta, arena, err)) return false;
     char length[40] = "";
     if (!t->task->has_one_target)
         snprintf(length, sizeof length, "x %" PRId64 " ", t->spec.data.seq_len);
@@ -31,13 +33,14 @@ static void announce_run(const Run *run) {
         notice("resuming after step %" PRId64, run->state.step);
     else if (run->config.resume)
         notice("%s has no checkpoint: starting afresh", run->config.out);
+    return true;
 }
 
 bool command_train(Invocation *call, Error *err) {
     Run run = {.config = call->config, .started_at = machine_seconds()};
     if (!signals_catch(err) || !run_set_up(&run, call->arguments, call->arena, err)) return false;
     if (!run.has_work) return true;
-    announce_run(&run);
+    if (!announce_run(&run, call->arena, err)) return false;
     if (!run_loop(&run, err)) return run_rescue(&run, err);
     call->exit_status = run.exit_status;
     return true;

@@ -23,6 +23,8 @@ bool config_check_effects(const Config *c, const ModelMetadata *meta, Error *err
     const char *of_low_bits = "it is for low-bit state; choose an --optim such as adamw8bit";
     const char *of_saving = "--no-save writes no weights; give --save";
     const char *of_drawing = "--temperature 0 always takes the likeliest token; raise that";
+    const char *of_records = "it is for records of text; give a language model";
+    const char *of_new_rules = "--data-rules 1 reads only the first kinds of record; drop that";
     const Effect effects[] = {
         {"tokens", never_samples, "sample-every",
          "it is the length of a printed sample, and a run's is set by --steps or --epochs; add "
@@ -36,6 +38,11 @@ bool config_check_effects(const Config *c, const ModelMetadata *meta, Error *err
         {"seed", is_deterministic, NULL,
          "trained weights are scored without chance; give a preset"},
         {"augment", !sees_images(&meta->shape), NULL, "it is for images; give a --model of those"},
+        {"fields", sees_images(&meta->shape), NULL, of_records},
+        {"chat-template", sees_images(&meta->shape), NULL, of_records},
+        {"fields", config_has_first_data_rules(c), "data-rules", of_new_rules},
+        {"chat-template", config_has_first_data_rules(c) && !text_is(c->chat_template, "none"),
+         "data-rules", of_new_rules},
         {"val-fraction", c->val.count > 0 && c->val_fraction > 0, "val",
          "--val is the validation set; drop --val"},
         {"muon-momentum", s.rule != RULE_MUON, "optim", "it is for Muon; choose --optim muon"},

@@ -22,6 +22,23 @@ bool settle_saved_tokenizer(ModelMetadata *meta, const Config *config, Arena *ar
 /* Refuses, with the remedy, a model for which nibble cannot turn text into tokens. */
 bool check_reads_text(const ModelMetadata *meta, const char *what, Error *err);
 
+/* chat.c: writes --chat-template into the tokenizer's files, and sets the template's date. */
+bool settle_chat_template(ModelMetadata *meta, const Config *config, Arena *arena, Error *err);
+
+/* The model's template, or else the plain one. */
+const ChatTemplate *open_chat_template(const ModelMetadata *meta, Arena *arena, Error *err);
+
+/* Gives the rules, which have a tokenizer, their templates. */
+bool chat_rules_for(TextRules *rules, const Config *config, int64_t date, Arena *arena, Error *err);
+
+/* Makes the template that this data was put in the model's own, so that it is saved with the
+ * weights. Without a template, data that mixes chats and Alpaca's records must be opened again,
+ * now all under the plain one. */
+bool adopt_chat_template(bool *must_reopen, ModelMetadata *meta, const Dataset *data,
+                         const Dataset *validation, const Config *config, Arena *arena, Error *err);
+
+void warn_of_left_out_text(const RecordCounts *records);
+
 /* text.c: the files of --data and --val, by their splits. At least one file is to train on. */
 bool find_data(DataFiles *files, const Config *config, Arena *arena, Error *err);
 
@@ -53,8 +70,10 @@ bool open_scored_images(Dataset *data, Config *config, ModelMetadata *meta, Aren
 /* Whether this is an image, or a folder of images or of IDX files. It looks at few files. */
 bool holds_images(const char *path);
 
-/* For `inspect`: each verifies all the files, and adds what they hold to the facts. */
-bool describe_text(json_t **facts, const char *path, Arena *arena, Error *err);
+/* For `inspect`: each verifies all the files, and adds what they hold to the facts. Text is
+ * counted in the model's tokens, or in bytes if `meta` is NULL. */
+bool describe_text(json_t **facts, const char *path, const Config *config,
+                   const ModelMetadata *meta, Arena *arena, Error *err);
 bool describe_images(json_t **facts, const char *path, Arena *arena, Error *err);
 
 /* agree.c: compares the options as they were given. Those that describe a host may differ. */

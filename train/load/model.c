@@ -108,7 +108,8 @@ static bool settle_text_model(ModelMetadata *meta, const Config *config, Arena *
         !open_stable_checkpoint(meta, config, arena, err))
         return false;
     meta->shape.stable_embedding |= config->stable_embedding;
-    return settle_tokenizer(meta, config, arena, err);
+    return settle_tokenizer(meta, config, arena, err) &&
+           settle_chat_template(meta, config, arena, err);
 }
 
 static bool settle_metadata(ModelMetadata *meta, const Config *config, Arena *arena, Error *err) {

@@ -41,6 +41,17 @@ bool text_rules_for(TextRules *rules, const Strings *files, const Config *config
                          .by_first_rules = config_has_first_data_rules(config),
                          .vocabulary_checksum = arena_array(arena, 1, sizeof(uint32_t), err)};
     if (!rules->vocabulary_checksum || !choose_tokenizer(rules, files, meta, err)) return false;
+    rules->records.by_first_rules = rules->by_first_rules;
+    bool has_records = false;
+    for (int64_t i = 0; i < files->count; i++)
+        has_records |= name_kind(files->items[i]) != NAMED_TEXT;
+    if (config->fields && !has_records && config_asks_for(config, "fields"))
+        return fail_usage(err, "--fields has no effect here: %s holds no records; leave it out",
+                          files->items[0]);
+    if (!record_rules_set_fields(&rules->records, config->fields, arena, err) ||
+        (has_records && rules->tokenizer && !rules->by_first_rules &&
+         !chat_rules_for(rules, config, meta->chat_date, arena, err)))
+        return false;
     bool asks = config->command->writes_tokens;
     for (int64_t i = 0; i < files->count; i++) asks |= is_token_file(files->items[i]);
     Error cannot_run;
@@ -58,6 +69,7 @@ static bool open_files(Dataset *data, const Strings *files, const Config *config
         return false;
     for (int64_t i = 0; i < corpus.caches.count; i++)
         notice("cache      %s", corpus.caches.items[i]);
+    warn_of_left_out_text(&corpus.records);
     *data = (Dataset){.corpus = corpus,
                       .checksum = corpus.checksum,
                       .tokens = corpus.tokens,
@@ -84,6 +96,17 @@ static bool open_in_turn(Dataset *data, const Strings *files, const Config *conf
         if ((turn == own && files->count > 0 &&
              !open_files(data, files, config, meta, arena, err)) ||
             !ranks_agree_patiently(true, err))
+            return false;
+    return true;
+}
+
+static bool open_sets(Dataset *data, Dataset *validation, const Strings *files,
+                      const Strings *held_out, const Config *config, ModelMetadata *meta,
+                      Arena *arena, Error *err) {
+    for (bool must_open = true; must_open;)
+        if (!open_in_turn(data, files, config, meta, arena, err) ||
+            !open_in_turn(validation, held_out, config, meta, arena, err) ||
+            !adopt_chat_template(&must_open, meta, data, validation, config, arena, err))
             return false;
     return true;
 }
@@ -206,7 +229,7 @@ bool open_all_data(Dataset *data, Config *config, ModelMetadata *meta, Arena *ar
     if (found.training.count > 0 && found.validation.count > 0)
         notice("all splits are scored together; give --data %s for the held-out one alone",
                found.validation.items[0]);
-    return open_in_turn(data, &files, config, meta, arena, err) &&
+    return open_sets(data, &(Dataset){0}, &files, &(Strings){0}, config, meta, arena, err) &&
            agree_on_data(data, NULL, arena, err) &&
            fit_length(data, &(Dataset){0}, config, meta, err) &&
            check_scorable(data, config->data.items[0], config, err);
@@ -280,8 +303,7 @@ bool open_split_data(Dataset *data, Dataset *validation, Config *config, ModelMe
     if (!find_data(&files, config, arena, err)) return false;
     if (own->count > 0 && !check_no_fraction_given(config, own->items[0], err)) return false;
     announce_files(&files, true);
-    if (!open_in_turn(data, &files.training, config, meta, arena, err) ||
-        !open_in_turn(validation, own, config, meta, arena, err) ||
+    if (!open_sets(data, validation, &files.training, own, config, meta, arena, err) ||
         !agree_on_data(data, validation, arena, err) ||
         !fit_length(data, validation, config, meta, err))
         return false;
@@ -302,7 +324,21 @@ bool open_split_data(Dataset *data, Dataset *validation, Config *config, ModelMe
 
 typedef struct {
     int64_t tokens, largest_id, documents, samples, unscored, longest;
+    RecordCounts records;
+    json_t *shown;
+    int64_t to_show;
 } Tally;
+
+/* A chat is shown whole, though training stops at its last scored token. */
+static json_t *show_tokens(const Tokens *t) {
+    json_t *ids = json_array(), *scored = json_array();
+    for (int64_t i = 0; i < t->count + t->trailing; i++) {
+        json_append_or_drop(&ids, json_integer(t->ids[i]));
+        json_append_or_drop(&scored,
+                            json_boolean(i > 0 && (!t->labels || t->labels[i] != NO_LABEL)));
+    }
+    return json_pack("{s:o, s:o}", "ids", ids, "scored", scored);
+}
 
 static bool add_to_tally(void *tally, const Tokens *t, Error *err) {
     Tally *sum = tally;
@@ -311,6 +347,10 @@ static bool add_to_tally(void *tally, const Tokens *t, Error *err) {
     sum->largest_id = size_max(sum->largest_id, largest);
     sum->tokens += t->count;
     sum->documents += t->kind == TOKENS_OPENING;
+    record_counts_add(&sum->records, t);
+    if ((t->kind == TOKENS_SAMPLE || t->kind == TOKENS_OPENING) && sum->to_show-- > 0 &&
+        !json_built(json_array_append_new(sum->shown, show_tokens(t)), err))
+        return false;
     if (t->kind != TOKENS_SAMPLE) return true;
     sum->samples++;
     sum->unscored += t->count < 2;
@@ -318,22 +358,22 @@ static bool add_to_tally(void *tally, const Tokens *t, Error *err) {
     return true;
 }
 
-/* With no model to ask, text is counted in bytes. */
-bool describe_text(json_t **facts, const char *path, Arena *arena, Error *err) {
+bool describe_text(json_t **facts, const char *path, const Config *config,
+                   const ModelMetadata *meta, Arena *arena, Error *err) {
     Strings files, paths = {&path, 1};
     DataFiles found;
-    DataSearch search = {&paths, .is_own = is_own, .context = &(Config){command_traits(INSPECT)}};
-    const Tokenizer bytes = {TOKENIZER_BYTES};
-    TextRules rules = {.tokenizer = &bytes,
-                       .vocab = MAX_VOCAB,
-                       .threads = thread_count(AUTO),
-                       .warns_of_bad_utf8 = true};
-    Tally sum = {0};
-    if (!data_files_find(&found, &search, arena, err)) return false;
+    DataSearch search = {&paths, .is_own = is_own, .context = config};
+    const ModelMetadata bytes = {.shape.vocab = MAX_VOCAB, .tokenizer = {TOKENIZER_BYTES}};
+    TextRules rules;
+    Tally sum = {.shown = json_in_arena(json_array(), arena, err), .to_show = config->show};
+    if (!sum.shown || !data_files_find(&found, &search, arena, err)) return false;
     announce_files(&found, true);
-    if (!data_files_join(&files, &found, arena, err) || !tokenizer_load(&bytes, err) ||
-        !tokens_visit(&files, &rules, add_to_tally, &sum, err))
+    if (!data_files_join(&files, &found, arena, err) ||
+        !text_rules_for(&rules, &files, config, meta ? meta : &bytes, arena, err))
         return false;
+    if (!meta) rules.warns_of_bad_utf8 = true, rules.vocabulary_checksum = NULL;
+    if (!tokens_visit(&files, &rules, add_to_tally, &sum, err)) return false;
+    warn_of_left_out_text(&sum.records);
     if (sum.samples > 0 && sum.unscored == sum.samples)
         return fail(err, "%s has no scored token; give answers, or labels other than -100", path);
     int64_t text_files = 0;
@@ -343,6 +383,7 @@ bool describe_text(json_t **facts, const char *path, Arena *arena, Error *err) {
     json_set_or_drop(facts, "tokens", json_integer(sum.tokens));
     json_set_or_drop(facts, "largest_id", json_integer(sum.largest_id));
     if (sum.documents > 0) json_set_or_drop(facts, "documents", json_integer(sum.documents));
+    if (config->show > 0) json_set_or_drop(facts, "shown", json_incref(sum.shown));
     if (sum.samples == 0) return true;
     json_set_or_drop(facts, "samples", json_integer(sum.samples));
     json_set_or_drop(facts, "unscored", json_integer(sum.unscored));

@@ -32,7 +32,7 @@ static bool fit_tokenizer(ModelMetadata *meta, const Config *config, Arena *aren
 }
 
 static bool use_bytes(ModelMetadata *meta, const Config *config, Arena *arena, Error *err) {
-    meta->tokenizer = (Tokenizer){TOKENIZER_BYTES};
+    if (meta->tokenizer.kind != TOKENIZER_BYTES) meta->tokenizer = (Tokenizer){TOKENIZER_BYTES};
     if (meta->shape.vocab >= BYTE_TOKENS) return fit_tokenizer(meta, config, arena, err);
     return fail_usage(err, "--tokenizer bytes needs a model of at least 256 tokens, not %" PRId64,
                       meta->shape.vocab);
@@ -120,9 +120,12 @@ static bool use_learnt(ModelMetadata *meta, const Config *config, Arena *arena, 
     if (config->command->is_dry_run) return true;
 
     Strings files = {0};
-    if (!find_training_text(&files, config, arena, err)) return false;
+    RecordRules records = {.by_first_rules = config_has_first_data_rules(config)};
+    if (!record_rules_set_fields(&records, config->fields, arena, err) ||
+        !find_training_text(&files, config, arena, err))
+        return false;
     notice("tokenizer  learning %s tokens from the data", show_count(size).text);
-    if (!tokenizer_learn(&meta->tokenizer, &files, size, arena, err) ||
+    if (!tokenizer_learn(&meta->tokenizer, &files, &records, size, arena, err) ||
         !fit_tokenizer(meta, config, arena, err))
         return false;
     int64_t learnt = tokenizer_size(&meta->tokenizer);
