@@ -15,6 +15,7 @@
 
 #include "kernels/math/adam.h"
 #include "kernels/math/float8.h"
+#include "kernels/math/mask.h"
 #include "kernels/math/tensor_scales.h"
 
 typedef struct Stream Stream;
@@ -40,7 +41,15 @@ typedef struct {
     float rate;
     RandomKey key;
     uint64_t first;
+    /* Optional, in device memory: for each row of a packed batch, its number in the padded batch.
+     * Elements are then counted as they would be there. Attention uses its Mask for that. */
+    const int32_t *padded_rows;
 } Dropout;
+
+/* The number of the element at which a row starts. */
+ELEMENTWISE int64_t dropout_row(Dropout dropout, int64_t row, int64_t cols) {
+    return (dropout.padded_rows ? dropout.padded_rows[row] : row) * cols;
+}
 
 ELEMENTWISE bool dropout_drops(Dropout dropout, uint64_t i) {
     return random_bits(dropout.key, dropout.first + i) < (uint32_t)(dropout.rate * 0x1p32f);
@@ -60,8 +69,8 @@ typedef struct {
     Tensor k, v;   /* (batch * keys, C / attention_group) */
     Tensor lse;    /* (batch * queries, heads) fp32: the scores' log-sum-exp, saved for backward */
     int64_t batch, heads;
-    Dropout dropout;    /* of the probabilities, indexed as (batch, heads, keys, queries) */
-    bool bidirectional; /* no causal mask: a query sees every key */
+    Dropout dropout; /* of the probabilities, indexed as (batch, heads, keys, queries), if padded */
+    Mask mask;       /* if it packs the sequences, the tensors have fewer rows */
 } Attention;
 
 typedef struct {
@@ -73,23 +82,35 @@ static inline int64_t attention_group(const Attention *op) {
     return op->q.cols / op->k.cols;
 }
 
-/* The mask: query i sees key j if j <= i + attention_offset. The offset is 0 in causal training,
- * the length of the KV cache in generation, and all the keys if attention is bidirectional. */
-static inline int64_t attention_offset(const Attention *op) {
-    return (op->k.rows - (op->bidirectional ? 0 : op->q.rows)) / op->batch;
+/* The queries and the keys of each sequence. A packed sequence may have fewer. */
+static inline int32_t attention_queries(const Attention *op) {
+    return (int32_t)(op->mask.padded_length ? op->mask.padded_length : op->q.rows / op->batch);
 }
 
-/* The (queries, head size) block of `t` for one head. index = sequence * heads + head. */
+static inline int32_t attention_keys(const Attention *op) {
+    return (int32_t)(op->mask.padded_length ? op->mask.padded_length : op->k.rows / op->batch);
+}
+
+/* The mask of one head, where index = sequence * heads + head. A GPU's host must not call this or
+ * the functions below, since they read the mask's `starts`. */
+static inline SequenceMask attention_mask(const Attention *op, int64_t index) {
+    if (op->batch == 1) /* the tensors have just its rows */
+        return mask_sequence(op->mask, (int32_t)op->q.rows, (int32_t)op->k.rows, 0);
+    return mask_sequence(op->mask, attention_queries(op), attention_keys(op), index / op->heads);
+}
+
+/* The (queries, head size) block of `t` for head `index`. */
 static inline Tensor attention_slice(Tensor t, const Attention *op, int64_t index) {
-    int64_t rows = t.rows / op->batch, cols = t.cols / op->heads;
-    return tensor_block(t, index / op->heads * rows, rows, index % op->heads * cols, cols);
+    SequenceMask mask = attention_mask(op, index);
+    int64_t cols = t.cols / op->heads;
+    return tensor_block(t, mask.first_query, mask.queries, index % op->heads * cols, cols);
 }
 
 /* The same for a tensor shaped like k: the block of the KV head that serves query head `index`. */
 static inline Tensor attention_key_slice(Tensor t, const Attention *op, int64_t index) {
-    int64_t rows = t.rows / op->batch, cols = op->q.cols / op->heads;
-    int64_t head = index % op->heads / attention_group(op);
-    return tensor_block(t, index / op->heads * rows, rows, head * cols, cols);
+    SequenceMask mask = attention_mask(op, index);
+    int64_t cols = op->q.cols / op->heads, head = index % op->heads / attention_group(op);
+    return tensor_block(t, mask.first_key, mask.keys, head * cols, cols);
 }
 
 /* Head `index` as an attention problem of its own, with one sequence and one head. */
@@ -101,8 +122,14 @@ static inline Attention attention_head(const Attention *op, int64_t index) {
     head.v = attention_key_slice(op->v, op, index);
     head.lse = attention_slice(op->lse, op, index);
     head.batch = head.heads = 1;
-    head.dropout.first += (uint64_t)(index * head.k.rows * head.q.rows);
+    head.mask.starts = NULL;
+    head.dropout.first += (uint64_t)(index * attention_keys(op) * attention_queries(op));
     return head;
+}
+
+/* The number of a probability in such a head's dropout mask. */
+static inline int64_t attention_dropout_index(const Attention *head, int64_t query, int64_t key) {
+    return key * (head->mask.padded_length ? head->mask.padded_length : head->q.rows) + query;
 }
 
 static inline AttentionGradients attention_head_gradients(const AttentionGradients *all,

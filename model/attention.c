@@ -13,7 +13,8 @@ static Attention sdpa_arguments(const SelfAttention *a, Tensor out, Tensor qkv,
     int64_t Q = query_width(a->shape), K = key_width(a->shape);
     int64_t H = a->shape->heads, T = batch->length;
     Tensor q = tensor_cols(qkv, 0, Q), k = tensor_cols(qkv, Q, K), v = tensor_cols(qkv, Q + K, K);
-    Attention op = {out, q, k, v, a->lse, batch->size, H, .bidirectional = sees_images(a->shape)};
+    Attention op = {out, q, k, v, a->lse, batch->size, H};
+    op.mask = (Mask){sees_images(a->shape), batch->starts.data, batch->starts.data ? T : 0};
     op.dropout = batch_dropout(batch, a->block, DROP_SCORES, size_mul(H * T, T));
     return op;
 }

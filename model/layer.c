@@ -4,7 +4,8 @@
 
 Dropout batch_dropout(const Batch *batch, int64_t block, DropoutSite site, int64_t per_sample) {
     RandomKey key = random_fold(random_fold(batch->dropout_key, (uint64_t)block), site);
-    return (Dropout){batch->dropout, key, (uint64_t)batch->first_sample * (uint64_t)per_sample};
+    return (Dropout){batch->dropout, key, (uint64_t)batch->first_sample * (uint64_t)per_sample,
+                     batch->padded_rows.data};
 }
 
 Unit *declare_unit(ModelBuilder *b, Role role) {

@@ -5,8 +5,9 @@
  *     forward    y = f(x)
  *     backward   takes dy, the loss's gradient for y; gives dx and the parameters' gradients
  *
- * Outputs come before inputs. A batch has B samples of T positions, which makes N = B T rows. C is
- * d_model, F is d_ff and V is the vocabulary. H query heads and Hkv key heads each have size D. */
+ * Outputs come before inputs. A batch has B samples of T positions, which makes N = B T rows, or
+ * fewer if it is packed. C is d_model, F is d_ff and V is the vocabulary. H query heads and Hkv key
+ * heads each have size D. */
 #pragma once
 
 #include "model/arch/shape.h"
@@ -17,6 +18,11 @@ typedef struct {
     Tensor tokens, positions; /* (N, 1) int32 */
     Tensor patches;           /* (N, patch_width), in place of tokens; zeros at the class token */
     Tensor targets;           /* int32: the next token for each of N, or the class for each of B */
+
+    /* Only in a packed batch, whose samples lie end to end without their padding. All are int32. */
+    Tensor starts;      /* (B + 1, 1): each sample's first row, and then N */
+    Tensor scored_rows; /* the rows that the LM head takes; `targets` then has one for each */
+    Tensor padded_rows; /* (N, 1), under dropout: each row's number in the padded batch */
 
     /* Dropout depends on a sample's index in the whole step, however the step is split. */
     float dropout;
@@ -46,6 +52,7 @@ typedef struct {
     bool recomputes;      /* activation checkpointing: keep only each block's input */
     bool activates_twice; /* recompute only the MLP's activation function; not with float8 */
     bool drops;           /* uses dropout */
+    bool packs;           /* some batches may be packed */
     bool generates;       /* needs a KV cache */
     /* The LM head takes `head_rows` tokens at a time. model_reserve halves that number, down to the
      * fewest, while the device's whole plan would exceed `memory_limit`. */

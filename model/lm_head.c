@@ -11,14 +11,35 @@
 /* Chunks are few, because a bf16 gradient of the classifier is rounded once for each. */
 enum { MAX_CHUNKS = 16 };
 
-/* The rows that have a target: all N for text, and each image's class token. */
+/* The rows that have a target: all N for text, each image's class token, or those that a packed
+ * batch lists. Gathering the last kind is a lookup, with x for its table. */
 static Tensor scored_rows(const LmHead *head, Tensor x, const Batch *batch) {
+    if (batch->scored_rows.data) return tensor_rows(head->gathered, 0, batch->scored_rows.rows);
     return sees_images(head->shape) ? rows_at_position(x, batch, 0) : x;
+}
+
+static Tensor gather_scored_rows(Stream *s, const LmHead *head, Tensor x, const Batch *batch) {
+    Tensor rows = scored_rows(head, x, batch);
+    if (batch->scored_rows.data)
+        s->run->embedding_forward(s, rows, x, batch->scored_rows, NO_TENSOR);
+    return rows;
+}
+
+/* Where the gradient of those rows goes, and how it then reaches dx, whose other rows are zero. */
+static Tensor scored_gradient(Stream *s, const LmHead *head, Tensor dx, const Batch *batch) {
+    if (batch->scored_rows.data) return tensor_rows(head->dgathered, 0, batch->scored_rows.rows);
+    if (sees_images(head->shape)) s->device->zero(s, dx.data, tensor_bytes(dx));
+    return scored_rows(head, dx, batch);
+}
+
+static void scatter_gradient(Stream *s, Tensor dx, Tensor drows, const Batch *batch) {
+    if (batch->scored_rows.data)
+        s->run->embedding_backward(s, (Gradient){dx}, drows, batch->scored_rows, NO_ID);
 }
 
 void lm_head_loss(Stream *s, const LmHead *head, double *loss, Tensor x, const Batch *batch,
                   float scale) {
-    x = scored_rows(head, x, batch);
+    x = gather_scored_rows(s, head, x, batch);
     Tensor losses = tensor_rows(head->losses, 0, x.rows);
     norm_forward(s, &head->norm, tensor_rows(head->normed, 0, x.rows), x); /* (N, C) */
     for (int64_t n = 0; n < x.rows; n += head->logits.rows) {
@@ -38,9 +59,9 @@ void lm_head_loss(Stream *s, const LmHead *head, double *loss, Tensor x, const B
 
 void lm_head_backward(Stream *s, const LmHead *head, Tensor dx, Tensor x, const Batch *batch) {
     x = scored_rows(head, x, batch);
-    if (x.rows < dx.rows) s->device->zero(s, dx.data, tensor_bytes(dx)); /* rows without a target */
-    norm_backward(s, &head->norm, scored_rows(head, dx, batch), OVERWRITE_DX,
-                  tensor_rows(head->dnormed, 0, x.rows), x);
+    Tensor drows = scored_gradient(s, head, dx, batch);
+    norm_backward(s, &head->norm, drows, OVERWRITE_DX, tensor_rows(head->dnormed, 0, x.rows), x);
+    scatter_gradient(s, dx, drows, batch);
 }
 
 void lm_head_predict(Stream *s, const LmHead *head, Tensor logits, Tensor x, const Batch *batch) {
@@ -82,6 +103,10 @@ void lm_head_reserve(ModelBuilder *b, LmHead *head) {
     reserve_activation(b, &head->normed, "a norm's output", b->shape->d_model);
     reserve_statistics(b, &head->losses, "losses", 1);
     reserve_gradient(b, &head->dnormed, SCRATCH_NORMED, b->shape->d_model);
+    if (!b->workload->packs) return;
+    /* No block uses its scratch meanwhile, and `normed` is spent once the loss is known. */
+    reserve_borrowed(b, &head->gathered, &b->scratch[SCRATCH_WIDE], b->shape->d_model);
+    reserve_borrowed(b, &head->dgathered, &head->normed, b->shape->d_model);
 }
 
 void lm_head_reserve_logits(ModelBuilder *b, LmHead *head) {

@@ -10,9 +10,10 @@ typedef struct LmHead {
     Norm norm;
     Linear classifier;
 
-    Tensor normed, dnormed; /* (N, C) */
-    Tensor logits;          /* (a chunk of N, V and padding) */
-    Tensor losses;          /* (N, 1) fp32 */
+    Tensor gathered, dgathered; /* (N, C): the rows of x that a packed batch scores */
+    Tensor normed, dnormed;     /* (N, C) */
+    Tensor logits;              /* (a chunk of N, V and padding) */
+    Tensor losses;              /* (N, 1) fp32 */
 } LmHead;
 
 void lm_head_declare(ModelBuilder *b, LmHead *head, Unit *embedding, Param *token_table);

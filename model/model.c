@@ -16,7 +16,7 @@
 static void begin_pass(Model *model, const Batch *batch, Phase phase) {
     assert(batch->size <= model->workload.batch && batch->length <= model->workload.length);
     for (int64_t i = 0; i < model->builder.planned_count; i++)
-        model->builder.planned[i].tensor->rows = batch->size * batch->length;
+        model->builder.planned[i].tensor->rows = batch->tokens.rows;
     model->float8.phase = phase;
 }
 
@@ -144,6 +144,7 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     if (model->head->classifier.parts->bias) limits.width = size_max(limits.width, shape->vocab);
     limits.table_rows = size_max(e->token_table ? e->token_table->value.rows : 0,
                                  e->position_table ? shape->max_seq_len : 0);
+    if (work.packs) limits.table_rows = size_max(limits.table_rows, limits.tokens); /* LM head */
     memory_workspace(memory, memory->device, PLACE_DEVICE, limits);
     lm_head_reserve_logits(b, model->head);
     return !b->failed;

@@ -1,6 +1,7 @@
 #include "train/dataloader.h"
 
 #include "kernels/comm/ranks.h"
+#include "train/packing.h"
 
 enum {
     LENGTH_MULTIPLE = 16, /* batches then have few shapes, each of which suits the kernels */
@@ -14,12 +15,9 @@ void dataloader_reserve(DataLoader *loader, const Spec *spec, Memory *memory) {
     for (int set = 0; set < (trains ? 2 : 1); set++) {
         RankBatch *samples = set ? &loader->next : &loader->current;
         Ids *ids[] = {&samples->tokens, &samples->positions, &samples->targets};
-        for (int64_t i = 0; i < COUNT(ids); i++) {
-            memory_tensor(memory, &ids[i]->device, "a step's tokens", PLACE_DEVICE, USE_OTHER,
-                          DTYPE_I32, rows * spec->data.seq_len, 1);
-            memory_reserve(memory, &ids[i]->host, "a step's tokens", PLACE_PINNED, USE_OTHER,
-                           tensor_bytes(ids[i]->device));
-        }
+        for (int64_t i = 0; i < COUNT(ids); i++)
+            ids_reserve(ids[i], rows * spec->data.seq_len, memory);
+        if (spec->model.workload.packs) packing_reserve(samples, spec, rows, memory);
         if (loader->task->reserve) loader->task->reserve(samples, spec, rows, memory);
     }
 }
@@ -34,24 +32,70 @@ static int64_t targets_in_sample(const DataLoader *loader, const RankBatch *samp
     return loader->task->has_one_target ? 1 : samples->length;
 }
 
-void dataloader_upload(const DataLoader *loader, RankBatch *samples, int64_t rows, int64_t length,
-                       int64_t first_position) {
-    Device *d = loader->spec->device;
-    int64_t N = rows * length;
-    samples->length = length;
+/* Counts the scored targets and the work of `rows` padded samples. */
+static void count_work(const DataLoader *loader, RankBatch *samples, int64_t rows) {
+    const ModelShape *shape = &loader->spec->meta->shape;
+    int64_t each = targets_in_sample(loader, samples);
+    bool is_text = !loader->task->has_one_target;
+    double head_flops = 6 * (double)shape->d_model * (double)shape->vocab; /* for one token */
     samples->scored = 0;
-    for (int64_t n = 0; n < N; n++)
-        samples->positions.host[n] = (int32_t)(first_position + n % length);
-    for (int64_t n = 0; n < rows * targets_in_sample(loader, samples); n++)
-        samples->scored += samples->targets.host[n] != IGNORE_INDEX;
+    samples->work = (Work){0};
+    for (int64_t row = 0; row < rows; row++) {
+        const int32_t *targets = samples->targets.host + row * each;
+        int64_t needed = needed_length(targets, each), scored = 0;
+        int64_t T = is_text ? needed : needed * samples->length;
+        for (int64_t t = 0; t < needed; t++) scored += targets[t] != IGNORE_INDEX;
+        samples->scored += scored;
+        samples->work.units += (double)needed;
+        samples->work.flops +=
+            (double)T * model_flops_per_token(shape, T) - (double)(needed - scored) * head_flops;
+    }
+}
 
+static void upload(const DataLoader *loader, RankBatch *samples, int64_t rows) {
+    Device *d = loader->spec->device;
+    int64_t N = rows * samples->length;
     if (samples->patches.data)
         d->copy(&d->upload, samples->patches.data, samples->host_patches.data,
                 tensor_bytes(tensor_rows(samples->patches, 0, N)));
     const Ids *ids[] = {&samples->tokens, &samples->positions, &samples->targets};
-    for (int64_t i = 0; i < COUNT(ids); i++)
-        d->copy(&d->upload, ids[i]->device.data, ids[i]->host, N * (int64_t)sizeof(int32_t));
+    for (int64_t i = 0; i < COUNT(ids); i++) ids_upload(d, ids[i], N);
     d->record(&d->upload, samples->uploaded);
+}
+
+void dataloader_upload(const DataLoader *loader, RankBatch *samples, int64_t rows, int64_t length,
+                       int64_t first_position) {
+    samples->length = length;
+    samples->is_packed = false;
+    count_work(loader, samples, rows);
+    for (int64_t n = 0; n < rows * length; n++)
+        samples->positions.host[n] = (int32_t)(first_position + n % length);
+    upload(loader, samples, rows);
+}
+
+/* Only records differ in length: running text fills every row.
+ *
+ * Packing must not change the loss. A tensorwise float8 scale follows the amax of all rows, the
+ * padding's too, so without the padding every value would be rounded otherwise. The rowwise scales
+ * that span several tokens are powers of two, whose change moves no bit of a normal number. */
+static bool will_pack(DataLoader *loader, const Dataset *data) {
+    const ModelSpec *model = &loader->spec->model;
+    if (!model->workload.packs || data->samples == 0) return false;
+    if (model->float8 != &FLOAT8_RECIPES[TENSORWISE]) return true;
+    if (!loader->has_refused_packing)
+        notice("the samples are not packed, since the scales of --float8 tensorwise depend on the "
+               "padding; --float8 rowwise can pack them");
+    loader->has_refused_packing = true;
+    return false;
+}
+
+static void pack_and_upload(const DataLoader *loader, RankBatch *samples, int64_t rows,
+                            int64_t length) {
+    samples->length = length;
+    samples->is_packed = true;
+    count_work(loader, samples, rows);
+    packing_pack(samples, loader->spec, rows);
+    upload(loader, samples, rows);
 }
 
 /* The task reads rows of seq_len tokens. Padding that every row ends in is then cut off. In a step,
@@ -71,7 +115,10 @@ static bool read_and_upload(DataLoader *loader, RankBatch *samples, BatchRequest
         memmove(samples->tokens.host + row * kept, samples->tokens.host + row * T, bytes);
         memmove(samples->targets.host + row * kept, samples->targets.host + row * T, bytes);
     }
-    dataloader_upload(loader, samples, request.count, kept, 0);
+    if (will_pack(loader, request.data))
+        pack_and_upload(loader, samples, request.count, kept);
+    else
+        dataloader_upload(loader, samples, request.count, kept, 0);
     return true;
 }
 
@@ -93,9 +140,11 @@ bool dataloader_prefetch(DataLoader *loader, int64_t step, Error *err) {
         loader->prefetch_error = *err;
         return loader->is_next_lost;
     }
-    double scored = (double)loader->next.scored; /* the step's loss is a mean over all the ranks */
-    if (!ranks_sum(&scored, 1, err)) return false;
-    loader->next.scored = (int64_t)scored;
+    RankBatch *next = &loader->next; /* the step's loss is a mean over all the ranks */
+    double sums[] = {(double)next->scored, next->work.units, next->work.flops};
+    if (!ranks_sum(sums, COUNT(sums), err)) return false;
+    next->scored = (int64_t)sums[0];
+    next->work = (Work){sums[1], sums[2]};
     return true;
 }
 
@@ -129,10 +178,12 @@ Batch dataloader_micro_batch(const DataLoader *loader, int64_t first, int64_t ro
     Device *device = loader->spec->device;
     device->wait(&device->compute, s->uploaded);
     int64_t at = first * s->length, N = rows * s->length, each = targets_in_sample(loader, s);
-    return (Batch){.size = rows,
+    Batch batch = {.size = rows,
                    .length = s->length,
                    .tokens = tensor_rows(s->tokens.device, at, N),
                    .positions = tensor_rows(s->positions.device, at, N),
                    .patches = s->patches.data ? tensor_rows(s->patches, at, N) : NO_TENSOR,
                    .targets = tensor_rows(s->targets.device, first * each, rows * each)};
+    if (s->is_packed) packing_view(&batch, s, loader->spec, first);
+    return batch;
 }

@@ -2,7 +2,8 @@
  *
  * 1. The step's number alone decides which samples are due, so a resumed run needs no loader state.
  * 2. The task reads those samples into pinned host memory.
- * 3. An upload copies them to the device, on a stream of its own.
+ * 3. Records are packed, which takes out their padding (packing.h).
+ * 4. An upload copies them to the device, on a stream of its own.
  *
  * There are two sets of buffers. While the device computes with `current`, the host prefetches the
  * next step into `next`. A set may be refilled once the host has waited for the work that read it.
@@ -18,6 +19,7 @@ typedef struct {
 
     const Dataset *data; /* what is prefetched, up to and including `last_step` */
     int64_t last_step;
+    bool has_refused_packing; /* and has said why */
 
     /* Data may vanish during a run. All ranks agree on these. */
     bool has_lost_data; /* that is why the last call failed */

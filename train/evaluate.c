@@ -16,7 +16,8 @@ bool evaluate_batch(Score *score, Trainer *t, const Dataset *data, Error *err) {
     Batch batch = dataloader_micro_batch(&t->loader, 0, request.count);
     if (!t->task->score(&loss, &correct, t, &batch, err)) return false;
 
-    double sums[] = {loss, (double)t->loader.current.scored, (double)correct};
+    const RankBatch *samples = &t->loader.current;
+    double sums[] = {loss, (double)samples->scored, (double)correct, samples->work.units};
     if (rows <= 0) memset(sums, 0, sizeof sums);
     if (!ranks_sum(sums, COUNT(sums), err)) return false;
     int64_t scored = score->scored + (int64_t)sums[1];
@@ -24,6 +25,7 @@ bool evaluate_batch(Score *score, Trainer *t, const Dataset *data, Error *err) {
     score->samples = size_min(score->samples + ranks()->count * size, dataset_samples(data));
     score->scored = scored;
     score->correct += (int64_t)sums[2];
+    score->computed += sums[3];
     return true;
 }
 
@@ -50,14 +52,15 @@ bool evaluate(Score *score, Trainer *t, const Dataset *data, Error *err) {
     int64_t size = t->spec.data.micro_batch, total = dataset_samples(data);
     Progress progress = progress_start("scoring", t->task->unit, 0, total, true);
     for (*score = (Score){0}; score->samples < total;) {
-        int64_t scored_before = score->scored;
+        double computed_before = score->computed;
         int64_t own_rows = size_min(size, total - score->samples - ranks()->rank * size);
         int signal_number;
         if (!signals_poll(&signal_number, err)) return false;
         if (signal_number) break;
         if (!evaluate_batch(score, t, data, err)) return false;
         score->bytes += counts_bytes ? scored_bytes(t, own_rows) : NAN;
-        progress_update(&progress, score->samples, score->scored - scored_before, score->loss);
+        progress_update(&progress, score->samples, score->computed - computed_before, 0,
+                        score->loss);
     }
     status_clear();
     if (score->scored == 0) score->loss = NAN;

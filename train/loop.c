@@ -25,7 +25,8 @@ static bool log_step(Run *run, Progress *progress, const StepResult *result, Err
     if (result->skipped_units)
         notice("step %" PRId64 " skipped %" PRId64 " of its units: their gradients are not finite",
                step, result->skipped_units);
-    if (result->scored > 0) progress_update(progress, step, result->scored, result->loss);
+    Work work = run->trainer.loader.current.work;
+    if (result->scored > 0) progress_update(progress, step, work.units, work.flops, result->loss);
     return metrics_step(run->metrics, &run->trainer, step, result, err);
 }
 
@@ -118,15 +119,6 @@ static bool end_run(Run *run, Error *err) {
     return metrics_end(run->metrics, &run->trainer, run->state.step, run->end_reason, err);
 }
 
-/* The time that one target would take at the peak FLOP/s of all the devices; 0 if that is unknown.
- * Dividing it by the time that a target does take gives the MFU. */
-static double seconds_at_peak(const Trainer *t) {
-    double peak = t->device->peak_flops[t->spec.model.precision.compute];
-    int64_t T = t->spec.data.seq_len, tokens = t->task->has_one_target ? T : 1;
-    double flops = model_flops_per_token(&t->model.shape, T) * (double)tokens;
-    return peak > 0 ? flops / peak / ranks()->count : 0;
-}
-
 bool run_loop(Run *run, Error *err) {
     Trainer *t = &run->trainer;
     const RunSpec *spec = &run->spec;
@@ -137,7 +129,7 @@ bool run_loop(Run *run, Error *err) {
         return false;
     Progress progress =
         progress_start("step", t->task->unit, run->state.step, spec->schedule.steps, false);
-    progress.seconds_at_peak = seconds_at_peak(t);
+    progress.peak_flops = t->device->peak_flops[t->spec.model.precision.compute] * ranks()->count;
 
     while (!run->end_reason) {
         int64_t step = ++run->state.step;

@@ -10,12 +10,12 @@ typedef struct {
     int64_t done, total;
     bool quiet_in_logs; /* a log gets a line only if the work takes long */
     double updated_at, shown_at;
-    double seconds, steps, targets; /* exponentially decaying sums, for the recent speed */
-    double seconds_at_peak;         /* of one target, for the MFU; 0 if unknown */
+    double seconds, steps, units, flops; /* exponentially decaying sums, for the recent speed */
+    double peak_flops;                   /* in a second, of all the devices; 0 if unknown */
 } Progress;
 
 Progress progress_start(const char *label, const char *unit, int64_t done, int64_t total,
                         bool quiet_in_logs);
 
-/* `targets` tokens or images have been scored since the last call. */
-void progress_update(Progress *p, int64_t done, int64_t targets, double loss);
+/* `units` tokens or images have been computed since the last call, scored or not, in `flops`. */
+void progress_update(Progress *p, int64_t done, double units, double flops, double loss);

@@ -12,6 +12,27 @@ typedef struct {
     Tensor device;
 } Ids;
 
+static inline void ids_reserve(Ids *ids, int64_t count, Memory *memory) {
+    const char *name = "a step's tokens";
+    memory_tensor(memory, &ids->device, name, PLACE_DEVICE, USE_OTHER, DTYPE_I32, count, 1);
+    memory_reserve(memory, &ids->host, name, PLACE_PINNED, USE_OTHER, tensor_bytes(ids->device));
+}
+
+static inline void ids_upload(Device *device, const Ids *ids, int64_t count) {
+    device->copy(&device->upload, ids->device.data, ids->host, count * (int64_t)sizeof(int32_t));
+}
+
+/* What Batch has under these names, for each micro-batch in turn. See train/packing.h. */
+typedef struct {
+    Ids starts, scored_rows, padded_rows;
+} Packing;
+
+/* What some samples take to compute. Prompts count, and padding does not. */
+typedef struct {
+    double units; /* tokens or images */
+    double flops; /* of the forward and the backward pass */
+} Work;
+
 /* The samples of one rank for one step, end to end. */
 typedef struct {
     Ids tokens, positions;
@@ -21,6 +42,9 @@ typedef struct {
     int64_t length;               /* tokens or patches in a sample */
     int64_t scored;               /* targets other than IGNORE_INDEX; in a step, of all the ranks */
     int64_t unreadable;           /* samples whose file could not be read */
+    Work work;                    /* in a step, of all the ranks */
+    bool is_packed;
+    Packing packing;
     Event *uploaded;
 } RankBatch;
 
@@ -36,6 +60,7 @@ typedef struct {
     int64_t samples; /* that have been visited */
     int64_t scored;  /* targets: tokens, or images */
     int64_t correct; /* images whose likeliest class is their own */
+    double computed; /* tokens or images, scored or not */
     double bytes;    /* of the scored tokens' text; 0 if unknown */
 } Score;
 
@@ -82,6 +107,12 @@ static inline int64_t sample_at(const Spec *spec, BatchRequest request, int64_t 
     return request.is_step && spec->data.shuffles
                ? dataset_shuffled(request.data, spec->seed, place)
                : place % dataset_samples(request.data);
+}
+
+/* No token attends to a later one, so a sample is needed only up to its last scored target. */
+static inline int64_t needed_length(const int32_t *targets, int64_t length) {
+    while (length > 0 && targets[length - 1] == IGNORE_INDEX) length--;
+    return length;
 }
 
 /* The floats in one decoded image. */

@@ -75,18 +75,22 @@ static void tile_matmul(HeadScratch *h, Tensor out, bool accumulate, Tensor a, b
 /* Where a tile lies in its head. */
 typedef struct {
     int64_t query, queries, key, keys;
-    int64_t key_offset; /* the head's attention_offset */
+    SequenceMask mask;
 } TilePlace;
+
+/* One past the last key that any of `count` queries sees, from the tile's query i on. */
+INLINE int64_t keys_end(TilePlace at, int64_t i, int64_t count) {
+    return mask_keys(at.mask, (int32_t)(at.query + i), (int32_t)count).end;
+}
 
 /* The stairs of a tile are this many queries wide and keys high. An unmasked tile is one stair. */
 INLINE int64_t stair_size(TilePlace at) {
-    return at.key + at.keys - 1 > at.query + at.key_offset ? STAIR : SPAN;
+    return at.key + at.keys > keys_end(at, 0, 1) ? STAIR : SPAN;
 }
 
 /* How many of the tile's keys lie in the stairs of its query i. */
 INLINE int64_t stair_keys(TilePlace at, int64_t i) {
-    int64_t seen =
-        at.query + size_min(i / STAIR * STAIR + STAIR, at.queries) + at.key_offset - at.key;
+    int64_t seen = keys_end(at, 0, size_min(i / STAIR * STAIR + STAIR, at.queries)) - at.key;
     return size_min(round_up(size_max(seen, 0), STAIR), at.keys);
 }
 
@@ -111,8 +115,10 @@ static void sum_over_keys(HeadScratch *h, TilePlace at, Tensor x, Tensor w_t) {
 /* out (keys, D) gains y (queries, D), weighted by w_t (keys, queries). */
 static void sum_over_queries(HeadScratch *h, TilePlace at, Tensor out, Tensor w_t, Tensor y) {
     for (int64_t j = 0, size = stair_size(at); j < at.keys; j += size) {
-        int64_t first = size_max(at.key + j - at.key_offset - at.query, 0) / STAIR * STAIR;
-        int64_t keys = size_min(size, at.keys - j), queries = at.queries - first;
+        int64_t keys = size_min(size, at.keys - j);
+        Range seen_by = mask_queries(at.mask, (int32_t)(at.key + j), (int32_t)keys);
+        int64_t first = size_max(seen_by.first - at.query, 0) / STAIR * STAIR;
+        int64_t queries = at.queries - first;
         tile_matmul(h, tensor_rows(out, at.key + j, keys), true,
                     tensor_block(w_t, j, keys, first, queries), false,
                     tensor_rows(y, first, queries));
@@ -122,7 +128,7 @@ static void sum_over_queries(HeadScratch *h, TilePlace at, Tensor out, Tensor w_
 /* Sets masked scores to minus infinity, for the vector of queries that starts at i. Does the same
  * past the last key, up to a multiple of INTERLEAVED. Returns the number of keys. */
 INLINE int64_t mask_scores(TilePlace at, float *scores, int64_t i) {
-    int64_t keys = stair_keys(at, i), last_seen_by_all = at.query + i + at.key_offset - at.key;
+    int64_t keys = stair_keys(at, i), last_seen_by_all = keys_end(at, i, 1) - 1 - at.key;
     for (int64_t j = size_max(last_seen_by_all + 1, 0); j < keys; j++) {
         VecInt sees = vec_lane_numbers() >= (int32_t)(j - last_seen_by_all);
         vec_store(scores + j * SPAN,
@@ -144,13 +150,14 @@ INLINE void exp_scores(Vec weights[INTERLEAVED], const float *scores, float scal
 /* x after dropout, for key j and the queries from i on. Out of line, to keep the loops short. */
 __attribute__((noinline)) static Vec after_dropout(const Attention *head, const TilePlace *at,
                                                    int64_t j, int64_t i, Vec x) {
-    return x * dropout_factors(head->dropout, (at->key + j) * head->q.rows + at->query + i);
+    int64_t first = attention_dropout_index(head, at->query + i, at->key + j);
+    return x * dropout_factors(head->dropout, first);
 }
 
 /* Moves on to the next tile of `keys` that the last query can see, if there is one. */
 static bool next_keys(TilePlace *at, Span keys) {
     at->key = at->keys ? at->key + at->keys : keys.first;
-    int64_t end = size_min(keys.first + keys.count, at->query + at->queries + at->key_offset);
+    int64_t end = size_min(keys.first + keys.count, keys_end(*at, 0, at->queries));
     at->keys = size_min(SPAN, end - at->key);
     return at->keys > 0;
 }
@@ -232,7 +239,7 @@ static void softmax_tile_backward(const Attention *head, TilePlace at, Tensor p_
 
 static void backward_queries(HeadScratch *h, const AttentionGradients *grads, const Attention *head,
                              TilePlace at, const AttentionTask *task) {
-    if (task->keys.first >= at.query + at.queries + at.key_offset) return;
+    if (task->keys.first >= keys_end(at, 0, at.queries)) return;
     Tensor q = tensor_rows(h->q, 0, at.queries), dout = tensor_rows(h->dout, 0, at.queries);
     pack_rows(q.data, q.stride, tensor_rows(head->q, at.query, at.queries));
     pack_rows(dout.data, dout.stride, tensor_rows(grads->dout, at.query, at.queries));
@@ -270,7 +277,7 @@ static Lookahead tile_prefetch(Tensor t, int64_t row) {
 static void plan_prefetches(HeadScratch *h, const AttentionGradients *all, const Attention *op,
                             int64_t index, int64_t query) {
     int64_t next_head = size_min(index + 1, op->batch * op->heads - 1);
-    bool is_last = query + SPAN >= op->q.rows / op->batch;
+    bool is_last = query + SPAN >= attention_mask(op, index).queries;
     int64_t next = is_last ? next_head : index, next_query = is_last ? 0 : query + SPAN;
     Lookahead *prefetch = h->prefetches;
     *prefetch++ = tile_prefetch(attention_slice(all ? all->dq : op->out, op, index), query);
@@ -287,14 +294,18 @@ static void plan_prefetches(HeadScratch *h, const AttentionGradients *all, const
 /* `all` is NULL in the forward pass. */
 static void run_task(Stream *s, const AttentionGradients *all, const Attention *op,
                      AttentionTask task) {
+    /* Tasks are cut for the padded length, so a short sequence may have no part in one. */
+    SequenceMask mask = attention_mask(op, task.heads.first);
+    int64_t end = size_min(task.queries.first + task.queries.count, mask.queries);
+    if (task.queries.first >= end || task.keys.first >= mask.keys) return;
     Attention head = attention_head(op, task.heads.first);
-    int64_t floats = head_scratch(NULL, head.k.rows, head.k.cols).floats;
+    int64_t floats = head_scratch(NULL, attention_keys(op), head.k.cols).floats;
     float *memory = (float *)s->device->workspace + omp_get_thread_num() * floats;
     HeadScratch h = head_scratch(memory, head.k.rows, head.k.cols);
 
     /* Gathers the visible keys and values, which lie scattered among those of the other heads. */
-    int64_t key_offset = attention_offset(op), end = task.queries.first + task.queries.count;
-    Span keys = {task.keys.first, size_min(task.keys.count, end + key_offset - task.keys.first)};
+    Range seen = mask_keys(mask, (int32_t)task.queries.first, (int32_t)(end - task.queries.first));
+    Span keys = {task.keys.first, size_min(task.keys.count, seen.end - task.keys.first)};
     pack_rows(rows_in(h.k, keys).data, h.k.stride, rows_in(head.k, keys));
     pack_rows(rows_in(h.v, keys).data, h.v.stride, rows_in(head.v, keys));
     Tensor dk = rows_in(h.dk, keys), dv = rows_in(h.dv, keys);
@@ -306,8 +317,7 @@ static void run_task(Stream *s, const AttentionGradients *all, const Attention *
     for (int64_t index = task.heads.first; index < task.heads.first + task.heads.count; index++) {
         head = attention_head(op, index);
         for (int64_t query = task.queries.first; query < end; query += SPAN) {
-            TilePlace at = {
-                .query = query, .queries = size_min(SPAN, end - query), .key_offset = key_offset};
+            TilePlace at = {.query = query, .queries = size_min(SPAN, end - query), .mask = mask};
             if (task.for_queries) plan_prefetches(&h, all, op, index, query);
             if (all) {
                 AttentionGradients grads = attention_head_gradients(all, op, index);
@@ -325,13 +335,13 @@ static void run_task(Stream *s, const AttentionGradients *all, const Attention *
 /* The backward pass, or the forward pass if `all` is NULL. */
 static void attention_pass(Stream *s, const AttentionGradients *all, const Attention *op) {
     AttentionPlan plan = attention_plan(op, all != NULL, s->device->threads);
+    int64_t equal = op->mask.starts ? 0 : plan.whole; /* the tasks that take equally long */
 #pragma omp parallel num_threads(s->device->threads)
     {
 #pragma omp for schedule(static) nowait
-        for (int64_t n = 0; n < plan.whole; n++) run_task(s, all, op, attention_task(&plan, n));
+        for (int64_t n = 0; n < equal; n++) run_task(s, all, op, attention_task(&plan, n));
 #pragma omp for schedule(dynamic) nowait
-        for (int64_t n = plan.whole; n < plan.tasks; n++)
-            run_task(s, all, op, attention_task(&plan, n));
+        for (int64_t n = equal; n < plan.tasks; n++) run_task(s, all, op, attention_task(&plan, n));
     }
 }
 

@@ -73,8 +73,9 @@ static void dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout drop
 #pragma omp parallel for num_threads(s->device->threads)
     for (int64_t n = 0; n < x.rows; n++) {
         Row in = row_of(x, n), to = row_of(out, n);
+        int64_t first = dropout_row(drop, n, in.length);
         for (int64_t c = 0; c < in.length; c += LANES) {
-            Vec dropped = row_load(in, c) * dropout_factors(drop, n * in.length + c);
+            Vec dropped = row_load(in, c) * dropout_factors(drop, first + c);
             row_store(to, c, addend.data ? dropped + row_load(row_of(addend, n), c) : dropped);
         }
     }

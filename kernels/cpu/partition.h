@@ -79,7 +79,7 @@ typedef struct {
 } AttentionPlan;
 
 static inline AttentionPlan attention_plan(const Attention *op, bool backward, int threads) {
-    AttentionPlan p = {op->q.rows / op->batch, op->k.rows / op->batch,
+    AttentionPlan p = {attention_queries(op), attention_keys(op),
                        backward ? attention_group(op) : 1, backward};
     int64_t units = op->batch * op->heads / p.unit_heads, left = units % threads;
     double price = backward ? 1.5 : 1.1; /* of cutting, including repeated packing */

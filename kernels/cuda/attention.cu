@@ -34,11 +34,15 @@ DEVICE int result_col(int j) {
     return (int)threadIdx.x % ACROSS * 4 + j % 4 + j / 4 * (SPAN / 2);
 }
 
-/* Up to SPAN rows of one head, from `position` on. Each sequence has `length` rows. */
-DEVICE Tensor tile_of(const AttentionJob &job, const Tensor &t, int length, int sequence, int head,
-                      int position) {
-    char *first = address(t, (int64_t)sequence * length + position, (int64_t)head * job.size);
-    return {first, t.dtype, min((int)SPAN, length - position), job.size, t.stride};
+/* Up to SPAN rows of one head, from `position` on, in a tensor shaped like q or like k. */
+DEVICE Tensor query_tile(const AttentionJob &job, const Tensor &t, int head, int position) {
+    char *first = address(t, job.mask.first_query + position, (int64_t)head * job.size);
+    return {first, t.dtype, min((int)SPAN, job.mask.queries - position), job.size, t.stride};
+}
+
+DEVICE Tensor key_tile(const AttentionJob &job, const Tensor &t, int head, int position) {
+    char *first = address(t, job.mask.first_key + position, (int64_t)head * job.size);
+    return {first, t.dtype, min((int)SPAN, job.mask.keys - position), job.size, t.stride};
 }
 
 /* One slab of `from`, with zeros beyond its edges. */
@@ -129,19 +133,10 @@ struct Share {
     int sequence, head, first, slab;
 };
 
-DEVICE Share find_share(const AttentionJob &job, int heads) {
-    Task task = find_task(job, heads);
+DEVICE Share find_share(AttentionJob &job, int heads) {
+    Task task = begin_task(job, heads);
     int slabs = (job.size + SPAN - 1) / SPAN;
     return {task.sequence, task.head, task.tile / slabs * SPAN, task.tile % slabs * SPAN};
-}
-
-DEVICE Tensor query_tile(const AttentionJob &job, const Tensor &t, const Share &own) {
-    return tile_of(job, t, job.queries, own.sequence, own.head, own.first);
-}
-
-/* The keys or values from `key` on that go with the block's queries. */
-DEVICE Tensor key_tile(const AttentionJob &job, const Tensor &t, const Share &own, int key) {
-    return tile_of(job, t, job.keys, own.sequence, own.head / job.group, key);
 }
 
 /* Dropout's factors for the tile that starts at this query and key. The loop body is too long to
@@ -173,17 +168,19 @@ DEVICE float fast_exp(float x) {
  * that maximum, the sums so far are rescaled. Every query sees key 0, so the maxima are finite. */
 static __global__ void __launch_bounds__(THREADS, 3) plain_forward(AttentionJob job) {
     Share own = find_share(job, job.heads);
-    Tensor q = query_tile(job, job.op.q, own);
+    if (own.first >= job.mask.queries) return;
+    Range keys = mask_keys(job.mask, own.first, SPAN);
+    Tensor q = query_tile(job, job.op.q, own.head, own.first);
     Patch out = {};
     float row_max[ROWS], total[ROWS] = {};
     EACH(i, ROWS) row_max[i] = -INFINITY;
-    for (int key = 0; key < visible_keys(job, own.first + SPAN); key += SPAN) {
-        Patch p = dot_rows(q, key_tile(job, job.op.k, own, key));
+    for (int key = keys.first; key < keys.end; key += SPAN) {
+        Patch p = dot_rows(q, key_tile(job, job.op.k, own.head / job.group, key));
         Patch kept = keep_tile(job, own.sequence, own.head, own.first, key, false);
         EACH(i, ROWS) {
             float old_max = row_max[i];
             EACH(j, COLS) {
-                bool seen = sees(job, own.first + own_row(i), key + score_col(j));
+                bool seen = mask_sees(job.mask, own.first + own_row(i), key + score_col(j));
                 p.at[i][j] = seen ? p.at[i][j] * job.scale : -INFINITY;
                 row_max[i] = fmaxf(row_max[i], p.at[i][j]);
             }
@@ -197,15 +194,15 @@ static __global__ void __launch_bounds__(THREADS, 3) plain_forward(AttentionJob 
                 out.at[i][j] *= rescale;
             }
         }
-        mix_rows(out, q.rows, p, key_tile(job, job.op.v, own, key), own.slab);
+        mix_rows(out, q.rows, p, key_tile(job, job.op.v, own.head / job.group, key), own.slab);
     }
     EACH(i, ROWS) {
         float sum = across_warp(total[i], Sum(), ACROSS), inverse = 1 / sum;
         EACH(j, COLS) out.at[i][j] *= inverse;
         if (own.slab == 0 && score_col(0) == 0 && own_row(i) < q.rows)
-            lse_at(job, own.sequence, own.head, own.first + own_row(i)) = row_max[i] + logf(sum);
+            lse_at(job, own.head, own.first + own_row(i)) = row_max[i] + logf(sum);
     }
-    store_slab(query_tile(job, job.op.out, own), own.slab, out);
+    store_slab(query_tile(job, job.op.out, own.head, own.first), own.slab, out);
 }
 
 /* The dot product of two rows, shared among ACROSS lanes; 0 for a row past the end. */
@@ -219,50 +216,58 @@ DEVICE float dot_row(const Tensor &a, const Tensor &b, int row) {
 
 static __global__ void __launch_bounds__(THREADS, 2) plain_queries(AttentionJob job) {
     Share own = find_share(job, job.heads);
-    Tensor q = query_tile(job, job.op.q, own), dout = query_tile(job, job.grads.dout, own);
+    if (own.first >= job.mask.queries) return;
+    Range keys = mask_keys(job.mask, own.first, SPAN);
+    Tensor q = query_tile(job, job.op.q, own.head, own.first),
+           dout = query_tile(job, job.grads.dout, own.head, own.first);
     float lse[ROWS], expected_dp[ROWS];
     EACH(i, ROWS) {
-        int query = min(own.first + own_row(i), job.queries - 1);
-        lse[i] = lse_at(job, own.sequence, own.head, query);
-        expected_dp[i] = dot_row(dout, query_tile(job, job.op.out, own), own_row(i));
+        int query = min(own.first + own_row(i), job.mask.queries - 1);
+        lse[i] = lse_at(job, own.head, query);
+        expected_dp[i] =
+            dot_row(dout, query_tile(job, job.op.out, own.head, own.first), own_row(i));
         if (own.slab == 0 && score_col(0) == 0 && own_row(i) < q.rows)
-            expected_dp_at(job, own.sequence, own.head, query) = expected_dp[i];
+            expected_dp_at(job, own.head, query) = expected_dp[i];
     }
     Patch dq = {};
-    for (int key = 0; key < visible_keys(job, own.first + SPAN); key += SPAN) {
-        Tensor k = key_tile(job, job.op.k, own, key);
-        Patch scores = dot_rows(q, k), ds = dot_rows(dout, key_tile(job, job.op.v, own, key));
+    for (int key = keys.first; key < keys.end; key += SPAN) {
+        Tensor k = key_tile(job, job.op.k, own.head / job.group, key);
+        Patch scores = dot_rows(q, k),
+              ds = dot_rows(dout, key_tile(job, job.op.v, own.head / job.group, key));
         Patch kept = keep_tile(job, own.sequence, own.head, own.first, key, false);
         EACH(i, ROWS)
             EACH(j, COLS) {
-                bool seen = sees(job, own.first + own_row(i), key + score_col(j));
+                bool seen = mask_sees(job.mask, own.first + own_row(i), key + score_col(j));
                 float p = seen ? fast_exp(scores.at[i][j] * job.scale - lse[i]) : 0;
                 ds.at[i][j] = p * (kept.at[i][j] * ds.at[i][j] - expected_dp[i]) * job.scale;
             }
         mix_rows(dq, q.rows, ds, k, own.slab);
     }
-    store_slab(query_tile(job, job.grads.dq, own), own.slab, dq);
+    store_slab(query_tile(job, job.grads.dq, own.head, own.first), own.slab, dq);
 }
 
 /* Here the tiles are transposed: a row is a key. */
 static __global__ void __launch_bounds__(THREADS, 2) plain_keys(AttentionJob job) {
     Share own = find_share(job, job.heads / job.group);
-    own.first = (job.keys - 1) / SPAN * SPAN - own.first; /* the earliest keys have most work */
-    Tensor k = tile_of(job, job.op.k, job.keys, own.sequence, own.head, own.first);
-    Tensor v = tile_of(job, job.op.v, job.keys, own.sequence, own.head, own.first);
+    own.first = (job.max_keys - 1) / SPAN * SPAN - own.first; /* the first keys have most work */
+    if (own.first >= job.mask.keys) return;
+    Range queries = mask_queries(job.mask, own.first, SPAN);
+    Tensor k = key_tile(job, job.op.k, own.head, own.first);
+    Tensor v = key_tile(job, job.op.v, own.head, own.first);
     Patch dk = {}, dv = {};
     for (int head = own.head * job.group; head < (own.head + 1) * job.group; head++) {
-        for (int first = first_to_see(job, own.first); first < job.queries; first += SPAN) {
-            Tensor q = tile_of(job, job.op.q, job.queries, own.sequence, head, first);
-            Tensor dout = tile_of(job, job.grads.dout, job.queries, own.sequence, head, first);
+        for (int first = queries.first; first < queries.end; first += SPAN) {
+            Tensor q = query_tile(job, job.op.q, head, first);
+            Tensor dout = query_tile(job, job.grads.dout, head, first);
             Patch p = dot_rows(k, q), ds = dot_rows(v, dout);
             Patch kept = keep_tile(job, own.sequence, head, first, own.first, true);
             EACH(j, COLS) {
-                int query = min(first + score_col(j), job.queries - 1);
-                float lse = lse_at(job, own.sequence, head, query);
-                float expected_dp = expected_dp_at(job, own.sequence, head, query);
+                int query = min(first + score_col(j), job.mask.queries - 1);
+                float lse = lse_at(job, head, query);
+                float expected_dp = expected_dp_at(job, head, query);
                 EACH(i, ROWS) {
-                    bool seen = score_col(j) < q.rows && sees(job, query, own.first + own_row(i));
+                    bool seen =
+                        score_col(j) < q.rows && mask_sees(job.mask, query, own.first + own_row(i));
                     float all = seen ? fast_exp(p.at[i][j] * job.scale - lse) : 0;
                     p.at[i][j] = all * kept.at[i][j];
                     ds.at[i][j] = all * (kept.at[i][j] * ds.at[i][j] - expected_dp) * job.scale;
@@ -272,10 +277,8 @@ static __global__ void __launch_bounds__(THREADS, 2) plain_keys(AttentionJob job
             mix_rows(dk, k.rows, ds, q, own.slab);
         }
     }
-    store_slab(tile_of(job, job.grads.dk, job.keys, own.sequence, own.head, own.first), own.slab,
-               dk);
-    store_slab(tile_of(job, job.grads.dv, job.keys, own.sequence, own.head, own.first), own.slab,
-               dv);
+    store_slab(key_tile(job, job.grads.dk, own.head, own.first), own.slab, dk);
+    store_slab(key_tile(job, job.grads.dv, own.head, own.first), own.slab, dv);
 }
 
 static Grid covering(const AttentionJob &job, int64_t heads, int64_t length) {
@@ -283,22 +286,21 @@ static Grid covering(const AttentionJob &job, int64_t heads, int64_t length) {
     return {job.op.batch * heads * tiles, THREADS, sizeof(Operands)};
 }
 
-/* The keys and values of a wave of heads (see find_task) fill at most about a third of the L2 cache
- * of an A100 or an H100. This changes the order of the blocks, but never a result. */
+/* The keys and values of a wave of heads (see begin_task) fill at most about a third of the L2
+ * cache of an A100 or an H100. This changes the order of the blocks, but never a result. */
 enum { WAVE_BYTES = 16 << 20, LARGEST_WAVE = 64 };
 
 static AttentionJob describe(const Attention *op) {
-    int64_t queries = op->q.rows / op->batch, keys = op->k.rows / op->batch;
+    int64_t queries = attention_queries(op), keys = attention_keys(op);
     int64_t size = op->q.cols / op->heads;
-    assert(size_max(queries, keys) < 1 << 30 && (op->bidirectional || keys >= queries));
+    assert(size_max(queries, keys) < 1 << 30 && (op->mask.bidirectional || keys >= queries));
     int64_t head_bytes = 2 * keys * size * DTYPES[op->k.dtype].size;
     AttentionJob job = {*op};
-    job.queries = (int)queries;
-    job.keys = (int)keys;
+    job.max_queries = (int)queries;
+    job.max_keys = (int)keys;
     job.heads = (int)op->heads;
     job.group = (int)attention_group(op);
     job.size = (int)size;
-    job.key_offset = (int)attention_offset(op);
     job.scale = (float)(1 / sqrt((double)size));
     job.scale_base_2 = (float)(M_LOG2E / sqrt((double)size));
     job.keep_scale = 1 / (1 - op->dropout.rate);
@@ -321,7 +323,7 @@ void cuda_attention_forward(Stream *s, const Attention *op) {
     if (suits_flash(job))
         flash_attention_forward(s, job);
     else
-        launch(s, "plain_forward", plain_forward, covering(job, job.heads, job.queries), job);
+        launch(s, "plain_forward", plain_forward, covering(job, job.heads, job.max_queries), job);
 }
 
 void cuda_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op) {
@@ -332,6 +334,6 @@ void cuda_attention_backward(Stream *s, const AttentionGradients *grads, const A
     if (suits_flash(job) && suits_copies(grads->dq) && suits_copies(grads->dk) &&
         suits_copies(grads->dv) && suits_copies(grads->dout))
         return flash_attention_backward(s, job);
-    launch(s, "plain_queries", plain_queries, covering(job, job.heads, job.queries), job);
-    launch(s, "plain_keys", plain_keys, covering(job, job.heads / job.group, job.keys), job);
+    launch(s, "plain_queries", plain_queries, covering(job, job.heads, job.max_queries), job);
+    launch(s, "plain_keys", plain_keys, covering(job, job.heads / job.group, job.max_keys), job);
 }

@@ -25,15 +25,15 @@
 struct AttentionJob {
     Attention op;
     AttentionGradients grads;
-    float *expected_dp; /* (batch, heads, queries): dout . out, in the workspace */
-    int queries, keys;  /* of one sequence */
-    int heads, group;   /* `group` heads of q share one head of k and v */
-    int size;           /* of a head */
-    int key_offset;     /* attention_offset: query i sees the keys up to i + key_offset */
-    float scale;        /* 1 / sqrt(size) */
-    float scale_base_2; /* that times log2(e), for fast_exp2 */
-    float keep_scale;   /* dropout's factor for what it keeps */
-    int wave;           /* see find_task */
+    float *expected_dp;        /* (batch, heads, queries): dout . out, in the workspace */
+    int max_queries, max_keys; /* of any sequence; the grid is sized for these */
+    SequenceMask mask;         /* of the block's own sequence, which begin_task fills in */
+    int heads, group;          /* `group` heads of q share one head of k and v */
+    int size;                  /* of a head */
+    float scale;               /* 1 / sqrt(size) */
+    float scale_base_2;        /* that times log2(e), for fast_exp2 */
+    float keep_scale;          /* dropout's factor for what it keeps */
+    int wave;                  /* see begin_task */
 };
 
 /* For bf16, with heads of up to FLASH_LARGEST_HEAD whose rows are whole, aligned 16-byte chunks. */
@@ -48,43 +48,29 @@ struct Task {
 
 /* Causal tiles differ in their work, and a GPU finishes soonest if the long ones start first. But
  * the tiles of a head should run together, while its keys and values are in the L2 cache. So heads
- * run in waves, and within a wave the highest tile numbers go first. */
-DEVICE Task find_task(const AttentionJob &job, int heads) {
+ * run in waves, and within a wave the highest tile numbers go first.
+ *
+ * In a packed batch, a tile may lie past the end of its sequence. Its block returns at once. */
+DEVICE Task begin_task(AttentionJob &job, int heads) {
     unsigned all_heads = (unsigned)job.op.batch * heads, tiles = gridDim.x / all_heads;
     unsigned from_end = gridDim.x - 1 - blockIdx.x;
     unsigned first = from_end / tiles / job.wave * job.wave;
     unsigned count = min((unsigned)job.wave, all_heads - first), at = from_end - first * tiles;
     unsigned head = first + at % count;
+    job.mask = mask_sequence(job.op.mask, job.max_queries, job.max_keys, head / heads);
     return {(int)(head / heads), (int)(head % heads), (int)(at / count)};
 }
 
-DEVICE bool sees(const AttentionJob &job, int query, int key) {
-    return key <= query + job.key_offset && key < job.keys;
+DEVICE float &lse_at(const AttentionJob &job, int head, int query) {
+    return ((float *)job.op.lse.data)[(job.mask.first_query + query) * job.op.lse.stride + head];
 }
 
-/* How many keys are visible to any query before `end`. */
-DEVICE int visible_keys(const AttentionJob &job, int end) {
-    return min(job.keys, end + job.key_offset);
-}
-
-DEVICE int first_to_see(const AttentionJob &job, int key) {
-    return max(0, key - job.key_offset);
-}
-
-DEVICE int64_t head_number(const AttentionJob &job, int sequence, int head) {
-    return (int64_t)sequence * job.heads + head;
-}
-
-DEVICE float &lse_at(const AttentionJob &job, int sequence, int head, int query) {
-    int64_t row = (int64_t)sequence * job.queries + query;
-    return ((float *)job.op.lse.data)[row * job.op.lse.stride + head];
-}
-
-DEVICE float &expected_dp_at(const AttentionJob &job, int sequence, int head, int query) {
-    return job.expected_dp[head_number(job, sequence, head) * job.queries + query];
+DEVICE float &expected_dp_at(const AttentionJob &job, int head, int query) {
+    int64_t first = job.mask.first_query * job.heads + (int64_t)head * job.mask.queries;
+    return job.expected_dp[first + query];
 }
 
 /* A probability's index in the dropout mask. */
 DEVICE uint64_t dropout_index(const AttentionJob &job, int sequence, int head, int query, int key) {
-    return (head_number(job, sequence, head) * job.keys + key) * job.queries + query;
+    return (((int64_t)sequence * job.heads + head) * job.max_keys + key) * job.max_queries + query;
 }

@@ -14,7 +14,7 @@
 #define LIBRARY LIBRARY_OF(CUBLAS_VER_MAJOR)
 
 enum { A, B, C, D, OPERANDS }; /* D = A B + beta C + bias */
-enum { LEAST_ALIGNMENT = 16, MOST_ALIGNMENT = 256, MAX_PLANS = 256 };
+enum { LEAST_ALIGNMENT = 16, MOST_ALIGNMENT = 256, MAX_PLANS = 512 };
 enum { NO_SCALES, ONE_SCALE, LINE_SCALES }; /* for each of A and B */
 
 /* The first cuBLASLt with row-wise scales, which it supports on sm_90 only. */

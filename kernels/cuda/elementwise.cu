@@ -296,8 +296,9 @@ static __global__ void dropout(Tensor out, Tensor x, Tensor addend, Dropout drop
     Position at;
     if (!find_position(&at, x)) return;
     Pack z = load_pack(x, at.row, at.col);
+    int64_t first = dropout_row(drop, at.row, x.cols) + at.col;
     EACH_OF_PACK
-        z.at[k] *= dropout_factor(drop, (uint64_t)(at.row * x.cols + at.col + k));
+        z.at[k] *= dropout_factor(drop, (uint64_t)(first + k));
     store_sum(out, at.row, at.col, z, addend);
 }
 

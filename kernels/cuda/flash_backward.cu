@@ -33,12 +33,12 @@ DEVICE float add_dot(float sum, Chunk a, Chunk b) {
 
 /* Also leaves expected_dp in the workspace. Rows past the end repeat the last. */
 template <int R, int D> DEVICE QueryStats<R> query_stats(const AttentionJob &job, Corner at) {
-    Rows out = query_rows(job, job.op.out, at.sequence, at.head);
-    Rows dout = query_rows(job, job.grads.dout, at.sequence, at.head);
+    Rows out = query_rows(job, job.op.out, at.head);
+    Rows dout = query_rows(job, job.grads.dout, at.head);
     QueryStats<R> stats = {};
     EACH(i, R / 8) {
-        int query = min(at.query + lane_row(i), job.queries - 1);
-        stats.lse[i] = lse_at(job, at.sequence, at.head, query) * LOG2_E;
+        int query = min(at.query + lane_row(i), job.mask.queries - 1);
+        stats.lse[i] = lse_at(job, at.head, query) * LOG2_E;
         EACH(k, D / CHUNK / QUAD) {
             int chunk = k * QUAD + lane_number() % QUAD, real = min(chunk, job.size / CHUNK - 1);
             float dot = add_dot(0, *chunk_at(out, query, real), *chunk_at(dout, query, real));
@@ -48,8 +48,8 @@ template <int R, int D> DEVICE QueryStats<R> query_stats(const AttentionJob &job
     EACH(i, R / 8) {
         int query = at.query + lane_row(i);
         stats.expected_dp[i] = across_warp(stats.expected_dp[i], Sum(), QUAD);
-        if (query < job.queries && lane_number() % QUAD == 0)
-            expected_dp_at(job, at.sequence, at.head, query) = stats.expected_dp[i];
+        if (query < job.mask.queries && lane_number() % QUAD == 0)
+            expected_dp_at(job, at.head, query) = stats.expected_dp[i];
     }
     return stats;
 }
@@ -57,16 +57,18 @@ template <int R, int D> DEVICE QueryStats<R> query_stats(const AttentionJob &job
 template <int D, int R>
 static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob job) {
     QueryTiles<D, R> &shared = *(QueryTiles<D, R> *)shared_memory();
-    Task task = find_task(job, job.heads);
-    int first = task.tile * WARPS * R, end = visible_keys(job, first + WARPS * R);
-    Corner at = {task.sequence, task.head, first + warp_number() * R, 0};
-    int warp_end = at.query < job.queries ? visible_keys(job, at.query + R) : 0;
-    Rows k = key_rows(job, job.op.k, at.sequence, at.head / job.group);
-    Rows v = key_rows(job, job.op.v, at.sequence, at.head / job.group);
-    start_fetch(shared.q, query_rows(job, job.op.q, at.sequence, at.head), first);
-    start_fetch(shared.dout, query_rows(job, job.grads.dout, at.sequence, at.head), first);
-    start_fetch(shared.k[0], k, 0);
-    start_fetch(shared.v[0], v, 0);
+    Task task = begin_task(job, job.heads);
+    int first = task.tile * WARPS * R;
+    if (first >= job.mask.queries) return;
+    Range keys = mask_keys(job.mask, first, WARPS * R);
+    Corner at = {task.sequence, task.head, first + warp_number() * R, keys.first};
+    int warp_end = at.query < job.mask.queries ? mask_keys(job.mask, at.query, R).end : 0;
+    Rows k = key_rows(job, job.op.k, at.head / job.group);
+    Rows v = key_rows(job, job.op.v, at.head / job.group);
+    start_fetch(shared.q, query_rows(job, job.op.q, at.head), first);
+    start_fetch(shared.dout, query_rows(job, job.grads.dout, at.head), first);
+    start_fetch(shared.k[0], k, at.key);
+    start_fetch(shared.v[0], v, at.key);
     QueryStats<R> stats = query_stats<R, D>(job, at);
     finish_fetches();
 
@@ -74,8 +76,8 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob 
     take_rows(q, shared.q);
     take_rows(dout, shared.dout);
     Sums<R, D> dq = {};
-    for (int now = 0; at.key < end; at.key += TILE, now ^= 1) {
-        if (at.key + TILE < end) {
+    for (int now = 0; at.key < keys.end; at.key += TILE, now ^= 1) {
+        if (at.key + TILE < keys.end) {
             start_fetch(shared.k[now ^ 1], k, at.key + TILE);
             start_fetch(shared.v[now ^ 1], v, at.key + TILE);
         }
@@ -94,9 +96,9 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob 
         }
         finish_fetches();
     }
-    if (at.query >= job.queries) return;
+    if (at.query >= job.mask.queries) return;
     EACH(i, R / 8) scale_row(dq, i, job.scale);
-    store_rows(query_rows(job, job.grads.dq, at.sequence, at.head), at.query, dq, q.rows);
+    store_rows(query_rows(job, job.grads.dq, at.head), at.query, dq, q.rows);
 }
 
 /* From here on scores are transposed: a row is a key, and a column a query. */
@@ -117,11 +119,11 @@ template <int D, int R> struct KeyTiles {
  * expected_dp. */
 template <int D>
 DEVICE float start_queries(QueryTile<D> &tile, const AttentionJob &job, Corner at) {
-    start_fetch(tile.q, query_rows(job, job.op.q, at.sequence, at.head), at.query);
-    start_fetch(tile.dout, query_rows(job, job.grads.dout, at.sequence, at.head), at.query);
-    int row = min(lane_number(), job.queries - 1 - at.query);
-    const float *lse = &lse_at(job, at.sequence, at.head, at.query) + row * job.op.lse.stride;
-    const float *expected_dp = &expected_dp_at(job, at.sequence, at.head, at.query) + row;
+    start_fetch(tile.q, query_rows(job, job.op.q, at.head), at.query);
+    start_fetch(tile.dout, query_rows(job, job.grads.dout, at.head), at.query);
+    int row = min(lane_number(), job.mask.queries - 1 - at.query);
+    const float *lse = &lse_at(job, at.head, at.query) + row * job.op.lse.stride;
+    const float *expected_dp = &expected_dp_at(job, at.head, at.query) + row;
     return *(warp_number() == LSE ? lse : expected_dp);
 }
 
@@ -129,7 +131,7 @@ DEVICE float start_queries(QueryTile<D> &tile, const AttentionJob &job, Corner a
 template <int D>
 DEVICE void finish_queries(QueryTile<D> &tile, float stat, const AttentionJob &job, Corner at) {
     int which = warp_number();
-    if (which == LSE) stat = at.query + lane_number() < job.queries ? stat * LOG2_E : INFINITY;
+    if (which == LSE) stat = at.query + lane_number() < job.mask.queries ? stat * LOG2_E : INFINITY;
     if (which <= EXPECTED_DP) tile.stats[which][lane_number()] = stat;
     finish_fetches();
 }
@@ -137,8 +139,8 @@ DEVICE void finish_queries(QueryTile<D> &tile, float stat, const AttentionJob &j
 /* Rows past the last key need no mask: they reach only rows of dk and dv that are not stored. */
 template <int R, int N>
 DEVICE void hide_queries(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
-    if (at.key + R - 1 <= at.query + job.key_offset) return;
-    int key_offset = at.query + lane_col(0) + job.key_offset - at.key - lane_row(0);
+    if (at.key + R - 1 <= at.query + job.mask.offset) return;
+    int key_offset = at.query + lane_col(0) + job.mask.offset - at.key - lane_row(0);
     EACH(i, R / 8)
         EACH(j, N / 4)
             if (row_offset(i) - col_offset(j) > key_offset) scores.at(i, j) = -INFINITY;
@@ -181,14 +183,16 @@ DEVICE void add_queries(OwnKeys<D, R> &own, QueryTile<D> &tile, const AttentionJ
 template <int D, int R>
 static __global__ void __launch_bounds__(THREADS, 2) flash_keys(AttentionJob job) {
     KeyTiles<D, R> &shared = *(KeyTiles<D, R> *)shared_memory();
-    Task task = find_task(job, job.heads / job.group);
-    int last_tile = (job.keys - 1) / (WARPS * R);
+    Task task = begin_task(job, job.heads / job.group);
+    int last_tile = (job.max_keys - 1) / (WARPS * R);
     int first = (last_tile - task.tile) * WARPS * R; /* the earliest keys have most work */
-    int first_query = first_to_see(job, first), end_head = (task.head + 1) * job.group;
-    Corner at = {task.sequence, task.head * job.group, first_query, first + warp_number() * R};
+    if (first >= job.mask.keys) return;
+    Range queries = mask_queries(job.mask, first, WARPS * R);
+    int end_head = (task.head + 1) * job.group;
+    Corner at = {task.sequence, task.head * job.group, queries.first, first + warp_number() * R};
 
-    start_fetch(shared.k, key_rows(job, job.op.k, at.sequence, task.head), first);
-    start_fetch(shared.v, key_rows(job, job.op.v, at.sequence, task.head), first);
+    start_fetch(shared.k, key_rows(job, job.op.k, task.head), first);
+    start_fetch(shared.v, key_rows(job, job.op.v, task.head), first);
     finish_queries(shared.queries[0], start_queries(shared.queries[0], job, at), job, at);
 
     OwnKeys<D, R> own = {};
@@ -197,25 +201,26 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_keys(AttentionJob job
     for (int now = 0; at.head < end_head; now ^= 1) {
         Corner next = at;
         next.query += TILE;
-        if (next.query >= job.queries) next.query = first_query, next.head++;
+        if (next.query >= queries.end) next.query = queries.first, next.head++;
         /* The last tile is fetched again for nothing, which takes fewer registers than a branch. */
         float stat = start_queries(shared.queries[now ^ 1], job, next.head < end_head ? next : at);
-        if (sees(job, at.query + TILE - 1, at.key)) add_queries(own, shared.queries[now], job, at);
+        if (mask_sees(job.mask, at.query + TILE - 1, at.key))
+            add_queries(own, shared.queries[now], job, at);
         finish_queries(shared.queries[now ^ 1], stat, job, next);
         at = next;
     }
-    if (at.key >= job.keys) return;
+    if (at.key >= job.mask.keys) return;
     EACH(i, R / 8) scale_row(own.dk, i, job.scale);
     EACH(i, R / 8) scale_row(own.dv, i, job.keep_scale);
-    store_rows(key_rows(job, job.grads.dk, at.sequence, task.head), at.key, own.dk, own.k.rows);
-    store_rows(key_rows(job, job.grads.dv, at.sequence, task.head), at.key, own.dv, own.v.rows);
+    store_rows(key_rows(job, job.grads.dk, task.head), at.key, own.dk, own.k.rows);
+    store_rows(key_rows(job, job.grads.dv, task.head), at.key, own.dv, own.v.rows);
 }
 
 template <int D, int R> static void launch_backward(Stream *s, const AttentionJob &job) {
     launch(s, "flash_queries", flash_queries<D, R>,
-           flash_grid(job, job.heads, job.queries, R, sizeof(QueryTiles<D, R>)), job);
+           flash_grid(job, job.heads, job.max_queries, R, sizeof(QueryTiles<D, R>)), job);
     launch(s, "flash_keys", flash_keys<D, R>,
-           flash_grid(job, job.heads / job.group, job.keys, R, sizeof(KeyTiles<D, R>)), job);
+           flash_grid(job, job.heads / job.group, job.max_keys, R, sizeof(KeyTiles<D, R>)), job);
 }
 
 void flash_attention_backward(Stream *s, const AttentionJob &job) {

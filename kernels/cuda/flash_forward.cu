@@ -56,24 +56,25 @@ DEVICE void finish_softmax(Sums<R, D> &out, const Softmax &softmax, const Attent
         float total = across_warp(softmax.total[i], Sum(), QUAD);
         scale_row(out, i, __fdividef(job.keep_scale, total));
         int query = at.query + lane_row(i);
-        if (query < job.queries && lane_number() % QUAD == 0)
-            lse_at(job, at.sequence, at.head, query) =
-                (softmax.row_max[i] + __log2f(total)) * (float)M_LN2;
+        if (query < job.mask.queries && lane_number() % QUAD == 0)
+            lse_at(job, at.head, query) = (softmax.row_max[i] + __log2f(total)) * (float)M_LN2;
     }
 }
 
 template <int D, int N, bool HELD>
 static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob job) {
     ForwardTiles<D, N> &shared = *(ForwardTiles<D, N> *)shared_memory();
-    Task task = find_task(job, job.heads);
-    int first = task.tile * WARPS * R, end = visible_keys(job, first + WARPS * R);
-    Corner at = {task.sequence, task.head, first + warp_number() * R, 0};
-    int warp_end = at.query < job.queries ? visible_keys(job, at.query + R) : 0;
-    Rows k = key_rows(job, job.op.k, at.sequence, at.head / job.group);
-    Rows v = key_rows(job, job.op.v, at.sequence, at.head / job.group);
-    start_fetch(shared.q, query_rows(job, job.op.q, at.sequence, at.head), first);
-    start_fetch(shared.k[0], k, 0);
-    start_fetch(shared.v[0], v, 0);
+    Task task = begin_task(job, job.heads);
+    int first = task.tile * WARPS * R;
+    if (first >= job.mask.queries) return;
+    Range keys = mask_keys(job.mask, first, WARPS * R);
+    Corner at = {task.sequence, task.head, first + warp_number() * R, keys.first};
+    int warp_end = at.query < job.mask.queries ? mask_keys(job.mask, at.query, R).end : 0;
+    Rows k = key_rows(job, job.op.k, at.head / job.group);
+    Rows v = key_rows(job, job.op.v, at.head / job.group);
+    start_fetch(shared.q, query_rows(job, job.op.q, at.head), first);
+    start_fetch(shared.k[0], k, at.key);
+    start_fetch(shared.v[0], v, at.key);
     finish_fetches();
 
     OwnRows<R, D, HELD> q;
@@ -81,8 +82,8 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob 
     Sums<R, D> out = {};
     Softmax softmax = {};
     EACH(i, R / 8) softmax.row_max[i] = -INFINITY;
-    for (int now = 0; at.key < end; at.key += N, now ^= 1) {
-        if (at.key + N < end) {
+    for (int now = 0; at.key < keys.end; at.key += N, now ^= 1) {
+        if (at.key + N < keys.end) {
             start_fetch(shared.k[now ^ 1], k, at.key + N);
             start_fetch(shared.v[now ^ 1], v, at.key + N);
         }
@@ -98,15 +99,15 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob 
         }
         finish_fetches();
     }
-    if (at.query >= job.queries) return;
+    if (at.query >= job.mask.queries) return;
     finish_softmax(out, softmax, job, at);
-    store_rows(query_rows(job, job.op.out, at.sequence, at.head), at.query, out, q.rows);
+    store_rows(query_rows(job, job.op.out, at.head), at.query, out, q.rows);
 }
 
 /* For heads of up to 64 the tiles take 48 KiB, so two blocks share an SM on any GPU. */
 template <int D, int N, bool HELD> static void launch_forward(Stream *s, const AttentionJob &job) {
     launch(s, "flash_forward", flash_forward<D, N, HELD>,
-           flash_grid(job, job.heads, job.queries, R, sizeof(ForwardTiles<D, N>)), job);
+           flash_grid(job, job.heads, job.max_queries, R, sizeof(ForwardTiles<D, N>)), job);
 }
 
 void flash_attention_forward(Stream *s, const AttentionJob &job) {

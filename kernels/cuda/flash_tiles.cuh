@@ -30,18 +30,18 @@ struct Rows {
     int count, size;
 };
 
-DEVICE Rows rows_of(const Tensor &t, int length, int size, int sequence, int head) {
+DEVICE Rows rows_of(const Tensor &t, int64_t top, int length, int size, int head) {
     char *data = (char *)t.data + (uint32_t)(head * size * 2);
-    return {data, (uint32_t)(sequence * length), (uint32_t)t.stride * 2, length, size};
+    return {data, (uint32_t)top, (uint32_t)t.stride * 2, length, size};
 }
 
 /* Of q, or a tensor of its shape. */
-DEVICE Rows query_rows(const AttentionJob &job, const Tensor &t, int sequence, int head) {
-    return rows_of(t, job.queries, job.size, sequence, head);
+DEVICE Rows query_rows(const AttentionJob &job, const Tensor &t, int head) {
+    return rows_of(t, job.mask.first_query, job.mask.queries, job.size, head);
 }
 
-DEVICE Rows key_rows(const AttentionJob &job, const Tensor &t, int sequence, int head) {
-    return rows_of(t, job.keys, job.size, sequence, head);
+DEVICE Rows key_rows(const AttentionJob &job, const Tensor &t, int head) {
+    return rows_of(t, job.mask.first_key, job.mask.keys, job.size, head);
 }
 
 DEVICE bool has_chunk(const Rows &rows, int row, int chunk) {
@@ -238,9 +238,9 @@ struct Corner {
  * the diagonal or at the end have any. */
 template <int R, int N>
 DEVICE void hide_keys(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
-    if (sees(job, at.query, at.key + N - 1)) return;
-    int key = at.key + lane_col(0), keys_left = job.keys - key;
-    int key_offset = at.query + lane_row(0) + job.key_offset - key;
+    if (mask_sees(job.mask, at.query, at.key + N - 1)) return;
+    int key = at.key + lane_col(0), keys_left = job.mask.keys - key;
+    int key_offset = at.query + lane_row(0) + job.mask.offset - key;
     EACH(i, R / 8)
         EACH(j, N / 4) {
             bool hidden = col_offset(j) - row_offset(i) > key_offset || col_offset(j) >= keys_left;
@@ -254,7 +254,8 @@ template <int R, int N>
 DEVICE uint64_t find_drops(const AttentionJob &job, Corner at, bool rows_are_keys) {
     static_assert(R * N / WARP <= 64, "the bits fit");
     if (job.op.dropout.rate == 0) return 0;
-    uint64_t row_step = rows_are_keys ? job.queries : 1, col_step = rows_are_keys ? 1 : job.queries;
+    uint64_t row_step = rows_are_keys ? job.max_queries : 1;
+    uint64_t col_step = rows_are_keys ? 1 : job.max_queries;
     uint64_t first =
         dropout_index(job, at.sequence, at.head, at.query, at.key) + lane_row(0) * row_step;
     uint64_t drops = 0;

@@ -14,26 +14,27 @@ static double score(const Attention *head, int64_t i, int64_t j) {
 }
 
 static double keep(const Attention *head, int64_t i, int64_t j) {
-    return dropout_factor(head->dropout, (uint64_t)(j * head->q.rows + i));
+    return dropout_factor(head->dropout, (uint64_t)attention_dropout_index(head, i, j));
 }
 
-static int64_t visible_keys(const Attention *head, int64_t i) {
-    return size_min(head->k.rows, i + attention_offset(head) + 1);
+static Range visible_keys(const Attention *head, int64_t i) {
+    return mask_keys(attention_mask(head, 0), (int32_t)i, 1);
 }
 
 static void one_head_forward(const Attention *head, double *weights) {
     for (int64_t i = 0; i < head->q.rows; i++) {
-        int64_t keys = visible_keys(head, i);
+        Range keys = visible_keys(head, i);
         double max = -INFINITY, sum = 0;
-        for (int64_t j = 0; j < keys; j++) max = larger(max, score(head, i, j));
-        for (int64_t j = 0; j < keys; j++) sum += exp(score(head, i, j) - max);
+        for (int64_t j = keys.first; j < keys.end; j++) max = larger(max, score(head, i, j));
+        for (int64_t j = keys.first; j < keys.end; j++) sum += exp(score(head, i, j) - max);
         double lse = max + log(sum);
         set_element(head->lse, i, 0, lse);
-        for (int64_t j = 0; j < keys; j++)
+        for (int64_t j = keys.first; j < keys.end; j++)
             weights[j] = keep(head, i, j) * exp(score(head, i, j) - lse);
         for (int64_t d = 0; d < head->q.cols; d++) {
             double mixed = 0;
-            for (int64_t j = 0; j < keys; j++) mixed += weights[j] * element(head->v, j, d);
+            for (int64_t j = keys.first; j < keys.end; j++)
+                mixed += weights[j] * element(head->v, j, d);
             set_element(head->out, i, d, mixed);
         }
     }
@@ -60,7 +61,8 @@ static void one_head_backward(const AttentionGradients *grads, const Attention *
     for (int64_t i = 0; i < head->q.rows; i++) {
         memset(dq, 0, (size_t)D * sizeof *dq);
         double expected_dp = dot_rows(grads->dout, i, head->out, i);
-        for (int64_t j = 0; j < visible_keys(head, i); j++) {
+        Range keys = visible_keys(head, i);
+        for (int64_t j = keys.first; j < keys.end; j++) {
             double p = exp(score(head, i, j) - element(head->lse, i, 0));
             double dp = keep(head, i, j) * dot_rows(grads->dout, i, head->v, j);
             double ds = p * (dp - expected_dp) / sqrt((double)D);

@@ -179,8 +179,9 @@ static void rope(Stream *s, Tensor x, Tensor positions, Tensor cos_sin, float di
 
 static void dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout drop) {
     for (int64_t n = 0; n < x.rows; n++) {
+        int64_t first = dropout_row(drop, n, x.cols);
         for (int64_t c = 0; c < x.cols; c++) {
-            double kept = element(x, n, c) * dropout_factor(drop, (uint64_t)(n * x.cols + c));
+            double kept = element(x, n, c) * dropout_factor(drop, (uint64_t)(first + c));
             set_element(out, n, c, kept + element_or_zero(addend, n, c));
         }
     }

@@ -1,20 +1,31 @@
 /* Attention, forward and backward. */
 #include "kernels/selftest/checks.h"
 
+enum { MOST_PACKED = 6 };
+
 typedef struct {
     int64_t batch, heads, group, queries, keys, size;
     enum { CAUSAL, BIDIRECTIONAL } sight;
     float dropout;
-    double spread; /* of the queries: a large one makes the softmax nearly one-hot */
+    double spread;                /* of the queries: a large one makes the softmax nearly one-hot */
+    int32_t lengths[MOST_PACKED]; /* if given, the sequences are packed, and `queries` is their
+                                     padded length */
 } AttentionCase;
 
 typedef struct {
     TensorPair q, k, v, out, lse, dq, dk, dv, dout;
+    TensorPair starts;
 } AttentionPairs;
 
 static AttentionPairs make_pairs(Bench *b, AttentionCase t) {
     int64_t Nq = t.batch * t.queries, Nk = t.batch * t.keys, C = t.heads * t.size;
-    AttentionPairs x;
+    AttentionPairs x = {0};
+    if (t.lengths[0]) {
+        int32_t starts[MOST_PACKED + 1] = {0};
+        for (int64_t n = 0; n < t.batch; n++) starts[n + 1] = starts[n] + t.lengths[n];
+        x.starts = pair_bytes(b, starts, (t.batch + 1) * (int64_t)sizeof *starts);
+        Nq = Nk = starts[t.batch];
+    }
     x.q = pair_random(b, b->dtype, Nq, C, t.spread);
     x.k = pair_random(b, b->dtype, Nk, C / t.group, 1);
     x.v = pair_random(b, b->dtype, Nk, C / t.group, 1);
@@ -29,9 +40,10 @@ static AttentionPairs make_pairs(Bench *b, AttentionCase t) {
 
 static Attention describe(AttentionCase t, const AttentionPairs *x, int side) {
     Dropout dropout = {t.dropout, 5, (UINT64_C(1) << 32) - 777}; /* the index outgrows 32 bits */
+    Mask mask = {t.sight == BIDIRECTIONAL, x->starts.on[side].data, t.lengths[0] ? t.queries : 0};
     return (Attention){x->out.on[side], x->q.on[side],   x->k.on[side],
                        x->v.on[side],   x->lse.on[side], t.batch,
-                       t.heads,         dropout,         t.sight == BIDIRECTIONAL};
+                       t.heads,         dropout,         mask};
 }
 
 /* Whether the GPU's flash kernels take the case. They alone round p and ds, to bf16. */
@@ -68,9 +80,11 @@ static void square_terms(const Squares *all, const Attention *op, Tensor all_dou
     double root = sqrt((double)head.q.cols);
     for (int64_t i = 0; i < head.q.rows; i++) {
         double expected_dp = dot_rows(dout, i, head.out, i);
-        for (int64_t j = 0; j < head.k.rows && j <= i + attention_offset(op); j++) {
+        Range keys = mask_keys(attention_mask(op, index), (int32_t)i, 1);
+        for (int64_t j = keys.first; j < keys.end; j++) {
             double p = exp(dot_rows(head.q, i, head.k, j) / root - element(head.lse, i, 0));
-            double keep = dropout_factor(head.dropout, (uint64_t)(j * head.q.rows + i));
+            double keep =
+                dropout_factor(head.dropout, (uint64_t)attention_dropout_index(&head, i, j));
             double ds = p * (keep * dot_rows(dout, i, head.v, j) - expected_dp) / root;
             add_squares(out, i, keep * p, head.v, j);
             add_squares(dq, i, ds, head.k, j);
@@ -99,8 +113,8 @@ static void start_case(Bench *b, AttentionCase t) {
                            .seq_len = size_max(t.queries, t.keys),
                            .head_size = t.size,
                            .heads = t.heads};
-    bench_case(b, limits, "%ld queries, %ld keys of %ld", (long)t.queries, (long)t.keys,
-               (long)t.size);
+    bench_case(b, limits, "%ld queries, %ld keys of %ld%s", (long)t.queries, (long)t.keys,
+               (long)t.size, t.lengths[0] ? ", packed" : "");
 }
 
 static void try_attention(Bench *b, AttentionCase t) {
@@ -141,7 +155,7 @@ static void try_attention(Bench *b, AttentionCase t) {
  * 128. */
 void check_attention(Bench *b) {
     static const AttentionCase cases[] = {
-        /* batch, heads, group, queries, keys, size, sight, dropout, spread */
+        /* batch, heads, group, queries, keys, size, sight, dropout, spread, lengths */
 
         /* Heads that the tensor cores do not take. */
         {1, 1, 1, 1, 1, 1, CAUSAL, 0, 1},
@@ -173,6 +187,14 @@ void check_attention(Bench *b) {
         {1, 2, 2, 33, 16, 128, BIDIRECTIONAL, 0.1f, 1},
         {1, 6, 3, 15, 140, 8, CAUSAL, 0, 1},
         {11, 6, 6, 2, 2, 72, BIDIRECTIONAL, 0, 1},
+
+        /* Packed sequences, which start in the middle of the batch's tiles. Some have one token,
+         * and some leave whole blocks of the grid without work. */
+        {6, 4, 2, 144, 144, 16, CAUSAL, 0.2f, 1, {1, 37, 1, 1, 130, 5}},
+        {3, 3, 3, 80, 80, 12, CAUSAL, 0.1f, 1, {65, 1, 30}},
+        {3, 2, 2, 70, 70, 128, CAUSAL, 0, 1, {3, 70, 1}},
+        {2, 1, 1, 48, 48, 64, BIDIRECTIONAL, 0, 1, {33, 9}},
+        {1, 1, 1, 160, 160, 8, CAUSAL, 0.1f, 1, {67}},
 
         /* Scores far apart. In the last, some are all so low that exp(-lse) overflows. */
         {1, 2, 1, 131, 131, 8, CAUSAL, 0, 100},

@@ -311,8 +311,11 @@ void check_dropout(Bench *b) {
             TensorPair x = pair_random(b, b->dtype, N, C, 1),
                        addend = pair_random(b, b->dtype, N, C, 1);
             Dropout drop = {0.3f, 11, (UINT64_C(1) << 32) - 9}; /* the index outgrows 32 bits */
-            EACH_SIDE(b)
+            TensorPair padded_rows = pair_ids(b, N, 3 * N);
+            EACH_SIDE(b) {
+                drop.padded_rows = adds ? padded_rows.on[i].data : NULL;
                 s->run->dropout(s, x.on[i], x.on[i], adds ? addend.on[i] : NO_TENSOR, drop);
+            }
             expect_close(b, "out", x, 2 * ROUNDOFF); /* the multiplication's rounding */
         }
     }

@@ -25,14 +25,14 @@ static Attention attention_of(const Step *step) {
                        .k = tensor_make(NULL, DTYPE_F32, tokens, step->kv_heads * HEAD_SIZE),
                        .batch = step->batch,
                        .heads = step->heads,
-                       .bidirectional = step->bidirectional};
+                       .mask = {step->bidirectional}};
 }
 
 /* The pairs of a query and a key that it sees, times the matmuls made of each. */
 static int64_t work_of(const Attention *op, bool backward, AttentionTask task) {
     int64_t pairs = 0;
     for (int64_t i = task.queries.first; i < task.queries.first + task.queries.count; i++) {
-        int64_t seen = i + 1 + attention_offset(op) - task.keys.first;
+        int64_t seen = mask_keys(attention_mask(op, 0), (int32_t)i, 1).end - task.keys.first;
         pairs += size_max(size_min(seen, task.keys.count), 0);
     }
     return task.heads.count * pairs * (1 + backward + task.for_queries + 2 * task.for_keys);

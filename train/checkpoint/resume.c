@@ -20,6 +20,7 @@ static bool read_saved(Config *config, const char *folder, Arena *arena, Error *
     if (config->codes == AUTO) config->codes = CODING_CODEBOOKS;
     if (config->head_rows == AUTO) config->head_rows = FEWEST_HEAD_ROWS;
     if (config->data_rules == AUTO) config->data_rules = 1;
+    if (!config_is_set(config, "pack")) config->pack = false;
     return true;
 }
 

@@ -54,6 +54,9 @@ static ModelSpec resolve_model(const Config *c, const Spec *spec) {
     /* Recomputing the MLP's activation saves a fifth of a block's activations. On a CPU it costs
      * about 1% of a step, since matmuls dominate there, and that is worth it for fp32's bytes. */
     bool is_fp32_cpu = is_cpu && c->precision == PRECISION_FP32 && c->float8 == FLOAT8_OFF;
+    /* A packed batch numbers its rows in 32 bits. */
+    bool packs = c->pack && (trains || c->command->scores) && !sees_images(&spec->meta->shape) &&
+                 size_mul(spec->data.micro_batch, c->seq_len) <= INT32_MAX;
     return (ModelSpec){
         .precision = config_precision(c),
         .workload = {.batch = spec->data.micro_batch,
@@ -62,6 +65,7 @@ static ModelSpec resolve_model(const Config *c, const Spec *spec) {
                      .recomputes = c->recompute,
                      .activates_twice = trains && !c->recompute && is_fp32_cpu,
                      .drops = c->dropout > 0,
+                     .packs = packs,
                      .generates = c->command->generates || c->sample_every > 0,
                      .head_rows = c->command->one_sample ? 0 : c->head_rows,
                      .memory_limit = config_is_set(c, "head-rows") ? spec->capacity : comfortable},

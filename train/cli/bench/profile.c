@@ -130,7 +130,7 @@ static void float8_matmul(Stream *s, const Float8Matmul *op) {
  * backward has four. Recomputing the scores in backward is not counted as useful work. */
 static double attention_flops(const Attention *op) {
     double keys = (double)op->k.rows / (double)op->batch;
-    return 2 * (double)tensor_count(op->q) * (op->bidirectional ? keys : keys / 2);
+    return 2 * (double)tensor_count(op->q) * (op->mask.bidirectional ? keys : keys / 2);
 }
 
 static void attention_forward(Stream *s, const Attention *op) {

@@ -1,0 +1,69 @@
+/* kernels/math/mask.h: which keys each query attends to, for every back end.
+ *
+ * Tokens of different sequences never meet, so each sequence has a square of scores to itself. The
+ * sequences of a batch are equally long, or else they are packed: each is as long as it needs to
+ * be, and the next starts in the following row. Here are three under the causal mask:
+ *
+ *                 keys
+ *     queries     x . . . . .        starts = {0, 3, 4, 6}
+ *                 x x . . . .
+ *                 x x x . . .        A kernel takes one sequence at a time, and counts positions
+ *                 . . . x . .        from its start. So no tile lies between two sequences, and a
+ *                 . . . . x .        sequence has the same tiles and the same sums whether or not
+ *                 . . . . x x        it is packed.
+ *
+ * Within a sequence, a query sees one range of keys, and a key is seen by one range of queries.
+ * Kernels loop over those ranges, and so skip every tile that is wholly masked. */
+#pragma once
+
+#include "base/dtype.h"
+
+typedef struct {
+    bool bidirectional; /* no causal mask: a query sees every key of its sequence */
+
+    /* Only for a packed batch, which has as many keys as queries. */
+    const int32_t *starts; /* in device memory: each sequence's first row, and then the end */
+    int64_t padded_length; /* what the sequences would be padded to; each has from 1 row to this */
+} Mask;
+
+/* One sequence's part of the mask. Positions have 32 bits, because a GPU is short of registers. */
+typedef struct {
+    int64_t first_query, first_key; /* the rows of q and of k at which the sequence starts */
+    int32_t queries, keys;
+    /* Query i sees key j if j <= i + offset. The offset is 0 in causal training, the length of the
+     * KV cache in generation, and all the keys if attention is bidirectional. */
+    int32_t offset;
+} SequenceMask;
+
+typedef struct {
+    int32_t first, end; /* positions from `first` up to, but not including, `end` */
+} Range;
+
+/* Sequence `index` of a batch in which none has more than these queries and keys. */
+ELEMENTWISE SequenceMask mask_sequence(Mask mask, int32_t queries, int32_t keys, int64_t index) {
+    SequenceMask m = {index * queries, index * keys, queries, keys,
+                      mask.bidirectional ? keys : keys - queries};
+    if (mask.starts) {
+        m.first_query = m.first_key = mask.starts[index];
+        m.queries = m.keys = mask.starts[index + 1] - mask.starts[index];
+    }
+    return m;
+}
+
+/* The keys that are seen by any of `count` queries from `query` on. */
+ELEMENTWISE Range mask_keys(SequenceMask m, int32_t query, int32_t count) {
+    int32_t end = query + count + m.offset;
+    Range keys = {0, end < m.keys ? end : m.keys};
+    return keys;
+}
+
+/* The queries that see any of `count` keys from `key` on. */
+ELEMENTWISE Range mask_queries(SequenceMask m, int32_t key, int32_t count) {
+    Range queries = {key > m.offset ? key - m.offset : 0, m.queries};
+    return queries;
+}
+
+ELEMENTWISE bool mask_sees(SequenceMask m, int32_t query, int32_t key) {
+    Range keys = mask_keys(m, query, 1);
+    return key >= keys.first && key < keys.end;
+}
