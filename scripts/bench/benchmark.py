@@ -16,6 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from statistics import median
 
+import benchmark_packing
 import benchmark_scaling
 from contenders import (
     GPT2,
@@ -262,6 +263,14 @@ class Benchmark:
                 two, one = map(steps_of, self.contest(case, jobs))
             self.report(f"{case.title}: {shard}", two, {"one rank": one}, "1.5")
 
+    def packing(self) -> None:
+        args = self.args
+        rounds = args.rounds or (1 if args.tiny else 2)
+        seconds = benchmark_packing.run(args.nibble, args.trl_modes, rounds, args.tiny)
+        packed, padded = seconds.pop("--pack"), seconds.pop("--no-pack")
+        self.report("An epoch of chats, packed", packed, {"our `--no-pack`": padded}, "1.5")
+        self.report("An epoch of chats, against TRL", packed, seconds, "1.0")
+
 
 ROWS: dict[str, Callable[[Benchmark], None]] = {
     "steps": Benchmark.steps,
@@ -273,6 +282,7 @@ ROWS: dict[str, Callable[[Benchmark], None]] = {
 }
 USUAL_ROWS = list(ROWS)
 ROWS |= {"float8": Benchmark.float8, "sharded": Benchmark.sharded, "muon": Benchmark.muon}
+ROWS |= {"packing": Benchmark.packing}
 
 
 def read_arguments() -> argparse.Namespace:
@@ -283,6 +293,8 @@ def read_arguments() -> argparse.Namespace:
     add("--set-ups", nargs="+", default=SET_UPS, help=f"{', '.join(SETTINGS)}; + joins several")
     add("--float8", choices=FLOAT8_RECIPES, default="tensorwise", help="the recipe of those rows")
     add("--shard", choices=("full", "grad-op"), default="full", help="for the sharded rows")
+    modes = benchmark_packing.TRL_MODES
+    add("--trl-modes", nargs="+", choices=modes, default=modes[:2], help="for the packing rows")
     add("--rounds", type=int, help="default: 2 to 7, fewer where steps are long")
     add("--gpt2", metavar="FOLDER", help="for start-up; default: download openai-community/gpt2")
     add("--nibble", default=str(ROOT / "build" / "nibble"), help="the binary")
