@@ -8,6 +8,7 @@ typedef struct {
     json_t *messages;
     const json_t *tools;  /* a list, or NULL */
     int64_t first_scored; /* the messages before this one are only a prompt */
+    int64_t record_bytes; /* of the JSON that it came from */
 } Chat;
 
 bool chat_start(Chat *chat, Arena *arena, Error *err);

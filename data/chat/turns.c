@@ -18,6 +18,9 @@
 /* The messages times the bytes of the text, which bounds the work of all those renderings. */
 enum { MAX_MESSAGES = 2048, MAX_WORK = 1 << 30 };
 
+/* A thread holds many samples at once, so a stranger's template may add only so much to each. */
+enum { MAX_GROWTH = 16, MAX_ADDED_BYTES = 1 << 16 };
+
 #define ONE_TURN_REMEDY                                                                            \
     "give each answer its own record, with lists of messages as `prompt` and `completion`, or "    \
     "give another --chat-template"
@@ -240,6 +243,12 @@ bool chat_encode(ChatSample *sample, const Chat *chat, const ChatTemplate *templ
         return fail(err, "the chat has over %s messages; split it", show_count(MAX_MESSAGES).text);
     if (!chat_render(&s.text, template, chat->messages, chat->tools, false, arena, err))
         return false;
+    int64_t most = MAX_GROWTH * chat->record_bytes + MAX_ADDED_BYTES;
+    if (s.text.size > most)
+        return fail(
+            err,
+            "the chat template makes over %s of so short a record; give another --chat-template",
+            show_bytes(most).text);
     if (size_mul(messages, s.text.size) > MAX_WORK)
         return fail(err, "the chat has %" PRId64 " messages, and so may have up to %s; split it",
                     messages, show_bytes(MAX_WORK / messages).text);

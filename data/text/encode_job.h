@@ -1,8 +1,8 @@
 /* data/text/encode_job.h: one thread's unit of work: tokenising a chunk of text or a record. */
 #pragma once
 
+#include "data/chat/template.h"
 #include "data/text/documents.h"
-#include "data/tokenizer.h"
 
 typedef struct {
     const Tokenizer *tokenizer; /* loaded; if NULL, text fails with `no_tokenizer` */

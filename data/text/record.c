@@ -410,6 +410,7 @@ bool record_parse(Record *record, Bytes json, const RecordRules *rules, Arena *a
               : messages.value ? read_chat(&p, messages, (Field){0})
               : text.value     ? read_text(&record->text, &p, text)
                                : read_by_usual_names(&p);
+    record->chat.record_bytes = json.size;
     return ok && (rules->by_first_rules ||
                   check_fields(&p, prompt.value || messages.value || text.value));
 }

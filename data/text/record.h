@@ -10,7 +10,7 @@
 #pragma once
 
 #include "data/chat/messages.h"
-#include "data/chat/template.h"
+#include "data/chat/prompts.h"
 
 enum { NO_LABEL = -100 }; /* of a token that is not scored */
 

@@ -153,6 +153,7 @@ static void a_chat_that_cannot_be_scored_is_refused(void **state) {
              PROMPT("<s>"),
          "message 2|rewrites|`prompt` and `completion`"},
         {"{{ raise_exception('roles must alternate') }}", "roles must alternate"},
+        {"{{ 'x' * 100000 }}" TAGGED, "makes over"},
         {"{% include 'other' %}", "include|--chat-template"},
     };
     for (int64_t i = 0; i < COUNT(cases); i++) {
