@@ -15,6 +15,12 @@ if(NOT EXISTS ${PROJECT_BINARY_DIR}/install_manifest.txt)
   file(TOUCH ${PROJECT_BINARY_DIR}/install_manifest.txt)
 endif()
 
+# nvcc's code needs four small functions of libstdc++. If the binary loaded the system's for them,
+# DuckDB could not have the newer one that comes with it.
+if(WITH_CUDA)
+  target_link_options(nibble PRIVATE -static-libstdc++)
+endif()
+
 # Left to change the run path as it installs, CMake would pad the built binary's with an empty entry,
 # which has libraries looked for in the working folder. So the path is removed here.
 set_target_properties(nibble PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
@@ -48,7 +54,9 @@ set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "transformer trainer that needs little mem
 set(CPACK_PACKAGE_DESCRIPTION "\
 Trains GPT-2, Llama and ViT models with 8-bit, 4-bit or fp8 optimizer state,
 bf16 weights and float8 layers. It reads and writes Hugging Face folders, and
-needs no Python.")
+needs no Python.
+
+It reads Parquet if DuckDB's library is installed; see docs/install.md.")
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/compress_man_page.cmake)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)

@@ -14,6 +14,8 @@ endfunction()
 need_library(jansson jansson.h jansson libjansson-dev)
 need_library(pcre2 pcre2.h pcre2-8 libpcre2-dev)
 need_library(utf8proc utf8proc.h utf8proc libutf8proc-dev)
+need_library(csv csv.h csv libcsv-dev)
+need_library(zstd zstd.h zstd libzstd-dev)
 need_library(stb stb_image.h "" libstb-dev)
 
 # On a damaged file, stb_image's arithmetic overflows, and it can use a palette entry that it never

@@ -20,15 +20,33 @@ bool name_matches(const char *path, const char *patterns) {
     return false;
 }
 
+int length_unpacked(const char *path) {
+    bool is_packed = name_matches(path, "*.gz|*.gzip|*.zst|*.zstd");
+    return (int)(is_packed ? strrchr(path, '.') - path : literal(path).size);
+}
+
 NameKind name_kind(const char *path) {
+    static const char *const ENDINGS[] = {[NAMED_JSONL] = "*.jsonl|*.jsonlines|*.ndjson",
+                                          [NAMED_JSON] = "*.json",
+                                          [NAMED_PARQUET] = "*.parquet|*.pq",
+                                          [NAMED_CSV] = "*.csv",
+                                          [NAMED_TSV] = "*.tsv"};
+    char name[NAME_MAX + 1];
+    const char *whole = path_base_name(path);
+    snprintf(name, sizeof name, "%.*s", length_unpacked(whole), whole);
+    for (NameKind kind = NAMED_JSONL; kind < COUNT(ENDINGS); kind++)
+        if (name_matches(name, ENDINGS[kind])) return kind;
+    return NAMED_TEXT;
+}
+
+NameKind name_kind_by_first_rules(const char *path) {
     if (name_matches(path, "*.jsonl|*.jsonl.gz|*.ndjson|*.ndjson.gz")) return NAMED_JSONL;
     return name_matches(path, "*.json|*.json.gz") ? NAMED_JSON : NAMED_TEXT;
 }
 
 #define MAGIC(offset, bytes) offset, bytes, sizeof(bytes) - 1
-#define TO_JSONL "convert it to JSONL"
 #define TO_UTF8 "save it as UTF-8 (iconv -f UTF-32 -t UTF-8)"
-#define REPACK "unpack it; of the compressed formats only gzip is read"
+#define REPACK "unpack it; of the compressed formats only gzip and zstd are read"
 #define FOR_IMAGES "images need an image model, such as vit-tiny"
 
 static const struct {
@@ -37,16 +55,17 @@ static const struct {
     int64_t size;
     OtherFormat format;
 } SIGNATURES[] = {
-    {MAGIC(0, "PAR1\x15"), {"a Parquet file", TO_JSONL, IS_DATA}},
-    {MAGIC(0, "ARROW1\0"), {"an Arrow file", TO_JSONL, IS_DATA}},
-    {MAGIC(0, "SQLite format 3\0"), {"an SQLite database", TO_JSONL, IS_DATA}},
-    {MAGIC(0, "\x28\xb5\x2f\xfd"), {"compressed with zstd", REPACK, IS_DATA}},
+    {MAGIC(0, "PAR1\x15"), {"a Parquet file", "end its name in .parquet", IS_DATA}},
+    {MAGIC(0, "ARROW1\0"), {"an Arrow file", ARROW_REMEDY, IS_DATA}},
+    {MAGIC(0, "SQLite format 3\0"), {"an SQLite database", "export its table as CSV", IS_DATA}},
+    {MAGIC(0, "\x28\xb5\x2f\xfd"), {"compressed twice", "unpack it once", IS_DATA}},
     {MAGIC(0, "\3757zXZ\0"), {"compressed with xz", REPACK, IS_DATA}},
     {MAGIC(4, "1AY&SY"), {"compressed with bzip2", REPACK, IS_DATA}},
     {MAGIC(0, "\xff\xfe\0\0"), {"UTF-32", TO_UTF8, IS_DATA}},
     {MAGIC(0, "\0\0\xfe\xff"), {"UTF-32", TO_UTF8, IS_DATA}},
-    {MAGIC(0, "\x1f\x8b\x08"), {"gzipped twice", "unpack it once"}},
-    {MAGIC(0, "PK\3\4"), {"a zip archive (as .docx and .epub are)", "unpack or export its text"}},
+    {MAGIC(0, "\x1f\x8b\x08"), {"compressed twice", "unpack it once"}},
+    {MAGIC(0, "PK\3\4"),
+     {"a zip archive (as .docx, .xlsx and .epub are)", "unpack or export its text"}},
     {MAGIC(0, "7z\xbc\xaf\x27\x1c"), {"a 7z archive", "unpack it"}},
     {MAGIC(257, "ustar\0"), {"a tar archive", "unpack it"}},
     {MAGIC(257, "ustar  \0"), {"a tar archive", "unpack it"}},
@@ -65,6 +84,19 @@ const OtherFormat *other_format(Bytes start) {
             return &SIGNATURES[i].format;
     }
     return NULL;
+}
+
+bool looks_like_records(Bytes start) {
+    char shape[4] = ""; /* the first characters other than white space */
+    if (!is_utf16(start)) start = without_mark(start);
+    for (int64_t i = 0, used = 0; i < start.size && used < 3; i++)
+        if (!strchr(" \t\r\n", start.data[i])) shape[used++] = start.data[i];
+    if (text_is(shape, "[{\"")) return true;
+    const char *end = memchr(start.data, '\n', (size_t)start.size);
+    if (!starts_with(shape, "{\"")) return false;
+    return end ? memchr(start.data, '}', (size_t)(end - start.data)) &&
+                     bytes_start_with(slice(start, end - start.data, start.size), "\n{")
+               : start.size >= TEXT_PROBE_BYTES;
 }
 
 int64_t early_nuls(Bytes start) {

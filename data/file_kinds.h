@@ -10,9 +10,14 @@ bool name_matches(const char *path, const char *patterns);
 
 bool is_token_file(const char *path);
 
-/* What a file's ending says, ignoring case and .gz. A .json file may or may not be records. */
-typedef enum { NAMED_TEXT, NAMED_JSON, NAMED_JSONL } NameKind;
+/* The length of a path without an ending such as .gz or .zst. */
+int length_unpacked(const char *path);
+
+/* What a file's ending says, ignoring case and compression. A .json file may or may not be records.
+ * Of the same records in several formats, the one that comes first here is read. */
+typedef enum { NAMED_TEXT, NAMED_JSONL, NAMED_JSON, NAMED_PARQUET, NAMED_CSV, NAMED_TSV } NameKind;
 NameKind name_kind(const char *path);
+NameKind name_kind_by_first_rules(const char *path);
 
 /* A format that people give as data, but that nibble reads as neither text nor tokens. */
 typedef struct {
@@ -20,8 +25,13 @@ typedef struct {
     enum { MAY_BE_DATA, IS_DATA, IS_PICTURE } use; /* an archive, for one, may hold anything */
 } OtherFormat;
 
+#define ARROW_REMEDY "save it as Parquet or JSONL, as a data set's to_parquet() or to_json() does"
+
 /* Recognises such a format by a file's first bytes, or returns NULL. */
 const OtherFormat *other_format(Bytes start);
+
+/* An object on a line of its own with another after it, or an array of objects. */
+bool looks_like_records(Bytes start);
 
 /* The NUL characters in the first TEXT_PROBE_BYTES; 0 for UTF-16 with a byte-order mark. */
 int64_t early_nuls(Bytes start);

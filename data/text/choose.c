@@ -4,7 +4,10 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
+#include "data/json.h"
 #include "data/splits.h"
+#include "data/tables/json_records.h"
+#include "data/tables/sheet.h"
 #include "data/text/documents.h"
 #include "data/unpack.h"
 
@@ -23,13 +26,14 @@ static const char NEVER_DATA[] =
 static const char SCRIPTS[] =
     "*.py|*.ipynb|*.sh|*.bat|*.ps1|*.r|*.yaml|*.yml|*.toml|*.ini|*.cfg|*.conf|makefile|dockerfile";
 static const char CONTAINERS[] =
-    "*.txt|*.pkl|*.pickle|*.pt|*.npz|*.h5|*.hdf5|*.feather|*.msgpack|*.tfrecord*|*.db|*.doc|*.xls|"
+    "*.txt|*.pkl|*.pickle|*.pt|*.npz|*.h5|*.hdf5|*.msgpack|*.tfrecord*|*.db|*.doc|"
     "*.rar|*.lz4";
 static const char PICTURES[] = "*.png|*.jpg|*.jpeg|*.gif|*.webp|*.svg";
 // clang-format on
 
 #define TO_JSONL "convert it to JSONL, with a `text` field or a `prompt` and a `completion`"
-static const OtherFormat TABLE = {"a table", TO_JSONL ", or name it .txt to train on it as text"};
+static const OtherFormat WORKBOOK = {"a spreadsheet workbook", "save its sheet as CSV in UTF-8"};
+static const OtherFormat ARROW = {"an Arrow file", ARROW_REMEDY};
 static const OtherFormat MISNAMED = {"JSON records",
                                      "name it .jsonl, or .txt to train on it as text"};
 static const OtherFormat UNKNOWN_JSON = {"JSON without records that nibble knows",
@@ -75,49 +79,39 @@ static bool looks_like_settings(Bytes start) {
     return settings > 0 && start.size < TEXT_PROBE_BYTES;
 }
 
-/* An object or an array on a line of its own with another after it, or an array of objects. */
-static bool looks_like_records(Bytes start) {
-    char shape[4] = ""; /* the first characters other than white space */
-    if (!is_utf16(start)) start = without_mark(start);
-    for (int64_t i = 0, used = 0; i < start.size && used < 3; i++)
-        if (!strchr(" \t\r\n", start.data[i])) shape[used++] = start.data[i];
-    if (text_is(shape, "[{\"")) return true;
-    const char *end = memchr(start.data, '\n', (size_t)start.size);
-    if (!starts_with(shape, "{\"")) return false;
-    return end ? memchr(start.data, '}', (size_t)(end - start.data)) &&
-                     bytes_start_with(slice(start, end - start.data, start.size), "\n{")
-               : start.size == TEXT_PROBE_BYTES;
-}
-
-static const OtherFormat *unread_format(const char *path, Bytes start) {
-    if (name_matches(path, "*.[ct]sv|*.[ct]sv.gz")) return &TABLE;
-    if (name_matches(path, "*.jsonlines|*.jsonlines.gz|*.jl|*.jl.gz|*.ldjson")) return &MISNAMED;
-    if (name_matches(path, "*.txt|*.txt.gz") || holds_records(path)) return NULL;
-    if (name_kind(path) == NAMED_JSON) return &UNKNOWN_JSON;
-    return looks_like_records(start) ? &MISNAMED : NULL;
-}
-
 /* Sets the file's format too, if it is one that is not read. */
 static FileRole role_of(Candidate *file, Bytes start, int64_t nuls) {
     static const FileRole BY_USE[] = {
         [MAY_BE_DATA] = ROLE_CONTAINER, [IS_DATA] = ROLE_UNREAD, [IS_PICTURE] = ROLE_OTHER};
     const char *path = file->path;
+    NameKind kind = name_kind(path);
     bool is_small = file->bytes <= MAX_NOTE_BYTES;
     if (name_matches(path, NEVER_DATA) || is_own_output(path, start) ||
-        (is_small && name_matches(path, NOTES) && name_kind(path) == NAMED_TEXT))
+        (is_small && name_matches(path, NOTES) && kind == NAMED_TEXT))
         return ROLE_ABOUT;
     if (file->folder && name_matches(path, PICTURES) && !other_format(start))
         return file->format = &PICTURE, ROLE_OTHER;
+    if (name_matches(path, "*.xls|*.xls[xmb]|*.ods|*.numbers"))
+        return file->format = &WORKBOOK, name_matches(path, "~$*") ? ROLE_OTHER : ROLE_UNREAD;
+    if (name_matches(path, "*.arrow|*.feather")) return file->format = &ARROW, ROLE_UNREAD;
+    if (kind == NAMED_PARQUET) return ROLE_TEXT;
     if ((file->format = other_format(start))) return BY_USE[file->format->use];
     if (is_token_file(path)) return ROLE_TOKENS;
+    if (kind == NAMED_CSV || kind == NAMED_TSV) return sheet_survey(path) ? ROLE_TEXT : ROLE_TABLE;
     /* A file that the user named is still text if it has only a few NULs. */
     if (nuls > 0 && (file->folder || is_full_of_nuls(start)))
         return file->format = &NULS, name_matches(path, CONTAINERS) ? ROLE_CONTAINER : ROLE_OTHER;
     if (name_matches(path, SCRIPTS) || (file->folder && looks_like_settings(start)))
         return ROLE_SCRIPT;
-    if (!(file->format = unread_format(path, start))) return ROLE_TEXT;
-    bool is_settings = file->format == &UNKNOWN_JSON && is_small && !looks_like_records(start);
-    return is_settings ? ROLE_SCRIPT : ROLE_UNREAD;
+    if (kind == NAMED_JSON && !json_starts_with_record(path, KNOWN_FIELDS)) {
+        if (json_starts_with_record(path, ANY_FIELDS)) return ROLE_TABLE;
+        return file->format = &UNKNOWN_JSON, is_small ? ROLE_SCRIPT : ROLE_UNREAD;
+    }
+    bool is_misnamed = name_matches(path, "*.jl|*.jl.gz|*.jl.zst|*.ldjson") ||
+                       (kind == NAMED_TEXT && looks_like_records(start) &&
+                        !name_matches(path, "*.txt|*.txt.gz|*.txt.zst"));
+    if (is_misnamed) file->format = &MISNAMED;
+    return is_misnamed ? ROLE_UNREAD : ROLE_TEXT;
 }
 
 /* Sets `role` and `format`, from the file's name and first bytes. */
@@ -126,7 +120,8 @@ static bool find_role(Candidate *file, Error *err) {
     Bytes start = {probe};
     const char *path = file->path;
     if (!read_start(&start, path, err)) return false;
-    int64_t nuls = name_kind(path) == NAMED_JSONL ? 0 : early_nuls(start);
+    int64_t nuls =
+        name_kind(path) == NAMED_TEXT || name_kind(path) == NAMED_JSON ? early_nuls(start) : 0;
     file->role = role_of(file, start, nuls);
     if (nuls > 0 && file->role == ROLE_TEXT)
         notice("warning: %s has NUL bytes, which are read as text like the rest", path);
@@ -139,28 +134,74 @@ enum {
     MAX_SCRIPTS_BESIDE_DATA = 10,
     NEGLIGIBLE_RATIO = 50, /* one in this many bytes, as an index of the files may be */
     SECONDS_OF_A_COPY = 60,
+    NEIGHBOURS = 16, /* how far apart the sorted files of one stem may lie */
 };
 
 /* Its path without the endings that say its format, as in data.jsonl.gz. */
 static int64_t stem_length(const char *path) {
     int64_t length = (int64_t)strlen(path), name = path_base_name(path) - path;
-    for (int dots = name_matches(path, "*.*.gz|*.*.zst|*.*.xz|*.*.bz2") ? 2 : 1; dots > 0; dots--) {
+    for (int dots = name_matches(path, "*.*.gz|*.*.gzip|*.*.zst|*.*.zstd|*.*.xz|*.*.bz2") ? 2 : 1;
+         dots > 0; dots--) {
         const char *dot = memrchr(path + name, '.', (size_t)(length - name));
         if (dot) length = dot - path;
     }
     return length;
 }
 
+static bool have_same_stem(const char *a, const char *b) {
+    int64_t stem = stem_length(a);
+    return stem == stem_length(b) && strncmp(a, b, (size_t)stem) == 0;
+}
+
 /* Finds the file with this role and the same stem. The files are sorted, so it is nearby. */
 static const Candidate *find_same_stem(const Candidate *file, const Candidate *files, int64_t count,
                                        FileRole role) {
-    enum { NEIGHBOURS = 8 };
-    int64_t stem = stem_length(file->path), at = file - files;
+    int64_t at = file - files;
     for (int64_t i = size_max(at - NEIGHBOURS, 0); i < size_min(at + NEIGHBOURS, count); i++)
-        if (i != at && files[i].role == role && stem_length(files[i].path) == stem &&
-            strncmp(files[i].path, file->path, (size_t)stem) == 0)
+        if (i != at && files[i].role == role && have_same_stem(files[i].path, file->path))
             return &files[i];
     return NULL;
+}
+
+static bool take_first(void *record, const Piece *piece, Error *err) {
+    *(json_t **)record = json_loadb(piece->text.data, (size_t)piece->text.size, 0, NULL);
+    return false; /* ends the reading */
+}
+
+/* Whether a field of the first record has one text in this file and another in that. */
+static bool start_with_other_records(const char *path, const char *other_path) {
+    Error ignored;
+    json_t *first = NULL, *other = NULL, *value;
+    pieces_visit(path, BAD_UTF8_FAILS, take_first, &first, &ignored);
+    pieces_visit(other_path, BAD_UTF8_FAILS, take_first, &other, &ignored);
+    const char *key;
+    bool differ = false;
+    json_object_foreach(first, key, value) {
+        const json_t *twin = json_object_get(other, key);
+        differ |= json_is_string(value) && json_is_string(twin) && !json_equal(value, twin);
+    }
+    json_decref(first);
+    json_decref(other);
+    return differ;
+}
+
+/* Whether the file's records are also there in a format that is preferred. A much smaller file is
+ * only an excerpt, unless it is compressed. */
+static bool has_better_copy(const Candidate *file, const Candidate *files, int64_t count) {
+    int64_t at = file - files;
+    NameKind kind = name_kind(file->path);
+    if (kind == NAMED_TEXT || (file->role != ROLE_TEXT && file->role != ROLE_TABLE)) return false;
+    for (int64_t i = size_max(at - NEIGHBOURS, 0); i < size_min(at + NEIGHBOURS, count); i++) {
+        const char *path = files[i].path;
+        if (files[i].role != file->role || !have_same_stem(path, file->path)) continue;
+        NameKind other = name_kind(path);
+        bool is_compressed = other == NAMED_PARQUET || path[length_unpacked(path)];
+        if (other != NAMED_TEXT && (other < kind || (other == kind && i < at)) &&
+            (is_compressed || files[i].bytes >= file->bytes / 4) &&
+            !start_with_other_records(path, file->path))
+            return true;
+    }
+    return false;
 }
 
 typedef struct {
@@ -239,12 +280,13 @@ static void leave_out_companions(Candidate *files, int64_t count, int64_t bytes_
     Group groups[ROLE_COUNT];
     group_by_role(groups, files, count);
     int64_t data_bytes = bytes_elsewhere + groups[ROLE_TEXT].bytes + groups[ROLE_TOKENS].bytes +
-                         groups[ROLE_UNREAD].bytes;
+                         groups[ROLE_TABLE].bytes + groups[ROLE_UNREAD].bytes;
     bool are_helpers = groups[ROLE_SCRIPT].count <= MAX_SCRIPTS_BESIDE_DATA &&
                        groups[ROLE_SCRIPT].bytes < data_bytes;
     for (Candidate *file = files; file < files + count; file++) {
-        const Candidate *text_copy =
-            file->format ? find_same_stem(file, files, count, ROLE_TEXT) : NULL;
+        const Candidate *text_copy = file->format || file->role == ROLE_TABLE
+                                         ? find_same_stem(file, files, count, ROLE_TEXT)
+                                         : NULL;
         if (file->role == ROLE_ABOUT && (file->folder || data_bytes > 0))
             file->left_out = "not data";
         if (file->folder && file->bytes == 0) file->left_out = "empty";
@@ -252,8 +294,18 @@ static void leave_out_companions(Candidate *files, int64_t count, int64_t bytes_
         if (file->role == ROLE_SCRIPT && file->format)
             file->role = ROLE_CONTAINER; /* JSON is never prose */
         /* A converted table may have lost some columns, but a mere note about it is far smaller. */
-        if (text_copy && text_copy->bytes >= file->bytes / 4)
+        if ((text_copy && text_copy->bytes >= file->bytes / 4) ||
+            has_better_copy(file, files, count))
             file->left_out = "the same in another format";
+    }
+    group_by_role(groups, files, count);
+    bool are_indexes = files[0].folder &&
+                       groups[ROLE_TABLE].bytes <=
+                           (groups[ROLE_TEXT].bytes + groups[ROLE_TOKENS].bytes) / NEGLIGIBLE_RATIO;
+    for (Candidate *file = files; file < files + count; file++) {
+        if (file->role != ROLE_TABLE || file->left_out) continue;
+        if (are_indexes) file->left_out = "a small table of other fields";
+        if (!are_indexes) file->role = ROLE_TEXT;
     }
 }
 
@@ -282,14 +334,28 @@ bool choose_data(Candidate *files, int64_t count, int64_t bytes_elsewhere, Error
 bool choose_data_by_first_rules(Candidate *files, int64_t count, Error *err) {
     bool has_tokens = false;
     for (int64_t i = 0; i < count; i++) has_tokens |= is_token_file(files[i].path);
-    for (Candidate *file = files; file < files + count && file->folder; file++) {
+    for (Candidate *file = files; file < files + count; file++) {
+        if (is_token_file(file->path)) continue;
+        if (file->folder && has_tokens) {
+            file->left_out = "beside token files";
+            continue;
+        }
         char probe[TEXT_PROBE_BYTES];
         Bytes start = {probe};
-        if (!has_tokens && !read_start(&start, file->path, err)) return false;
-        bool is_wanted = has_tokens ? is_token_file(file->path)
-                                    : name_kind(file->path) == NAMED_JSONL ||
-                                          (!other_format(start) && early_nuls(start) == 0);
-        if (!is_wanted) file->left_out = has_tokens ? "beside token files" : "binary";
+        Arena arena = {0};
+        Unpacker *from = unpack_open(file->path, &arena, err);
+        bool ok = from && (from->zstd || unpack_read(&start.size, from, probe, sizeof probe, err));
+        bool is_newer = ok && (from->zstd || bytes_start_with(start, "PAR1\x15"));
+        arena_free(&arena);
+        if (!ok) return false;
+        if (file->folder && name_kind_by_first_rules(file->path) != NAMED_JSONL &&
+            (is_newer || other_format(start) || early_nuls(start) > 0))
+            file->left_out = "binary";
+        else if (is_newer)
+            return fail(err,
+                        "%s is in zstd or Parquet, which --data-rules 1 does not read; leave that "
+                        "option out, or convert the file",
+                        file->path);
     }
     return true;
 }

@@ -8,6 +8,7 @@
 typedef enum {
     ROLE_TOKENS,
     ROLE_TEXT,      /* or records */
+    ROLE_TABLE,     /* records of unknown fields: data for --fields, or an index of the files */
     ROLE_SCRIPT,    /* or settings: text, but data only in a collection of such files */
     ROLE_ABOUT,     /* a README, a licence, a log, or a model's own file */
     ROLE_UNREAD,    /* records or text in a format that nibble does not read */

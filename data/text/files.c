@@ -8,6 +8,7 @@
 #include "base/sizes.h"
 #include "data/splits.h"
 #include "data/text/choose.h"
+#include "data/text/hub_layout.h"
 
 enum { MAX_FOLDER_DEPTH = 256 };
 
@@ -87,14 +88,20 @@ static bool keep_data(Candidates files, Search *s) {
     if (files.count == 0) return true;
     qsort(files.items, (size_t)files.count, sizeof *files.items, compare_paths);
     int64_t bytes_elsewhere = 0;
+    ShardSeries series = {0};
     for (int64_t i = 0; i < s->data.count && !files.items[0].folder; i++)
         bytes_elsewhere += s->data.items[i].bytes;
     if (!(s->rules->by_first_rules
               ? choose_data_by_first_rules(files.items, files.count, s->err)
               : choose_data(files.items, files.count, bytes_elsewhere, s->err)))
         return false;
-    for (int64_t i = 0; i < files.count; i++)
-        if (!files.items[i].left_out && !add(&s->data, files.items[i], s)) return false;
+    for (int64_t i = 0; i < files.count; i++) {
+        const Candidate *file = &files.items[i];
+        if (!file->left_out && !add(&s->data, *file, s)) return false;
+        if (!file->left_out && file->folder && !s->rules->by_first_rules)
+            hub_count_shard(&series, file->path);
+    }
+    hub_count_shard(&series, "");
     /* One remark for each reason to leave files out, with an example. */
     for (Candidate *file = files.items, *end = file + files.count; file < end; file++) {
         const char *why = file->left_out;
@@ -115,8 +122,10 @@ static bool add_existing(Search *s, const char *path, bool is_match) {
     FolderChain folder = {arena_format(s->arena, s->err, "%s", path)};
     Candidates found = {0};
     int64_t before = s->data.count;
+    if (folder.path && !s->rules->by_first_rules)
+        folder.path = hub_snapshot_or(folder.path, s->arena, s->err);
     if (!folder.path) return false;
-    if (stat(path, &folder.status) != 0) return fail_system(s->err, "cannot open %s", path);
+    if (stat(folder.path, &folder.status) != 0) return fail_system(s->err, "cannot open %s", path);
     if (is_match && is_own(s, path)) return true;
     if (!S_ISDIR(folder.status.st_mode)) return add_found(&s->named, path, NULL, &folder.status, s);
     return walk(&found, &folder, s) && keep_data(found, s) &&
@@ -188,6 +197,7 @@ static bool find(Found *found, const Strings *paths, Search s) {
         if (may_hold && is_validation_shard(found->paths.items[i]))
             found->splits[i] = SPLIT_VALIDATION;
     }
+    if (!s.rules->by_first_rules) hub_hold_out_shards(found->splits, &found->paths);
     return true;
 }
 
@@ -271,7 +281,8 @@ static bool file_seems_cut_from(bool *is_cut, const char *part, const char *whol
 static bool check_unnamed_files(const Found *found, Split split, Error *err) {
     const char *held = NULL;
     for (int64_t i = 0; i < found->paths.count && !held; i++)
-        if (found->splits[i] == split && !is_token_file(found->paths.items[i]))
+        if (found->splits[i] == split && !is_token_file(found->paths.items[i]) &&
+            name_kind(found->paths.items[i]) != NAMED_PARQUET) /* such files share their schema */
             held = found->paths.items[i];
     for (int64_t i = 0; held && i < found->paths.count; i++) {
         const char *path = found->paths.items[i];
@@ -294,11 +305,10 @@ static bool drop_repeats(DataFiles *files, Arena *arena, Error *err) {
     Strings *lists[] = {&files->validation, &files->unused, &files->training}, all = {0};
     for (int k = 0; k < COUNT(lists); k++)
         for (int64_t i = 0; i < lists[k]->count; i++) {
-            /* A gzipped file counts as the unpacked file beside it, if there is one. */
+            /* A compressed file counts as the unpacked file beside it, if there is one. */
             const char *path = lists[k]->items[i];
-            int length = (int)strlen(path) - (ends_with(path, ".gz") ? 3 : 0);
             Path unpacked;
-            if (!path_format(&unpacked, err, "%.*s", length, path)) return false;
+            if (!path_format(&unpacked, err, "%.*s", length_unpacked(path), path)) return false;
             bool is_there = path_exists(unpacked.text) && !path_is_folder(unpacked.text);
             if (!strings_add(&all, is_there ? unpacked.text : path, arena, err)) return false;
         }

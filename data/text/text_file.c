@@ -39,8 +39,8 @@ bool text_file_is_plain(bool *is_plain, const char *path, Error *err) {
     Bytes start = {probe, reader ? size_min(reader->size, sizeof probe) : 0};
     bool ok = reader && reader_read(reader, 0, probe, start.size, err);
     arena_free(&arena);
-    *is_plain = ok && name_kind(path) == NAMED_TEXT && !is_gzip(start) && !is_utf16(start) &&
-                !other_format(start);
+    *is_plain = ok && name_kind(path) == NAMED_TEXT && !is_gzip(start) && !is_zstd(start) &&
+                !is_utf16(start) && !other_format(start);
     return ok;
 }
 
@@ -54,8 +54,9 @@ static bool read_start(TextFile *f, Arena *arena, Error *err) {
     Bytes start = {f->raw, f->held};
     const OtherFormat *other = other_format(start);
     if (other) return fail(err, "%s is %s, not text; %s", f->path, other->what, other->remedy);
-    if (ends_with(f->path, ".bin.gz"))
-        return fail(err, "%s is a gzipped token file, which cannot be mapped; unpack it", f->path);
+    if (ends_with(f->path, ".bin.gz") || (f->from->zstd && ends_with(f->path, ".bin.zst")))
+        return fail(err, "%s is a compressed token file, which cannot be mapped; unpack it",
+                    f->path);
     if (f->rule == BAD_UTF8_FAILS && is_full_of_nuls(start))
         return fail(err, "%s is full of NUL bytes; " NULS_REMEDY, f->path);
     f->used = start.size - without_mark(start).size;
@@ -103,7 +104,7 @@ bool text_file_read(Bytes *piece, TextFile *f, Error *err) {
               "%s is not UTF-8; if the text is Latin-1 or Windows-1252, convert it (iconv -f "
               "WINDOWS-1252 -t UTF-8)",
               f->path, f->line, (uint8_t)f->raw[f->used], f->offset + f->used,
-              f->from->gzip ? " of the unpacked text" : "");
+              is_packed(f->from) ? " of the unpacked text" : "");
     if (f->rule == BAD_UTF8_FAILS) return false;
     notice("warning: %s; as it is, only a model that reads bytes can use it", err->message);
     f->rule = BAD_UTF8_PASSES;

@@ -1,7 +1,7 @@
 /* data/text/text_file.h: reads a text file in pieces, as UTF-8.
  *
- * Gzip is decompressed. A byte-order mark names the encoding and is dropped, and iconv converts
- * UTF-16. Nothing else is changed: line ends stay as they are. */
+ * Gzip and zstd are unpacked. A byte-order mark names the encoding and is dropped, and iconv
+ * converts UTF-16. Nothing else is changed: line ends stay as they are. */
 #pragma once
 
 #include "data/unpack.h"

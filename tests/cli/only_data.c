@@ -69,12 +69,9 @@ static void a_folder_whose_data_cannot_be_read_is_refused(void **state) {
     static const char *const cases[][3] = {
         {"data.parquet", "PAR1\x15", "Parquet"},
         {"part-2.jsonl.zst", "\x28\xb5\x2f\xfd", "zstd"},
-        {"data.csv", "text,label\n", "a table"},
-        {"data.TSV", "text\tlabel\n", "a table"},
-        {"data.jsonlines", "{\"text\": \"a\"}\n", "name it .jsonl"},
+        {"data.jl", "{\"text\": \"a\"}\n", "name it .jsonl"},
         {"data", "{\"body\": \"a\"}\n{\"body\": \"b\"}\n", "name it .jsonl"},
-        {"data.json", "[\n {\"body\": \"a\"}, ", "JSON without records"},
-        {"notes.csv", "text,label\n", "a table"},
+        {"data.json", "[\n {\"body\": \"a\"}, ", "`body`"},
         {"train.jsonl", "version https://git-lfs.example/spec/v1\n", "git lfs pull"},
         {"book.pdf", "%PDF-", "a PDF"},
     };

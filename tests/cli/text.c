@@ -142,8 +142,8 @@ static void other_formats_are_named(void **state) {
         Bytes start;
         const char *message;
     } cases[] = {
-        {{"PAR1\x15\4", 6}, "Parquet|JSONL"},
-        {{"\x28\xb5\x2f\xfd", 4}, "zstd|unpack"},
+        {{"PAR1\x15\4", 6}, "Parquet|.parquet"},
+        {{"\x28\xb5\x2f\xfd", 4}, "zstd|cut short"},
         {{"PK\3\4", 4}, "zip|unpack"},
         {{"%PDF-1.7", 8}, "PDF|pdftotext"},
         {{"\3757zXZ\0", 6}, "xz"},

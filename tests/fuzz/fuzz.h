@@ -10,11 +10,11 @@
 /* False if nibble refused the input, which it must then have explained in `err`. */
 typedef bool Target(Bytes input, Arena *arena, Error *err);
 
-Target fuzz_safetensors, fuzz_shards, fuzz_model;                /* models.c */
-Target fuzz_tokenizer, fuzz_text, fuzz_jsonl, fuzz_tokens;       /* text.c */
-Target fuzz_jinja;                                               /* jinja.c */
-Target fuzz_idx, fuzz_exif, fuzz_image, fuzz_recipe;             /* images.c */
-Target fuzz_options, fuzz_manifest, fuzz_metrics, fuzz_divisors; /* runs.c */
+Target fuzz_safetensors, fuzz_shards, fuzz_model;                      /* models.c */
+Target fuzz_tokenizer, fuzz_text, fuzz_jsonl, fuzz_sheet, fuzz_tokens; /* text.c */
+Target fuzz_jinja;                                                     /* jinja.c */
+Target fuzz_idx, fuzz_exif, fuzz_image, fuzz_recipe;                   /* images.c */
+Target fuzz_options, fuzz_manifest, fuzz_metrics, fuzz_divisors;       /* runs.c */
 
 /* An input of several files has a line of `--` between them. Takes the first off `rest`. */
 Bytes next_part(Bytes *rest);

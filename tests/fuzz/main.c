@@ -20,6 +20,7 @@ static const struct {
     {"tokenizer", fuzz_tokenizer},
     {"text", fuzz_text},
     {"jsonl", fuzz_jsonl},
+    {"sheet", fuzz_sheet},
     {"tokens", fuzz_tokens},
     {"jinja", fuzz_jinja},
     {"idx", fuzz_idx},

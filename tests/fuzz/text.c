@@ -83,6 +83,19 @@ bool fuzz_jsonl(Bytes input, Arena *arena, Error *err) {
     return read_samples(put("data.jsonl", input), arena, err);
 }
 
+static bool check_row(void *context, const Piece *piece, Error *err) {
+    json_t *row = json_loadb(piece->text.data, (size_t)piece->text.size, JSON_ALLOW_NUL, NULL);
+    expect(json_object_size(row) > 0, "a row is no JSON object with a field");
+    expect(piece->line > *(int64_t *)context, "the lines of the rows do not increase");
+    *(int64_t *)context = piece->line;
+    json_decref(row);
+    return true;
+}
+
+bool fuzz_sheet(Bytes input, Arena *arena, Error *err) {
+    return pieces_visit(put("data.csv", input), BAD_UTF8_FAILS, check_row, &(int64_t){0}, err);
+}
+
 /* Most of llm.c's header is zeros. A line of `--` after its three numbers stands for them. */
 bool fuzz_tokens(Bytes input, Arena *arena, Error *err) {
     enum { HEADER_BYTES = 1024 };
