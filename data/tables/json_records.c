@@ -109,6 +109,20 @@ bool json_records_visit(const char *path, PieceVisitor *visit, void *context, Er
     return ok;
 }
 
+/* Under --data-rules 1, JSON of any other fields is text, and so are these in another case. */
+static bool is_record_by_first_rules(Bytes json) {
+    json_t *object = json_load_record(json, &(json_error_t){0});
+    const json_t *text = json_object_get(object, "text");
+    bool is_record = json_is_string(text) || json_is_null(text) ||
+                     (json_object_get(object, "prompt") && json_object_get(object, "completion")) ||
+                     json_object_get(object, "input_ids") ||
+                     json_object_get(object, "instruction") ||
+                     json_is_array(json_object_get(object, "messages")) ||
+                     json_is_array(json_object_get(object, "conversations"));
+    json_decref(object);
+    return is_record;
+}
+
 /* Errors are ignored here, since the real reading meets them again. */
 bool json_starts_with_record(const char *path, RecordTest test) {
     Arena arena = {0};
@@ -119,7 +133,8 @@ bool json_starts_with_record(const char *path, RecordTest test) {
         r && text_file_read(&r->rest, r->file, &ignored) &&
         ((test == ANY_FIELDS && looks_like_records(r->rest)) || mentions_samples(r->rest) ||
          (records_next(&first, r, &ignored) && first.text.size > 0 &&
-          is_meant_as_record(first.text)));
+          (test == FIRST_RULES_FIELDS ? is_record_by_first_rules
+                                      : is_meant_as_record)(first.text)));
     arena_free(&arena);
     return holds;
 }

@@ -7,5 +7,5 @@ bool json_records_visit(const char *path, PieceVisitor *visit, void *context, Er
 
 /* A .json file may be a data set, or one more file in a folder of source code. A record of
  * ANY_FIELDS may be one for --fields to read. */
-typedef enum { KNOWN_FIELDS, ANY_FIELDS } RecordTest;
+typedef enum { FIRST_RULES_FIELDS, KNOWN_FIELDS, ANY_FIELDS } RecordTest;
 bool json_starts_with_record(const char *path, RecordTest test);

@@ -164,7 +164,7 @@ static const Candidate *find_same_stem(const Candidate *file, const Candidate *f
 }
 
 static bool take_first(void *record, const Piece *piece, Error *err) {
-    *(json_t **)record = json_loadb(piece->text.data, (size_t)piece->text.size, 0, NULL);
+    *(json_t **)record = json_load_record(piece->text, &(json_error_t){0});
     return false; /* ends the reading */
 }
 

@@ -45,7 +45,7 @@ bool pieces_visit(const char *path, Utf8Rule rule, PieceVisitor *visit, void *co
 bool pieces_visit_by_first_rules(const char *path, Utf8Rule rule, PieceVisitor *visit,
                                  void *context, Error *err) {
     NameKind kind = name_kind_by_first_rules(path);
-    if (kind == NAMED_JSON && !json_starts_with_record(path, KNOWN_FIELDS)) kind = NAMED_TEXT;
+    if (kind == NAMED_JSON && !json_starts_with_record(path, FIRST_RULES_FIELDS)) kind = NAMED_TEXT;
     return visit_as(kind, path, rule, visit, context, err);
 }
 
@@ -87,7 +87,9 @@ bool documents_visit(const Strings *files, const RecordRules *records, TextVisit
     for (int64_t i = 0; i < files->count; i++) {
         const char *path = files->items[i];
         if (is_token_file(path)) return fail(err, "%s holds token ids, but text is needed", path);
-        if (!pieces_visit(path, BAD_UTF8_FAILS, visit_piece, &listener, err)) return false;
+        if (!(records->by_first_rules ? pieces_visit_by_first_rules : pieces_visit)(
+                path, BAD_UTF8_FAILS, visit_piece, &listener, err))
+            return false;
     }
     return true;
 }

@@ -19,10 +19,7 @@ bool fail_in_piece(const Piece *piece, Error *err);
  * marks the final piece, which may be empty. The text is valid only during the call. */
 typedef bool TextVisitor(void *context, Bytes text, bool last, Error *err);
 
-/* Visits text files and JSONL in order, whatever their encoding and compression. A sample's prompt
- * and its answer count as two documents. Token files and records of ids are refused. */
-bool documents_visit(const Strings *files, const RecordRules *records, TextVisitor *visit,
-                     void *context, Error *err);
 /* Visits text files and records in order, whatever their encoding and compression. A sample's
  * prompt and its answer count as two documents. Token files and records of ids are refused. */
-bool documents_visit(const Strings *files, TextVisitor *visit, void *context, Error *err);
+bool documents_visit(const Strings *files, const RecordRules *records, TextVisitor *visit,
+                     void *context, Error *err);

@@ -77,7 +77,7 @@ static void put_parquet(const char *path, const char *select, const char *option
 }
 
 static const char *tokens_of(const char *data) {
-    Dataset found = dataset_from(SMALL "--data %s", data);
+    Dataset found = dataset_from(SMALL "--seq-len 64 --data %s", data);
     return fingerprint_of(&found);
 }
 
@@ -224,6 +224,30 @@ static void parquet_rows_keep_their_lists(void **state) {
     expect_error(nibble(EVAL "c.parquet"), 1, "c.parquet, row 5000|null");
 }
 
+static void a_chat_is_the_same_in_every_container(void **state) {
+    put_text("a.jsonl", "{\"messages\": [{\"role\": \"user\", \"content\": \"a, b\"}, "
+                        "{\"role\": \"assistant\", \"content\": \"c\"}]}");
+    put_text("b.tsv", "Messages\tID\n[{\"role\": \"user\", \"content\": \"a, b\"}, "
+                      "{\"role\": \"assistant\", \"content\": \"c\"}]\t1\n");
+    assert_string_equal(tokens_of("b.tsv"), tokens_of("a.jsonl"));
+    put_parquet("c.parquet",
+                "SELECT [{role: 'user', content: 'a, b', tool_calls: NULL::INT[]}, "
+                "{role: 'assistant', content: 'c', tool_calls: NULL}] AS messages",
+                "");
+    assert_string_equal(tokens_of("c.parquet"), tokens_of("a.jsonl"));
+}
+
+static void fields_of_other_names_are_read_on_request(void **state) {
+    put_text("clean.jsonl", RECORDS);
+    put_text("d/a.csv", "Title\nQ;A\n" FIRST(";") "\n" SECOND(";"));
+    put_text("e/a.json", "[{\"q\": \"a, b; \\\"c\\\"\", \"a\": \" d\\ne\"},"
+                         " {\"q\": \"caf\xc3\xa9\", \"a\": \"007\"}]");
+    expect_error(nibble(EVAL "d"), 1, "d/a.csv, line 3|--fields");
+    expect_error(nibble(EVAL "e"), 1, "e/a.json, line 1|--fields");
+    assert_string_equal(tokens_of("d --fields prompt=Q,completion=A"), tokens_of("clean.jsonl"));
+    assert_string_equal(tokens_of("e --fields prompt=q,completion=a"), tokens_of("clean.jsonl"));
+}
+
 static void a_path_means_only_its_file(void **state) {
     put_parquet("d/other.parquet", "SELECT 'wrong' AS text", "");
     put_parquet("a.parquet", SELECT_RECORDS, "");
@@ -332,6 +356,8 @@ int main(void) {
         cli_test(damaged_and_endless_files_are_refused),
         cli_test(workbooks_and_arrow_are_refused_by_name),
         cli_test(parquet_rows_keep_their_lists),
+        cli_test(a_chat_is_the_same_in_every_container),
+        cli_test(fields_of_other_names_are_read_on_request),
         cli_test(a_path_means_only_its_file),
         cli_test(damaged_parquet_is_refused),
         cli_test(a_data_set_is_read_as_the_hub_lays_it_out),
