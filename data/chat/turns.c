@@ -195,12 +195,14 @@ static bool text_has(Bytes text, Bytes words) {
 }
 
 /* A template that fails without them has evidently read them. */
-static bool changes_nothing(const Scoring *s, const json_t *messages, const json_t *tools,
-                            Arena *arena) {
+static bool changes_nothing(const Scoring *s, const json_t *messages, const json_t *tools) {
+    Arena scratch = {0};
     Bytes text;
     Error ignored;
-    return chat_render(&text, s->template, messages, tools, false, arena, &ignored) &&
-           same_bytes(text, s->text);
+    bool is_same = chat_render(&text, s->template, messages, tools, false, &scratch, &ignored) &&
+                   same_bytes(text, s->text);
+    arena_free(&scratch);
+    return is_same;
 }
 
 /* A turn that has lost its tool call would teach an empty answer, so that is refused. Other text
@@ -223,8 +225,8 @@ static bool find_left_out(const char **left_out, const Scoring *s, Arena *arena,
             return false;
         json_object_del(json_array_get(without_calls, i), "tool_calls");
     }
-    const char *ignored = chat->tools && changes_nothing(s, chat->messages, NULL, arena) ? "tools"
-                          : without_calls && changes_nothing(s, without_calls, chat->tools, arena)
+    const char *ignored = chat->tools && changes_nothing(s, chat->messages, NULL) ? "tools"
+                          : without_calls && changes_nothing(s, without_calls, chat->tools)
                               ? "tool_calls"
                               : NULL;
     return !ignored || fail(err,

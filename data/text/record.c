@@ -268,7 +268,8 @@ static bool read_by_usual_names(Parser *p) {
             json_is_array(chosen) && !json_is_array(prompt.value)
                 ? "messages=chosen"
                 : "prompt=prompt,completion=chosen");
-    if (!is_first && completion.value && json_is_false(find(p, "label").value))
+    const json_t *label = find(p, "label").value;
+    if (!is_first && completion.value && json_is_false(label))
         return fail(p->err,
                     "the record is an unpaired preference whose `label` is false, and nibble "
                     "would imitate its completion; keep only the good records");
@@ -420,11 +421,12 @@ bool is_meant_as_record(Bytes json) {
     Parser parser = {.object = json_load_record(json, &problem),
                      .rules = &(RecordRules){.template = TEMPLATE_PLAIN}};
     const Parser *p = &parser;
-    const json_t *text = find(p, "text").value;
+    const json_t *text = find(p, "text").value, *messages = find(p, "messages").value;
+    const json_t *conversations = find(p, "conversations").value;
     bool meant =
         json_is_string(text) || json_is_null(text) || find(p, "input_ids").value ||
         (find(p, "prompt").value && find(p, "completion").value) || find(p, "instruction").value ||
-        json_is_array(find(p, "messages").value) || json_is_array(find(p, "conversations").value) ||
+        json_is_array(messages) || json_is_array(conversations) ||
         (find(p, "question").value && either(find(p, "answer"), find(p, "response")).value) ||
         (find(p, "chosen").value && find(p, "rejected").value);
     json_decref(parser.object);

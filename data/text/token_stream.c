@@ -88,14 +88,20 @@ static bool create_encoders(Stream *s, int64_t count, Error *err) {
 static bool finish_batch(Stream *s, Error *err) {
     if (s->job_count == 0) return true;
     int64_t threads = size_min(s->threads, ceil_div(s->job_bytes, CHUNK_BYTES));
-    int64_t count = create_encoders(s, threads, err) ? s->job_count : 0, first_failed = count,
-            done = 0;
+    int64_t count = create_encoders(s, threads, err) ? s->job_count : 0, done = 0;
+    _Atomic int64_t first_failed = count;
 #pragma omp parallel for schedule(dynamic) num_threads((int)threads)
     for (int64_t i = 0; i < count; i++) {
         Error own;
-        if (encode_job(&s->jobs[i], s->encoders[omp_get_thread_num()], s->rules, &own)) continue;
+        /* A template may take long to fail, and would fail on every record. */
+        if (i > first_failed ||
+            encode_job(&s->jobs[i], s->encoders[omp_get_thread_num()], s->rules, &own))
+            continue;
 #pragma omp critical
-        if (i < first_failed) first_failed = i, *err = own;
+        if (i < first_failed) {
+            first_failed = i;
+            *err = own;
+        }
     }
     while (done < first_failed && emit(s, &s->jobs[done].tokens, &s->jobs[done].piece, err)) done++;
     bool ok = done == s->job_count;

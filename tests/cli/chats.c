@@ -286,6 +286,19 @@ static void a_run_keeps_its_template_and_its_date(void **state) {
     assert_string_not_equal(fingerprint_of(&then), fingerprint_of(&now));
 }
 
+static void ranks_agree_on_the_template(void **state) {
+    needs_ranks();
+    put_text("a.jsonl", ALPACA CHAT_OF(TWO_TURNS));
+#define MIXED                                                                                      \
+    "train " TINY                                                                                  \
+    "--threads 1 --val-fraction 0 --data a.jsonl --steps 1 --global-batch 2 --batch-size 1 "
+    succeeds(MIXED "--out one");
+    succeeds("RANKS=2 " MIXED "--device cpu --out two");
+    expect_near(step_metric("two", 1, "loss"), step_metric("one", 1, "loss"), LOSS_TOLERANCE);
+    assert_string_equal(contents("two/model/chat_template.jinja").data,
+                        contents("one/model/chat_template.jinja").data);
+}
+
 static void the_cache_is_of_one_template_and_one_choice_of_fields(void **state) {
     put_template(TAGGED);
     put_text("a.jsonl", "{\"a\": \"q\", \"b\": \"long\"}");
@@ -308,6 +321,7 @@ int main(void) {
         cli_test(a_model_without_a_template_exports_the_one_that_was_trained),
         cli_test(none_gives_alpacas_prompt_as_do_the_first_rules),
         cli_test(a_run_keeps_its_template_and_its_date),
+        cli_test(ranks_agree_on_the_template),
         cli_test(the_cache_is_of_one_template_and_one_choice_of_fields),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,7 +10,6 @@
 #include "train/checkpoint/rank0.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/run_folder.h"
-#include "train/load/load.h"
 
 static bool refuse_model(const char *name, Error *err) {
     char names[256] = "";

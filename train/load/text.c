@@ -8,7 +8,6 @@
 #include "data/hold_out.h"
 #include "kernels/comm/ranks.h"
 #include "train/checkpoint/run_folder.h"
-#include "train/load/load.h"
 
 enum { USUAL_HELD_OUT_PERCENT = 5, USUAL_MOST_HELD_OUT = 1 << 18 };
 

@@ -8,7 +8,6 @@
 #include "data/text/files.h"
 #include "model/hf/metadata.h"
 #include "train/checkpoint/run_folder.h"
-#include "train/load/load.h"
 
 /* For random weights. Whatever the model's own files said of ids was about another vocabulary. */
 static void resize_vocabulary(ModelMetadata *meta, int64_t size) {
