@@ -163,7 +163,9 @@ static bool read_text(Stream *s, const char *path, Error *err) {
                                                 : BAD_UTF8_FAILS;
     s->in_document = false;
     s->next_try = CHUNK_BYTES;
-    if (pieces_visit(path, rule, take_piece, s, err)) return true;
+    if ((s->rules->by_first_rules ? pieces_visit_by_first_rules : pieces_visit)(path, rule,
+                                                                                take_piece, s, err))
+        return true;
     Error earlier; /* report the first error in the file, whatever the batch size */
     if (!finish_batch(s, &earlier)) *err = earlier;
     return false;

@@ -337,13 +337,22 @@ static void the_same_records_in_another_format_count_once(void **state) {
     expect_error(nibble("inspect e"), 1, "e/index.csv, line 2|`year`");
 }
 
-static void the_first_rules_know_neither_zstd_nor_parquet(void **state) {
+static void the_first_rules_know_none_of_the_newer_containers(void **state) {
     put_text("d/book.txt", contents("text.txt").data);
     append("d/more.jsonl.zst", zstd_frame(bytes_of(RECORDS)), 1);
     put_text("d/more.parquet", "PAR1\x15");
     Dataset found = dataset_from(SMALL "--data-rules 1 --data d");
     expect_tokens(&found, contents("text.txt"));
     expect_error(nibble(EVAL "d/more.jsonl.zst --data-rules 1"), 1, "--data-rules 1 does not read");
+    static const char *const prose[][2] = {
+        {"a.csv", SHEET(",")},
+        {"a.jsonlines", RECORDS},
+        {"a.json", "[{\"question\": \"why\", \"answer\": \"so\"}]"}};
+    for (int64_t i = 0; i < COUNT(prose); i++) {
+        put_text(prose[i][0], prose[i][1]);
+        found = dataset_from(SMALL "--data-rules 1 --data %s", prose[i][0]);
+        expect_tokens(&found, contents(prose[i][0]));
+    }
 }
 
 int main(void) {
@@ -362,7 +371,7 @@ int main(void) {
         cli_test(damaged_parquet_is_refused),
         cli_test(a_data_set_is_read_as_the_hub_lays_it_out),
         cli_test(the_same_records_in_another_format_count_once),
-        cli_test(the_first_rules_know_neither_zstd_nor_parquet),
+        cli_test(the_first_rules_know_none_of_the_newer_containers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
