@@ -21,7 +21,7 @@ static void activation_forward(Stream *s, const Mlp *m, Tensor y, Tensor hidden)
                                linear_will_read(s, &m->down_proj, y));
 }
 
-/* Overwrites `hidden` with its gradient. */
+/* Overwrites `hidden` with its gradient. The last two arguments matter only to float8 layers. */
 static void activation_backward(Stream *s, const Mlp *m, Tensor hidden, Tensor dy) {
     s->run->activation_backward(s, m->function, argument_of(m, hidden), factor_of(m, hidden), dy,
                                 linear_will_read_gradient(s, &m->up_proj, 0, hidden),
@@ -35,8 +35,10 @@ void mlp_forward(Stream *s, const Mlp *m, Tensor out, Tensor x, const Batch *bat
     linear_add_forward(s, &m->down_proj, out, m->activated, x, batch); /* (N, C): x + activated W */
 }
 
+/* Two gradients overwrite the activations that they belong to. That is safe, because
+ * linear_backward computes dW, the last reader of its x, before dx. */
 void mlp_backward(Stream *s, const Mlp *m, Tensor dresidual, Tensor x, const Batch *batch) {
-    Tensor dactivated = m->activated, dhidden = m->hidden; /* each overwrites a spent activation */
+    Tensor dactivated = m->activated, dhidden = m->hidden;
     if (m->down_proj.input_is_recomputed) activation_forward(s, m, m->activated, m->hidden);
 
     linear_add_backward(s, &m->down_proj, dactivated, dresidual, m->activated, batch); /* (N, F) */

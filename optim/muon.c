@@ -5,7 +5,7 @@
  *
  *  1. Divide X by its Frobenius norm, which puts every singular value below 1.
  *  2. With G = X X^T, set X <- A X + (B G + C G^2) X. The singular vectors stay, and each singular
- *     value s becomes A s + B s^3 + C s^5, which is nearer to 1.
+ *     value s becomes A s + B s^3 + C s^5, which pushes it into a band around 1.
  *  3. Do step 2 five times. */
 #include "optim/muon.h"
 

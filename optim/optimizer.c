@@ -19,8 +19,9 @@ typedef struct {
     bool (*update)(Optimizer *opt, TensorList list, AdamStep step, Error *err);
 } UpdateRule;
 
-/* One launch updates the whole list. tensor_stats_update has work only in formats that need
- * statistics of a whole tensor; fp32 and blockwise formats do not. */
+/* The first call serves only formats that need statistics of a whole tensor: it updates tensors
+ * with tensor-wide scales, and takes them off the list. fp32 and blockwise tensors pass through it
+ * untouched. One launch then updates all that are left. */
 static bool update_by_adam(Optimizer *opt, TensorList list, AdamStep step, Error *err) {
     Stream *s = opt->params->master_stream;
     if (!tensor_stats_update(&opt->stats, opt->params, &list, s->run->adam_update, &step, err))
@@ -76,7 +77,8 @@ static bool update_unit(Optimizer *opt, const Unit *unit, Error *err) {
     if (!params_await_gradient(params, unit, err)) return false;
 
     const OptimizerSettings *settings = &opt->settings;
-    const double *squares = params_master_copy(params, opt->grad_squares, opt->host_squares);
+    /* Of the norm's two copies, the one that is where the master weights are. */
+    const double *squares = params_for_master(params, opt->grad_squares, opt->host_squares);
     int64_t t = opt->updates + 1;
     AdamStep step = {
         .lr = opt->lr,
@@ -106,7 +108,9 @@ static bool update_unit(Optimizer *opt, const Unit *unit, Error *err) {
     return true;
 }
 
-/* Goes from the last unit to the first, which is the order in which their gradients arrive. */
+/* Goes from the last unit to the first, which is the order in which their gradients arrive. The
+ * params_await calls return at once, unless the master weights are on another device than the
+ * model. */
 bool optimizer_update(Optimizer *opt, Error *err) {
     Params *params = opt->params;
     Stream *s = params->stream;

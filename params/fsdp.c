@@ -7,7 +7,7 @@
  *  4. Each rank adds that shard to the earlier micro-batches', and later updates its own weights.
  *
  * Collectives have their own stream. The next unit is prefetched, and the previous unit is reduced,
- * while this unit is computed. For blocks 3, 2 and 1:
+ * while this unit is computed. For blocks 3, 2 and 1, where "add" is step 4:
  *
  *     communicate:  [gather 2]     [reduce 3] [gather 1]   [reduce 2] [gather 0]
  *     compute:      [backward 3]   [backward 2] [add 3]    [backward 1] [add 2]
@@ -68,8 +68,9 @@ void fsdp_all_gather(Params *params, const Unit *unit) {
     whole->holds = unit;
 }
 
-/* Sums a unit's gradients: sharded tensors within a row of the mesh and then between the rows, and
- * replicated tensors over all ranks. Without a device, this only adds to mesh->bytes_sent. */
+/* Sums a unit's gradients: sharded tensors within a row of the mesh (see mesh.h) and then between
+ * rows, and replicated tensors over all ranks. Without a device, this only adds to
+ * mesh->bytes_sent. */
 static void reduce(const Params *params, Mesh *mesh, Device *device, const Unit *unit) {
     const ProcessGroup *groups[] = {&mesh->shards, &mesh->replicas, &mesh->all};
     for (int stage = 0; stage < COUNT(groups); stage++) {

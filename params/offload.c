@@ -98,7 +98,7 @@ Place params_master_place(const Params *params) {
     return params->offload ? PLACE_PINNED : PLACE_DEVICE;
 }
 
-const void *params_master_copy(const Params *params, const void *on_device, const void *on_host) {
+const void *params_for_master(const Params *params, const void *on_device, const void *on_host) {
     return params->offload ? on_host : on_device;
 }
 

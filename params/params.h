@@ -221,7 +221,7 @@ static inline int64_t param_rows(const Param *p) {
 Place params_master_place(const Params *params);
 
 /* Of two copies of a value, the one that the optimizer's kernels can read. */
-const void *params_master_copy(const Params *params, const void *on_device, const void *on_host);
+const void *params_for_master(const Params *params, const void *on_device, const void *on_host);
 
 /* Lists the unit's gradients on the device, so that each element is in one rank's list. */
 const Tensor *params_owned_gradients(Params *params, const Unit *unit, int64_t *count);

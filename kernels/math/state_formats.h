@@ -127,12 +127,12 @@ ELEMENTWISE float approx_sqrt(float v) {
     return float_from_bits((float_to_bits(v) >> 1) + (float_to_bits(1) >> 1));
 }
 
-/* Adam moves a weight by m / sqrt(v), whose size is near 1 whatever the size of the gradient. So
- * equal steps in that ratio serve small and large gradients alike, where equal steps in m would
- * not.
+/* Adam moves a weight by m / sqrt(v), which is usually below 1 whatever the size of the gradient.
+ * So evenly spaced levels of that ratio serve small and large gradients alike.
  *
- * A v below its format's lowest code decodes as `min_v`, so the ratio is taken against at least
- * min_v. Otherwise m would be lifted along with v in every step, and could grow without end. */
+ * A v that is too small for its format's lowest code decodes as `min_v`, larger than it was. m is
+ * rebuilt as ratio * sqrt(v), so it would grow too, in every step. Dividing by the v that will be
+ * decoded prevents that. */
 ELEMENTWISE float ratio_of(float m, float v, float min_v) {
     return m / approx_sqrt(v > min_v ? v : min_v);
 }
@@ -214,8 +214,11 @@ ELEMENTWISE float state_value(StateFormat format, const float *codebook, uint32_
     }
 }
 
-/* The code for x / scale. R8 adds 384, which moves -127..127 to the floats from 257 to 511. These
- * lie between two powers of two, where the grid has equal steps. R4 adds 24 for the same reason. */
+/* The code for x / scale. A float has 23 bits of mantissa, of which grid_code drops some.
+ *
+ * L8 drops 20, which leaves 8 levels for each of the 32 powers of two from L8_MIN to 1. R8 adds
+ * 384, which moves -127..127 to between 256 and 512; dropping 15 bits leaves 256 levels there, one
+ * apart. R4 adds 24 for the same reason. */
 ELEMENTWISE uint32_t state_code(StateFormat format, const float *codebook, int bits, float x,
                                 float scale, uint32_t dither) {
     float inverse = 1 / scale, y = x * inverse;
