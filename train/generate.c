@@ -8,29 +8,22 @@
 
 typedef struct Candidate Candidate;
 
-/* The tokens in the model's window. The first `cached` have their keys and values in the KV cache.
- */
-typedef struct {
-    int32_t *tokens;
-    int64_t count, cached, capacity;
-} Window;
-
 /* Positions are absolute, so the cache cannot slide. A full window keeps its later half, which the
  * model then reads again from position 0. */
-static void window_push(Window *w, int32_t token) {
-    if (w->count == w->capacity) {
-        int64_t kept = w->capacity / 2;
-        memmove(w->tokens, w->tokens + w->count - kept, (size_t)kept * sizeof *w->tokens);
+static void window_push(Trainer *t, Window *w, int32_t token) {
+    if (w->count == t->spec.data.seq_len) {
+        int64_t kept = w->count / 2;
+        memmove(t->context, t->context + w->count - kept, (size_t)kept * sizeof *t->context);
         w->count = kept;
         w->cached = 0;
     }
-    w->tokens[w->count++] = token;
+    t->context[w->count++] = token;
 }
 
 static bool predict(Trainer *t, Window *w, Error *err) {
     int64_t fresh = w->count - w->cached;
     RankBatch *samples = &t->loader.current;
-    memcpy(samples->tokens.host, w->tokens + w->cached, (size_t)fresh * sizeof *w->tokens);
+    memcpy(samples->tokens.host, t->context + w->cached, (size_t)fresh * sizeof *t->context);
     dataloader_upload(&t->loader, samples, 1, fresh, w->cached);
     Batch batch = dataloader_micro_batch(&t->loader, 0, 1);
     batch.uses_cache = true;
@@ -126,41 +119,39 @@ typedef struct {
     bool is_raw;     /* bytes are printed as they come, valid or not */
     char pending[4]; /* or else the start of a character waits here for its end */
     int pending_size;
+    Vector *copy; /* optional: gets the text too, and has room for it */
 } Printer;
 
-/* What cannot become a character is shown as U+FFFD. */
-static void print_broken(Printer *p) {
-    if (p->pending_size > 0) fputs("\xef\xbf\xbd", p->out);
-    p->pending_size = 0;
-}
-
-static void print_character(Printer *p) {
-    char c = p->pending[0];
+static void print_character(Printer *p, Bytes character) {
+    char c = character.data[0];
     bool is_code =
-        (is_control_code(c) && c != '\n' && c != '\t') || starts_with_c1_code(p->pending);
+        (is_control_code(c) && c != '\n' && c != '\t') || starts_with_c1_code(character.data);
     if (p->is_shown && is_code)
         fputc('?', p->out);
     else
-        fwrite(p->pending, 1, (size_t)p->pending_size, p->out);
+        fwrite(character.data, 1, (size_t)character.size, p->out);
+    Error impossible;
+    if (p->copy) vector_add_text(p->copy, character, &impossible);
     p->pending_size = 0;
 }
 
-static void print_byte(Printer *p, char byte) {
-    if (p->is_raw) {
-        fputc(byte, p->out);
-        return;
-    }
-    p->pending[p->pending_size] = byte;
-    if (!starts_a_character((Bytes){p->pending, p->pending_size + 1})) print_broken(p);
-    p->pending[p->pending_size++] = byte;
-    if (!starts_a_character((Bytes){p->pending, p->pending_size}))
-        print_broken(p);
-    else if (p->pending_size == character_size(p->pending[0]))
-        print_character(p);
+/* What cannot become a character is shown as U+FFFD. */
+static void print_broken(Printer *p) {
+    if (p->pending_size > 0) print_character(p, literal("\xef\xbf\xbd"));
 }
 
 static void print_text(Printer *p, Bytes text) {
-    for (int64_t i = 0; i < text.size; i++) print_byte(p, text.data[i]);
+    if (p->is_raw) fwrite(text.data, 1, (size_t)text.size, p->out);
+    for (int64_t i = 0; i < text.size && !p->is_raw; i++) {
+        p->pending[p->pending_size] = text.data[i];
+        if (!starts_a_character((Bytes){p->pending, p->pending_size + 1})) print_broken(p);
+        p->pending[p->pending_size++] = text.data[i];
+        Bytes start = {p->pending, p->pending_size};
+        if (!starts_a_character(start))
+            print_broken(p);
+        else if (start.size == character_size(p->pending[0]))
+            print_character(p, start);
+    }
 }
 
 /* The model needs something to continue. Failing all else, that is the end of a document or, for
@@ -172,23 +163,18 @@ static int32_t empty_prompt_token(const ModelMetadata *meta) {
     return meta->begin_token != NO_ID ? meta->begin_token : 0;
 }
 
-static bool read_prompt(Window *w, const ModelMetadata *meta, Bytes prompt, Arena *arena,
-                        Error *err) {
-    if (meta->tokenizer.kind != TOKENIZER_BYTES && !is_utf8(prompt))
-        return fail_usage(err, "--prompt is not valid UTF-8; check the terminal's encoding");
-    TokenIds tokens;
-    Encoder *encoder = encoder_create(&meta->tokenizer, arena, err);
-    if (!encoder || !encode(&tokens, encoder, prompt, tokenizer_start_flags(&meta->tokenizer), err))
-        return false;
-    if (tokens.count == 0) window_push(w, empty_prompt_token(meta));
-    for (int64_t i = size_max(0, tokens.count - w->capacity); i < tokens.count; i++) {
-        if (tokens.ids[i] >= meta->shape.vocab)
+/* Of a prompt that is too long, the window gets the end. */
+static bool push_prompt(Trainer *t, Window *w, TokenIds prompt, int64_t first, Error *err) {
+    int64_t V = t->model.shape.vocab;
+    for (int64_t i = size_max(first, prompt.count - t->spec.data.seq_len); i < prompt.count; i++) {
+        if (prompt.ids[i] >= V)
             return fail(err,
                         "--prompt holds the token %d, but the model has only %s tokens; it needs "
                         "another tokenizer",
-                        tokens.ids[i], show_count(meta->shape.vocab).text);
-        window_push(w, tokens.ids[i]);
+                        prompt.ids[i], show_count(V).text);
+        window_push(t, w, prompt.ids[i]);
     }
+    if (w->count == 0) window_push(t, w, empty_prompt_token(t->spec.meta));
     return true;
 }
 
@@ -204,31 +190,65 @@ static bool next_token(int32_t *token, Trainer *t, Window *window, double unifor
             ranks_broadcast(token, sizeof *token, 0, err));
 }
 
-bool generate(Trainer *t, FILE *out, Error *err) {
+/* Samples and prints up to `most` tokens, and says whether the model ended the text itself. Some
+ * tokenizers drop the leading space of a token that `starts_text`. */
+static bool continue_text(bool *has_ended, Trainer *t, Window *w, Printer *printer, int64_t most,
+                          bool starts_text, Error *err) {
     const ModelMetadata *meta = t->spec.meta;
-    const char *prompt = t->spec.sampling.prompt;
-    Window window = {t->context, .capacity = t->spec.data.seq_len};
+    RandomKey key = random_key(t->spec.seed, RANDOM_SAMPLING);
+    *has_ended = false;
+    for (int64_t i = 0; i < most && !*has_ended; i++) {
+        int32_t token;
+        double uniform = random_uniform(key, (uint64_t)w->draws++);
+        if (!next_token(&token, t, w, uniform, printer->out, err)) return false;
+        *has_ended = token < 0 || metadata_is_end_token(meta, token);
+        if (*has_ended && token >= 0 && i == 0) notice("the model ended the text at once");
+        if (*has_ended) break;
+        Bytes text = tokenizer_decode(&meta->tokenizer, token, starts_text && i == 0);
+        /* Each byte, and each of those that wait, may become the three of U+FFFD. */
+        if (printer->copy && !vector_reserve(printer->copy, 3 * (text.size + 4), err)) return false;
+        print_text(printer, text);
+        window_push(t, w, token);
+    }
+    print_broken(printer);
+    fputc('\n', printer->out);
+    return true;
+}
+
+bool generate(Trainer *t, FILE *out, Error *err) {
+    const Tokenizer *tokenizer = &t->spec.meta->tokenizer;
+    Bytes prompt = literal(t->spec.sampling.prompt);
+    if (tokenizer->kind != TOKENIZER_BYTES && !is_utf8(prompt))
+        return fail_usage(err, "--prompt is not valid UTF-8; check the terminal's encoding");
     Arena arena = {0};
-    bool ok = read_prompt(&window, meta, literal(prompt), &arena, err);
+    Window window = {0};
+    TokenIds ids;
+    Encoder *encoder = encoder_create(tokenizer, &arena, err);
+    bool ok = encoder && encode(&ids, encoder, prompt, tokenizer_start_flags(tokenizer), err) &&
+              push_prompt(t, &window, ids, 0, err);
     arena_free(&arena);
     if (!ok) return false;
-    bool is_shown = out == stderr || isatty(fileno(out));
-    Printer printer = {out, is_shown, !is_shown && meta->tokenizer.kind == TOKENIZER_BYTES};
-    print_text(&printer, literal(prompt));
+    bool is_shown = out == stderr || isatty(fileno(out)), has_ended;
+    Printer printer = {out, is_shown, !is_shown && tokenizer->kind == TOKENIZER_BYTES};
+    print_text(&printer, prompt);
+    return continue_text(&has_ended, t, &window, &printer, t->spec.sampling.max_tokens,
+                         prompt.size == 0, err);
+}
 
-    RandomKey key = random_key(t->spec.seed, RANDOM_SAMPLING);
-    for (int64_t i = 0; i < t->spec.sampling.max_tokens; i++) {
-        int32_t token;
-        if (!next_token(&token, t, &window, random_uniform(key, (uint64_t)i), out, err))
-            return false;
-        if (token < 0) break;
-        if (metadata_is_end_token(meta, token) && i == 0)
-            notice("the model ended the text at once");
-        if (metadata_is_end_token(meta, token)) break;
-        print_text(&printer, tokenizer_decode(&meta->tokenizer, token, i == 0 && !*prompt));
-        window_push(&window, token);
-    }
-    print_broken(&printer);
-    fputc('\n', out);
+bool generate_reply(Vector *reply, Trainer *t, Window *w, TokenIds prompt, FILE *out, Error *err) {
+    /* The prompt's last token is always run, since its logits are needed. */
+    int64_t same = 0;
+    while (same < size_min(w->cached, prompt.count - 1) && t->context[same] == prompt.ids[same])
+        same++;
+    w->count = w->cached = same;
+    if (!push_prompt(t, w, prompt, same, err)) return false;
+
+    /* A reply stops where the window is full, since going on would lose the question. */
+    int64_t wanted = t->spec.sampling.max_tokens, fits = t->spec.data.seq_len - w->count + 1;
+    Printer printer = {out, isatty(fileno(out)), .copy = reply};
+    bool has_ended;
+    if (!continue_text(&has_ended, t, w, &printer, size_min(wanted, fits), true, err)) return false;
+    if (!has_ended && fflush(out) == 0)
+        notice("the reply was cut off by %s", wanted <= fits ? "--tokens" : "--seq-len");
     return true;
 }

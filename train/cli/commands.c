@@ -19,6 +19,9 @@ const CommandRow COMMANDS[] = {
     {"sample", SAMPLE, command_sample, "--model M --prompt TEXT", "continue a text",
      "  nibble sample --model run --prompt \"ROMEO:\"\n"
      "  nibble sample --model run --prompt \"ROMEO:\" --tokens 1000 --top-p 0.9 --seed 7\n"},
+    {"chat", CHAT, command_chat, "--model M", "talk to a model through its chat template",
+     "  nibble chat --model tuned\n"
+     "  nibble chat --model tuned --system \"Be brief.\" --prompt \"Who are you?\"\n"},
     {"predict", PREDICT, command_predict, "--model M IMAGE...",
      "give the likeliest labels of each image",
      "  nibble predict --model run cat.jpg\n"

@@ -17,6 +17,7 @@ typedef struct {
 bool command_train(Invocation *call, Error *err);
 bool command_eval(Invocation *call, Error *err);
 bool command_sample(Invocation *call, Error *err);
+bool command_chat(Invocation *call, Error *err);
 bool command_plan(Invocation *call, Error *err);
 bool command_inspect(Invocation *call, Error *err);
 bool command_tokenize(Invocation *call, Error *err);

@@ -39,7 +39,7 @@ typedef struct {
     bool uses_ranks;               /* under a launcher, all the processes take part */
     bool one_sample;               /* it runs the model on one sample at a time */
     bool needs_text, needs_images; /* it refuses the other kind of model */
-    bool scores, generates, writes_tokens;
+    bool scores, generates, converses, writes_tokens;
     int64_t most_operands; /* arguments that are not options */
 } CommandTraits;
 
@@ -123,7 +123,7 @@ typedef struct {
     bool float8_all_gather, shared_disk;
     double rank_timeout;
 
-    const char *prompt;
+    const char *prompt, *system;
     int64_t tokens, top_k;
     double temperature, top_p;
 

@@ -10,7 +10,8 @@ enum {
     USUAL_BATCH_TOKENS = 2048,
     USUAL_MOST_SAMPLES = 16,
     USUAL_MOST_IMAGES = 64,
-    USUAL_LONGEST = 1024
+    USUAL_LONGEST = 1024,
+    USUAL_LONGEST_CHAT = 4096
 };
 
 bool config_lean_sets(const Config *config, const char *part) {
@@ -48,7 +49,8 @@ static bool settle_length(Config *c, const ModelMetadata *meta, Error *err) {
         return fail_usage(err,
                           "--seq-len is for text; an image's length follows from --image-size");
     if (images) c->seq_len = meta->shape.max_seq_len;
-    if (c->seq_len == AUTO) c->seq_len = size_min(meta->trained_length, USUAL_LONGEST);
+    int64_t usual = c->command->converses ? USUAL_LONGEST_CHAT : USUAL_LONGEST;
+    if (c->seq_len == AUTO) c->seq_len = size_min(meta->trained_length, usual);
     if (c->seq_len > meta->shape.max_seq_len)
         return fail_usage(
             err, "--seq-len %" PRId64 " is more than the model's %" PRId64 " positions; lower it",

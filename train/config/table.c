@@ -7,7 +7,12 @@
 
 #define AT(field) offsetof(Config, field)
 
-enum { RUN = TRAIN | PLAN, STEP = RUN | BENCH, MODEL_USERS = STEP | EVAL | SAMPLE | PREDICT };
+enum {
+    GENERATORS = SAMPLE | CHAT,
+    RUN = TRAIN | PLAN,
+    STEP = RUN | BENCH,
+    MODEL_USERS = STEP | EVAL | GENERATORS | PREDICT
+};
 
 // clang-format off
 static const CommandTraits COMMAND_TRAITS[] = {
@@ -16,6 +21,7 @@ static const CommandTraits COMMAND_TRAITS[] = {
     {PLAN,     .trains = true, .is_dry_run = true},
     {EVAL,     .reads_weights = true, .uses_ranks = true, .scores = true},
     {SAMPLE,   .reads_weights = true, .one_sample = true, .needs_text = true, .generates = true},
+    {CHAT,     .reads_weights = true, .one_sample = true, .needs_text = true, .generates = true, .converses = true},
     {PREDICT,  .reads_weights = true, .one_sample = true, .needs_images = true, .scores = true, .most_operands = INT64_MAX},
     {INSPECT,  .reads_weights = true, .most_operands = 1},
     {TOKENIZE, .needs_text = true, .writes_tokens = true},
@@ -70,7 +76,7 @@ const Option OPTIONS[] = {
      .help = "resize a preset: its number of attention heads"},
     {"stable-embedding", OPT_SWITCH, AT(stable_embedding), "false", .commands = STEP, .fixed = true,
      .help = "in a model with random weights, add a LayerNorm after the token embedding, and keep that table's state in fp32"},
-    {"tokenizer", OPT_TEXT, AT(tokenizer), "auto", .shows = "M|bytes", .is_path = true, .commands = STEP | EVAL | SAMPLE | TOKENIZE, .fixed = true,
+    {"tokenizer", OPT_TEXT, AT(tokenizer), "auto", .shows = "M|bytes", .is_path = true, .commands = STEP | EVAL | GENERATORS | TOKENIZE, .fixed = true,
      .help = "use another model's tokenizer, a tokenizer.json, or one token for each byte; auto is the model's own, or bytes if it has none and 256 tokens"},
     {"vocab-size", OPT_INT, AT(vocab_size), "auto", .min = BYTE_TOKENS + 1, .max = MAX_VOCAB, .commands = RUN, .fixed = true,
      .help = "learn a tokenizer of this many tokens from the data, for a model with random weights"},
@@ -91,7 +97,7 @@ const Option OPTIONS[] = {
      .help = "without --val, validate on this share of the data, from all its files or classes (0 for none); auto is 0.05, up to 262,144 tokens"},
     {"augment", OPT_CHOICE, AT(augment), "crop", .choices = AUGMENTATIONS, .commands = RUN,
      .help = "crop each training image at random; also mirror half of them, which suits photographs but not text, digits or arrows; or leave them whole"},
-    {"data-rules", OPT_INT, AT(data_rules), "auto", .min = 1, .max = 2, .commands = RUN | EVAL | SAMPLE | PREDICT | TOKENIZE, .fixed = true,
+    {"data-rules", OPT_INT, AT(data_rules), "auto", .min = 1, .max = 2, .commands = RUN | EVAL | GENERATORS | PREDICT | TOKENIZE, .fixed = true,
      .help = "which files are data, how they are split, and what ids and pixels they give; auto is 2, and 1 is for runs that began before that, with the faults that the changelog lists"},
     {"eval-every", OPT_INT, AT(eval_every), "auto", .max = MAX_STEPS, .commands = RUN,
      .help = "steps between validations (0: only at the end); auto validates before the first update, and then about ten times and at least every 250 steps, but less often where that would take over a tenth of the run's work"},
@@ -114,7 +120,7 @@ const Option OPTIONS[] = {
     {"global-batch", OPT_INT, AT(global_batch), "auto", .min = 1, .max = MAX_BATCH, .commands = STEP, .excludes = "grad-accum",
      .help = "sequences or images in one step, over all processes; auto is --batch-size times --grad-accum times the ranks"},
     {"seq-len", OPT_INT, AT(seq_len), "auto", .min = 1, .max = MAX_CONTEXT, .commands = MODEL_USERS, .fixed = true,
-     .help = "tokens that the model sees at once; auto is what it was trained on, up to 1,024, or as many as the longest sample has"},
+     .help = "tokens that the model sees at once; auto is what it was trained on, up to 1,024 (4,096 in chat), or as many as the longest sample has"},
     {"seed", OPT_INT, AT(seed), "0", .max = 0x1p53 - 1, .commands = MODEL_USERS, .fixed = true,
      .help = "decides initial weights, data order, dropout, rounding and sampling"},
     {"pack", OPT_SWITCH, AT(pack), "true", .commands = RUN | EVAL,
@@ -219,15 +225,17 @@ const Option OPTIONS[] = {
     {"ranks", OPT_INT, AT(ranks), "auto", .min = 1, .max = MAX_RANKS, .commands = PLAN, .unsaved = true,
      .help = "plan for this many ranks; auto is 1"},
 
-    {"prompt", OPT_TEXT, AT(prompt), .shows = "TEXT", .may_be_empty = true, .commands = RUN | SAMPLE, .heading = "Sampling",
-     .help = "the text to continue"},
-    {"tokens", OPT_INT, AT(tokens), "256", .max = MAX_STEPS, .commands = RUN | SAMPLE,
+    {"prompt", OPT_TEXT, AT(prompt), .shows = "TEXT", .may_be_empty = true, .commands = RUN | GENERATORS, .heading = "Sampling",
+     .help = "the text to continue, or for chat the one message to reply to"},
+    {"system", OPT_TEXT, AT(system), .shows = "TEXT", .may_be_empty = true, .commands = CHAT,
+     .help = "the system message that opens the conversation"},
+    {"tokens", OPT_INT, AT(tokens), "256", .max = MAX_STEPS, .commands = RUN | GENERATORS,
      .help = "the most tokens to add to the prompt"},
-    {"temperature", OPT_REAL, AT(temperature), "0.8", .max = 1e6, .commands = RUN | SAMPLE,
+    {"temperature", OPT_REAL, AT(temperature), "0.8", .max = 1e6, .commands = RUN | GENERATORS,
      .help = "divides the logits; 0 always takes the likeliest token"},
-    {"top-k", OPT_INT, AT(top_k), "0", .max = MAX_VOCAB, .commands = RUN | SAMPLE,
+    {"top-k", OPT_INT, AT(top_k), "0", .max = MAX_VOCAB, .commands = RUN | GENERATORS,
      .help = "draw from only this many of the likeliest tokens (0 for all)"},
-    {"top-p", OPT_REAL, AT(top_p), "1", .max = 1, .commands = RUN | SAMPLE,
+    {"top-p", OPT_REAL, AT(top_p), "1", .max = 1, .commands = RUN | GENERATORS,
      .help = "draw from only the likeliest tokens that add up to this probability"},
 
     {"device", OPT_TEXT, AT(device), "auto", .shows = "auto|cpu|cuda|cuda:N", .commands = MODEL_USERS | SELFTEST, .heading = "Machine",
