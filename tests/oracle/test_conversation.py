@@ -84,7 +84,11 @@ def test_a_conversation_is_transformers(smol: Path, tmp_path: Path, template: st
         options["chat_template"] = tmp_path / "chat.jinja"
     opening = [{"role": "system", "content": "Be brief."}]
     wanted = Judge(smol, template).converse(QUESTIONS, opening)
-    assert chat(lines(["", *QUESTIONS]), True, **options).stdout == lines(wanted)
+    # Neither an empty line nor one that is refused becomes a turn.
+    typed = ["", QUESTIONS[0], "too long " * 200, *QUESTIONS[1:]]
+    done = chat(lines(typed), True, seq_len=256, **options)
+    assert done.stdout == lines(wanted)
+    assert "shorten the message" in done.stderr
 
 
 def test_standard_input_is_one_message_and_old_turns_are_forgotten(smol: Path) -> None:

@@ -45,7 +45,7 @@ static bool encode_prompt(TokenIds *ids, Conversation *c, Error *err) {
         arena_free(&arena);
         if (!ok) return false;
         if (ids->count + wanted <= T || json_array_size(c->messages) == c->first_turn + 1) {
-            if (forgotten > 0)
+            if (forgotten > 0 && ids->count <= T)
                 notice("the oldest %" PRId64 " of the turns no longer fit --seq-len %" PRId64
                        ", and are forgotten",
                        forgotten, T);
@@ -62,14 +62,30 @@ static bool encode_prompt(TokenIds *ids, Conversation *c, Error *err) {
                 show_count(spec->meta->shape.max_seq_len).text);
 }
 
-static bool take_turn(Conversation *c, Bytes message, Error *err) {
-    TokenIds prompt;
+/* A message that is refused leaves the conversation as it was. */
+static bool ask(TokenIds *prompt, Conversation *c, Bytes message, Error *err) {
+    json_t *before = json_copy(c->messages);
+    if (!json_built(before ? 0 : -1, err)) return false;
+    bool ok = add_message(c, "user", message, err) && encode_prompt(prompt, c, err);
+    if (!ok) { /* the array keeps its room, so this cannot fail */
+        json_array_clear(c->messages);
+        json_array_extend(c->messages, before);
+    }
+    json_decref(before);
+    return ok;
+}
+
+static bool answer(Conversation *c, TokenIds prompt, Error *err) {
     Vector reply = {0};
-    bool ok = add_message(c, "user", message, err) && encode_prompt(&prompt, c, err) &&
-              generate_reply(&reply, c->trainer, &c->window, prompt, stdout, err) &&
+    bool ok = generate_reply(&reply, c->trainer, &c->window, prompt, stdout, err) &&
               add_message(c, "assistant", vector_text(&reply), err);
     free(reply.data);
     return ok;
+}
+
+static bool take_turn(Conversation *c, Bytes message, Error *err) {
+    TokenIds prompt;
+    return ask(&prompt, c, message, err) && answer(c, prompt, err);
 }
 
 /* Reads standard input up to the byte `last`, or to its end. Line ends that close the message, and
@@ -95,7 +111,12 @@ static bool converse(Conversation *c, Vector *buffer, Error *err) {
     for (Bytes line; !feof(stdin);) {
         fputs("\n> ", stderr);
         if (!read_message(&line, buffer, '\n', err)) return false;
-        if (line.size > 0 && !take_turn(c, line, err)) return false;
+        if (line.size == 0) continue;
+        TokenIds prompt;
+        if (!ask(&prompt, c, line, err))
+            notice("%s", err->message);
+        else if (!answer(c, prompt, err))
+            return false;
         if (fflush(stdout) != 0) return fail_system(err, "cannot write the output");
     }
     fputc('\n', stderr);
