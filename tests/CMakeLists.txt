@@ -77,7 +77,7 @@ endfunction()
 # The suites that index memory by hand or read users' files are labelled, and built by a target of
 # the same name, for CI to sanitize.
 add_custom_target(exposed)
-set(readers checkpoints|images|options|records|strangers|tables|text|token_cache|tokenize|tokenizers)
+set(readers chats|checkpoints|images|options|records|strangers|tables|text|token_cache|tokenize|tokenizers)
 if(TARGET fuzzer)
   add_dependencies(exposed fuzzer)
 endif()
@@ -103,6 +103,9 @@ target_compile_definitions(cli-gpu_float8 PRIVATE
 
 add_subdirectory(faults)
 
+# A high cost starts the long suites first, so that no core is left idle at the end.
+set_tests_properties(cli-combinations cli-sharding cli-nccl unit-shards PROPERTIES COST 1000)
+
 # gpu/ calls the CUDA back end: as gpu-NAME on the emulated GPU, and as card-NAME on a real one.
 get_target_property(without_cuda nibble-gpu ALIASED_TARGET)
 file(GLOB suites CONFIGURE_DEPENDS gpu/*.c)
@@ -125,8 +128,7 @@ function(add_schedule name streams threads card)
   add_test(NAME gpu-kernels-${name} COMMAND gpu-kernels)
   set(settings STREAMS=${streams} THREADS=${threads} CARD=${card})
   list(TRANSFORM settings PREPEND NIBBLE_EMULATOR_)
-  # The cost starts them first, so that no core is left idle at the end.
-  set_tests_properties(gpu-kernels-${name} PROPERTIES TIMEOUT 600 COST 1000 ENVIRONMENT "${settings}")
+  set_tests_properties(gpu-kernels-${name} PROPERTIES TIMEOUT 600 COST 100 ENVIRONMENT "${settings}")
 endfunction()
 if(TARGET nibble-emulated)
   add_schedule(reversed eager reverse sm_89)

@@ -10,4 +10,5 @@ add_library(inject MODULE inject.c)
 target_link_libraries(inject PRIVATE ${CMAKE_DL_LIBS})
 add_suite(faults faults.c nibble-no-gpu)
 target_compile_definitions(faults PRIVATE INJECTOR="$<TARGET_FILE:inject>")
+set_tests_properties(faults PROPERTIES COST 1000) # it is long, so it starts early
 add_dependencies(faults nibble inject)
