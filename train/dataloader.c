@@ -134,7 +134,8 @@ bool dataloader_prefetch(DataLoader *loader, int64_t step, Error *err) {
     int64_t first = (step - 1) * sizes->global_batch + ranks()->rank * sizes->rank_batch;
     BatchRequest request = {loader->data, first, sizes->rank_batch, .is_step = true};
     if (!read_and_upload(loader, &loader->next, request, err)) {
-        /* If a file has changed, the step in flight is still sound, and is seen through. */
+        /* A file that has changed is no error yet, since the step in flight is still sound.
+         * dataloader_check reports it before the next step. */
         loader->is_next_lost = loader->has_lost_data;
         loader->has_lost_data = false;
         loader->prefetch_error = *err;

@@ -32,8 +32,7 @@ typedef struct {
 void dataloader_reserve(DataLoader *loader, const Spec *spec, Memory *memory);
 bool dataloader_start(DataLoader *loader, Arena *arena, Error *err);
 
-/* Reads and uploads this rank's samples for a step, if the run has that step. Steps count from 1.
- */
+/* Reads and uploads this rank's samples for a step, counted from 1, if the run has that step. */
 bool dataloader_prefetch(DataLoader *loader, int64_t step, Error *err);
 
 /* Makes the prefetched samples the current ones. */

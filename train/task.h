@@ -84,8 +84,7 @@ typedef struct {
      * that any of them needs. It fails only if the data has changed since it was opened. */
     bool (*read)(RankBatch *samples, const Spec *spec, BatchRequest request, Error *err);
 
-    /* Runs the forward pass. Gives the batch's summed loss, and how many it has classified right.
-     */
+    /* Runs the forward pass, for the batch's summed loss and how many it classifies right. */
     bool (*score)(double *loss, int64_t *correct, struct Trainer *t, const Batch *batch,
                   Error *err);
 

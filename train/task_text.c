@@ -12,7 +12,9 @@ static bool read_text(RankBatch *samples, const Spec *spec, BatchRequest request
     int64_t T = spec->data.seq_len;
     samples->length = 1;
     for (int64_t i = 0; i < request.count; i++) {
-        Row row = {samples->tokens.host + i * T, samples->targets.host + i * T, IGNORE_INDEX};
+        Row row = {.inputs = samples->tokens.host + i * T,
+                   .targets = samples->targets.host + i * T,
+                   .padding = IGNORE_INDEX};
         if (!dataset_read(&row, request.data, sample_at(spec, request, i), err)) return false;
         /* No token attends to a later one, so what follows the last scored target is not needed. */
         samples->length = size_max(samples->length, row.needed);

@@ -30,9 +30,9 @@ static void check_nccl(Selftest *test) {
     Error err;
     Device *gpu = test->runs[0] = reopen(test->listener, &arena, &err);
     if (gpu && !cuda_connect(gpu, &arena, &err))
-        printf("skip  exchanges: %s\n", err.message);
+        printf("skip  collectives: %s\n", err.message);
     else if (!gpu || !selftest_collectives(test, &arena, &err))
-        selftest_record(test, "exchanges", err.message);
+        selftest_record(test, "collectives", err.message);
     test->runs[0] = NULL;
     arena_free(&arena);
 }
