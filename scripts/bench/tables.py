@@ -18,9 +18,8 @@ def header(*titles: str) -> None:
 
 
 def show_seconds(seconds: float) -> str:
-    return (
-        f"{seconds:#.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:#.3g}".rstrip(".") + " ms"
-    )
+    amount, unit = (seconds, "s") if seconds >= 0.9995 else (1000 * seconds, "ms")
+    return f"{amount:#.3g}".rstrip(".") + " " + unit
 
 
 def show_bytes(count: float) -> str:

@@ -1,5 +1,6 @@
 """Chats: the ids are apply_chat_template's, and the loss is transformers' on assistant turns."""
 
+import csv
 import importlib.util
 import itertools
 import json
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import nibble
+import pyarrow.parquet
 import pytest
 import torch
 import transformers as hf
@@ -206,7 +208,19 @@ def their_loss(model: Any, tokenizer: Any, messages: list[Record]) -> Any:
     return model(ids, labels=labels).loss
 
 
-def test_the_loss_is_the_same_for_each_kind_of_record(smollm2: Path, tmp_path: Path) -> None:
+def in_other_containers(folder: Path, record: Record) -> list[Path]:
+    (folder / "a.json").write_text(json.dumps([record], indent=2))
+    for name, dialect in ("a.csv", "excel"), ("a.tsv", "excel-tab"):
+        with (folder / name).open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file, dialect).writerows([record, map(json.dumps, record.values())])
+    for name, codec in ("a.jsonl.gz", "gzip"), ("a.jsonl.zst", "zstd"):
+        with pyarrow.CompressedOutputStream(str(folder / name), codec) as file:
+            file.write(json.dumps(record).encode())
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), folder / "a.parquet")
+    return sorted(folder.glob("a.*"))
+
+
+def test_the_loss_is_the_same_for_each_record_and_container(smollm2: Path, tmp_path: Path) -> None:
     model = hf.AutoModelForCausalLM.from_pretrained(smollm2, dtype=torch.float32)
     messages = SYSTEM + FIRST
     wanted = their_loss(model, hf.AutoTokenizer.from_pretrained(smollm2), messages).item()
@@ -219,8 +233,9 @@ def test_the_loss_is_the_same_for_each_kind_of_record(smollm2: Path, tmp_path: P
         {"system": system, "instruction": question, "output": answer},
         {"System": system, "Question": question, "Answer": answer},
     ]
-    for record in records:
-        ours = nibble.loss(smollm2, written(tmp_path / "a.jsonl", record), precision="fp32")
+    files = [written(tmp_path / f"{i}.jsonl", record) for i, record in enumerate(records)]
+    for file in files + in_other_containers(tmp_path, records[0]):
+        ours = nibble.loss(smollm2, file, precision="fp32")
         print(f"loss {ours - wanted:+.1e} from transformers'")
         assert ours == pytest.approx(wanted, abs=1e-4)
 
