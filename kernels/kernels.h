@@ -71,6 +71,7 @@ typedef struct {
     int64_t batch, heads;
     Dropout dropout; /* of the probabilities, indexed as (batch, heads, keys, queries), if padded */
     Mask mask;       /* if it packs the sequences, the tensors have fewer rows */
+    float scale;     /* the positive factor of the scores; 0 means 1 / sqrt(head size) */
 } Attention;
 
 typedef struct {
@@ -80,6 +81,12 @@ typedef struct {
 /* How many query heads share one KV head: 1 without GQA. */
 static inline int64_t attention_group(const Attention *op) {
     return op->q.cols / op->k.cols;
+}
+
+/* What q . k is divided by to make a score. */
+static inline double attention_temperature(const Attention *op) {
+    int64_t head_size = op->q.cols / op->heads;
+    return op->scale != 0 ? 1 / (double)op->scale : sqrt((double)head_size);
 }
 
 /* The queries and the keys of each sequence. A packed sequence may have fewer. */

@@ -6,13 +6,15 @@
  * matrix, with one column for each query.
  *
  * A tile that the causal diagonal crosses is computed as a staircase of small blocks, which skips
- * most of the masked scores. A head's rows lie too far apart in memory for the hardware prefetcher,
- * so the matmuls prefetch the next tile's rows while they run.
+ * most of the masked scores. At the far edge of a sliding window, only whole tiles are skipped. A
+ * head's rows lie too far apart in memory for the hardware prefetcher, so the matmuls prefetch the
+ * next tile's rows while they run.
  *
  * partition.h divides the work among threads. The bounds of tiles and stairs depend only on the
  * shape, so every sum has a fixed order. */
 #pragma once
 
+#include <float.h>
 #include <omp.h>
 
 #include "kernels/cpu/elementwise.h"
@@ -83,6 +85,15 @@ INLINE int64_t keys_end(TilePlace at, int64_t i, int64_t count) {
     return mask_keys(at.mask, (int32_t)(at.query + i), (int32_t)count).end;
 }
 
+/* Where the first tile starts that holds a key for any query from `query` on. */
+INLINE int64_t keys_start(SequenceMask mask, int64_t query) {
+    return (int64_t)mask_keys(mask, (int32_t)query, 1).first / SPAN * SPAN;
+}
+
+INLINE bool is_first_tile(TilePlace at) {
+    return at.key == keys_start(at.mask, at.query);
+}
+
 /* The stairs of a tile are this many queries wide and keys high. An unmasked tile is one stair. */
 INLINE int64_t stair_size(TilePlace at) {
     return at.key + at.keys > keys_end(at, 0, 1) ? STAIR : SPAN;
@@ -107,7 +118,7 @@ static void dot_keys(HeadScratch *h, TilePlace at, Tensor out_t, Tensor x, Tenso
 static void sum_over_keys(HeadScratch *h, TilePlace at, Tensor x, Tensor w_t) {
     for (int64_t i = 0, size = stair_size(at); i < at.queries; i += size) {
         int64_t keys = stair_keys(at, i), queries = size_min(size, at.queries - i);
-        tile_matmul(h, tensor_cols(h->result_t, i, queries), at.key > 0,
+        tile_matmul(h, tensor_cols(h->result_t, i, queries), !is_first_tile(at),
                     tensor_rows(x, at.key, keys), true, tensor_block(w_t, 0, keys, i, queries));
     }
 }
@@ -134,9 +145,19 @@ INLINE int64_t mask_scores(TilePlace at, float *scores, int64_t i) {
         vec_store(scores + j * SPAN,
                   vec_select(sees, vec_load(scores + j * SPAN), vec_all(-INFINITY)));
     }
+    int64_t first_seen_by_any = at.query + i + at.mask.window_offset - at.key;
+    for (int64_t j = 0; j < size_min(first_seen_by_any + LANES - 1, keys); j++) {
+        VecInt sees = vec_lane_numbers() <= (int32_t)(j - first_seen_by_any);
+        vec_store(scores + j * SPAN,
+                  vec_select(sees, vec_load(scores + j * SPAN), vec_all(-INFINITY)));
+    }
     for (int64_t j = keys; j % INTERLEAVED != 0; j++)
         vec_store(scores + j * SPAN, vec_all(-INFINITY));
     return keys;
+}
+
+INLINE float score_scale(const Attention *head) {
+    return head->scale != 0 ? head->scale : 1 / sqrtf((float)head->q.cols);
 }
 
 /* exp(score * scale - base) for INTERLEAVED keys. */
@@ -154,9 +175,9 @@ __attribute__((noinline)) static Vec after_dropout(const Attention *head, const 
     return x * dropout_factors(head->dropout, first);
 }
 
-/* Moves on to the next tile of `keys` that the last query can see, if there is one. */
+/* Moves on to the next tile of `keys` that any of the queries can see, if there is one. */
 static bool next_keys(TilePlace *at, Span keys) {
-    at->key = at->keys ? at->key + at->keys : keys.first;
+    at->key = at->keys ? at->key + at->keys : size_max(keys.first, keys_start(at->mask, at->query));
     int64_t end = size_min(keys.first + keys.count, keys_end(*at, 0, at->queries));
     at->keys = size_min(SPAN, end - at->key);
     return at->keys > 0;
@@ -172,7 +193,7 @@ static void store_result(const HeadScratch *h, TilePlace at, Tensor out) {
  * that maximum, the sums so far are rescaled to match. */
 static void softmax_tile(const Attention *head, TilePlace at, Tensor p_t, Tensor out_t,
                          float *maxima, float *totals) {
-    float scale = 1 / sqrtf((float)head->q.cols), *p = p_t.data, *out = out_t.data;
+    float scale = score_scale(head), *p = p_t.data, *out = out_t.data;
     for (int64_t i = 0; i < at.queries; i += LANES, p += LANES) {
         int64_t keys = mask_scores(at, p, i);
         Vec highest = vec_all(-INFINITY), total = vec_all(0), weights[INTERLEAVED];
@@ -190,7 +211,7 @@ static void softmax_tile(const Attention *head, TilePlace at, Tensor p_t, Tensor
         Vec rescale = vec_exp(old_max - row_max);
         vec_store(maxima + i, row_max);
         vec_store(totals + i, vec_fma(vec_load(totals + i), rescale, total));
-        if (at.key == 0) continue;
+        if (is_first_tile(at)) continue;
         for (int64_t d = 0; d < out_t.rows; d++)
             vec_store(out + d * SPAN + i, vec_load(out + d * SPAN + i) * rescale);
     }
@@ -200,7 +221,8 @@ static void forward_queries(HeadScratch *h, const Attention *head, TilePlace at)
     Tensor out_t = h->result_t;
     pack_transposed(h->q_t.data, SPAN, tensor_rows(head->q, at.query, at.queries));
     float maxima[SPAN], totals[SPAN] = {0}, *out = out_t.data;
-    for (int i = 0; i < SPAN; i++) maxima[i] = -INFINITY;
+    /* A window may hide the whole first tile from a query, and -inf less -inf would be NaN. */
+    for (int i = 0; i < SPAN; i++) maxima[i] = -FLT_MAX;
 
     while (next_keys(&at, (Span){0, head->k.rows})) {
         dot_keys(h, at, h->p_t, h->k, h->q_t);
@@ -218,10 +240,10 @@ static void forward_queries(HeadScratch *h, const Attention *head, TilePlace at)
         *(float *)tensor_at(head->lse, at.query + i, 0) = maxima[i] + logf(totals[i]);
 }
 
-/* In place: scores become probabilities after dropout, and dp becomes ds / sqrt(D). */
+/* In place: scores become probabilities after dropout, and dp becomes ds * scale. */
 static void softmax_tile_backward(const Attention *head, TilePlace at, Tensor p_t, Tensor ds_t,
                                   const float *lse, const float *expected_dp) {
-    float scale = 1 / sqrtf((float)head->q.cols), *p = p_t.data, *ds = ds_t.data;
+    float scale = score_scale(head), *p = p_t.data, *ds = ds_t.data;
     bool drops = head->dropout.rate != 0;
     for (int64_t i = 0; i < at.queries; i += LANES, p += LANES, ds += LANES) {
         Vec base = vec_load(lse + i), expected = vec_load(expected_dp + i), all[INTERLEAVED];
@@ -239,7 +261,7 @@ static void softmax_tile_backward(const Attention *head, TilePlace at, Tensor p_
 
 static void backward_queries(HeadScratch *h, const AttentionGradients *grads, const Attention *head,
                              TilePlace at, const AttentionTask *task) {
-    if (task->keys.first >= keys_end(at, 0, at.queries)) return;
+    if (!next_keys(&at, task->keys)) return;
     Tensor q = tensor_rows(h->q, 0, at.queries), dout = tensor_rows(h->dout, 0, at.queries);
     pack_rows(q.data, q.stride, tensor_rows(head->q, at.query, at.queries));
     pack_rows(dout.data, dout.stride, tensor_rows(grads->dout, at.query, at.queries));
@@ -255,14 +277,14 @@ static void backward_queries(HeadScratch *h, const AttentionGradients *grads, co
         lse[i] = *(const float *)tensor_at(head->lse, at.query + i, 0);
     }
 
-    while (next_keys(&at, task->keys)) {
+    do {
         dot_keys(h, at, h->p_t, h->k, h->q_t);
         dot_keys(h, at, h->ds_t, h->v, h->dout_t);
         softmax_tile_backward(head, at, h->p_t, h->ds_t, lse, expected_dp);
         if (task->for_keys) sum_over_queries(h, at, h->dv, h->p_t, dout);
         if (task->for_keys) sum_over_queries(h, at, h->dk, h->ds_t, q);
         if (task->for_queries) sum_over_keys(h, at, h->k, h->ds_t);
-    }
+    } while (next_keys(&at, task->keys));
     if (task->for_queries) store_result(h, at, grads->dq);
 }
 
@@ -306,8 +328,10 @@ static void run_task(Stream *s, const AttentionGradients *all, const Attention *
     /* Gathers the visible keys and values, which lie scattered among those of the other heads. */
     Range seen = mask_keys(mask, (int32_t)task.queries.first, (int32_t)(end - task.queries.first));
     Span keys = {task.keys.first, size_min(task.keys.count, seen.end - task.keys.first)};
-    pack_rows(rows_in(h.k, keys).data, h.k.stride, rows_in(head.k, keys));
-    pack_rows(rows_in(h.v, keys).data, h.v.stride, rows_in(head.v, keys));
+    int64_t first = size_max(keys.first, keys_start(mask, task.queries.first));
+    Span visible = {first, size_max(keys.first + keys.count - first, 0)};
+    pack_rows(rows_in(h.k, visible).data, h.k.stride, rows_in(head.k, visible));
+    pack_rows(rows_in(h.v, visible).data, h.v.stride, rows_in(head.v, visible));
     Tensor dk = rows_in(h.dk, keys), dv = rows_in(h.dv, keys);
     if (task.for_keys) {
         memset(dk.data, 0, (size_t)(dk.rows * dk.stride) * sizeof(float));

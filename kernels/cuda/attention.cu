@@ -165,7 +165,7 @@ DEVICE float fast_exp(float x) {
 }
 
 /* The online softmax: exponentials are relative to the highest score so far, and when a tile raises
- * that maximum, the sums so far are rescaled. Every query sees key 0, so the maxima are finite. */
+ * that maximum, the sums so far are rescaled. */
 static __global__ void __launch_bounds__(THREADS, 3) plain_forward(AttentionJob job) {
     Share own = find_share(job, job.heads);
     if (own.first >= job.mask.queries) return;
@@ -173,7 +173,7 @@ static __global__ void __launch_bounds__(THREADS, 3) plain_forward(AttentionJob 
     Tensor q = query_tile(job, job.op.q, own.head, own.first);
     Patch out = {};
     float row_max[ROWS], total[ROWS] = {};
-    EACH(i, ROWS) row_max[i] = -INFINITY;
+    EACH(i, ROWS) row_max[i] = NO_MAXIMUM;
     for (int key = keys.first; key < keys.end; key += SPAN) {
         Patch p = dot_rows(q, key_tile(job, job.op.k, own.head / job.group, key));
         Patch kept = keep_tile(job, own.sequence, own.head, own.first, key, false);
@@ -293,7 +293,8 @@ enum { WAVE_BYTES = 16 << 20, LARGEST_WAVE = 64 };
 static AttentionJob describe(const Attention *op) {
     int64_t queries = attention_queries(op), keys = attention_keys(op);
     int64_t size = op->q.cols / op->heads;
-    assert(size_max(queries, keys) < 1 << 30 && (op->mask.bidirectional || keys >= queries));
+    assert(size_max(queries, keys) < -NO_WINDOW);
+    assert(op->mask.bidirectional ? op->mask.window == 0 : keys >= queries);
     int64_t head_bytes = 2 * keys * size * DTYPES[op->k.dtype].size;
     AttentionJob job = {*op};
     job.max_queries = (int)queries;
@@ -301,8 +302,8 @@ static AttentionJob describe(const Attention *op) {
     job.heads = (int)op->heads;
     job.group = (int)attention_group(op);
     job.size = (int)size;
-    job.scale = (float)(1 / sqrt((double)size));
-    job.scale_base_2 = (float)(M_LOG2E / sqrt((double)size));
+    job.scale = (float)(1 / attention_temperature(op));
+    job.scale_base_2 = (float)(M_LOG2E / attention_temperature(op));
     job.keep_scale = 1 / (1 - op->dropout.rate);
     job.wave = (int)size_min(LARGEST_WAVE, ceil_div(WAVE_BYTES, head_bytes));
     return job;

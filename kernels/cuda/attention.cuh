@@ -14,6 +14,7 @@
  * A position within a sequence is an int; an offset into memory has 64 bits. */
 #pragma once
 
+#include <float.h>
 #include <math.h>
 
 #include "kernels/cuda/launch.cuh"
@@ -30,16 +31,20 @@ struct AttentionJob {
     SequenceMask mask;         /* of the block's own sequence, which begin_task fills in */
     int heads, group;          /* `group` heads of q share one head of k and v */
     int size;                  /* of a head */
-    float scale;               /* 1 / sqrt(size) */
+    float scale;               /* of the scores */
     float scale_base_2;        /* that times log2(e), for fast_exp2 */
     float keep_scale;          /* dropout's factor for what it keeps */
     int wave;                  /* see begin_task */
 };
 
 /* For bf16, with heads of up to FLASH_LARGEST_HEAD whose rows are whole, aligned 16-byte chunks. */
-enum { FLASH_LARGEST_HEAD = 128 };
+enum { FLASH_LARGEST_HEAD = 256 };
 void flash_attention_forward(Stream *s, const AttentionJob &job);
 void flash_attention_backward(Stream *s, const AttentionJob &job);
+
+/* The online softmax's maximum before any score. A window may hide the whole first tile from a
+ * query, and -inf less -inf would be NaN. */
+static const float NO_MAXIMUM = -FLT_MAX;
 
 /* What one block does: tile number `tile` of one head, which is a query head or a key head. */
 struct Task {

@@ -2,12 +2,12 @@
  *
  *     p = exp(score - lse)        ds = p * (keep * dp - expected_dp)
  *
- * and leave the factor 1 / sqrt(size) until their sums are complete. */
+ * and leave the scores' scale until their sums are complete. */
 #include "kernels/cuda/flash_tiles.cuh"
 
 /* A warp owns R rows: 32 if its sums then fit in registers, and else 16. A tile of the other side
- * has TILE rows, so that for heads of up to 64, two blocks share an SM on any GPU. */
-enum { TILE = WARP };
+ * has N rows. With 32, two blocks share an SM on any GPU for heads of up to 64. Heads of 256 take
+ * 16, to stay within the 99 KiB of shared memory that the smallest GPUs allow. */
 
 template <int R, int N>
 DEVICE void apply_drops(Sums<R, N> &x, uint64_t drops, const AttentionJob &job) {
@@ -16,8 +16,8 @@ DEVICE void apply_drops(Sums<R, N> &x, uint64_t drops, const AttentionJob &job) 
         EACH(j, N / 4) x.at(i, j) *= is_dropped<R>(drops, i, j) ? 0 : job.keep_scale;
 }
 
-template <int D, int R> struct QueryTiles {
-    Row<D> q[WARPS * R], dout[WARPS * R], k[2][TILE], v[2][TILE];
+template <int D, int R, int N> struct QueryTiles {
+    Row<D> q[WARPS * R], dout[WARPS * R], k[2][N], v[2][N];
 };
 
 /* The softmax statistics of a lane's queries. lse is in base 2. */
@@ -54,9 +54,9 @@ template <int R, int D> DEVICE QueryStats<R> query_stats(const AttentionJob &job
     return stats;
 }
 
-template <int D, int R>
+template <int D, int R, int N>
 static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob job) {
-    QueryTiles<D, R> &shared = *(QueryTiles<D, R> *)shared_memory();
+    QueryTiles<D, R, N> &shared = *(QueryTiles<D, R, N> *)shared_memory();
     Task task = begin_task(job, job.heads);
     int first = task.tile * WARPS * R;
     if (first >= job.mask.queries) return;
@@ -72,25 +72,26 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob 
     QueryStats<R> stats = query_stats<R, D>(job, at);
     finish_fetches();
 
-    OwnRows<R, D, true> q, dout;
+    OwnRows<R, D, D <= 128> q, dout;
     take_rows(q, shared.q);
     take_rows(dout, shared.dout);
     Sums<R, D> dq = {};
-    for (int now = 0; at.key < keys.end; at.key += TILE, now ^= 1) {
-        if (at.key + TILE < keys.end) {
-            start_fetch(shared.k[now ^ 1], k, at.key + TILE);
-            start_fetch(shared.v[now ^ 1], v, at.key + TILE);
+    for (int now = 0; at.key < keys.end; at.key += N, now ^= 1) {
+        if (at.key + N < keys.end) {
+            start_fetch(shared.k[now ^ 1], k, at.key + N);
+            start_fetch(shared.v[now ^ 1], v, at.key + N);
         }
-        if (at.key < warp_end) {
-            uint64_t drops = find_drops<R, TILE>(job, at, false);
-            Sums<R, TILE> p = dot_rows<TILE>(q, shared.k[now]);
+        if (at.key < warp_end && at.key + N > at.query + job.mask.window_offset) {
+            uint64_t drops = find_drops<R, N>(job, at, false);
+            Sums<R, N> p = dot_rows<N>(q, shared.k[now]);
             hide_keys(p, job, at);
-            EACH(j, TILE / 4)
+            apply_window(p, job, at, false);
+            EACH(j, N / 4)
                 EACH(i, R / 8)
                     p.at(i, j) = fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -stats.lse[i]));
-            Sums<R, TILE> ds = dot_rows<TILE>(dout, shared.v[now]);
+            Sums<R, N> ds = dot_rows<N>(dout, shared.v[now]);
             apply_drops(ds, drops, job);
-            EACH(j, TILE / 4)
+            EACH(j, N / 4)
                 EACH(i, R / 8) ds.at(i, j) = p.at(i, j) * (ds.at(i, j) - stats.expected_dp[i]);
             mix_rows(dq, rounded(ds), shared.k[now]);
         }
@@ -104,21 +105,21 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob 
 /* From here on scores are transposed: a row is a key, and a column a query. */
 enum { LSE, EXPECTED_DP };
 
-template <int D> struct QueryTile {
-    Row<D> q[TILE], dout[TILE];
-    float stats[2][TILE];
+template <int D, int N> struct QueryTile {
+    Row<D> q[N], dout[N];
+    float stats[2][WARP];
 };
 
-template <int D, int R> struct KeyTiles {
+template <int D, int R, int N> struct KeyTiles {
     Row<D> k[WARPS * R], v[WARPS * R];
-    QueryTile<D> queries[2];
+    QueryTile<D, N> queries[2];
 };
 
 /* Starts to fetch the tile at `at`. The statistics are too scattered for copy_async, so they pass
  * through a register, which this returns: the first warp carries lse, and the second
  * expected_dp. */
-template <int D>
-DEVICE float start_queries(QueryTile<D> &tile, const AttentionJob &job, Corner at) {
+template <int D, int N>
+DEVICE float start_queries(QueryTile<D, N> &tile, const AttentionJob &job, Corner at) {
     start_fetch(tile.q, query_rows(job, job.op.q, at.head), at.query);
     start_fetch(tile.dout, query_rows(job, job.grads.dout, at.head), at.query);
     int row = min(lane_number(), job.mask.queries - 1 - at.query);
@@ -128,8 +129,8 @@ DEVICE float start_queries(QueryTile<D> &tile, const AttentionJob &job, Corner a
 }
 
 /* Stores lse in base 2. Past the end it is infinite, which makes p zero. */
-template <int D>
-DEVICE void finish_queries(QueryTile<D> &tile, float stat, const AttentionJob &job, Corner at) {
+template <int D, int N>
+DEVICE void finish_queries(QueryTile<D, N> &tile, float stat, const AttentionJob &job, Corner at) {
     int which = warp_number();
     if (which == LSE) stat = at.query + lane_number() < job.mask.queries ? stat * LOG2_E : INFINITY;
     if (which <= EXPECTED_DP) tile.stats[which][lane_number()] = stat;
@@ -153,39 +154,50 @@ template <int R, int N> DEVICE void clear_drops(Weights<R, N> &p, uint64_t drops
             if (is_dropped<R>(drops, i, j)) p.pair(i, j - j % 2) &= j % 2 ? 0x0000ffff : 0xffff0000;
 }
 
-/* Two sets of sums leave no registers in which to hold k and v. */
+/* Two sets of sums leave no registers in which to hold k and v, and have at most 128 columns. A
+ * wider head is cut into slabs of columns, and each has a block that computes the scores anew. */
+template <int D> constexpr int SLAB = D < 128 ? D : 128;
+
 template <int D, int R> struct OwnKeys {
     OwnRows<R, D, false> k, v;
-    Sums<R, D> dk, dv;
+    Sums<R, SLAB<D>> dk, dv;
+    int col; /* the slab's first */
 };
 
-template <int D, int R>
-DEVICE void add_queries(OwnKeys<D, R> &own, QueryTile<D> &tile, const AttentionJob &job,
+template <int D, int R, int N>
+DEVICE void add_queries(OwnKeys<D, R> &own, QueryTile<D, N> &tile, const AttentionJob &job,
                         Corner at) {
-    uint64_t drops = find_drops<R, TILE>(job, at, true);
-    Sums<R, TILE> p = dot_rows<TILE>(own.k, tile.q);
+    uint64_t drops = find_drops<R, N>(job, at, true);
+    Sums<R, N> p = dot_rows<N>(own.k, tile.q);
     hide_queries(p, job, at);
-    EACH(j, TILE / 4)
+    apply_window(p, job, at, true);
+    EACH(j, N / 4)
         EACH(i, R / 8)
             p.at(i, j) =
                 fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -tile.stats[LSE][lane_col(j)]));
-    Sums<R, TILE> ds = dot_rows<TILE>(own.v, tile.dout);
+    Sums<R, N> ds = dot_rows<N>(own.v, tile.dout);
     apply_drops(ds, drops, job);
-    EACH(j, TILE / 4)
+    EACH(j, N / 4)
         EACH(i, R / 8)
             ds.at(i, j) = p.at(i, j) * (ds.at(i, j) - tile.stats[EXPECTED_DP][lane_col(j)]);
-    Weights<R, TILE> kept = rounded(p);
-    mix_rows(own.dk, rounded(ds), tile.q);
+    Weights<R, N> kept = rounded(p);
+    mix_rows(own.dk, rounded(ds), tile.q, own.col);
     if (job.op.dropout.rate > 0) clear_drops(kept, drops);
-    mix_rows(own.dv, kept, tile.dout);
+    mix_rows(own.dv, kept, tile.dout, own.col);
 }
 
-template <int D, int R>
+template <int R, int W, int D>
+DEVICE void store_slab(Rows to, int first, int col, Sums<R, W> &x, Row<D> *spare) {
+    to.data += (uint32_t)col * 2, to.size -= col;
+    store_rows(to, first, x, (Row<W> *)spare);
+}
+
+template <int D, int R, int N>
 static __global__ void __launch_bounds__(THREADS, 2) flash_keys(AttentionJob job) {
-    KeyTiles<D, R> &shared = *(KeyTiles<D, R> *)shared_memory();
+    KeyTiles<D, R, N> &shared = *(KeyTiles<D, R, N> *)shared_memory();
     Task task = begin_task(job, job.heads / job.group);
-    int last_tile = (job.max_keys - 1) / (WARPS * R);
-    int first = (last_tile - task.tile) * WARPS * R; /* the earliest keys have most work */
+    int last_tile = (job.max_keys - 1) / (WARPS * R), slabs = D / SLAB<D>;
+    int first = (last_tile - task.tile / slabs) * WARPS * R; /* the earliest keys have most work */
     if (first >= job.mask.keys) return;
     Range queries = mask_queries(job.mask, first, WARPS * R);
     int end_head = (task.head + 1) * job.group;
@@ -196,15 +208,16 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_keys(AttentionJob job
     finish_queries(shared.queries[0], start_queries(shared.queries[0], job, at), job, at);
 
     OwnKeys<D, R> own = {};
+    own.col = task.tile % slabs * SLAB<D>;
     take_rows(own.k, shared.k);
     take_rows(own.v, shared.v);
     for (int now = 0; at.head < end_head; now ^= 1) {
         Corner next = at;
-        next.query += TILE;
+        next.query += N;
         if (next.query >= queries.end) next.query = queries.first, next.head++;
         /* The last tile is fetched again for nothing, which takes fewer registers than a branch. */
         float stat = start_queries(shared.queries[now ^ 1], job, next.head < end_head ? next : at);
-        if (mask_sees(job.mask, at.query + TILE - 1, at.key))
+        if (range_meets(mask_keys(job.mask, at.query, N), at.key, R))
             add_queries(own, shared.queries[now], job, at);
         finish_queries(shared.queries[now ^ 1], stat, job, next);
         at = next;
@@ -212,22 +225,25 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_keys(AttentionJob job
     if (at.key >= job.mask.keys) return;
     EACH(i, R / 8) scale_row(own.dk, i, job.scale);
     EACH(i, R / 8) scale_row(own.dv, i, job.keep_scale);
-    store_rows(key_rows(job, job.grads.dk, task.head), at.key, own.dk, own.k.rows);
-    store_rows(key_rows(job, job.grads.dv, task.head), at.key, own.dv, own.v.rows);
+    store_slab(key_rows(job, job.grads.dk, task.head), at.key, own.col, own.dk, own.k.rows);
+    store_slab(key_rows(job, job.grads.dv, task.head), at.key, own.col, own.dv, own.v.rows);
 }
 
-template <int D, int R> static void launch_backward(Stream *s, const AttentionJob &job) {
-    launch(s, "flash_queries", flash_queries<D, R>,
-           flash_grid(job, job.heads, job.max_queries, R, sizeof(QueryTiles<D, R>)), job);
-    launch(s, "flash_keys", flash_keys<D, R>,
-           flash_grid(job, job.heads / job.group, job.max_keys, R, sizeof(KeyTiles<D, R>)), job);
+template <int D, int R, int N> static void launch_backward(Stream *s, const AttentionJob &job) {
+    launch(s, "flash_queries", flash_queries<D, R, N>,
+           flash_grid(job, job.heads, job.max_queries, R, sizeof(QueryTiles<D, R, N>)), job);
+    Grid keys = flash_grid(job, job.heads / job.group, job.max_keys, R, sizeof(KeyTiles<D, R, N>));
+    keys.blocks *= D / SLAB<D>;
+    launch(s, "flash_keys", flash_keys<D, R, N>, keys, job);
 }
 
 void flash_attention_backward(Stream *s, const AttentionJob &job) {
     if (job.size <= 32)
-        launch_backward<32, 32>(s, job);
+        launch_backward<32, 32, 32>(s, job);
     else if (job.size <= 64)
-        launch_backward<64, 32>(s, job);
+        launch_backward<64, 32, 32>(s, job);
+    else if (job.size <= 128)
+        launch_backward<128, 16, 32>(s, job);
     else
-        launch_backward<128, 16>(s, job);
+        launch_backward<256, 16, 16>(s, job);
 }

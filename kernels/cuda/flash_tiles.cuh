@@ -64,8 +64,8 @@ template <int D> DEVICE Chunk *chunk_at(Row<D> *tile, int row, int chunk) {
 }
 
 /* From chunk 0 or 1 of a row, the one that is 16 * k columns further on. This is one instruction,
- * where chunk_at would have a register set aside for each k. Rows must start at multiples of their
- * size in shared memory. */
+ * where chunk_at would have a register set aside for each k. Rows must start in shared memory at
+ * multiples of their size, or of 128 bytes. */
 DEVICE Chunk *further_on(Chunk *chunk, int k) {
     char *base = (char *)shared_memory();
     uint32_t offset = shared_address(chunk) - shared_address(base);
@@ -77,16 +77,20 @@ template <int D> DEVICE Chunk *further_down(Chunk *chunk, int n) {
     return chunk + 16 * n * (D / CHUNK);
 }
 
-/* The whole block starts to copy N rows, from `first` on. */
+/* The whole block starts to copy N rows, from `first` on. It takes at least eight rows at a time,
+ * so that a thread's swizzle stays the same. */
 template <int N, int D> DEVICE void start_fetch(Row<D> (&tile)[N], const Rows &from, int first) {
-    constexpr int AT_ONCE = THREADS / (D / CHUNK);
-    static_assert(N % AT_ONCE == 0 && AT_ONCE % 8 == 0, "every thread copies the same amount");
-    int row = threadIdx.x / (D / CHUNK), chunk = threadIdx.x % (D / CHUNK);
-    EACH(i, N / AT_ONCE) {
-        int source = first + row + i * AT_ONCE;
-        copy_async(chunk_at(tile + i * AT_ONCE, row, chunk), chunk_at(from, source, chunk),
-                   has_chunk(from, source, chunk));
-    }
+    constexpr int ACROSS = D / CHUNK < THREADS / 8 ? D / CHUNK : THREADS / 8;
+    constexpr int AT_ONCE = THREADS / ACROSS;
+    static_assert(N % AT_ONCE == 0, "every thread copies the same amount");
+    int row = threadIdx.x / ACROSS, chunk = threadIdx.x % ACROSS;
+    EACH(i, N / AT_ONCE)
+        EACH(j, D / CHUNK / ACROSS) {
+            int source = first + row + i * AT_ONCE;
+            copy_async(chunk_at(tile + i * AT_ONCE, row, chunk) + j * ACROSS,
+                       chunk_at(from, source, chunk) + j * ACROSS,
+                       has_chunk(from, source, chunk + j * ACROSS));
+        }
 }
 
 /* Afterwards all that was fetched has arrived, and no warp is still at work on the last tile. */
@@ -184,12 +188,12 @@ template <int R, int N> DEVICE Weights<R, N> rounded(Sums<R, N> &x) {
     return weights;
 }
 
-/* sums += weights * b */
-template <int R, int N, int D>
-DEVICE void mix_rows(Sums<R, D> &sums, const Weights<R, N> &weights, Row<D> *b) {
-    Chunk *first = chunk_at(b, lane_number() % 16, lane_number() / 16);
+/* sums += weights * b, for the W columns of b from `col` on. */
+template <int R, int N, int W, int D>
+DEVICE void mix_rows(Sums<R, W> &sums, const Weights<R, N> &weights, Row<D> *b, int col = 0) {
+    Chunk *first = chunk_at(b, lane_number() % 16, lane_number() / 16) + col / CHUNK;
     EACH(k, N / 16) {
-        EACH(n, D / 16) {
+        EACH(n, W / 16) {
             uint32_t right[4];
             load_matrices_transposed(right, further_down<D>(further_on(first, n), k));
             EACH(m, R / 16) {
@@ -234,11 +238,25 @@ struct Corner {
     int sequence, head, query, key;
 };
 
-/* In scores with a row for each query, those of unseen keys become minus infinity. Only tiles on
- * the diagonal or at the end have any. */
+/* The scores of keys that lie before their query's window become minus infinity. Only tiles on the
+ * window's far edge have any. */
+template <int R, int N>
+DEVICE void apply_window(Sums<R, N> &scores, const AttentionJob &job, Corner at,
+                         bool rows_are_keys) {
+    int lowest = at.query + job.mask.window_offset - at.key; /* key less query, within the tile */
+    if (lowest + (rows_are_keys ? N : R) <= 1) return;
+    int sign = rows_are_keys ? -1 : 1;
+    lowest -= sign * (lane_col(0) - lane_row(0));
+    EACH(i, R / 8)
+        EACH(j, N / 4)
+            if (sign * (col_offset(j) - row_offset(i)) < lowest) scores.at(i, j) = -INFINITY;
+}
+
+/* The same for keys after their query, in scores with a row for each query. Only tiles on the
+ * diagonal or at the end have any. */
 template <int R, int N>
 DEVICE void hide_keys(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
-    if (mask_sees(job.mask, at.query, at.key + N - 1)) return;
+    if (at.key + N <= mask_keys(job.mask, at.query, 1).end) return;
     int key = at.key + lane_col(0), keys_left = job.mask.keys - key;
     int key_offset = at.query + lane_row(0) + job.mask.offset - key;
     EACH(i, R / 8)

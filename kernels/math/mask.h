@@ -12,6 +12,14 @@
  *                 . . . . x .        sequence has the same tiles and the same sums whether or not
  *                 . . . . x x        it is packed.
  *
+ * A sliding window also hides the keys that lie too far back. Here it is 3, and the first two keys
+ * come from a KV cache:
+ *
+ *                 x x x . . .
+ *                 . x x x . .
+ *                 . . x x x .
+ *                 . . . x x x
+ *
  * Within a sequence, a query sees one range of keys, and a key is seen by one range of queries.
  * Kernels loop over those ranges, and so skip every tile that is wholly masked. */
 #pragma once
@@ -24,6 +32,9 @@ typedef struct {
     /* Only for a packed batch, which has as many keys as queries. */
     const int32_t *starts; /* in device memory: each sequence's first row, and then the end */
     int64_t padded_length; /* what the sequences would be padded to; each has from 1 row to this */
+
+    /* If not 0, the query at position p sees only keys p - window + 1 to p. Only if causal. */
+    int32_t window;
 } Mask;
 
 /* One sequence's part of the mask. Positions have 32 bits, because a GPU is short of registers. */
@@ -33,16 +44,26 @@ typedef struct {
     /* Query i sees key j if j <= i + offset. The offset is 0 in causal training, the length of the
      * KV cache in generation, and all the keys if attention is bidirectional. */
     int32_t offset;
+    int32_t window_offset; /* it must also be that j >= i + window_offset */
 } SequenceMask;
+
+enum { NO_WINDOW = -(1 << 29) }; /* the window_offset that hides no key of any sequence */
 
 typedef struct {
     int32_t first, end; /* positions from `first` up to, but not including, `end` */
 } Range;
 
+/* Whether the range has any of `count` positions from `first` on. */
+ELEMENTWISE bool range_meets(Range range, int32_t first, int32_t count) {
+    return first < range.end && first + count > range.first;
+}
+
 /* Sequence `index` of a batch in which none has more than these queries and keys. */
 ELEMENTWISE SequenceMask mask_sequence(Mask mask, int32_t queries, int32_t keys, int64_t index) {
-    SequenceMask m = {index * queries, index * keys, queries, keys,
-                      mask.bidirectional ? keys : keys - queries};
+    SequenceMask m = {
+        index * queries, index * keys, queries, keys, mask.bidirectional ? keys : keys - queries,
+        NO_WINDOW};
+    if (mask.window > 0 && mask.window < keys) m.window_offset = m.offset - mask.window + 1;
     if (mask.starts) {
         m.first_query = m.first_key = mask.starts[index];
         m.queries = m.keys = mask.starts[index + 1] - mask.starts[index];
@@ -52,18 +73,19 @@ ELEMENTWISE SequenceMask mask_sequence(Mask mask, int32_t queries, int32_t keys,
 
 /* The keys that are seen by any of `count` queries from `query` on. */
 ELEMENTWISE Range mask_keys(SequenceMask m, int32_t query, int32_t count) {
-    int32_t end = query + count + m.offset;
-    Range keys = {0, end < m.keys ? end : m.keys};
+    int32_t first = query + m.window_offset, end = query + count + m.offset;
+    Range keys = {first > 0 ? first : 0, end < m.keys ? end : m.keys};
     return keys;
 }
 
-/* The queries that see any of `count` keys from `key` on. */
+/* The queries that see any of `count` keys from `key` on. There are none, and `end` may be
+ * negative, if those keys lie in the KV cache before every window. */
 ELEMENTWISE Range mask_queries(SequenceMask m, int32_t key, int32_t count) {
-    Range queries = {key > m.offset ? key - m.offset : 0, m.queries};
+    int32_t first = key - m.offset, end = key + count - m.window_offset;
+    Range queries = {first > 0 ? first : 0, end < m.queries ? end : m.queries};
     return queries;
 }
 
 ELEMENTWISE bool mask_sees(SequenceMask m, int32_t query, int32_t key) {
-    Range keys = mask_keys(m, query, 1);
-    return key >= keys.first && key < keys.end;
+    return range_meets(mask_keys(m, query, 1), key, 1);
 }

@@ -6,11 +6,12 @@
  *     3. output:   out[i] = sum of keep[j] * p[j] * v[j]
  *
  * `keep` is dropout's factor, which is 1 without dropout. As in FlashAttention, only lse is saved,
- * and the backward pass recomputes p from it, so no T x T matrix is ever stored. */
+ * and the backward pass recomputes p from it, so no T x T matrix is ever stored. Some models take
+ * only the keys in a sliding window, or put another temperature in the place of sqrt(D). */
 #include "kernels/reference/reference.h"
 
 static double score(const Attention *head, int64_t i, int64_t j) {
-    return dot_rows(head->q, i, head->k, j) / sqrt((double)head->q.cols);
+    return dot_rows(head->q, i, head->k, j) / attention_temperature(head);
 }
 
 static double keep(const Attention *head, int64_t i, int64_t j) {
@@ -65,7 +66,7 @@ static void one_head_backward(const AttentionGradients *grads, const Attention *
         for (int64_t j = keys.first; j < keys.end; j++) {
             double p = exp(score(head, i, j) - element(head->lse, i, 0));
             double dp = keep(head, i, j) * dot_rows(grads->dout, i, head->v, j);
-            double ds = p * (dp - expected_dp) / sqrt((double)D);
+            double ds = p * (dp - expected_dp) / attention_temperature(head);
             for (int64_t d = 0; d < D; d++) {
                 dq[d] += ds * element(head->k, j, d);
                 dk[j * D + d] += ds * element(head->q, i, d);

@@ -10,6 +10,8 @@ typedef struct {
     double spread;                /* of the queries: a large one makes the softmax nearly one-hot */
     int32_t lengths[MOST_PACKED]; /* if given, the sequences are packed, and `queries` is their
                                      padded length */
+    int32_t window;
+    float scale;
 } AttentionCase;
 
 typedef struct {
@@ -40,16 +42,17 @@ static AttentionPairs make_pairs(Bench *b, AttentionCase t) {
 
 static Attention describe(AttentionCase t, const AttentionPairs *x, int side) {
     Dropout dropout = {t.dropout, 5, (UINT64_C(1) << 32) - 777}; /* the index outgrows 32 bits */
-    Mask mask = {t.sight == BIDIRECTIONAL, x->starts.on[side].data, t.lengths[0] ? t.queries : 0};
-    return (Attention){x->out.on[side], x->q.on[side],   x->k.on[side],
-                       x->v.on[side],   x->lse.on[side], t.batch,
-                       t.heads,         dropout,         mask};
+    Mask mask = {t.sight == BIDIRECTIONAL, x->starts.on[side].data, t.lengths[0] ? t.queries : 0,
+                 t.window};
+    return (Attention){
+        x->out.on[side], x->q.on[side], x->k.on[side], x->v.on[side], x->lse.on[side],
+        t.batch,         t.heads,       dropout,       mask,          t.scale};
 }
 
 /* Whether the GPU's flash kernels take the case. They alone round p and ds, to bf16. */
 static bool rounds_weights(const Bench *b, AttentionCase t) {
     return b->on_gpu && b->dtype == DTYPE_BF16 && b->layout != LAYOUT_RAGGED && t.size % 8 == 0 &&
-           t.size <= 128;
+           t.size <= 256;
 }
 
 /* Each element of a result is a sum of terms, of which each has p or ds as a factor. These hold the
@@ -77,15 +80,15 @@ static void square_terms(const Squares *all, const Attention *op, Tensor all_dou
     Tensor dk = attention_key_slice(all->dk, op, index);
     Tensor dv = attention_key_slice(all->dv, op, index);
     Tensor dout = attention_slice(all_dout, op, index);
-    double root = sqrt((double)head.q.cols);
+    double temperature = attention_temperature(op);
     for (int64_t i = 0; i < head.q.rows; i++) {
         double expected_dp = dot_rows(dout, i, head.out, i);
         Range keys = mask_keys(attention_mask(op, index), (int32_t)i, 1);
         for (int64_t j = keys.first; j < keys.end; j++) {
-            double p = exp(dot_rows(head.q, i, head.k, j) / root - element(head.lse, i, 0));
+            double p = exp(dot_rows(head.q, i, head.k, j) / temperature - element(head.lse, i, 0));
             double keep =
                 dropout_factor(head.dropout, (uint64_t)attention_dropout_index(&head, i, j));
-            double ds = p * (keep * dot_rows(dout, i, head.v, j) - expected_dp) / root;
+            double ds = p * (keep * dot_rows(dout, i, head.v, j) - expected_dp) / temperature;
             add_squares(out, i, keep * p, head.v, j);
             add_squares(dq, i, ds, head.k, j);
             add_squares(dk, j, ds, head.q, i);
@@ -113,8 +116,9 @@ static void start_case(Bench *b, AttentionCase t) {
                            .seq_len = size_max(t.queries, t.keys),
                            .head_size = t.size,
                            .heads = t.heads};
-    bench_case(b, limits, "%ld queries, %ld keys of %ld%s", (long)t.queries, (long)t.keys,
-               (long)t.size, t.lengths[0] ? ", packed" : "");
+    bench_case(b, limits, "%ld queries, %ld keys of %ld%s%s%s", (long)t.queries, (long)t.keys,
+               (long)t.size, t.lengths[0] ? ", packed" : "", t.window ? ", in a window" : "",
+               t.scale != 0 ? ", scaled" : "");
 }
 
 static void try_attention(Bench *b, AttentionCase t) {
@@ -130,8 +134,9 @@ static void try_attention(Bench *b, AttentionCase t) {
             square_terms(&squares, &ops[0], x.dout.on[0], index);
 
     /* A score's error is the relative error of its weight; then comes a sum over the keys. */
-    double root = sqrt((double)t.size);
-    double error = (sum_error(t.size, t.spread) / root + sum_error(t.keys, 1)) / (1 - t.dropout);
+    double temperature = attention_temperature(&ops[0]);
+    double error =
+        (sum_error(t.size, t.spread) / temperature + sum_error(t.keys, 1)) / (1 - t.dropout);
     expect_close(b, "lse", x.lse, error);
     expect_sums(b, "out", x.out, error, squares.out);
 
@@ -151,18 +156,19 @@ static void try_attention(Bench *b, AttentionCase t) {
 }
 
 /* Tiles have 64 rows on the CPU and in the GPU's plain kernels. In its flash kernels, which are
- * compiled for heads of 32, 64 and 128, a warp has 16 or 32, a tile 32 or 64, and a block 64 or
- * 128. */
+ * compiled for heads of 32, 64, 128 and 256, a warp has 16 or 32, a tile 16 to 64, and a block 64
+ * or 128. */
 void check_attention(Bench *b) {
     static const AttentionCase cases[] = {
-        /* batch, heads, group, queries, keys, size, sight, dropout, spread, lengths */
+        /* batch, heads, group, queries, keys, size, sight, dropout, spread, lengths, window, scale
+         */
 
         /* Heads that the tensor cores do not take. */
         {1, 1, 1, 1, 1, 1, CAUSAL, 0, 1},
         {2, 3, 1, 7, 7, 5, CAUSAL, 0, 1},
         {2, 2, 2, 150, 150, 17, CAUSAL, 0.25f, 1},
         {2, 1, 1, 70, 100, 12, CAUSAL, 0.1f, 1},
-        {1, 2, 2, 9, 65, 136, BIDIRECTIONAL, 0, 1},
+        {1, 2, 2, 9, 65, 132, BIDIRECTIONAL, 0, 1},
 
         /* Lengths at the ends of tiles, and to either side. */
         {1, 2, 1, 64, 64, 32, CAUSAL, 0, 1},
@@ -196,8 +202,34 @@ void check_attention(Bench *b) {
         {2, 1, 1, 48, 48, 64, BIDIRECTIONAL, 0, 1, {33, 9}},
         {1, 1, 1, 160, 160, 8, CAUSAL, 0.1f, 1, {67}},
 
+        /* Heads of up to 256. In the second, dk and dv's second slab of columns is nearly empty. */
+        {1, 2, 2, 67, 67, 256, CAUSAL, 0.1f, 1},
+        {2, 1, 1, 9, 17, 136, BIDIRECTIONAL, 0, 1},
+        {2, 1, 1, 50, 50, 256, CAUSAL, 0, 1, {17, 50}, .window = 12, .scale = 0.05f},
+
+        /* Windows of one key, shorter than a tile, as long, a little longer, and longer than the
+         * sequence. Later queries of a tile see nothing in the first tile of keys. */
+        {1, 1, 1, 70, 70, 8, CAUSAL, 0, 1, .window = 1},
+        {1, 2, 2, 165, 165, 16, CAUSAL, 0.2f, 1, .window = 5},
+        {1, 1, 1, 200, 200, 8, CAUSAL, 0, 1, .window = 64},
+        {1, 1, 1, 131, 131, 40, CAUSAL, 0, 1, .window = 34},
+        {1, 1, 1, 210, 210, 5, CAUSAL, 0.1f, 1, .window = 66},
+        {1, 1, 1, 100, 100, 72, CAUSAL, 0, 1, .window = 31},
+        {1, 1, 1, 20, 20, 8, CAUSAL, 0, 1, .window = INT32_MAX},
+        {4, 2, 2, 150, 150, 8, CAUSAL, 0.1f, 1, {3, 140, 20, 21}, .window = 20},
+
+        /* A window in a KV cache. No query sees the first keys, whose gradient is zero. */
+        {1, 2, 1, 1, 200, 16, CAUSAL, 0, 1, .window = 9},
+        {2, 2, 2, 40, 230, 8, CAUSAL, 0.1f, 1, .window = 50},
+        {1, 1, 1, 2, 90, 144, CAUSAL, 0, 1, .window = 17},
+
+        /* Another scale than 1 / sqrt(size). */
+        {2, 2, 1, 33, 33, 32, CAUSAL, 0, 1, .scale = 0.3f},
+        {1, 2, 2, 20, 30, 7, BIDIRECTIONAL, 0.1f, 1, .scale = 0.01f},
+
         /* Scores far apart. In the last, some are all so low that exp(-lse) overflows. */
         {1, 2, 1, 131, 131, 8, CAUSAL, 0, 100},
+        {1, 1, 1, 140, 140, 8, CAUSAL, 0, 100, .window = 3},
         {1, 1, 1, 20, 70, 64, CAUSAL, 0.1f, 100},
         {1, 24, 1, 3, 2, 32, BIDIRECTIONAL, 0, 1000},
     };

@@ -1,5 +1,6 @@
 /* The checks of kernels/selftest/ on each of the processor's kernel sets. */
 #include "tests/support/kernel_checks.h"
+#include "tests/support/cli.h"
 
 #include "base/text.h"
 #include "kernels/cpu/cpu.h"
@@ -35,6 +36,50 @@ static void many_threads_give_the_same_bits(void **state) {
         test.only = checks[i];
         expect_sound_kernels(test);
     }
+    arena_free(&arena);
+}
+
+/* Every query is 1, and key j and value j are j. With a scale of log 2, each key then weighs twice
+ * as much as the one before. So the n keys from `first` on have a total of 2^first (2^n - 1), and
+ * their mean is first + n - 2 + n / (2^n - 1). If dout is 1, dv[j] adds up key j's weights. */
+static void the_reference_slides_its_window_as_transformers_does(void **state) {
+    enum { KEYS = 12, WINDOW = 4 };
+    Arena arena = {0};
+    Device *device = cpu_open("reference", 1, &arena, &test_error);
+    expect_ok(device);
+    double workspace[3 * KEYS];
+    device->workspace = workspace;
+    for (int cached = 0; cached < KEYS; cached++) {
+        float ones[KEYS], positions[KEYS], out[KEYS], lse[KEYS], dq[KEYS], dk[KEYS], dv[KEYS];
+        for (int j = 0; j < KEYS; j++) ones[j] = 1, positions[j] = (float)j;
+        Tensor q = tensor_make(ones, DTYPE_F32, KEYS - cached, 1);
+        Tensor kv = tensor_make(positions, DTYPE_F32, KEYS, 1);
+        Attention op = {tensor_make(out, DTYPE_F32, q.rows, 1),
+                        q,
+                        kv,
+                        kv,
+                        tensor_make(lse, DTYPE_F32, q.rows, 1),
+                        1,
+                        1,
+                        .mask = {.window = WINDOW},
+                        .scale = logf(2)};
+        AttentionGradients grads = {tensor_make(dq, DTYPE_F32, q.rows, 1),
+                                    tensor_make(dk, DTYPE_F32, KEYS, 1),
+                                    tensor_make(dv, DTYPE_F32, KEYS, 1), q};
+        REFERENCE_KERNELS.attention_forward(&device->compute, &op);
+        REFERENCE_KERNELS.attention_backward(&device->compute, &grads, &op);
+
+        double weights[KEYS] = {0}, error = 4 * KEYS * 0x1p-24; /* few roundings, all below KEYS */
+        for (int p = cached; p < KEYS; p++) {
+            int n = p < WINDOW ? p + 1 : WINDOW, first = p - n + 1;
+            double total = exp2(first) * (exp2(n) - 1);
+            expect_near(lse[p - cached], log(total), error);
+            expect_near(out[p - cached], first + n - 2 + n / (exp2(n) - 1), error);
+            for (int j = first; j <= p; j++) weights[j] += exp2(j) / total;
+        }
+        for (int j = 0; j < KEYS; j++) expect_near(dv[j], weights[j], error);
+    }
+    device->workspace = NULL;
     arena_free(&arena);
 }
 
@@ -164,6 +209,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_set_matches_the_reference_at_any_thread_count),
         cmocka_unit_test(many_threads_give_the_same_bits),
+        cmocka_unit_test(the_reference_slides_its_window_as_transformers_does),
         cmocka_unit_test(each_fault_is_reported_and_the_checks_go_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -130,7 +130,9 @@ static void float8_matmul(Stream *s, const Float8Matmul *op) {
  * backward has four. Recomputing the scores in backward is not counted as useful work. */
 static double attention_flops(const Attention *op) {
     double keys = (double)op->k.rows / (double)op->batch;
-    return 2 * (double)tensor_count(op->q) * (op->mask.bidirectional ? keys : keys / 2);
+    double window = op->mask.window ? fmin(op->mask.window, keys) : keys;
+    double seen = op->mask.bidirectional ? keys : window - window * window / (2 * keys);
+    return 2 * (double)tensor_count(op->q) * seen;
 }
 
 static void attention_forward(Stream *s, const Attention *op) {
