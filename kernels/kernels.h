@@ -151,8 +151,13 @@ static inline AttentionGradients attention_head_gradients(const AttentionGradien
  * (kernels/reference/layers.c). */
 typedef enum { GELU_TANH, GELU_EXACT, SILU } Activation;
 
-/* RMSNorm is LayerNorm that takes the mean to be 0. */
-typedef enum { LAYER_NORM, RMS_NORM } NormKind;
+/* RMSNorm is LayerNorm that takes the mean to be 0. A norm's gain is its weight, or else 1 plus its
+ * weight, which then starts at 0. That sum is taken in fp32, since bf16 would lose a small weight. */
+typedef enum { LAYER_NORM, RMS_NORM, RMS_NORM_PLUS_ONE } NormKind;
+
+ELEMENTWISE float norm_gain_offset(NormKind kind) {
+    return kind == RMS_NORM_PLUS_ONE ? 1 : 0;
+}
 
 #define GELU_SCALE 0.7978845608028654 /* sqrt(2 / pi) */
 #define GELU_CUBIC 0.044715
@@ -224,6 +229,13 @@ typedef struct {
     void (*norm_backward)(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
                           Tensor dout, Tensor x, Tensor weight, Tensor stats);
 
+    /* RMSNorm of each head on its own, with one weight (1, D) for all. x: (N, heads * D), and
+     * stats: (N, 2 * heads) fp32. Backward overwrites dout with dx. */
+    void (*head_norm_forward)(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
+                              Tensor weight, float eps);
+    void (*head_norm_backward)(Stream *s, NormKind kind, Tensor dout, Gradient dweight, Tensor x,
+                               Tensor weight, Tensor stats);
+
     /* out = f(x) * up, where `up` is optional and makes a gated MLP such as SwiGLU. Backward
      * overwrites x and up with their gradients. */
     void (*activation_forward)(Stream *s, Activation f, Tensor out, Tensor x, Tensor up,
@@ -236,8 +248,8 @@ typedef struct {
      * the sines. `direction` is 1 for forward and -1 for backward. */
     void (*rope)(Stream *s, Tensor x, Tensor positions, Tensor cos_sin, float direction);
 
-    /* out = dropout(x) + addend; addend is optional, and out may be x. The backward pass is the
-     * same call on the gradient. */
+    /* out = dropout(x) + addend; addend is optional, and out may be either. The backward pass is
+     * the same call on the gradient. At a rate of 0 this is a plain sum. */
     void (*dropout)(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout dropout);
 
     void (*attention_forward)(Stream *s, const Attention *op);

@@ -75,7 +75,8 @@ static void dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout drop
         Row in = row_of(x, n), to = row_of(out, n);
         int64_t first = dropout_row(drop, n, in.length);
         for (int64_t c = 0; c < in.length; c += LANES) {
-            Vec dropped = row_load(in, c) * dropout_factors(drop, first + c);
+            Vec dropped = row_load(in, c);
+            if (drop.rate > 0) dropped *= dropout_factors(drop, first + c);
             row_store(to, c, addend.data ? dropped + row_load(row_of(addend, n), c) : dropped);
         }
     }

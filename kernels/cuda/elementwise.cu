@@ -260,11 +260,6 @@ void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor up, Tens
     if (up.data) cuda_find_amax(s, dup_amax, up);
 }
 
-/* `count` columns of one row, as a tensor of their own. */
-DEVICE Tensor stretch_of(const Tensor &t, int64_t row, int64_t col, int64_t count) {
-    return {address(t, row, col), t.dtype, 1, count, count};
-}
-
 /* `halves` has only a shape: a row for each head of each token, as wide as half a head. */
 template <bool ALIGNED>
 static __global__ void rope(Tensor halves, Tensor x, Tensor positions, Tensor cos_sin,

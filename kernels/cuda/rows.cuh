@@ -30,6 +30,11 @@ DEVICE char *address(const Tensor &t, int64_t row, int64_t col) {
     return (char *)t.data + (row * t.stride + col) * (t.dtype == DTYPE_BF16 ? 2 : 4);
 }
 
+/* `count` columns of one row, as a tensor of their own. */
+DEVICE Tensor stretch_of(const Tensor &t, int64_t row, int64_t col, int64_t count) {
+    return {address(t, row, col), t.dtype, 1, count, count};
+}
+
 DEVICE int32_t load_id(const Tensor &ids, int64_t row) {
     return *(const int32_t *)address(ids, row, 0);
 }

@@ -92,6 +92,10 @@ void cuda_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tenso
                        Tensor bias, float eps, Amax out_amax);
 void cuda_norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
                         Tensor dout, Tensor x, Tensor weight, Tensor stats);
+void cuda_head_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
+                            Tensor weight, float eps);
+void cuda_head_norm_backward(Stream *s, NormKind kind, Tensor dout, Gradient dweight, Tensor x,
+                             Tensor weight, Tensor stats);
 void cuda_activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor up,
                              Amax out_amax);
 void cuda_activation_backward(Stream *s, Activation f, Tensor x, Tensor up, Tensor dout,

@@ -62,6 +62,10 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
     }
 }
 
+static double gain(NormKind kind, Tensor weight, int64_t c) {
+    return element(weight, 0, c) + norm_gain_offset(kind);
+}
+
 /* LayerNorm. x, out: (N, C); weight, bias: (1, C). In each row,
  *
  *     rstd = 1 / sqrt(variance(x) + eps)     u = (x - mean(x)) * rstd     out = u * weight + bias
@@ -79,7 +83,7 @@ static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Ten
         set_element(stats, n, 1, rstd);
         for (int64_t c = 0; c < x.cols; c++) {
             double u = (element(x, n, c) - mean) * rstd;
-            set_element(out, n, c, u * element(weight, 0, c) + element_or_zero(bias, 0, c));
+            set_element(out, n, c, u * gain(kind, weight, c) + element_or_zero(bias, 0, c));
         }
     }
 }
@@ -100,12 +104,12 @@ static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweigh
     for (int64_t n = 0; n < x.rows; n++) {
         double mean_du = 0, mean_du_u = 0;
         for (int64_t c = 0; c < x.cols; c++) {
-            double du = element(dout, n, c) * element(weight, 0, c);
+            double du = element(dout, n, c) * gain(kind, weight, c);
             if (kind == LAYER_NORM) mean_du += du / C;
             mean_du_u += du * normalised(x, stats, n, c) / C;
         }
         for (int64_t c = 0; c < x.cols; c++) {
-            double du = element(dout, n, c) * element(weight, 0, c);
+            double du = element(dout, n, c) * gain(kind, weight, c);
             double u = normalised(x, stats, n, c), rstd = element(stats, n, 1);
             store_gradient(dx, n, c, rstd * (du - mean_du - u * mean_du_u));
         }
@@ -117,6 +121,31 @@ static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweigh
         store_gradient(dweight, 0, c, sum);
     }
     sum_rows(s, dbias, dout);
+}
+
+static void head_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
+                              Tensor weight, float eps) {
+    for (int64_t h = 0, D = weight.cols; h < x.cols / D; h++)
+        norm_forward(s, kind, tensor_cols(out, h * D, D), tensor_cols(stats, 2 * h, 2),
+                     tensor_cols(x, h * D, D), weight, NO_TENSOR, eps);
+}
+
+/* dweight is a sum over the heads as well as the rows. It comes first, while dout is intact. */
+static void head_norm_backward(Stream *s, NormKind kind, Tensor dout, Gradient dweight, Tensor x,
+                               Tensor weight, Tensor stats) {
+    int64_t D = weight.cols;
+    for (int64_t d = 0; d < D; d++) {
+        double sum = 0;
+        for (int64_t n = 0; n < x.rows; n++)
+            for (int64_t h = 0, c = d; c < x.cols; h++, c += D)
+                sum += element(dout, n, c) * normalised(x, tensor_cols(stats, 2 * h, 2), n, c);
+        store_gradient(dweight, 0, d, sum);
+    }
+    for (int64_t h = 0; h < x.cols / D; h++) {
+        Tensor head = tensor_cols(dout, h * D, D);
+        norm_backward(s, kind, (Gradient){head}, (Gradient){0}, (Gradient){0}, head,
+                      tensor_cols(x, h * D, D), weight, tensor_cols(stats, 2 * h, 2));
+    }
 }
 
 typedef struct {
@@ -282,6 +311,8 @@ const Kernels REFERENCE_KERNELS = {
     .embedding_backward = embedding_backward,
     .norm_forward = norm_forward_with_amax,
     .norm_backward = norm_backward,
+    .head_norm_forward = head_norm_forward,
+    .head_norm_backward = head_norm_backward,
     .activation_forward = activation_forward_with_amax,
     .activation_backward = activation_backward_with_amax,
     .rope = rope,

@@ -14,6 +14,7 @@ void check_embedding_forward(Bench *b);
 void check_embedding_backward(Bench *b);
 void check_norm(Bench *b);       /* b->variant is its NormKind */
 void check_activation(Bench *b); /* b->variant is the Activation */
+void check_head_norm(Bench *b);
 void check_rope(Bench *b);
 void check_dropout(Bench *b);
 void check_cross_entropy(Bench *b);

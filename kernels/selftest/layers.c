@@ -220,6 +220,11 @@ void check_embedding_at_full_size(Bench *b) {
     if (V * C > MOST_ELEMENTS) try_large_embedding(b, size->tokens, MOST_ELEMENTS / C, C);
 }
 
+/* A weight is at most 1. */
+static double largest_gain(NormKind kind) {
+    return 1 + norm_gain_offset(kind);
+}
+
 /* After the usual variants come a frozen weight, a frozen bias, and both. */
 static void try_norm_backward(Bench *b, NormKind kind, int v, TensorPair x, TensorPair weight,
                               TensorPair stats) {
@@ -233,7 +238,7 @@ static void try_norm_backward(Bench *b, NormKind kind, int v, TensorPair x, Tens
         s->run->norm_backward(s, kind, (Gradient){dx.on[i], v % 2},
                               (Gradient){dweight.on[i], v % 2}, (Gradient){dbias.on[i], v % 2},
                               dout.on[i], x.on[i], weight.on[i], stats.on[i]);
-    expect_close(b, "dx", dx, mean_error(C, 4));
+    expect_close(b, "dx", dx, mean_error(C, 4 * largest_gain(kind)));
     if (dweight.block) expect_close(b, "dweight", dweight, sum_error(N, 4));
     if (dbias.block) expect_close(b, "dbias", dbias, sum_error(N, 1));
 }
@@ -245,9 +250,9 @@ static void try_norm(Bench *b, NormKind kind, int64_t N, int64_t C, int variants
     TensorPair out = pair_blank(b, b->dtype, N, C), stats = pair_blank(b, DTYPE_F32, N, 2);
     EACH_SIDE(b)
         s->run->norm_forward(s, kind, out.on[i], stats.on[i], x.on[i], weight.on[i],
-                             kind == RMS_NORM ? NO_TENSOR : bias.on[i], eps, NO_AMAX);
+                             kind == LAYER_NORM ? bias.on[i] : NO_TENSOR, eps, NO_AMAX);
     expect_close(b, "stats", stats, mean_error(C, 1));
-    expect_close(b, "out", out, mean_error(C, 4));
+    expect_close(b, "out", out, mean_error(C, 4 * largest_gain(kind)));
     pair_align(stats);
     for (int v = 0; v < variants; v++) try_norm_backward(b, kind, v, x, weight, stats);
 }
@@ -265,6 +270,34 @@ void check_norm_at_full_size(Bench *b) {
     const ModelSize *size = bench_model_size(b);
     if (size && start_shape(b, size->tokens, size->width))
         try_norm(b, size->norm, size->tokens, size->width, 1);
+}
+
+/* The bounds are those of try_norm. The last variant has a frozen weight. */
+void check_head_norm(Bench *b) {
+    static const int64_t shapes[][3] = {
+        /* N, heads, D */ {1, 1, 2}, {37, 3, 6}, {5, 4, 128}, {70, 2, 256}, {3, 1, 4200}};
+    for (int k = 0; k < COUNT(shapes); k++) {
+        int64_t N = shapes[k][0], heads = shapes[k][1], D = shapes[k][2], C = heads * D;
+        NormKind kind = k % 2 ? RMS_NORM_PLUS_ONE : RMS_NORM;
+        bench_case(b, (KernelLimits){N, C}, "%ld x %ld heads of %ld", (long)N, (long)heads, (long)D);
+        TensorPair x = pair_random(b, b->dtype, N, C, 1), weight = pair_random(b, b->dtype, 1, D, 1);
+        TensorPair out = pair_blank(b, b->dtype, N, C);
+        TensorPair stats = pair_blank(b, DTYPE_F32, N, 2 * heads);
+        EACH_SIDE(b)
+            s->run->head_norm_forward(s, kind, out.on[i], stats.on[i], x.on[i], weight.on[i], 0.25f);
+        expect_close(b, "stats", stats, mean_error(D, 1));
+        expect_close(b, "out", out, mean_error(D, 4 * largest_gain(kind)));
+        pair_align(stats);
+        for (int v = 0; v <= GRADIENT_VARIANTS; v++) {
+            TensorPair dout = pair_random(b, b->dtype, N, C, 1);
+            TensorPair dweight = v < GRADIENT_VARIANTS ? gradient_twin(b, v, 1, D) : (TensorPair){0};
+            EACH_SIDE(b)
+                s->run->head_norm_backward(s, kind, dout.on[i], (Gradient){dweight.on[i], v % 2},
+                                           x.on[i], weight.on[i], stats.on[i]);
+            expect_close(b, "dx", dout, mean_error(D, 4 * largest_gain(kind)));
+            if (dweight.block) expect_close(b, "dweight", dweight, sum_error(N * heads, 4));
+        }
+    }
 }
 
 /* A logistic gate is within about 4 roundoffs: it passes on at most a quarter of its exponential's
@@ -317,6 +350,10 @@ void check_dropout(Bench *b) {
                 s->run->dropout(s, x.on[i], x.on[i], adds ? addend.on[i] : NO_TENSOR, drop);
             }
             expect_close(b, "out", x, 2 * ROUNDOFF); /* the multiplication's rounding */
+            if (!adds) continue;
+            pair_align(x);
+            EACH_SIDE(b) s->run->dropout(s, addend.on[i], x.on[i], addend.on[i], (Dropout){0});
+            expect_close(b, "a plain sum", addend, 0);
         }
     }
 }

@@ -25,6 +25,8 @@ static const Check CHECKS[] = {
     {"embedding_backward", check_embedding_backward},
     {"layernorm", check_norm, LAYER_NORM},
     {"rmsnorm", check_norm, RMS_NORM},
+    {"rmsnorm plus one", check_norm, RMS_NORM_PLUS_ONE},
+    {"head_norm", check_head_norm},
     {"gelu", check_activation, GELU_TANH},
     {"exact gelu", check_activation, GELU_EXACT},
     {"silu", check_activation, SILU},

@@ -214,6 +214,20 @@ static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweigh
         (OpTime){"norm backward", REWRITING, gradient_bytes(dx) + bytes(dout) + bytes(x)});
 }
 
+static void head_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
+                              Tensor weight, float eps) {
+    Timer *timer = begin(s);
+    s->run->head_norm_forward(s, kind, out, stats, x, weight, eps);
+    end(s, timer, (OpTime){"QK norm forward", REWRITING, bytes(out) + bytes(x)});
+}
+
+static void head_norm_backward(Stream *s, NormKind kind, Tensor dout, Gradient dweight, Tensor x,
+                               Tensor weight, Tensor stats) {
+    Timer *timer = begin(s);
+    s->run->head_norm_backward(s, kind, dout, dweight, x, weight, stats);
+    end(s, timer, (OpTime){"QK norm backward", REWRITING, 2 * bytes(dout) + bytes(x)});
+}
+
 static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor factor,
                                Amax of_out) {
     Timer *timer = begin(s);
@@ -238,7 +252,8 @@ static void rope(Stream *s, Tensor x, Tensor positions, Tensor table, float sign
 static void dropout(Stream *s, Tensor out, Tensor x, Tensor addend, Dropout which) {
     Timer *timer = begin(s);
     s->run->dropout(s, out, x, addend, which);
-    end(s, timer, (OpTime){"dropout", REWRITING, bytes(out) + bytes(x) + bytes(addend)});
+    const char *name = which.rate > 0 ? "dropout" : "residual sum";
+    end(s, timer, (OpTime){name, REWRITING, bytes(out) + bytes(x) + bytes(addend)});
 }
 
 static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor targets, float scale) {
@@ -320,6 +335,8 @@ static void attach(Timer *timer, Profile *profile, Stream *s) {
     k->embedding_backward = embedding_backward;
     k->norm_forward = norm_forward;
     k->norm_backward = norm_backward;
+    k->head_norm_forward = head_norm_forward;
+    k->head_norm_backward = head_norm_backward;
     k->activation_forward = activation_forward;
     k->activation_backward = activation_backward;
     k->rope = rope;
