@@ -1,7 +1,8 @@
 /* model/attention.h: a block's first branch, out = x + attention(norm(x)). */
 #pragma once
 
-#include "model/norm.h"
+#include "model/branch_end.h"
+#include "model/qk_norm.h"
 #include "model/rope.h"
 
 typedef struct {
@@ -9,8 +10,10 @@ typedef struct {
     int64_t block;
     Norm norm;
     Linear qkv_proj;
+    QkNorm qk_norm;
     const Rope *rope;
-    Linear out_proj;
+    int32_t window; /* 0 for none */
+    BranchEnd out_proj;
 
     Tensor normed, dnormed;     /* (N, C) */
     Tensor qkv, dqkv;           /* (N, (H + 2 Hkv) D): q and k after RoPE, and v */
@@ -19,8 +22,8 @@ typedef struct {
     Tensor kv_cache;            /* (T, 2 Hkv D), when generating */
 } SelfAttention;
 
-void attention_declare(ModelBuilder *b, SelfAttention *a, const Rope *rope);
-void attention_reserve(ModelBuilder *b, SelfAttention *a);
+void attention_declare(ModelBuilder *b, SelfAttention *a, const Rope ropes[ROPE_COUNT]);
+void attention_reserve(ModelBuilder *b, SelfAttention *a, Tensor *x);
 void attention_forward(Stream *s, const SelfAttention *a, Tensor out, Tensor x, const Batch *batch);
 void attention_backward(Stream *s, const SelfAttention *a, Tensor dresidual, Tensor x,
                         const Batch *batch);

@@ -14,18 +14,18 @@ void block_backward(Stream *s, const Block *block, Tensor dresidual, Tensor x, c
     attention_backward(s, &block->attention, dresidual, x, batch);
 }
 
-void block_declare(ModelBuilder *b, Block *block, int64_t number, const Rope *rope) {
+void block_declare(ModelBuilder *b, Block *block, int64_t number, const Rope ropes[ROPE_COUNT]) {
     block->unit = declare_unit(b, ROLE_BLOCK);
     block->number = b->block = number;
     snprintf(b->prefix, sizeof b->prefix, "%s%s%" PRId64 ".", b->names->body, b->names->block,
              number);
-    attention_declare(b, &block->attention, rope);
+    attention_declare(b, &block->attention, ropes);
     mlp_declare(b, &block->mlp);
 }
 
-void block_reserve(ModelBuilder *b, Block *block) {
+void block_reserve(ModelBuilder *b, Block *block, Tensor *x) {
     block->is_recomputed = is_recomputed(b, block->number);
-    attention_reserve(b, &block->attention);
+    attention_reserve(b, &block->attention, x);
     reserve_activation(b, &block->middle, "the residual stream", b->shape->d_model);
-    mlp_reserve(b, &block->mlp);
+    mlp_reserve(b, &block->mlp, &block->middle);
 }

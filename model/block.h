@@ -18,8 +18,8 @@ typedef struct Block {
     Mlp mlp;
 } Block;
 
-void block_declare(ModelBuilder *b, Block *block, int64_t number, const Rope *rope);
-void block_reserve(ModelBuilder *b, Block *block);
+void block_declare(ModelBuilder *b, Block *block, int64_t number, const Rope ropes[ROPE_COUNT]);
+void block_reserve(ModelBuilder *b, Block *block, Tensor *x);
 
 /* Without an `out`, forward computes only what backward will read. Backward turns dresidual from
  * the gradient of `out` into the gradient of x. */

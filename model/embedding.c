@@ -10,6 +10,7 @@ static void tokens_forward(Stream *s, const Embedding *e, Tensor x, const Batch 
     Tensor rows = e->stable_norm.weight ? e->looked_up : x;
     s->run->embedding_forward(s, rows, e->token_table->value, batch->tokens, NO_TENSOR);
     if (e->stable_norm.weight) norm_forward(s, &e->stable_norm, x, rows);
+    if (e->scale != 1) s->run->scale(s, x, x, e->scale, NULL);
 }
 
 static void lookup_backward(Stream *s, Param *table, Tensor dy, Tensor ids, int32_t padding) {
@@ -18,6 +19,7 @@ static void lookup_backward(Stream *s, Param *table, Tensor dy, Tensor ids, int3
 
 static void tokens_backward(Stream *s, const Embedding *e, Tensor dx, const Batch *batch) {
     Tensor drows = e->stable_norm.weight ? e->dlooked_up : dx;
+    if (e->scale != 1) s->run->scale(s, dx, dx, e->scale, NULL);
     if (e->stable_norm.weight)
         norm_backward(s, &e->stable_norm, drows, OVERWRITE_DX, dx, e->looked_up);
     lookup_backward(s, e->token_table, drows, batch->tokens, e->padding);
@@ -78,13 +80,15 @@ void embedding_declare(ModelBuilder *b, Embedding *e) {
         e->patch_proj.parts->weight->axes = (Axes){4, {C, shape->channels, P, P}};
         return;
     }
+    e->scale = family_of(shape)->scales_embedding ? (float)sqrt((double)C) : 1;
     e->token_table = declare_param(b, tokens, ".weight", V, C, normal);
     if (shape->stable_embedding && !b->failed) {
         /* As in bitsandbytes, whose table also has Xavier's std, but is drawn uniformly. */
         e->token_table->init.std = sqrtf(2 / (float)(V + C));
         e->token_table->keeps_fp32_state = true;
         e->stable_norm = (Norm){LAYER_NORM, .eps = 1e-5f};
-        e->stable_norm.weight = declare_param(b, tokens, ".norm.weight", 0, C, (Init){.mean = 1});
+        Init gain = {.mean = 1 / e->scale}; /* so that the stream starts with a variance of 1 */
+        e->stable_norm.weight = declare_param(b, tokens, ".norm.weight", 0, C, gain);
         e->stable_norm.bias = declare_param(b, tokens, ".norm.bias", 0, C, (Init){0});
     }
     if (positions) e->position_table = declare_param(b, positions, ".weight", T, C, normal);
@@ -92,6 +96,8 @@ void embedding_declare(ModelBuilder *b, Embedding *e) {
 
 void embedding_reserve(ModelBuilder *b, Embedding *e) {
     int64_t C = b->shape->d_model;
+    if (b->params->precision.master == DTYPE_BF16) /* as transformers rounds it */
+        e->scale = bf16_to_float(bf16_nearest(e->scale));
     if (e->class_token)
         memory_tensor(b->memory, &e->zeros, "zeros", PLACE_DEVICE, USE_OTHER,
                       b->params->precision.compute, 1, C);

@@ -8,6 +8,7 @@ typedef struct Embedding {
     Param *token_table;    /* (V, C); NULL for images */
     Param *position_table; /* (max_seq_len, C); NULL under RoPE */
     int32_t padding;       /* nn.Embedding's padding_idx, or NO_ID */
+    float scale;           /* multiplies the tokens' rows; usually 1 */
 
     Norm stable_norm;             /* a stable embedding's; otherwise its weight is NULL */
     Tensor looked_up, dlooked_up; /* (N, C): that norm's input */

@@ -66,6 +66,7 @@ typedef enum {
     SCRATCH_WIDE,     /* of q, k and v */
     SCRATCH_ATTENDED, /* of attention's output, if that is not C wide */
     SCRATCH_BRANCH,   /* of a branch's output, under dropout */
+    SCRATCH_PROJECTED, /* of a post-norm's input */
     SCRATCHES
 } ScratchId;
 

@@ -11,8 +11,7 @@ static Tensor columns_of(const Linear *layer, const LinearPart *part, Tensor y) 
     return tensor_cols(y, part->first, part_outputs(layer, part));
 }
 
-/* y = x W + b + addend, where the addend is optional. */
-static void multiply(Stream *s, const Linear *layer, Tensor y, Tensor x, Tensor addend) {
+void linear_add_forward(Stream *s, const Linear *layer, Tensor y, Tensor x, Tensor addend) {
     for (const LinearPart *part = layer->parts; part < layer->parts + layer->count; part++) {
         Tensor out = columns_of(layer, part, y), bias = part->bias ? part->bias->value : NO_TENSOR;
         if (part->weight->in_float8)
@@ -24,7 +23,7 @@ static void multiply(Stream *s, const Linear *layer, Tensor y, Tensor x, Tensor 
 }
 
 void linear_forward(Stream *s, const Linear *layer, Tensor y, Tensor x) {
-    multiply(s, layer, y, x, NO_TENSOR);
+    linear_add_forward(s, layer, y, x, NO_TENSOR);
 }
 
 void linear_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dy, Tensor x) {
@@ -48,25 +47,8 @@ void linear_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dy, Tenso
     }
 }
 
-void linear_add_forward(Stream *s, const Linear *layer, Tensor out, Tensor x, Tensor residual,
-                        const Batch *batch) {
-    if (!out.data) {
-        if (layer->first_float8) float8_cast_input(s, layer->first_float8, x, false);
-    } else if (batch->dropout > 0) {
-        multiply(s, layer, out, x, NO_TENSOR);
-        s->run->dropout(s, out, out, residual,
-                        batch_dropout(batch, layer->block, layer->site, batch->length * out.cols));
-    } else {
-        multiply(s, layer, out, x, residual); /* the matmul adds it on the way */
-    }
-}
-
-void linear_add_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dout, Tensor x,
-                         const Batch *batch) {
-    if (batch->dropout > 0)
-        s->run->dropout(s, layer->dropped, dout, NO_TENSOR,
-                        batch_dropout(batch, layer->block, layer->site, batch->length * dout.cols));
-    linear_backward(s, layer, dx, batch->dropout > 0 ? layer->dropped : dout, x);
+void linear_save_input(Stream *s, const Linear *layer, Tensor x) {
+    if (layer->first_float8) float8_cast_input(s, layer->first_float8, x, false);
 }
 
 Amax linear_will_read(Stream *s, const Linear *layer, Tensor x) {
@@ -110,14 +92,6 @@ void linear_declare_parts(ModelBuilder *b, Linear *layer, const char *const name
     }
 }
 
-void linear_add_declare(ModelBuilder *b, Linear *layer, const char *name, int64_t in, bool has_bias,
-                        DropoutSite site) {
-    /* The residual stream sums 2 * layers branches, and its variance should not grow with depth. */
-    float std = INIT_STD / sqrtf(2 * (float)b->shape->layers);
-    layer->site = site;
-    linear_declare(b, layer, name, in, b->shape->d_model, std, has_bias);
-}
-
 /* Blocks may differ in which layers are frozen or in float8. An input that they share must serve
  * them all, so every block states its needs here, before any input is reserved. */
 void linear_plan_float8(ModelBuilder *b, Float8 *f8) {
@@ -151,6 +125,10 @@ void linear_reserve_input(ModelBuilder *b, Linear *layer, Tensor *x, const char 
     else
         reserve_activation(b, x, name, in);
     if (layer->input == &layer->own_input) float8_reserve_input(layer->input, *x, b->memory);
-    if (layer->site && b->workload->drops)
-        reserve_gradient(b, &layer->dropped, SCRATCH_BRANCH, b->shape->d_model);
+}
+
+void linear_borrow_input(ModelBuilder *b, Linear *layer, Tensor *x, Tensor *kept) {
+    layer->input->needs_floats = true;
+    reserve_borrowed(b, x, kept, kept->cols);
+    if (layer->input == &layer->own_input) float8_reserve_input(layer->input, *x, b->memory);
 }

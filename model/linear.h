@@ -19,8 +19,6 @@ typedef struct Linear {
     bool transposed;          /* W is stored as (out, in), like nn.Linear's, and not as (in, out) */
     bool input_is_recomputed; /* the layer's owner writes x again before the backward pass */
     int64_t block;
-    DropoutSite site;                 /* of the dropout after a branch's last layer, or 0 */
-    Tensor dropped;                   /* (N, C): the gradient after that dropout's mask */
     const Float8Linear *first_float8; /* NULL if no part is in float8 */
     Float8Input *input, own_input;    /* blocks that share activations use the first block's */
 } Linear;
@@ -41,21 +39,21 @@ void linear_plan_float8(ModelBuilder *b, Float8 *f8);
 void linear_reserve_input(ModelBuilder *b, Linear *layer, Tensor *x, const char *name,
                           Tensor *spare);
 
+/* In place of that: x is another name for `kept`, which stays intact until the backward pass. */
+void linear_borrow_input(ModelBuilder *b, Linear *layer, Tensor *x, Tensor *kept);
+
 /* dx is optional. In a layer of one part, dx may overwrite x. */
 void linear_forward(Stream *s, const Linear *layer, Tensor y, Tensor x);
 void linear_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dy, Tensor x);
+
+/* y = x W + b + addend, where the addend is optional. */
+void linear_add_forward(Stream *s, const Linear *layer, Tensor y, Tensor x, Tensor addend);
+
+/* In place of the forward pass, where y is not wanted: saves only what backward needs. */
+void linear_save_input(Stream *s, const Linear *layer, Tensor x);
 
 /* For the kernel that is about to write a layer's x, or one part's columns of dy. A float8 layer
  * needs that tensor's amax, which the kernel can find while it writes. For any other layer or part,
  * or for none, these return NO_AMAX. */
 Amax linear_will_read(Stream *s, const Linear *layer, Tensor x);
 Amax linear_will_read_gradient(Stream *s, const Linear *layer, int part, Tensor dy);
-
-/* The last layer of a branch: out = residual + dropout(x W + b), which is (N, C). Without an `out`,
- * forward only saves what backward needs. */
-void linear_add_declare(ModelBuilder *b, Linear *layer, const char *name, int64_t in, bool has_bias,
-                        DropoutSite site);
-void linear_add_forward(Stream *s, const Linear *layer, Tensor out, Tensor x, Tensor residual,
-                        const Batch *batch);
-void linear_add_backward(Stream *s, const Linear *layer, Tensor dx, Tensor dout, Tensor x,
-                         const Batch *batch);

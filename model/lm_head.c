@@ -86,7 +86,7 @@ void lm_head_declare(ModelBuilder *b, LmHead *head, Unit *embedding, Param *toke
     const char *name = b->names->classifier;
     int64_t V = shape->vocab, C = shape->d_model;
     *head = (LmHead){shape, declare_unit(b, ROLE_OUTPUT), shape->tied ? embedding : NULL};
-    norm_declare(b, &head->norm, b->names->final_norm, NULL);
+    norm_declare(b, &head->norm, b->names->final_norm, C);
     b->prefix[0] = '\0'; /* the classifier's name is outside the body */
     Param *weight = shape->tied ? token_table
                                 : declare_param(b, name, ".weight", V, C, (Init){.std = INIT_STD});

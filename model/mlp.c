@@ -18,7 +18,7 @@ static Tensor factor_of(const Mlp *m, Tensor hidden) {
 
 static void activation_forward(Stream *s, const Mlp *m, Tensor y, Tensor hidden) {
     s->run->activation_forward(s, m->function, y, argument_of(m, hidden), factor_of(m, hidden),
-                               linear_will_read(s, &m->down_proj, y));
+                               linear_will_read(s, &m->down_proj.linear, y));
 }
 
 /* Overwrites `hidden` with its gradient. The last two arguments matter only to float8 layers. */
@@ -32,16 +32,16 @@ void mlp_forward(Stream *s, const Mlp *m, Tensor out, Tensor x, const Batch *bat
     norm_forward(s, &m->norm, m->normed, x);                           /* (N, C) */
     linear_forward(s, &m->up_proj, m->hidden, m->normed);              /* (N, F) or (N, 2 F) */
     activation_forward(s, m, m->activated, m->hidden);                 /* (N, F) */
-    linear_add_forward(s, &m->down_proj, out, m->activated, x, batch); /* (N, C): x + activated W */
+    branch_end_forward(s, &m->down_proj, out, m->activated, x, batch); /* (N, C): x + activated W */
 }
 
 /* Two gradients overwrite the activations that they belong to. That is safe, because
  * linear_backward computes dW, the last reader of its x, before dx. */
 void mlp_backward(Stream *s, const Mlp *m, Tensor dresidual, Tensor x, const Batch *batch) {
     Tensor dactivated = m->activated, dhidden = m->hidden;
-    if (m->down_proj.input_is_recomputed) activation_forward(s, m, m->activated, m->hidden);
+    if (m->down_proj.linear.input_is_recomputed) activation_forward(s, m, m->activated, m->hidden);
 
-    linear_add_backward(s, &m->down_proj, dactivated, dresidual, m->activated, batch); /* (N, F) */
+    branch_end_backward(s, &m->down_proj, dactivated, dresidual, m->activated, batch); /* (N, F) */
     activation_backward(s, m, dhidden, dactivated);                  /* (N, F) or (N, 2 F) */
     linear_backward(s, &m->up_proj, m->dnormed, dhidden, m->normed); /* (N, C) */
     norm_backward(s, &m->norm, dresidual, ADD_TO_DX, m->dnormed, x); /* (N, C) */
@@ -51,20 +51,19 @@ void mlp_declare(ModelBuilder *b, Mlp *m) {
     const ModelShape *shape = b->shape;
     int64_t F = shape->d_ff;
     m->function = shape->activation;
-    norm_declare(b, &m->norm, b->names->mlp_norm, &m->up_proj);
+    pre_norm_declare(b, &m->norm, b->names->mlp_norm, &m->up_proj);
     linear_declare_parts(b, &m->up_proj, b->names->up, (int64_t[]){F, up_width(shape) - F, 0},
                          shape->mlp_bias);
-    linear_add_declare(b, &m->down_proj, b->names->down, F, shape->mlp_bias, DROP_MLP);
+    branch_end_declare(b, &m->down_proj, b->names->down, b->names->mlp_post_norm, F, shape->mlp_bias, DROP_MLP);
 }
 
-void mlp_reserve(ModelBuilder *b, Mlp *m) {
-    m->down_proj.input_is_recomputed = b->workload->activates_twice;
-    norm_reserve(b, &m->norm);
-    linear_reserve_input(b, &m->up_proj, &m->normed, "a norm's output",
-                         &b->scratch[SCRATCH_NORMED]);
+void mlp_reserve(ModelBuilder *b, Mlp *m, Tensor *x) {
+    m->down_proj.linear.input_is_recomputed = b->workload->activates_twice;
+    pre_norm_reserve(b, &m->norm, &m->normed, x);
     reserve_activation(b, &m->hidden, "the MLP's hidden layer", up_width(b->shape));
     /* Only attention's backward pass uses the wide scratch buffer, so the MLP may borrow it. */
-    linear_reserve_input(b, &m->down_proj, &m->activated, "the MLP's hidden layer",
+    linear_reserve_input(b, &m->down_proj.linear, &m->activated, "the MLP's hidden layer",
                          &b->scratch[SCRATCH_WIDE]);
+    branch_end_reserve(b, &m->down_proj);
     reserve_gradient(b, &m->dnormed, SCRATCH_NORMED, b->shape->d_model);
 }

@@ -100,7 +100,7 @@ bool model_declare(Model *model, const ModelShape *shape, Params *params, Error 
 
     embedding_declare(b, model->embedding);
     for (int64_t i = 0; i < shape->layers; i++)
-        block_declare(b, &model->blocks[i], i, &model->rope);
+        block_declare(b, &model->blocks[i], i, model->ropes);
     lm_head_declare(b, model->head, model->embedding->unit, model->embedding->token_table);
     return !b->failed;
 }
@@ -124,13 +124,13 @@ bool model_reserve(Model *model, Workload work, Memory *memory, Error *err) {
     linear_plan_float8(b, &model->float8);
     for (int64_t i = 0; i < layers; i++) {
         int64_t before = b->planned_count;
-        block_reserve(b, &model->blocks[i]);
+        block_reserve(b, &model->blocks[i], &model->residual[i]);
         if (blocks_share_activations(&work)) b->reuses = b->planned_count - before;
     }
     b->reuses = 0;
     embedding_reserve(b, model->embedding);
     lm_head_reserve(b, model->head);
-    rope_reserve(b, &model->rope);
+    ropes_reserve(b, model->ropes);
 
     /* Only now are the sizes of the shared buffers known. */
     for (Tensor *t = b->scratch; t < b->scratch + SCRATCHES; t++)
@@ -155,5 +155,5 @@ void model_start(Model *model) {
     for (const PlannedTensor *p = b->planned; p < b->planned + b->planned_count; p++)
         if (p->lender) p->tensor->data = p->lender->data;
     model->logits = model->head->logits;
-    rope_start(model->params->stream, &model->rope, &model->shape.rope);
+    for (int i = 0; i < ROPE_COUNT; i++) rope_start(model->params->stream, &model->ropes[i]);
 }

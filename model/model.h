@@ -22,7 +22,7 @@ typedef struct {
     Tensor *residual; /* layers + 1 of (N, C): the residual stream before and after each block */
     Tensor dresidual; /* (N, C): its gradient, which flows down the model in this one buffer */
 
-    Rope rope;
+    Rope ropes[ROPE_COUNT];
     Float8 float8;
     ModelBuilder builder;
     Tensor logits; /* the LM head's buffer, by which a profiler recognises the head's matmuls */

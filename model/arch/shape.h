@@ -1,38 +1,9 @@
-/* model/arch/shape.h: the architectures, the sizes that fix a transformer, and the presets. */
+/* model/arch/shape.h: what fixes a transformer. A Family is an architecture: the choices that all
+ * its models share. A ModelShape is one model: a family, and the settings of a config.json. */
 #pragma once
 
 #include "base/error.h"
 #include "kernels/kernels.h"
-
-typedef enum { FAMILY_GPT2, FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_VIT, FAMILY_COUNT } Family;
-
-enum { MAX_PARTS = 3 }; /* of a linear layer */
-
-/* Hugging Face's names for the layers. A NULL is a layer that the family lacks. */
-typedef struct {
-    const char *body; /* starts every name but the classifier's; a headless file leaves it off */
-    const char *tokens, *positions, *final_norm, *classifier;
-    const char *block; /* a block's names are body, block, its number, and one of those below */
-    const char *attention_norm, *attention_out, *mlp_norm, *down;
-    const char *qkv[MAX_PARTS]; /* one layer for all three, or one for each */
-    const char *up[MAX_PARTS];  /* two layers if the MLP is gated, the gate first */
-} LayerNames;
-
-/* An architecture is a row of choices for the one transformer. */
-typedef struct {
-    const char *type;       /* config.json's model_type */
-    const char *title;      /* for people */
-    const char *class_name; /* in transformers */
-    const LayerNames *names;
-    NormKind norm;
-    double norm_eps;       /* transformers' default */
-    Activation activation; /* likewise */
-    bool rotary;           /* RoPE, in place of a position table */
-    bool sees_images;      /* classifies patches, with bidirectional attention */
-    bool transposed;       /* the blocks' matrices are (out, in) */
-} FamilyTraits;
-
-extern const FamilyTraits FAMILIES[FAMILY_COUNT];
 
 /* Limits, far above any published model, under which no product of two sizes overflows. */
 enum {
@@ -45,18 +16,23 @@ enum {
 };
 
 /* RoPE rotates pair d of a head by theta^(-2d / D) radians for each position. To extend its
- * context, a model may divide those frequencies by `factor`. Llama 3 does that only to pairs that
- * make under `few_turns` in its original context, not to those that make over `many_turns`, and
- * blends between. */
+ * context, a model may divide those frequencies by `factor`. Linear scaling divides them all. Llama
+ * 3 and YaRN (arXiv 2309.00071) divide those of the pairs that make under `few_turns` in the
+ * original context, spare those that make over `many_turns`, and blend between. */
+typedef enum { ROPE_UNSCALED, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN } RopeScaling;
+
 typedef struct {
     double theta;
-    double factor;  /* 1 for none */
-    double context; /* the original context; 0 scales every pair */
-    double few_turns, many_turns;
+    RopeScaling scaling;
+    double factor;
+    double context;               /* the original context */
+    double few_turns, many_turns; /* YaRN calls them beta_slow and beta_fast */
+    double attention_factor;      /* YaRN multiplies q and k by this */
+    bool truncates;               /* YaRN's blend starts and ends at whole pairs */
 } RopeConfig;
 
 typedef struct {
-    Family family;
+    int32_t family; /* a row of FAMILIES, and no pointer, because ranks send shapes to each other */
     int64_t layers;
     int64_t d_model; /* C */
     int64_t heads, kv_heads, head_size;
@@ -64,16 +40,97 @@ typedef struct {
     int64_t vocab;       /* V: the tokens, or an image's classes */
     int64_t max_seq_len; /* the most positions; for an image, its patches and the class token */
     int64_t image_size, patch_size, channels;
+    int64_t query_scalar; /* attention's scores are divided by its root; 0 stands for head_size */
     Activation activation;
-    RopeConfig rope;
     double norm_eps;
     int32_t padding; /* nn.Embedding's padding_idx, or NO_ID */
     bool qkv_bias, attention_out_bias, mlp_bias;
     bool tied;             /* the LM head's weight is the token table */
     bool stable_embedding; /* a LayerNorm follows the lookup (arXiv 2110.02861) */
+
+    /* What may differ by layer. layer_spec puts it together. */
+    RopeConfig rope;
+    RopeConfig local_rope; /* of the layers that slide; its theta is 0 if they too use `rope` */
+    int64_t window;        /* of the layers that slide */
+    bool slides[MAX_LAYERS], skips_rope[MAX_LAYERS];
 } ModelShape;
 
-static inline const FamilyTraits *family_of(const ModelShape *shape) {
+typedef enum { NO_ROPE, GLOBAL_ROPE, LOCAL_ROPE, ROPE_COUNT } RopeId;
+
+typedef struct {
+    int32_t window; /* a query sees this many keys, the last being its own; 0 for no limit */
+    RopeId rope;
+} LayerSpec;
+
+LayerSpec layer_spec(const ModelShape *shape, int64_t layer);
+
+enum { MAX_PARTS = 3 }; /* of a linear layer */
+
+/* Hugging Face's names for the layers. A NULL is a layer that the family lacks. */
+typedef struct {
+    const char *body; /* starts every name but the classifier's; a headless file leaves it off */
+    const char *tokens, *positions, *final_norm, *classifier;
+    const char *block; /* a block's names are body, block, its number, and one of those below */
+    const char *attention_norm, *q_norm, *k_norm, *attention_out, *attention_post_norm;
+    const char *mlp_norm, *down, *mlp_post_norm;
+    const char *qkv[MAX_PARTS]; /* one layer for all three, or one for each */
+    const char *up[MAX_PARTS];  /* two layers if the MLP is gated, the gate first */
+} LayerNames;
+
+/* config.json's key for each member of a ModelShape. With a NULL, the default always holds. */
+typedef struct {
+    const char *layers, *d_model, *heads, *kv_heads, *head_size, *d_ff, *vocab, *max_seq_len;
+    const char *image_size, *patch_size, *channels, *query_scalar, *activation, *norm_eps;
+    const char *padding, *qkv_bias, *attention_out_bias, *mlp_bias, *tied;
+    const char *uses_window; /* a switch, off by default, without which there is no window */
+    const char *refused[4];  /* settings that nibble implements only as null or false */
+} ConfigKeys;
+
+/* Which layers have a sliding window, unless config.json lists them in layer_types. */
+typedef enum {
+    SLIDE_NEVER,
+    SLIDE_ALWAYS,
+    SLIDE_FROM_NTH,     /* all but the first n, which is max_window_layers */
+    SLIDE_BUT_EACH_NTH, /* all but every nth, which is sliding_window_pattern */
+    SLIDE_WITHOUT_ROPE,
+} SlidingRule;
+
+typedef enum { PRE_NORM, POST_NORM, PRE_AND_POST_NORM } NormPlacement; /* around each branch */
+typedef enum { NO_QK_NORM, QK_NORM_EACH_HEAD, QK_NORM_ALL_HEADS } QkNormKind;
+
+/* The descriptor of an architecture. model/arch/families.c has one for each. */
+typedef struct {
+    const char *type;       /* config.json's model_type */
+    const char *title;      /* for people */
+    const char *class_name; /* in transformers */
+    const LayerNames *names;
+    ConfigKeys keys;
+
+    /* transformers' defaults. A kv_heads, head_size or d_ff of 0 follows from the other sizes. */
+    ModelShape defaults;
+    int32_t eos;               /* or NO_ID */
+    const char *preset_config; /* JSON: other settings for a config.json that nibble starts */
+
+    NormKind norm;
+    NormPlacement norm_placement;
+    QkNormKind qk_norm;
+    bool gated;            /* the MLP computes f(gate) * up */
+    bool scales_embedding; /* by sqrt(C) */
+    bool rotary;           /* RoPE, in place of a position table */
+    bool sees_images;      /* classifies patches, with bidirectional attention */
+    bool transposed;       /* the blocks' matrices are (out, in) */
+    SlidingRule sliding;
+    int64_t sliding_n;        /* the default for that rule's n */
+    int64_t no_rope_interval; /* by default every nth layer skips RoPE; 0 if no layer may */
+
+    const char *gguf_name;      /* llama.cpp's general.architecture; NULL if it has none */
+    bool gguf_interleaves_rope; /* llama.cpp pairs neighbours, so q's and k's rows are permuted */
+} Family;
+
+extern const Family FAMILIES[];               /* ends with a row that has no type */
+const Family *family_find(const char *type); /* NULL if there is none */
+
+static inline const Family *family_of(const ModelShape *shape) {
     return &FAMILIES[shape->family];
 }
 
@@ -96,7 +153,7 @@ static inline int64_t qkv_width(const ModelShape *shape) {
 
 /* The columns of the MLP's up projection: twice d_ff if the MLP is gated. */
 static inline int64_t up_width(const ModelShape *shape) {
-    return shape->d_ff * (family_of(shape)->names->up[1] ? 2 : 1);
+    return shape->d_ff * (family_of(shape)->gated ? 2 : 1);
 }
 
 /* The numbers in one patch of an image. */
@@ -104,26 +161,30 @@ static inline int64_t patch_width(const ModelShape *shape) {
     return shape->channels * shape->patch_size * shape->patch_size;
 }
 
-/* transformers' defaults for the family, without any sizes. */
-ModelShape shape_of_family(Family family);
+/* The family's defaults, in which no layer yet slides or skips RoPE. */
+ModelShape shape_of_family(const Family *family);
 
 /* Gives an image model another size, and the positions that go with it. Pixels beyond the last
  * whole patch are not seen. */
 void shape_set_image_size(ModelShape *shape, int64_t image_size);
 
 typedef struct {
-    const char *name;
-    Family family;
+    const char *name, *type;
     int64_t layers, width, heads, kv_heads, hidden, vocab;
     int64_t context; /* or an image's size */
-    int64_t patch_size;
-    double theta;
+
+    /* Each of these is optional. */
+    int64_t patch_size, head_size;
+    double theta, norm_eps;
+    int32_t eos;
+    bool tied;
 } Preset;
 
 extern const Preset PRESETS[]; /* ends with a row that has no name */
 const Preset *preset_find(const char *name);
 
-/* A resized preset keeps the ratio of d_ff to the width, and the GQA group size if that fits. */
+/* A resized preset keeps the ratios of d_ff and of the queries' width to the width, and the GQA
+ * group size if that fits. */
 ModelShape preset_shape(const Preset *preset, int64_t layers, int64_t width, int64_t heads);
 
 /* For MFU, as llm.c counts it: the matmuls and attention of a training step, with nothing added for

@@ -1,49 +1,48 @@
 #include "model/hf/config.h"
 
-#include <inttypes.h>
 #include <stddef.h>
+#include <stdio.h>
 
 #include "data/images/recipe.h"
 #include "data/shards.h"
+#include "model/hf/layer_config.h"
+#include "model/hf/setting.h"
 
-#define AT(field) offsetof(ModelShape, field)
-#define FIELD(type, shape, offset)                                                                 \
-    (*(type *)((char *)(shape) + (offset))) // NOLINT(bugprone-macro-parentheses)
+/* A member of ModelShape, and the member of ConfigKeys that has the same name. */
+typedef struct {
+    size_t value, key;
+} Member;
 
-enum { UNUSED = -1, DERIVED = 0, MAX_PATCH = 256 };
+#define FIELD(type, object, offset)                                                                \
+    (*(type *)((char *)(object) + (offset))) // NOLINT(bugprone-macro-parentheses)
+
+enum { DERIVED = 0, MAX_PATCH = 256 };
 
 // clang-format off
+#define MEMBER(name) {offsetof(ModelShape, name), offsetof(ConfigKeys, name)}
+
 static const struct {
-    const char *key, *gpt2_key; /* GPT-2 has names of its own, and also takes most of the usual ones */
-    size_t offset;
-    int64_t limit, fallback[FAMILY_COUNT];
+    Member member;
+    int64_t limit;
+    const char *usual_key; /* transformers takes this before a family's own key */
+    bool null_derives;     /* null means "from the other sizes", and not "the default" */
 } SIZES[] = {
-    {"num_hidden_layers", "n_layer", AT(layers), MAX_LAYERS, {12, 32, 32, 12}},
-    {"hidden_size", "n_embd", AT(d_model), MAX_WIDTH, {768, 4096, 4096, 768}},
-    {"num_attention_heads", "n_head", AT(heads), MAX_WIDTH, {12, 32, 32, 12}},
-    {"num_key_value_heads", NULL, AT(kv_heads), MAX_WIDTH, {UNUSED, DERIVED, DERIVED, UNUSED}},
-    {"head_dim", NULL, AT(head_size), MAX_WIDTH, {UNUSED, DERIVED, DERIVED, UNUSED}},
-    {"n_inner", NULL, AT(d_ff), MAX_HIDDEN, {DERIVED, UNUSED, UNUSED, UNUSED}},
-    {"intermediate_size", NULL, AT(d_ff), MAX_HIDDEN, {UNUSED, 11008, 22016, 3072}},
-    {"vocab_size", NULL, AT(vocab), MAX_VOCAB, {50257, 32000, 151936, UNUSED}},
-    {"max_position_embeddings", "n_positions", AT(max_seq_len), MAX_CONTEXT, {1024, 2048, 32768, UNUSED}},
-    {"image_size", NULL, AT(image_size), MAX_IMAGE_SIDE, {UNUSED, UNUSED, UNUSED, 224}},
-    {"patch_size", NULL, AT(patch_size), MAX_PATCH, {UNUSED, UNUSED, UNUSED, 16}},
-    {"num_channels", NULL, AT(channels), 3, {UNUSED, UNUSED, UNUSED, 3}},
+    {MEMBER(layers),       MAX_LAYERS, "num_hidden_layers"},
+    {MEMBER(d_model),      MAX_WIDTH,  "hidden_size"},
+    {MEMBER(heads),        MAX_WIDTH,  "num_attention_heads"},
+    {MEMBER(kv_heads),     MAX_WIDTH,  .null_derives = true},
+    {MEMBER(head_size),    MAX_WIDTH,  .null_derives = true},
+    {MEMBER(d_ff),         MAX_HIDDEN},
+    {MEMBER(vocab),        MAX_VOCAB},
+    {MEMBER(max_seq_len),  MAX_CONTEXT, "max_position_embeddings"},
+    {MEMBER(image_size),   MAX_IMAGE_SIDE},
+    {MEMBER(patch_size),   MAX_PATCH},
+    {MEMBER(channels),     3},
+    {MEMBER(query_scalar), MAX_WIDTH},
 };
 
-enum { GPT2 = 1 << FAMILY_GPT2, LLAMA = 1 << FAMILY_LLAMA, QWEN2 = 1 << FAMILY_QWEN2, VIT = 1 << FAMILY_VIT };
-
-static const struct {
-    const char *key;
-    int families;
-    size_t offset;
-} SWITCHES[] = {
-    {"tie_word_embeddings", GPT2 | LLAMA | QWEN2, AT(tied)},
-    {"attention_bias", LLAMA, AT(qkv_bias)},
-    {"attention_bias", LLAMA, AT(attention_out_bias)},
-    {"mlp_bias", LLAMA, AT(mlp_bias)},
-    {"qkv_bias", VIT, AT(qkv_bias)},
+static const Member SWITCHES[] = {
+    MEMBER(tied), MEMBER(qkv_bias), MEMBER(attention_out_bias), MEMBER(mlp_bias),
 };
 
 /* Switches that must be absent or have this value. */
@@ -54,7 +53,6 @@ static const struct {
     {"scale_attn_weights", true},
     {"scale_attn_by_inverse_layer_idx", false},
     {"add_cross_attention", false},
-    {"use_sliding_window", false},
     {"rope_interleaved", false},
     {"is_causal", true},
 };
@@ -67,20 +65,30 @@ static const struct {
     {"gelu_new", GELU_TANH}, {"gelu_pytorch_tanh", GELU_TANH}, {"gelu_fast", GELU_TANH},
     {"gelu", GELU_EXACT}, {"silu", SILU}, {"swish", SILU},
 };
-
-static const char *const EPS_KEYS[FAMILY_COUNT] = {"layer_norm_epsilon", "rms_norm_eps", "rms_norm_eps", "layer_norm_eps"};
 // clang-format on
 
-static const char *activation_key(const ModelShape *shape) {
-    return shape->family == FAMILY_GPT2 ? "activation_function" : "hidden_act";
+static const char *key_of(const ModelShape *shape, Member member) {
+    return FIELD(const char *, &family_of(shape)->keys, member.key);
 }
 
-static const char *own_key(const ModelShape *shape, int64_t row) {
-    return shape->family == FAMILY_GPT2 && SIZES[row].gpt2_key ? SIZES[row].gpt2_key
-                                                               : SIZES[row].key;
+static bool refuse_type(const json_t *config, const char *type, Error *err) {
+    const char *inner = json_get_text(json_get(config, "text_config"), "model_type", "");
+    if (family_find(inner))
+        return fail(err,
+                    "model_type is %s, which is multimodal; use a model of type %s, such as this "
+                    "one's language model saved on its own as a %s",
+                    type, inner, family_find(inner)->class_name);
+    bool has_experts = json_get(config, "num_experts") || json_get(config, "num_local_experts") ||
+                       json_get(config, "n_routed_experts");
+    char types[256] = "";
+    for (const Family *f = FAMILIES; f->type; f++)
+        snprintf(types + strlen(types), sizeof types - strlen(types), "%s%s",
+                 f == FAMILIES ? "" : f[1].type ? ", " : " and ", f->type);
+    return fail(err, "model_type is %s, %sand only %s are supported", type,
+                has_experts ? "a mixture of experts, " : "", types);
 }
 
-static bool check_supported(const json_t *config, Error *err) {
+static bool check_supported(const ConfigKeys *keys, const json_t *config, Error *err) {
     for (int64_t i = 0; i < COUNT(FIXED_SWITCHES); i++) {
         const json_t *value = json_get(config, FIXED_SWITCHES[i].key);
         if (value && value != json_boolean(FIXED_SWITCHES[i].value))
@@ -94,34 +102,36 @@ static bool check_supported(const json_t *config, Error *err) {
     if (problem && !text_is(problem, "single_label_classification"))
         return fail(err, "problem_type is %s, and only single_label_classification is supported",
                     problem);
-    const json_t *layers = json_get(config, "layer_types");
-    for (size_t i = 0; i < json_array_size(layers); i++) {
-        const char *type = json_string_value(json_array_get(layers, i));
-        if (!type || !text_is(type, "full_attention"))
-            return fail(err, "layer_types is supported only when all are full_attention");
+    if (json_object_size(json_get(config, "per_layer_config")))
+        return fail(err, "per_layer_config is not supported");
+    for (int64_t i = 0; i < COUNT(keys->refused); i++) {
+        const json_t *value = setting(config, keys->refused[i]);
+        if (value && !json_is_false(value))
+            return fail(err, "%s is supported only when null or false", keys->refused[i]);
     }
     return true;
 }
 
 static bool read_sizes(ModelShape *shape, const json_t *config, Error *err) {
     for (int64_t i = 0; i < COUNT(SIZES); i++) {
-        int64_t fallback = SIZES[i].fallback[shape->family];
-        if (fallback == UNUSED) continue;
-        const char *key = json_get(config, SIZES[i].key) ? SIZES[i].key : own_key(shape, i);
+        const char *key = key_of(shape, SIZES[i].member);
+        if (!key) continue;
+        if (setting(config, SIZES[i].usual_key)) key = SIZES[i].usual_key;
+        int64_t *size = &FIELD(int64_t, shape, SIZES[i].member.value);
+        if (SIZES[i].null_derives && json_is_null(json_object_get(config, key))) *size = DERIVED;
         const json_t *value = json_get(config, key);
+        if (!value) continue;
         if (json_array_size(value) == 2 &&
             json_equal(json_array_get(value, 0), json_array_get(value, 1)))
             value = json_array_get(value, 0); /* a square, given as its two sides */
-        int64_t size = json_integer_value(value);
-        if (value && (size < 1 || size > SIZES[i].limit))
+        *size = json_integer_value(value);
+        if (*size < 1 || *size > SIZES[i].limit)
             return fail(err, "%s must be a whole number from 1 to %" PRId64, key, SIZES[i].limit);
-        FIELD(int64_t, shape, SIZES[i].offset) = value ? size : fallback;
     }
 
-    bool is_gpt2 = shape->family == FAMILY_GPT2;
+    const ConfigKeys *keys = &family_of(shape)->keys;
     if (shape->head_size == DERIVED && shape->d_model % shape->heads != 0)
-        return fail(err, is_gpt2 ? "n_embd must be a multiple of n_head"
-                                 : "hidden_size must be a multiple of num_attention_heads");
+        return fail(err, "%s must be a multiple of %s", keys->d_model, keys->heads);
     if (shape->head_size == DERIVED) shape->head_size = shape->d_model / shape->heads;
     if (shape->kv_heads == DERIVED) shape->kv_heads = shape->heads;
     if (shape->d_ff == DERIVED) shape->d_ff = 4 * shape->d_model;
@@ -139,79 +149,41 @@ static bool read_sizes(ModelShape *shape, const json_t *config, Error *err) {
     return true;
 }
 
-/* Leaves *number as it is if the key is absent. */
-static bool read_number(double *number, const json_t *config, const char *key, double least,
-                        double most, Error *err) {
-    const json_t *value = json_get(config, key);
-    if (value) *number = json_is_number(value) ? json_number_value(value) : NAN;
-    return (*number >= least && *number <= most) ||
-           fail(err, "%s must be a number from %g to %g", key, least, most);
+static bool read_activation(ModelShape *shape, const json_t *config, Error *err) {
+    const char *key = family_of(shape)->keys.activation;
+    const char *name = json_get_text(config, key, "no name");
+    int64_t row = 0;
+    while (row < COUNT(ACTIVATIONS) && !text_is(name, ACTIVATIONS[row].name)) row++;
+    if (row < COUNT(ACTIVATIONS)) shape->activation = ACTIVATIONS[row].activation;
+    return row < COUNT(ACTIVATIONS) || !json_get(config, key) ||
+           fail(err, "%s is %s, and only gelu, gelu_new and silu are supported", key, name);
 }
 
-/* transformers 5 keeps all of RoPE in rope_parameters; 4 has rope_theta and rope_scaling. */
-static bool read_rope(RopeConfig *r, const json_t *config, int64_t context, Error *err) {
-    const json_t *rope = json_get(config, "rope_scaling");
-    if (!rope || (json_is_object(rope) && json_object_size(rope) == 0))
-        rope = json_get(config, "rope_parameters");
-    if (rope && !json_is_object(rope))
-        return fail(err, "rope_scaling and rope_parameters must be objects");
-    double fraction = 1;
-    if (!read_number(&r->theta, config, "rope_theta", 1, 1e30, err) ||
-        !read_number(&r->theta, rope, "rope_theta", 1, 1e30, err) ||
-        !read_number(&fraction, config, "partial_rotary_factor", 0, 1, err) ||
-        !read_number(&fraction, rope, "partial_rotary_factor", 0, 1, err))
-        return false;
-    if (fraction != 1) return fail(err, "partial_rotary_factor is supported only when 1");
-
-    const char *type = json_get_text(rope, "rope_type", json_get_text(rope, "type", "default"));
-    if (text_is(type, "default")) return true;
-    if (!text_is(type, "linear") && !text_is(type, "llama3"))
-        return fail(err, "rope_type is %s, and only default, linear and llama3 are supported",
-                    type);
-    r->factor = NAN; /* the factor has no default */
-    if (!read_number(&r->factor, rope, "factor", 1, 1e9, err)) return false;
-    if (text_is(type, "linear")) return true;
-    r->context = (double)context;
-    return read_number(&r->context, rope, "original_max_position_embeddings", 1, MAX_CONTEXT,
-                       err) &&
-           read_number(&r->context, config, "original_max_position_embeddings", 1, MAX_CONTEXT,
-                       err) &&
-           read_number(&r->few_turns, rope, "low_freq_factor", 1e-9, 1e9, err) &&
-           read_number(&r->many_turns, rope, "high_freq_factor", r->few_turns * (1 + 1e-6), 1e10,
-                       err);
+static void read_padding(ModelShape *shape, const json_t *config) {
+    const char *key = family_of(shape)->keys.padding;
+    const json_t *value = key ? json_object_get(config, key) : NULL;
+    int64_t padding = value ? NO_ID : shape->padding;
+    if (json_is_integer(value)) {
+        padding = json_integer_value(value);
+        if (padding < 0) padding += shape->vocab; /* PyTorch counts a negative index from the end */
+    }
+    shape->padding = padding >= 0 && padding < shape->vocab ? (int32_t)padding : NO_ID;
 }
 
 static bool read_shape(ModelShape *shape, const json_t *config, Error *err) {
     const char *type = json_get_text(config, "model_type", "missing");
-    Family family = 0;
-    while (family < FAMILY_COUNT && !text_is(type, FAMILIES[family].type)) family++;
-    if (family == FAMILY_COUNT)
-        return fail(err, "model_type is %s, and only gpt2, llama, qwen2 and vit are supported",
-                    type);
+    const Family *family = family_find(type);
+    if (!family) return refuse_type(config, type, err);
     *shape = shape_of_family(family);
-    if (!check_supported(config, err) || !read_sizes(shape, config, err)) return false;
-
-    for (int64_t i = 0; i < COUNT(SWITCHES); i++) {
-        const json_t *value = json_get(config, SWITCHES[i].key);
-        if (!value || !(SWITCHES[i].families & 1 << family)) continue;
-        if (!json_is_boolean(value)) return fail(err, "%s must be true or false", SWITCHES[i].key);
-        FIELD(bool, shape, SWITCHES[i].offset) = json_is_true(value);
-    }
-    const char *key = activation_key(shape), *name = json_get_text(config, key, "no name");
-    int64_t row = 0;
-    while (row < COUNT(ACTIVATIONS) && !text_is(name, ACTIVATIONS[row].name)) row++;
-    if (row < COUNT(ACTIVATIONS))
-        shape->activation = ACTIVATIONS[row].activation;
-    else if (json_get(config, key))
-        return fail(err, "%s is %s, and only gelu, gelu_new and silu are supported", key, name);
-    if (!read_number(&shape->norm_eps, config, EPS_KEYS[family], 1e-30, 1, err)) return false;
-
-    if (!family_of(shape)->rotary) return true;
-    int64_t padding = json_get_integer(config, "pad_token_id", NO_ID);
-    if (padding < 0 && json_is_integer(json_get(config, "pad_token_id")))
-        padding += shape->vocab; /* PyTorch counts a negative index from the end */
-    if (padding >= 0 && padding < shape->vocab) shape->padding = (int32_t)padding;
-    return read_rope(&shape->rope, config, shape->max_seq_len, err);
+    if (!check_supported(&family->keys, config, err) || !read_sizes(shape, config, err))
+        return false;
+    for (const Member *m = SWITCHES; m < SWITCHES + COUNT(SWITCHES); m++)
+        if (!read_switch(&FIELD(bool, shape, m->value), config, key_of(shape, *m), err))
+            return false;
+    read_padding(shape, config);
+    return read_activation(shape, config, err) &&
+           read_number(&shape->norm_eps, config, family->keys.norm_eps, 1e-30, 1, err) &&
+           hf_rope_read(shape, config, err) && hf_windows_read(shape, config, err);
 }
 
 bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, Error *err) {
@@ -221,9 +193,11 @@ bool hf_config_read(ModelShape *shape, const json_t *config, const char *path, E
 bool hf_config_check_inference(const ModelShape *shape, const json_t *config, const char *folder,
                                Error *err) {
     static const char *const windows[] = {"sliding_window", "attention_chunk_size"};
-    /* Qwen2 has a switch for its window, and layer_types overrules both keys. */
-    bool reads_windows =
-        !sees_images(shape) && shape->family != FAMILY_QWEN2 && !json_get(config, "layer_types");
+    /* transformers' KV cache obeys these keys in any family. But layer_types overrules them, and
+     * most families that have windows fill that list in themselves. */
+    SlidingRule rule = family_of(shape)->sliding;
+    bool reads_windows = !sees_images(shape) && !json_get(config, "layer_types") &&
+                         (rule == SLIDE_NEVER || (rule == SLIDE_ALWAYS && shape->window == 0));
     for (int64_t i = 0; reads_windows && i < COUNT(windows); i++)
         if (json_get_integer(config, windows[i], shape->max_seq_len) < shape->max_seq_len)
             return fail(err,
@@ -245,34 +219,24 @@ bool hf_config_check_inference(const ModelShape *shape, const json_t *config, co
 }
 
 void hf_config_write(json_t **config, const ModelShape *shape) {
-    const FamilyTraits *family = family_of(shape);
+    const Family *family = family_of(shape);
+    const ConfigKeys *keys = &family->keys;
     json_set_or_drop(config, "model_type", json_string(family->type));
     json_set_or_drop(config, "architectures", json_pack("[s]", family->class_name));
     for (int64_t i = 0; i < COUNT(SIZES); i++)
-        if (SIZES[i].fallback[shape->family] != UNUSED)
-            json_set_or_drop(config, own_key(shape, i),
-                             json_integer(FIELD(int64_t, shape, SIZES[i].offset)));
-    for (int64_t i = 0; i < COUNT(SWITCHES); i++)
-        if (SWITCHES[i].families & 1 << shape->family)
-            json_set_or_drop(config, SWITCHES[i].key,
-                             json_boolean(FIELD(bool, shape, SWITCHES[i].offset)));
-    for (int64_t i = 0; i < COUNT(ACTIVATIONS) && !json_get(*config, activation_key(shape)); i++)
+        if (key_of(shape, SIZES[i].member))
+            json_set_or_drop(config, key_of(shape, SIZES[i].member),
+                             json_integer(FIELD(int64_t, shape, SIZES[i].member.value)));
+    for (const Member *m = SWITCHES; m < SWITCHES + COUNT(SWITCHES); m++)
+        if (key_of(shape, *m))
+            json_set_or_drop(config, key_of(shape, *m), json_boolean(FIELD(bool, shape, m->value)));
+    for (int64_t i = 0; i < COUNT(ACTIVATIONS) && !json_get(*config, keys->activation); i++)
         if (ACTIVATIONS[i].activation == shape->activation)
-            json_set_or_drop(config, activation_key(shape), json_string(ACTIVATIONS[i].name));
-    json_set_or_drop(config, EPS_KEYS[shape->family], json_real(shape->norm_eps));
-    if (!family->rotary) return;
-
-    const RopeConfig *r = &shape->rope; /* in the layout that transformers 4 and 5 both read */
-    json_t *scaling =
-        r->factor == 1 && r->context == 0 ? json_null()
-        : r->context == 0
-            ? json_pack("{s:s, s:f}", "rope_type", "linear", "factor", r->factor)
-            : json_pack("{s:s, s:f, s:f, s:f, s:I}", "rope_type", "llama3", "factor", r->factor,
-                        "low_freq_factor", r->few_turns, "high_freq_factor", r->many_turns,
-                        "original_max_position_embeddings", (json_int_t)r->context);
-    json_object_del(*config, "rope_parameters");
-    json_set_or_drop(config, "rope_theta", json_real(r->theta));
-    json_set_or_drop(config, "rope_scaling", scaling);
-    json_set_or_drop(config, "pad_token_id",
-                     shape->padding == NO_ID ? json_null() : json_integer(shape->padding));
+            json_set_or_drop(config, keys->activation, json_string(ACTIVATIONS[i].name));
+    json_set_or_drop(config, keys->norm_eps, json_real(shape->norm_eps));
+    hf_rope_write(config, shape);
+    hf_windows_write(config, shape);
+    if (keys->padding)
+        json_set_or_drop(config, keys->padding,
+                         shape->padding == NO_ID ? json_null() : json_integer(shape->padding));
 }

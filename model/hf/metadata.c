@@ -10,19 +10,14 @@
 #define EOS_KEY "eos_token_id"
 
 enum { MAX_GENERATION_FILE = 16 << 20 };
-enum { LLAMA3_VOCAB = 128256, LLAMA3_EOS = 128001, LLAMA2_EOS = 2, GPT2_EOS = 50256 };
 
 ModelMetadata metadata_for_shape(ModelShape shape) {
     bool reads_bytes = shape.vocab == BYTE_TOKENS && !sees_images(&shape);
-    /* Bytes end with NUL, which no text holds. The other presets have published vocabularies. */
-    int32_t eos = shape.vocab == BYTE_TOKENS    ? 0
-                  : shape.family == FAMILY_GPT2 ? (int32_t)shape.vocab - 1
-                  : shape.vocab == LLAMA3_VOCAB ? LLAMA3_EOS
-                                                : LLAMA2_EOS;
+    int32_t eos = shape.vocab == BYTE_TOKENS ? 0 : family_of(&shape)->eos; /* no text holds NUL */
     return (ModelMetadata){.shape = shape,
                            .tokenizer = {reads_bytes ? TOKENIZER_BYTES : TOKENIZER_NONE},
                            .end_tokens = {eos},
-                           .end_token_count = 1,
+                           .end_token_count = eos != NO_ID,
                            .begin_token = NO_ID,
                            .pad_token = NO_ID,
                            .recipe = image_recipe_default(shape.image_size, shape.channels),
@@ -129,9 +124,8 @@ static bool add_listed(ModelMetadata *meta, const json_t *config, const char *fi
 
 /* A chat model often lists more EOS tokens in generation_config.json than in config.json. */
 static bool add_configs_end_tokens(ModelMetadata *meta, Arena *arena, Error *err) {
-    static const int32_t defaults[FAMILY_COUNT] = {GPT2_EOS, LLAMA2_EOS, NO_ID, NO_ID};
     if (meta->original && !json_object_get(meta->original, EOS_KEY))
-        metadata_add_end_token(meta, if_in_vocab(meta, defaults[meta->shape.family]));
+        metadata_add_end_token(meta, if_in_vocab(meta, family_of(&meta->shape)->eos));
     if (!add_listed(meta, meta->original, "config.json", err)) return false;
     if (!meta->generation.data) return true;
     const json_t *generation =
@@ -176,7 +170,7 @@ static void set_token(json_t **config, const char *key, int32_t token, const Mod
         json_set_or_drop(config, key, json_null());
 }
 
-/* Llama and Qwen2 do not train the embedding of pad_token_id, so a checkpoint keeps the id that its
+/* Most families do not train the embedding of pad_token_id, so a checkpoint keeps the id that its
  * run began with. */
 static void set_bos_and_pad(json_t **config, const ModelMetadata *meta) {
     set_token(config, "bos_token_id", meta->begin_token, meta);
@@ -217,13 +211,11 @@ static bool write_generation(const ModelMetadata *meta, const char *folder, Aren
            file_write(path.text, file.data, file.size, err);
 }
 
-/* What a preset's config has beside its shape. Dropout is a run's setting, not a model's. */
+/* What a preset's config has beside its shape. */
 static json_t *new_config(const ModelMetadata *meta) {
     if (sees_images(&meta->shape)) return json_object();
-    json_t *config = meta->shape.family != FAMILY_GPT2
-                         ? json_object()
-                         : json_pack("{s:f, s:f, s:f, s:f}", "attn_pdrop", 0., "embd_pdrop", 0.,
-                                     "resid_pdrop", 0., "initializer_range", 0.02);
+    const char *settings = family_of(&meta->shape)->preset_config;
+    json_t *config = json_loads(settings ? settings : "{}", 0, NULL);
     json_t *end = meta->end_token_count > 0 ? json_integer(meta->end_tokens[0]) : json_null();
     json_set_or_drop(&config, "bos_token_id", end); /* unless the tokenizer has its own */
     return config;

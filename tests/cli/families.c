@@ -1,4 +1,4 @@
-/* Llama and ViT through the command line: their folders, their presets, and their exact bits. */
+/* The families beside GPT-2 through the command line: their folders, presets and exact bits. */
 #include "tests/support/cli_images.h"
 
 #define LLAMA "--model llama-tiny --layers 3 --width 64 --heads 4 --seq-len 16 "
@@ -19,6 +19,8 @@ static void presets_have_their_published_sizes(void **state) {
         int64_t params;
     } presets[] = {{"llama3-8b", 8030261248},
                    {"llama2-7b", 6738415616},
+                   {"qwen3-0.6b", 596049920},
+{"qwen3-14b", 14768307200},
                    {"vit-base", 86567656},
                    {"vit-huge", 632045800}};
     for (int i = 0; i < COUNT(presets); i++)
@@ -37,8 +39,8 @@ static void a_setting_that_changes_the_arithmetic_is_refused_by_name(void **stat
     } cases[] = {
         {"\"llama\"", "\"mixtral\"", "model_type is mixtral|llama"},
         {"\"silu\"", "\"relu2\"", "hidden_act is relu2"},
-        {"\"rope_scaling\": null", "\"rope_scaling\": {\"rope_type\": \"yarn\"}",
-         "rope_type is yarn"},
+        {"\"rope_scaling\": null", "\"rope_scaling\": {\"rope_type\": \"dynamic\"}",
+         "rope_type is dynamic"},
         {"\"rope_scaling\": null", "\"rope_scaling\": {\"type\": \"linear\"}", "factor must be"},
         {"\"rope_scaling\": null", "\"rope_scaling\": {\"type\": \"llama3\", \"factor\": 8}",
          "low_freq_factor"},
@@ -58,6 +60,43 @@ static void a_setting_that_changes_the_arithmetic_is_refused_by_name(void **stat
         replace_in_file("changed/config.json", cases[i].old, cases[i].with);
         expect_error(nibble("plan --model changed"), 1,
                      formatted("changed/config.json|%s", cases[i].phrases));
+    }
+}
+
+static void so_is_a_setting_of_another_family(void **state) {
+    static const struct {
+        const char *type, *settings, *phrases;
+    } cases[] = {
+        {"qwen3_moe", "'num_experts': 128", "qwen3_moe|mixture of experts|qwen3,"},
+        {"gemma3", "'text_config': {'model_type': 'gemma3_text'}", "multimodal|gemma3_text"},
+        {"gemma2", "'head_dim': 256", "model_type is gemma2|gemma3_text"},
+        {"gemma3_text", "'final_logit_softcapping': 30.0", "final_logit_softcapping"},
+        {"gemma3_text", "'attn_logit_softcapping': 50.0", "attn_logit_softcapping"},
+        {"gemma3_text", "'use_bidirectional_attention': true", "use_bidirectional_attention"},
+        {"gemma3_text", "'sliding_window': null", "layer 0|set sliding_window"},
+        {"gemma3_text", "'sliding_window_pattern': 0", "sliding_window_pattern must be"},
+        {"gemma3_text", "'query_pre_attn_scalar': -1", "query_pre_attn_scalar must be"},
+        {"gemma3_text", "'rope_parameters': {'rope_theta': 5}", "rope_parameters may hold only"},
+        {"gemma3_text", "'rope_scaling': {'type': 'linear', 'factor': 2}", "rename it rope_type"},
+        {"gemma3_text", "'rope_scaling': {}, 'rope_parameters': {}", "rope_scaling beside"},
+        {"gemma3_text", "'rope_scaling': {'rope_type': 'yarn', 'factor': 2, 'truncate': false}",
+         "truncate"},
+        {"qwen3", "'rope_scaling': {'rope_type': 'yarn'}", "factor must be"},
+        {"qwen3", "'rope_parameters': {'full_attention': {}}", "each type of layer|Qwen3"},
+        {"mistral", "'layer_types': ['full_attention']", "an entry for each layer"},
+        {"qwen3", "'num_hidden_layers': 1, 'layer_types': ['linear_attention']", "layer_types"},
+        {"qwen3", "'num_hidden_layers': 1, 'layer_types': ['sliding_attention']",
+         "set use_sliding_window"},
+        {"qwen3", "'per_layer_config': {'0': {'head_dim': 64}}", "per_layer_config"},
+        {"mistral", "'sliding_window': 0", "sliding_window must be"},
+        {"mistral", "'sliding_window': null, 'attention_chunk_size': 8", "attention_chunk_size"},
+        {"smollm3", "'no_rope_layers': [1, 0]", "no_rope_layers must be"},
+        {"smollm3", "'no_rope_layer_interval': 0", "no_rope_layer_interval must be"},
+    };
+    for (int i = 0; i < COUNT(cases); i++) {
+        put_bare_model("model", cases[i].type, cases[i].settings);
+        expect_error(nibble("plan --model model"), 1,
+                     formatted("model/config.json|%s", cases[i].phrases));
     }
 }
 
@@ -159,6 +198,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(presets_have_their_published_sizes),
         cli_test(a_setting_that_changes_the_arithmetic_is_refused_by_name),
+        cli_test(so_is_a_setting_of_another_family),
         cli_test(a_head_must_be_there_unless_it_is_tied),
         cli_test(every_end_token_ends_a_sample),
         cli_test(shards_are_one_model_or_are_refused),

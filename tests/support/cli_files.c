@@ -167,6 +167,13 @@ void put_model(const char *folder) {
     remove_path("model-maker");
 }
 
+void put_bare_model(const char *folder, const char *type, const char *settings) {
+    char *text = arena_format(&cli_arena, &test_error, "{'model_type': '%s', %s}", type, settings);
+    expect_ok(text);
+    for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
+    put_text(formatted("%s/config.json", folder), text);
+}
+
 void untie_model(const char *folder) {
     Weights *weights = read_weights(folder);
     Weight head = *weight_named(weights, "transformer.wte.weight");

@@ -51,6 +51,9 @@ void put_weights(const char *folder, const Weights *weights); /* leaves out any 
 /* Exports SMALL to `folder`, after one step. */
 void put_model(const char *folder);
 
+/* A folder with only a config.json. `settings` are JSON members, with ' in place of ". */
+void put_bare_model(const char *folder, const char *type, const char *settings);
+
 /* Gives the model in `folder` a head of its own, equal to its embedding. */
 void untie_model(const char *folder);
 

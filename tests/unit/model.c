@@ -5,12 +5,14 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
+#include "model/embedding.h"
 #include "train/trainer.h"
 
 /* No size is a multiple of any vector or tile. */
 enum { LAYERS = 2, VOCAB = 53, CONTEXT = 67 };
 
-static ModelShape awkward(Family family) {
+static ModelShape awkward(const char *type) {
+    const Family *family = family_find(type);
     ModelShape shape = shape_of_family(family);
     shape.layers = LAYERS;
     shape.d_model = 21;
@@ -21,13 +23,18 @@ static ModelShape awkward(Family family) {
     shape.max_seq_len = CONTEXT;
     shape.norm_eps = 1e-5;
     if (family_of(&shape)->rotary) shape.heads = 4, shape.kv_heads = 2, shape.head_size = 6;
+    shape.padding = NO_ID;
+    shape.window = 3;
+    shape.slides[0] = family->sliding != SLIDE_NEVER;
+    shape.skips_rope[1] = family->no_rope_interval > 0;
+    if (shape.query_scalar) shape.query_scalar = 5;
     if (!sees_images(&shape)) return shape;
     shape.patch_size = shape.channels = 3;
     shape_set_image_size(&shape, 6);
     return shape;
 }
 
-#define AWKWARD awkward(FAMILY_GPT2)
+#define AWKWARD awkward("gpt2")
 
 typedef struct {
     Arena arena;
@@ -157,23 +164,37 @@ static void gradients_match_finite_differences(void **state) {
 }
 
 static void so_do_the_other_families(void **state) {
-    ModelShape biased = awkward(FAMILY_LLAMA);
-    biased.attention_out_bias = biased.mlp_bias = biased.tied = true;
-    const ModelShape shapes[] = {biased, awkward(FAMILY_QWEN2), awkward(FAMILY_VIT)};
-    for (int i = 0; i < COUNT(shapes); i++) {
-        const char *flags[] = {
-            "--batch-size 3 --seq-len 5 --threads 1",
-            "--batch-size 1 --grad-accum 2 --seq-len 5 --dropout 0.2 --recompute --threads 1"};
-        for (int j = 0; j < COUNT(flags); j++) check_gradients(shapes[i], flags[j]);
+    for (const Family *family = FAMILIES + 1; family->type; family++) {
+        ModelShape shape = awkward(family->type);
+        if (text_is(family->type, "llama"))
+            shape.attention_out_bias = shape.mlp_bias = shape.tied = true;
+        check_gradients(shape, "--batch-size 3 --seq-len 5 --threads 1");
+        check_gradients(
+            shape,
+            "--batch-size 1 --grad-accum 2 --seq-len 5 --dropout 0.2 --recompute --threads 1");
+    }
+}
+
+/* sqrt(21) is 4.5826, and the nearest bf16 number is 4.59375. */
+static void the_embeddings_scale_is_rounded_to_the_weights_dtype(void **state) {
+    for (int is_bf16 = 0; is_bf16 < 2; is_bf16++) {
+        Rig rig;
+        rig_start(&rig, awkward("gemma3_text"),
+                  is_bf16 ? "--precision bf16-true" : "--precision bf16-mixed");
+        assert_true(rig.trainer.model.embedding->scale == (is_bf16 ? 4.59375f : sqrtf(21)));
+        arena_free(&rig.arena);
     }
 }
 
 static void so_does_a_stable_embedding(void **state) {
-    ModelShape tied = AWKWARD, rotary = awkward(FAMILY_LLAMA);
+    ModelShape tied = AWKWARD, rotary = awkward("llama");
     tied.stable_embedding = rotary.stable_embedding = true;
     check_gradients(
         tied, "--batch-size 1 --grad-accum 2 --seq-len 5 --dropout 0.2 --recompute --threads 1");
     check_gradients(rotary, "--batch-size 3 --seq-len 5 --threads 1");
+    ModelShape scaled = awkward("gemma3_text");
+    scaled.stable_embedding = true;
+    check_gradients(scaled, "--batch-size 3 --seq-len 5 --threads 1");
 }
 
 /* The distance between two rigs' gradients of one tensor, relative to the first's length. */
@@ -218,6 +239,16 @@ static void bf16_gradients_follow_fp32s(void **state) {
         rig_start(&rounded, AWKWARD, variants[i]);
         assert_int_equal(rounded.trainer.params.all[0]->grad.dtype,
                          i == 1 || i == 2 ? DTYPE_BF16 : DTYPE_F32);
+        expect_same_step(&exact, &rounded, allowed_gap(DTYPE_BF16));
+    }
+}
+
+static void and_so_in_every_family(void **state) {
+    for (const Family *family = FAMILIES; family->type; family++) {
+        if (!family->rotary) continue;
+        Rig exact, rounded;
+        rig_start(&exact, awkward(family->type), "--batch-size 6");
+        rig_start(&rounded, awkward(family->type), "--batch-size 6 --precision bf16-mixed");
         expect_same_step(&exact, &rounded, allowed_gap(DTYPE_BF16));
     }
 }
@@ -289,16 +320,18 @@ static void check_cache(ModelShape shape) {
 }
 
 static void the_cache_gives_the_logits_of_a_whole_pass(void **state) {
-    check_cache(AWKWARD);
-    check_cache(awkward(FAMILY_QWEN2));
+    for (const Family *family = FAMILIES; family->type; family++)
+        if (!family->sees_images) check_cache(awkward(family->type));
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradients_match_finite_differences),
         cmocka_unit_test(so_do_the_other_families),
+        cmocka_unit_test(the_embeddings_scale_is_rounded_to_the_weights_dtype),
         cmocka_unit_test(so_does_a_stable_embedding),
         cmocka_unit_test(bf16_gradients_follow_fp32s),
+        cmocka_unit_test(and_so_in_every_family),
         cmocka_unit_test(uneven_micro_batches_match_one_batch),
         cmocka_unit_test(dropout_changes_with_the_step),
         cmocka_unit_test(bf16_weights_learn_from_small_updates),

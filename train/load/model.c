@@ -28,13 +28,14 @@ static int64_t chosen_or(int64_t chosen, int64_t usual) {
 
 static bool open_preset(ModelMetadata *meta, const Preset *p, const Config *config, Error *err) {
     int64_t width = chosen_or(config->width, p->width), heads = chosen_or(config->heads, p->heads);
-    bool rotary = FAMILIES[p->family].rotary;
+    bool rotary = family_find(p->type)->rotary;
     if (width % (rotary ? 2 * heads : heads) != 0)
         return fail_usage(err, "--width %" PRId64 " must be a multiple of %s--heads %" PRId64,
                           width, rotary ? "twice " : "", heads);
     ModelShape shape = preset_shape(p, chosen_or(config->layers, p->layers), width, heads);
     if (!sees_images(&shape)) shape.max_seq_len = size_max(shape.max_seq_len, config->seq_len);
     *meta = metadata_for_shape(shape);
+    if (p->eos) meta->end_tokens[0] = p->eos, meta->end_token_count = 1;
     return true;
 }
 
