@@ -31,7 +31,7 @@ static const char *const TOKENIZER_FILE_NAMES[TOKENIZER_FILES] = {
 enum { MAX_TOKENIZER_FILE_BYTES = 256 << 20 };
 
 /* Raise this whenever the same files and text would give other ids, to invalidate token caches. */
-static const char RULES_VERSION[] = "2";
+static const char RULES_VERSION[] = "3";
 
 static void release_parsed(void *parsed) {
     arena_free(&((Parsed *)parsed)->arena);
@@ -80,15 +80,13 @@ const char *tokenizer_name(const Tokenizer *tokenizer) {
     return names[tokenizer->kind];
 }
 
-/* transformers has no tokenizer class for the model type llama, and forces its own for qwen2. */
-void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *config,
-                    bool has_first_rules) {
-    const char *usual = text_is(model_type, "gpt2") ? "GPT2Tokenizer" : GENERAL_CLASS;
+void tokenizer_bind(Tokenizer *tokenizer, const char *usual_class, bool is_forced,
+                    const json_t *config, bool has_first_rules) {
+    const char *name = usual_class ? usual_class : GENERAL_CLASS;
     tokenizer->has_first_rules = has_first_rules;
-    tokenizer->is_class_forced = text_is(model_type, "qwen2") && !has_first_rules;
-    snprintf(tokenizer->model_class, sizeof tokenizer->model_class, "%s",
-             tokenizer->is_class_forced ? QWEN2_CLASS
-                                        : json_get_text(config, "tokenizer_class", usual));
+    tokenizer->is_class_forced = is_forced && !has_first_rules;
+    if (!tokenizer->is_class_forced) name = json_get_text(config, "tokenizer_class", name);
+    snprintf(tokenizer->model_class, sizeof tokenizer->model_class, "%s", name);
     tokenizer_unload(tokenizer);
 }
 
@@ -328,9 +326,11 @@ bool tokenizer_set_chat_template(Tokenizer *tokenizer, Bytes source, Arena *aren
 bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err) {
     const json_t *own = tokenizer_parse_file(tokenizer, SETTINGS, arena, err);
     if (!own) return false;
-    if (class_find(json_get_text(own, "tokenizer_class", ""))) return true;
+    const TokenizerClass *named = class_find(json_get_text(own, "tokenizer_class", ""));
+    const TokenizerClass *of_model = class_find(tokenizer->model_class);
+    if (named && (named == of_model || !tokenizer->is_class_forced)) return true;
     json_t *changes = general_settings();
-    if (!json_get(own, "tokenizer_class") && class_find(tokenizer->model_class))
+    if (of_model && (tokenizer->is_class_forced || !json_get(own, "tokenizer_class")))
         json_set_or_drop(&changes, "tokenizer_class", json_string(tokenizer->model_class));
     tokenizer_unload(tokenizer);
     return update_file(tokenizer, SETTINGS, changes, arena, err);
@@ -338,6 +338,8 @@ bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err) {
 
 bool tokenizer_take_forced_class(Tokenizer *tokenizer, Arena *arena, Error *err) {
     if (!tokenizer->is_class_forced) return true;
+    if (text_is(tokenizer->model_class, GENERAL_CLASS)) /* it has no stages of its own */
+        return tokenizer->kind == TOKENIZER_BYTES || tokenizer_make_portable(tokenizer, arena, err);
     if (tokenizer->kind == TOKENIZER_BYTES) {
         const json_t *bytes = byte_rules(arena, err);
         tokenizer->kind = TOKENIZER_FOREIGN;

@@ -44,18 +44,19 @@ struct RecordRules;
 bool tokenizer_learn(Tokenizer *tokenizer, const Strings *files, const struct RecordRules *records,
                      int64_t size, Arena *arena, Error *err);
 
-/* Makes the tokenizer give the ids that AutoTokenizer gives for a model of this type. `config`
- * is the model's config.json, or NULL. */
-void tokenizer_bind(Tokenizer *tokenizer, const char *model_type, const json_t *config,
-                    bool has_first_rules);
+/* Makes the tokenizer give the ids that AutoTokenizer gives for a model. Its type has a usual
+ * class, or NULL for the general one, which holds if the files name none or if it is forced.
+ * `config` is the model's config.json, or NULL. */
+void tokenizer_bind(Tokenizer *tokenizer, const char *usual_class, bool is_forced,
+                    const json_t *config, bool has_first_rules);
 
-/* If a tokenizer names no class, transformers picks one by the model's type. This writes the
- * present class into the settings, so that the ids stay the same with another model. An unknown
- * class is replaced by PreTrainedTokenizerFast. */
+/* If a tokenizer names no class, or the model forces one, transformers goes by the model's type.
+ * This writes the present class into the settings, so that the ids stay the same with another
+ * model. An unknown class is replaced by PreTrainedTokenizerFast. */
 bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* Where the model forces a class, this writes that class and its stages into the files, so that
- * every reader gives the same ids. The byte tokenizer then becomes a foreign one. */
+ * every reader gives the same ids. Qwen2's makes the byte tokenizer a foreign one. */
 bool tokenizer_take_forced_class(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* Makes this chat_template.jinja, and drops any template from tokenizer_config.json, which some

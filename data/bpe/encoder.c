@@ -82,6 +82,7 @@ static bool encode_split(Encoder *e, Bytes piece, int splitter, Start start, Err
     Span match;
     for (int64_t at = 0; at < piece.size; at = match.end) {
         if (!pattern_find(&match, s->pattern, e->matcher, piece, at, err)) return false;
+        if (s->joins_matches) match.start = at;
         Bytes gap = slice(piece, at, match.start), found = slice(piece, match.start, match.end);
         if ((!s->drops_gaps && !encode_split(e, gap, splitter + 1, start_at(at, start), err)) ||
             (!s->drops_matches &&
@@ -227,7 +228,7 @@ static bool may_cut(const Pipeline *p, Character a, Character b, Vector vectors[
 int64_t encoder_find_cut(Encoder *e, Bytes text) {
     const Pipeline *p = e->pipeline;
     if (!p) return text.size;
-    if (text.size == 0 || !stages_are_local(p)) return 0;
+    if (text.size == 0 || p->is_never_cut || !stages_are_local(p)) return 0;
     int64_t at = character_before(text, text.size); /* this character may be incomplete */
     if (at > 0 && at + character_size(text.data[at]) > text.size) at = character_before(text, at);
     for (int64_t before; at > 0; at = before) {

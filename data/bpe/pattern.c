@@ -22,16 +22,27 @@ struct Matcher {
 enum { MAX_PATTERN_BYTES = 4096, MIN_STEPS = 1 << 13, STEPS_PER_BYTE = 256 };
 
 /* Hugging Face's Oniguruma knows Unicode 16, and PCRE2 10.42 only Unicode 14. */
-static const char LETTERS[] =
-    "\\p{L}"
-    "\\x{1c89}-\\x{1c8a}\\x{a7cb}-\\x{a7cd}\\x{a7da}-\\x{a7dc}\\x{105c0}-\\x{105f3}"
-    "\\x{10d4a}-\\x{10d65}\\x{10d6f}-\\x{10d85}\\x{10ec2}-\\x{10ec4}\\x{1123f}-\\x{11240}"
-    "\\x{11380}-\\x{11389}\\x{1138b}\\x{1138e}\\x{11390}-\\x{113b5}\\x{113b7}\\x{113d1}"
-    "\\x{113d3}\\x{11bc0}-\\x{11be0}\\x{11f02}\\x{11f04}-\\x{11f10}\\x{11f12}-\\x{11f33}"
-    "\\x{1342f}\\x{13441}-\\x{13446}\\x{13460}-\\x{143fa}\\x{16100}-\\x{1611d}"
-    "\\x{16d40}-\\x{16d6c}\\x{18cff}\\x{1b132}\\x{1b155}\\x{1df25}-\\x{1df2a}"
-    "\\x{1e030}-\\x{1e06d}\\x{1e4d0}-\\x{1e4eb}\\x{1e5d0}-\\x{1e5ed}\\x{1e5f0}\\x{2b739}"
-    "\\x{2ebf0}-\\x{2ee5d}\\x{31350}-\\x{323af}";
+#define NEW_UPPER "\\x{1c89}\\x{a7cb}-\\x{a7cc}\\x{a7da}\\x{a7dc}\\x{10d50}-\\x{10d65}"
+#define NEW_LOWER "\\x{1c8a}\\x{a7cd}\\x{a7db}\\x{10d70}-\\x{10d85}\\x{1df25}-\\x{1df2a}"
+#define NEW_MODIFIERS                                                                              \
+    "\\x{10d4e}\\x{10d6f}\\x{16d40}-\\x{16d42}\\x{16d6b}-\\x{16d6c}\\x{1e030}-\\x{1e06d}"          \
+    "\\x{1e4eb}"
+#define NEW_CASELESS                                                                               \
+    "\\x{105c0}-\\x{105f3}\\x{10d4a}-\\x{10d4d}\\x{10d4f}\\x{10ec2}-\\x{10ec4}"                    \
+    "\\x{1123f}-\\x{11240}\\x{11380}-\\x{11389}\\x{1138b}\\x{1138e}\\x{11390}-\\x{113b5}"          \
+    "\\x{113b7}\\x{113d1}\\x{113d3}\\x{11bc0}-\\x{11be0}\\x{11f02}\\x{11f04}-\\x{11f10}"           \
+    "\\x{11f12}-\\x{11f33}\\x{1342f}\\x{13441}-\\x{13446}\\x{13460}-\\x{143fa}"                    \
+    "\\x{16100}-\\x{1611d}\\x{16d43}-\\x{16d6a}\\x{18cff}\\x{1b132}\\x{1b155}"                     \
+    "\\x{1e4d0}-\\x{1e4ea}\\x{1e5d0}-\\x{1e5ed}\\x{1e5f0}\\x{2b739}\\x{2ebf0}-\\x{2ee5d}"          \
+    "\\x{31350}-\\x{323af}"
+static const char LETTERS[] = "\\p{L}" NEW_UPPER NEW_LOWER NEW_MODIFIERS NEW_CASELESS;
+static const char MARKS[] =
+    "\\p{M}"
+    "\\x{897}\\x{cf3}\\x{ece}\\x{10d69}-\\x{10d6d}\\x{10efc}-\\x{10eff}\\x{11241}"
+    "\\x{113b8}-\\x{113c0}\\x{113c2}\\x{113c5}\\x{113c7}-\\x{113ca}\\x{113cc}-\\x{113d0}"
+    "\\x{113d2}\\x{113e1}-\\x{113e2}\\x{11f00}-\\x{11f01}\\x{11f03}\\x{11f34}-\\x{11f3a}"
+    "\\x{11f3e}-\\x{11f42}\\x{11f5a}\\x{13440}\\x{13447}-\\x{13455}\\x{1611e}-\\x{1612f}"
+    "\\x{1e08f}\\x{1e4ec}-\\x{1e4ef}\\x{1e5ee}-\\x{1e5ef}";
 static const char NUMBERS[] =
     "\\p{N}"
     "\\x{10d40}-\\x{10d49}\\x{116d0}-\\x{116e3}\\x{11bf0}-\\x{11bf9}\\x{11f50}-\\x{11f59}"
@@ -45,8 +56,19 @@ static const char SPACES[] = "\\t-\\r\\x{85}\\p{Z}";
 static const struct {
     const char *escape, *members;
     bool negated;
-} CLASSES[] = {{"\\p{L}", LETTERS},       {"\\P{L}", LETTERS, true}, {"\\p{N}", NUMBERS},
-               {"\\P{N}", NUMBERS, true}, {"\\s", SPACES},           {"\\S", SPACES, true}};
+} CLASSES[] = {
+    {"\\p{L}", LETTERS},
+    {"\\P{L}", LETTERS, true},
+    {"\\p{N}", NUMBERS},
+    {"\\P{N}", NUMBERS, true},
+    {"\\s", SPACES},
+    {"\\S", SPACES, true},
+    {"\\p{Lu}", "\\p{Lu}" NEW_UPPER},
+    {"\\p{Ll}", "\\p{Ll}" NEW_LOWER},
+    {"\\p{Lm}", "\\p{Lm}" NEW_MODIFIERS},
+    {"\\p{Lo}", "\\p{Lo}" NEW_CASELESS},
+    {"\\p{M}", MARKS},
+};
 
 typedef struct {
     Bytes rest;
@@ -160,9 +182,12 @@ static Pattern *translate_and_compile(Bytes source, uint32_t options, Arena *are
 /* PCRE2's own match limit covers only one attempt, and does not count the characters that a
  * repeat consumes. So a pattern that is not known to be linear calls count_steps at each item. */
 const Pattern *pattern_compile(Bytes source, Arena *arena, Error *err) {
-    static const char *const known[] = {GPT2_PATTERN, LLAMA3_PATTERN("{1,3}", "\\r\\n"),
-                                        QWEN2_PATTERN, LLAMA3_PATTERN("{1,3}", "\r\n"),
-                                        LLAMA3_PATTERN("", "\r\n")};
+    static const char *const known[] = {GPT2_PATTERN,
+                                        LLAMA3_PATTERN("{1,3}", "\\r\\n"),
+                                        QWEN2_PATTERN,
+                                        LLAMA3_PATTERN("{1,3}", "\r\n"),
+                                        LLAMA3_PATTERN("", "\r\n"),
+                                        TEKKEN_PATTERN};
     bool is_known = false;
     for (int64_t i = 0; i < COUNT(known); i++) is_known |= same_bytes(source, literal(known[i]));
     Pattern *pattern = translate_and_compile(source, is_known ? 0 : PCRE2_AUTO_CALLOUT, arena, err);

@@ -15,6 +15,14 @@
     "| ?[^\\s\\p{L}\\p{N}]+[" ends "]*|\\s*[" ends "]+|\\s+(?!\\S)|\\s+"
 #define QWEN2_PATTERN LLAMA3_PATTERN("", "\\r\\n")
 
+/* Mistral's Tekken also starts a word at a capital letter. */
+#define TEKKEN_WORD(upper, lower)                                                                  \
+    "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]" upper                             \
+    "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]" lower "|"
+#define TEKKEN_PATTERN                                                                             \
+    TEKKEN_WORD("*", "+")                                                                          \
+    TEKKEN_WORD("+", "*") "\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
 /* May be shared between threads. */
 typedef struct Pattern Pattern;
 
@@ -27,9 +35,9 @@ const Pattern *pattern_compile_linear(const char *source, Arena *arena, Error *e
 /* Matches this literal text. */
 const Pattern *pattern_for_text(Bytes text, Arena *arena, Error *err);
 
-/* Whether the pattern is GPT-2's, Llama 3's or Qwen2's. These never look behind. They always end
- * a match, as if the text ended, before a space that follows anything but white space, and
- * before punctuation or white space that follows a letter or a number. */
+/* Whether the pattern is GPT-2's, Llama 3's, Qwen2's or Tekken's. These never look behind. They
+ * always end a match, as if the text ended, before a space that follows anything but white space,
+ * and before punctuation or white space that follows a letter or a number. */
 bool pattern_is_known(const Pattern *pattern);
 
 /* One thread's working memory. */

@@ -78,13 +78,16 @@ static bool read_normalizer(Pipeline *p, const json_t *stage, Error *err) {
 static bool read_split(Splitter *s, const json_t *stage, Arena *arena, Error *err) {
     const char *behavior = json_get_text(stage, "behavior", "(unnamed)");
     bool removes = text_is(behavior, "Removed"), inverted = json_get_flag(stage, "invert", false);
-    if (!removes && !text_is(behavior, "Isolated"))
-        return fail(err, "a Split stage with the behavior %s", behavior);
+    bool joins = text_is(behavior, "MergedWithPrevious") && !inverted;
+    if (!removes && !joins && !text_is(behavior, "Isolated"))
+        return fail(err, "a Split stage with the behavior %s%s", behavior,
+                    inverted ? ", inverted" : "");
     const json_t *pattern = json_object_get(stage, "pattern");
     Bytes regex = json_get_bytes(pattern, "Regex"), text = json_get_bytes(pattern, "String");
     *s = (Splitter){regex.data ? pattern_compile(regex, arena, err)
                                : pattern_for_text(text, arena, err),
-                    .drops_matches = removes && !inverted, .drops_gaps = removes && inverted};
+                    .drops_matches = removes && !inverted, .drops_gaps = removes && inverted,
+                    .joins_matches = joins, .is_local = joins && !regex.data && text.size == 1};
     return s->pattern != NULL;
 }
 
@@ -164,14 +167,19 @@ static bool read_post_processor(Pipeline *p, const json_t *stage, Error *err) {
 
 /* Reads the normalizer, the pre-tokenizer and the post-processor, which keep pointers into
  * `root`. */
-static bool stages_read(Pipeline *p, const json_t *root, Arena *arena, Error *err) {
+static bool stages_read(Pipeline *p, const json_t *root, bool by_first_rules, Arena *arena,
+                        Error *err) {
     Stages normalizers = {0}, pre = {0}, post = {0};
     bool ok = flatten(&normalizers, json_object_get(root, "normalizer"), "normalizers", err) &&
               flatten(&pre, json_object_get(root, "pre_tokenizer"), "pretokenizers", err) &&
               flatten(&post, json_object_get(root, "post_processor"), "processors", err);
     for (int i = 0; ok && i < normalizers.count; i++)
         ok = read_normalizer(p, normalizers.items[i], err);
-    for (int i = 0; ok && i < pre.count; i++) ok = read_pre_tokenizer(p, pre.items[i], arena, err);
+    for (int i = 0; ok && i < pre.count; i++) {
+        ok = read_pre_tokenizer(p, pre.items[i], arena, err);
+        Bytes regex = json_get_bytes(json_object_get(pre.items[i], "pattern"), "Regex");
+        p->is_never_cut |= by_first_rules && same_bytes(regex, literal(TEKKEN_PATTERN));
+    }
     for (int i = 0; ok && i < post.count; i++) ok = read_post_processor(p, post.items[i], err);
     return ok;
 }
@@ -444,8 +452,9 @@ const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, 
         if (settings && !class_suits(settings->type, r.root))
             settings->type = class_find(GENERAL_CLASS);
         ok = (!settings || class_set_stages(r.root, settings->type, settings->values, err)) &&
-             check_model(&r, model, err) && stages_read(r.pipeline, r.root, arena, err) &&
-             read_model(&r, model, err) && read_added_tokens(&r, err) && read_texts(&r, err);
+             check_model(&r, model, err) &&
+             stages_read(r.pipeline, r.root, !settings, arena, err) && read_model(&r, model, err) &&
+             read_added_tokens(&r, err) && read_texts(&r, err);
         if (!ok)
             error_set(err, ERROR_FAILURE, "nibble cannot run %s%s %s", path,
                       err->kind == ERROR_SYSTEM ? ":" : ", which has", err->message);

@@ -21,7 +21,8 @@ typedef struct {
 typedef struct {
     const Pattern *pattern;
     bool drops_matches, drops_gaps;
-    bool is_local; /* a split depends only on the two characters beside it */
+    bool joins_matches; /* each to the gap before it */
+    bool is_local;      /* a split depends only on the two characters beside it */
 } Splitter;
 
 /* Stage 4, which the file calls ByteLevel or Metaspace. */
@@ -47,6 +48,7 @@ typedef struct Pipeline {
     Spacing spacing;
     Vocabulary vocabulary;
     Frame opening, closing;
+    bool is_never_cut; /* --data-rules 1 knows no place to cut a text under Tekken's pattern */
 
     int64_t size;           /* one more than the largest id */
     int64_t listed_size;    /* the same, without tokens added only to fill a role */

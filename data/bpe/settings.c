@@ -17,10 +17,11 @@ static const TokenizerClass CLASSES[] = {
                            FRAME_NONE, .normalizes = true},
     {"RobertaTokenizer",   STAGES_OF_GPT2,  {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
                            FRAME_CLS_SEP},
-    {QWEN2_CLASS,          STAGES_OF_QWEN2, {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT},
+    {"Qwen2Tokenizer",     STAGES_OF_QWEN2, {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT},
                            .normalizes = true, .resets_special_tokens = true},
     {"LlamaTokenizer",     STAGES_OF_LLAMA, {"<s>", "</s>", "<unk>"}, .reads_legacy = true},
     {"CodeLlamaTokenizer", STAGES_OF_LLAMA, {"<s>", "</s>", "<unk>"}},
+    {"GemmaTokenizer",     STAGES_OF_GEMMA, {"<bos>", "<eos>", "<unk>", NULL, "<pad>", NULL, "<mask>"}},
 };
 // clang-format on
 
@@ -40,10 +41,13 @@ static bool has_byte_level(const json_t *stage) {
     return text_is(json_get_text(stage, "type", ""), "ByteLevel");
 }
 
+static bool spells_characters(const TokenizerClass *type) {
+    return type->stages == STAGES_OF_LLAMA || type->stages == STAGES_OF_GEMMA;
+}
+
 bool class_suits(const TokenizerClass *type, const json_t *root) {
     return type->stages == STAGES_OF_FILE ||
-           has_byte_level(json_object_get(root, "pre_tokenizer")) !=
-               (type->stages == STAGES_OF_LLAMA);
+           has_byte_level(json_object_get(root, "pre_tokenizer")) != spells_characters(type);
 }
 
 static json_t *byte_level(bool adds_space, bool splits) {
@@ -56,28 +60,60 @@ static json_t *metaspace(const char *scheme) {
                      "prepend_scheme", scheme, "split", false);
 }
 
+static json_t *split(const char *kind, const char *pattern, const char *behavior) {
+    return json_pack("{s:s, s:{s:s}, s:s, s:b}", "type", "Split", "pattern", kind, pattern,
+                     "behavior", behavior, "invert", false);
+}
+
+static json_t *replace(const char *from, const char *to) {
+    return json_pack("{s:s, s:{s:s}, s:s}", "type", "Replace", "pattern", "String", from, "content",
+                     to);
+}
+
+static json_t *stage_named(const char *name) {
+    return json_pack("{s:s}", "type", name);
+}
+
+static json_t *sequence(const char *key, json_t *first, json_t *second) {
+    return json_pack("{s:s, s:[oo]}", "type", "Sequence", key, first, second);
+}
+
+/* The normalizer, the pre-tokenizer and the decoder. */
+static json_t *stages_of(const TokenizerClass *type, const json_t *settings) {
+    bool adds_space = json_get_flag(settings, "add_prefix_space", type->stages == STAGES_OF_LLAMA);
+    json_t *normalizer = type->normalizes ? stage_named("NFC") : json_null();
+    json_t *pre_tokenizer, *decoder;
+    if (type->stages == STAGES_OF_LLAMA) {
+        bool is_legacy = type->reads_legacy && json_get_flag(settings, "legacy", false);
+        const char *scheme = !adds_space ? "never" : is_legacy ? "always" : "first";
+        pre_tokenizer = metaspace(scheme);
+        decoder = sequence("decoders", stage_named("ByteFallback"), metaspace(scheme));
+    } else if (type->stages == STAGES_OF_GEMMA) {
+        normalizer = replace(" ", "▁"); /* which leaves the pre-tokenizer no space to split at */
+        pre_tokenizer = split("String", " ", "MergedWithPrevious");
+        decoder = sequence("decoders", replace("▁", " "), stage_named("ByteFallback"));
+    } else {
+        pre_tokenizer = byte_level(adds_space, type->stages == STAGES_OF_GPT2);
+        if (type->stages == STAGES_OF_QWEN2)
+            pre_tokenizer =
+                sequence("pretokenizers", split("Regex", QWEN2_PATTERN, "Isolated"), pre_tokenizer);
+        decoder = byte_level(true, true);
+    }
+    return json_pack("{s:o, s:o, s:o}", "normalizer", normalizer, "pre_tokenizer", pre_tokenizer,
+                     "decoder", decoder);
+}
+
 bool class_set_stages(json_t *root, const TokenizerClass *type, const json_t *settings,
                       Error *err) {
     if (type->stages == STAGES_OF_FILE) return true;
-    bool is_llama = type->stages == STAGES_OF_LLAMA;
-    bool adds_space = json_get_flag(settings, "add_prefix_space", is_llama);
-    bool is_legacy = type->reads_legacy && json_get_flag(settings, "legacy", false);
-    const char *scheme = !adds_space ? "never" : is_legacy ? "always" : "first";
-    json_t *pre_tokenizer =
-        is_llama ? metaspace(scheme) : byte_level(adds_space, type->stages != STAGES_OF_QWEN2);
-    if (type->stages == STAGES_OF_QWEN2)
-        pre_tokenizer =
-            json_pack("{s:s, s:[{s:s, s:{s:s}, s:s, s:b}, o]}", "type", "Sequence", "pretokenizers",
-                      "type", "Split", "pattern", "Regex", QWEN2_PATTERN, "behavior", "Isolated",
-                      "invert", false, pre_tokenizer);
-    json_t *decoder = is_llama ? json_pack("{s:s, s:[{s:s}, o]}", "type", "Sequence", "decoders",
-                                           "type", "ByteFallback", metaspace(scheme))
-                               : byte_level(true, true);
-    json_t *normalizer = type->normalizes ? json_pack("{s:s}", "type", "NFC") : json_null();
-    json_t *stages = json_pack("{s:o, s:o, s:o}", "normalizer", normalizer, "pre_tokenizer",
-                               pre_tokenizer, "decoder", decoder);
-    json_t *model = json_pack("{s:n, s:n, s:b, s:b, s:b}", "dropout", "unk_token", "fuse_unk",
-                              is_llama, "byte_fallback", is_llama, "ignore_merges", false);
+    json_t *stages = stages_of(type, settings);
+    Settings roles = {(json_t *)settings, .type = type};
+    const char *unknown =
+        type->stages == STAGES_OF_GEMMA ? settings_token(&roles, UNK_TOKEN).data : NULL;
+    bool falls_back = spells_characters(type);
+    json_t *model =
+        json_pack("{s:n, s:s?, s:b, s:b, s:b}", "dropout", "unk_token", unknown, "fuse_unk",
+                  falls_back, "byte_fallback", falls_back, "ignore_merges", false);
     json_t *own_model = json_object_get(root, "model");
     bool ok = json_object_update(root, stages) == 0 &&
               (!json_is_object(own_model) || json_object_update(own_model, model) == 0);

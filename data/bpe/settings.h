@@ -11,14 +11,19 @@
  * other stages themselves. */
 
 #define GENERAL_CLASS "PreTrainedTokenizerFast"
-#define QWEN2_CLASS "Qwen2Tokenizer"
 
 /* In the order in which transformers adds those that a vocabulary lacks. */
 enum { BOS_TOKEN, EOS_TOKEN, UNK_TOKEN, SEP_TOKEN, PAD_TOKEN, CLS_TOKEN, MASK_TOKEN, TOKEN_ROLES };
 
 typedef struct {
     const char *name;
-    enum { STAGES_OF_FILE, STAGES_OF_GPT2, STAGES_OF_QWEN2, STAGES_OF_LLAMA } stages;
+    enum {
+        STAGES_OF_FILE,
+        STAGES_OF_GPT2,
+        STAGES_OF_QWEN2,
+        STAGES_OF_LLAMA,
+        STAGES_OF_GEMMA
+    } stages;
     const char *tokens[TOKEN_ROLES]; /* defaults for roles that the settings omit */
     enum { FRAME_OF_FILE, FRAME_NONE, FRAME_CLS_SEP } frame; /* tokens around a text */
     bool normalizes;                                         /* to NFC */

@@ -110,6 +110,9 @@ typedef struct {
     ModelShape defaults;
     int32_t eos;               /* or NO_ID */
     const char *preset_config; /* JSON: other settings for a config.json that nibble starts */
+    const char
+        *tokenizer_class; /* AutoTokenizer's, if the files name none; NULL is the general one */
+    bool forces_tokenizer_class; /* whatever the files name */
 
     NormKind norm;
     NormPlacement norm_placement;
@@ -127,7 +130,7 @@ typedef struct {
     bool gguf_interleaves_rope; /* llama.cpp pairs neighbours, so q's and k's rows are permuted */
 } Family;
 
-extern const Family FAMILIES[];               /* ends with a row that has no type */
+extern const Family FAMILIES[];              /* ends with a row that has no type */
 const Family *family_find(const char *type); /* NULL if there is none */
 
 static inline const Family *family_of(const ModelShape *shape) {

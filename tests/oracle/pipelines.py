@@ -15,6 +15,11 @@ LLAMA3_PATTERN = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN2_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN_PATTERN = "|".join(
+    [r"[^\r\n\p{L}\p{N}]?" + word for word in (f"{UPPER}*{LOWER}+", f"{UPPER}+{LOWER}*")]
+    + [r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"]
+)
 CASED_PATTERN = r"\p{Lu}?\p{Ll}+|\d{1,2}|[^\S\n]+|\P{L}"
 
 PROSE = """It was late, and the miller's daughter hadn't slept. "We'll count them again," she said.
@@ -75,6 +80,10 @@ def metaspace(scheme: str, *, split: bool) -> Json:
 
 def split(pattern: str, behavior: str = "Isolated", *, invert: bool = False) -> Json:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": invert}
+
+
+def split_after(text: str) -> Json:
+    return split("", "MergedWithPrevious") | {"pattern": {"String": text}}
 
 
 def digits(*, individual: bool) -> Json:
@@ -139,6 +148,19 @@ def llama2_pipeline(model: Json | None = None, **sections: object) -> Json:
     } | sections
 
 
+def gemma_pipeline() -> Json:
+    """Runs of line ends, tabs and ▁ are added tokens, but runs of spaces are left to the merges."""
+    runs = [c * n for c in "\n\t▁" for n in range(1, 6) if c * n != "▁"]
+    decoders = [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    return llama2_pipeline(
+        added_tokens=[added(t, special=True) for t in ["<unk>", "<s>", "</s>"]]
+        + [added(t) for t in [*runs, "<mask>", *(f"<unused{n}>" for n in range(50))]],
+        normalizer=replace(" ", "▁"),
+        pre_tokenizer=split_after(" "),
+        decoder={"type": "Sequence", "decoders": decoders},
+    )
+
+
 @functools.cache
 def pipelines() -> dict[str, Json]:
     no_regex = byte_level(regex=False)
@@ -179,6 +201,12 @@ def pipelines() -> dict[str, Json]:
         "inverted": bytes_pipeline(
             chain(split(LLAMA3_PATTERN.replace(r"\r\n", "\r\n"), "Removed", invert=True), no_regex)
         ),
+        "tekken": bytes_pipeline(
+            chain(split(TEKKEN_PATTERN), no_regex),
+            {"ignore_merges": True},
+            post_processor=template({"<s>": 1}, {}),
+        ),
+        "split-after": bytes_pipeline(chain(split_after(" "), no_regex)),
         "own-pattern": bytes_pipeline(
             chain(split("q+", "Removed"), split(CASED_PATTERN), no_regex)
         ),
@@ -187,6 +215,7 @@ def pipelines() -> dict[str, Json]:
         ),
         "llama2": llama2_pipeline(normalizer=marks),
         "llama2-metaspace": llama2_pipeline(pre_tokenizer=first),
+        "gemma": gemma_pipeline(),
         "metaspace-split": llama2_pipeline(pre_tokenizer=metaspace("always", split=True)),
         "metaspace-never": llama2_pipeline(pre_tokenizer=metaspace("never", split=False)),
         "metaspace-digits": llama2_pipeline(pre_tokenizer=chain(digits(individual=True), first)),

@@ -16,11 +16,14 @@ from transformers.trainer_utils import align_special_tokens
 
 # It starts with a space and ends with a letter, so that nibble neither adds nor drops a token.
 TEXT = (
-    " a<s>b <new> c<old>  [L] <|endoftext|> d</s>e<img>  12 " + "".join(random_texts(3, 150)) + "z"
+    " a<s>b <new> c<old>  [L] <|endoftext|> d</s>e<img>  12 <pad><eos> <bos>"
+    + "".join(random_texts(3, 150))
+    + "z"
 )
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 GENERAL = {"tokenizer_class": "PreTrainedTokenizerFast"}
 LLAMA = {"tokenizer_class": "LlamaTokenizerFast"}
+GEMMA = {"tokenizer_class": "GemmaTokenizer"}
 
 
 def listed(**flags: bool) -> Json:
@@ -36,6 +39,7 @@ def without_id(entry: Json) -> Json:
 def put_folder(folder: Path, kind: str, pipeline: str, **files: Json) -> Path:
     shape = {"vocab_size": 3100, "num_key_value_heads": 2, "intermediate_size": 16} | TINY
     config = AutoConfig.for_model(kind, **shape, bos_token_id=None, eos_token_id=2)
+    config.pad_token_id = None
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     Tokenizer.from_str(json.dumps(pipelines()[pipeline])).save(str(folder / "tokenizer.json"))
@@ -75,6 +79,15 @@ SETTINGS: dict[str, tuple[str, str, Json]] = {
     "llama-no-prefix": ("llama", "llama2", LLAMA | {"add_prefix_space": False}),
     "code-llama": ("llama", "llama2", {"tokenizer_class": "CodeLlamaTokenizer", "legacy": True}),
     "qwen2": ("qwen2", "llama3", GENERAL | listed(lstrip=True) | {"pad_token": "<new>"}),
+    "qwen3": ("qwen3", "llama3", {}),
+    "qwen3-general": ("qwen3", "llama3", GENERAL),
+    "mistral": ("mistral", "llama2-metaspace", LLAMA | {"legacy": True}),
+    "mistral-prepend": ("mistral", "llama2", LLAMA | {"legacy": False, "add_prefix_space": False}),
+    "mistral-nemo": ("mistral", "tekken", GENERAL | listed()),
+    "gemma3": ("gemma3_text", "gemma", GEMMA | {"extra_special_tokens": {"boi_token": "<img>"}}),
+    "gemma3-no-class": ("gemma3_text", "llama2", {}),
+    "gemma-unknown": ("llama", "some-fall-back", GEMMA | {"unk_token": "</s>"}),
+    "smollm3": ("smollm3", "llama3", GENERAL | {"bos_token": None}),
 }
 
 
@@ -107,8 +120,9 @@ def test_published(name: str, tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("source", ["bytes", "learnt", "borrowed"])
-def test_a_qwen2_with_another_tokenizer(source: str, tmp_path: Path) -> None:
-    model, data = put_folder(tmp_path / "m", "qwen2", "qwen2"), written(tmp_path / "b.txt", PROSE)
+@pytest.mark.parametrize("kind", ["qwen2", "qwen3", "mistral", "gemma3_text"])
+def test_a_model_with_another_tokenizer(kind: str, source: str, tmp_path: Path) -> None:
+    model, data = put_folder(tmp_path / "m", kind, "qwen2"), written(tmp_path / "b.txt", PROSE)
     other = put_folder(tmp_path / "other", "llama", "llama3")
     choices: dict[str, Json] = {
         "bytes": {"tokenizer": "bytes"},

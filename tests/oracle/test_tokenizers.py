@@ -11,6 +11,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from pipelines import AWKWARD, PROSE, pipelines, random_texts
 from tokenizers import Tokenizer
+from tokenizers.pre_tokenizers import ByteLevel
 
 GPT2 = "openai-community/gpt2"
 TEXTS = ["", PROSE, *AWKWARD, *PROSE.splitlines(), *random_texts(1, 1000)]
@@ -71,7 +72,7 @@ def test_published(name: str, tmp_path: Path) -> None:
         compare_decoding(downloaded(name), found)
 
 
-@pytest.mark.parametrize("name", ["smollm2", "qwen2"])
+@pytest.mark.parametrize("name", ["smollm2", "qwen2", "tekken"])
 def test_recent_characters(name: str, tmp_path: Path) -> None:
     """Where versions of Unicode differ: the marks, and all that Unicode 3.2 did not have."""
     old = unicodedata.ucd_3_2_0
@@ -86,7 +87,22 @@ def test_recent_characters(name: str, tmp_path: Path) -> None:
     compare(saved(name, tmp_path), texts, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama3", "llama2"])
+def test_the_case_of_recent_letters(tmp_path: Path) -> None:
+    """Tekken ends a word between a small letter and a capital. The merges show where words end."""
+    points = [*range(0x800, 0xD800), *range(0x10000, 0x1F000), *range(0x2B700, 0x33500, 61)]
+    recent = [c for c in map(chr, points) if unicodedata.ucd_3_2_0.category(c) == "Cn"]
+    alphabet = sorted(ByteLevel.alphabet())
+    merges = [[a, b] for a in "aA" for b in alphabet] + [[a, b] for a in alphabet for b in "bB"]
+    vocab = {t: i for i, t in enumerate(dict.fromkeys(alphabet + [a + b for a, b in merges]))}
+    rules = pipelines()["tekken"] | {"model": {"type": "BPE", "vocab": vocab, "merges": merges}}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(rules))
+    texts = [
+        "".join(f" a{c}B A{c}B" for c in recent[i : i + 50]) for i in range(0, len(recent), 50)
+    ]
+    compare(tmp_path / "tokenizer.json", texts, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama3", "llama2", "tekken", "gemma"])
 def test_long_words(name: str, tmp_path: Path) -> None:
-    texts = ["a" * 30000, "themiller" * 4000, " " * 30000 + "x", "已经数过" * 5000]
+    texts = ["a" * 30000, "themiller" * 4000, " " * 30000 + "x", "已经数过" * 5000, "A" * 30000]
     compare(saved(name, tmp_path), texts, tmp_path)

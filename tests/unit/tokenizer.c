@@ -139,6 +139,9 @@ static void what_we_cannot_run_is_refused_by_name(void **state) {
         {WITH("`normalizer`: {`type`: `Replace`, `pattern`: {`Regex`: ` +`}}"), "Replace"},
         {WITH("`pre_tokenizer`: {`type`: `Whitespace`}"), "pre-tokenizer Whitespace"},
         {WITH("`pre_tokenizer`: {`type`: `Split`, `behavior`: `Contiguous`}"), "Contiguous"},
+        {WITH("`pre_tokenizer`: {`type`: `Split`, `behavior`: `MergedWithPrevious`, `invert`: "
+              "true}"),
+         "MergedWithPrevious, inverted"},
         {WITH("`post_processor`: {`type`: `BertProcessing`}"), "BertProcessing"},
         {WITH("`post_processor`: {`type`: `RobertaProcessing`, `cls`: [``, 9], `sep`: [``, 1]}"),
          "beyond its 9 tokens"},

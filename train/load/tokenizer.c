@@ -19,8 +19,9 @@ static void resize_vocabulary(ModelMetadata *meta, int64_t size) {
 }
 
 static void bind_tokenizer(ModelMetadata *meta, const Config *config) {
-    tokenizer_bind(&meta->tokenizer, family_of(&meta->shape)->type, meta->original,
-                   config_has_first_data_rules(config));
+    const Family *family = family_of(&meta->shape);
+    tokenizer_bind(&meta->tokenizer, family->tokenizer_class, family->forces_tokenizer_class,
+                   meta->original, config_has_first_data_rules(config));
 }
 
 /* For a tokenizer that did not come with the model. */
@@ -44,7 +45,9 @@ static void bind_to_own_model(Tokenizer *tokenizer, const char *folder, Arena *a
     const json_t *config = path_join(&path, folder, "config.json", &ignored)
                                ? json_read_object(path.text, arena, &ignored)
                                : NULL;
-    tokenizer_bind(tokenizer, json_get_text(config, "model_type", ""), config, false);
+    const Family *family = family_find(json_get_text(config, "model_type", ""));
+    tokenizer_bind(tokenizer, family ? family->tokenizer_class : NULL,
+                   family && family->forces_tokenizer_class, config, false);
 }
 
 static bool find_tokenizer(Tokenizer *tokenizer, const char *name, Arena *arena, Error *err) {
