@@ -152,7 +152,8 @@ static inline AttentionGradients attention_head_gradients(const AttentionGradien
 typedef enum { GELU_TANH, GELU_EXACT, SILU } Activation;
 
 /* RMSNorm is LayerNorm that takes the mean to be 0. A norm's gain is its weight, or else 1 plus its
- * weight, which then starts at 0. That sum is taken in fp32, since bf16 would lose a small weight. */
+ * weight, which then starts at 0. That sum is taken in fp32, since bf16 would lose a small weight.
+ */
 typedef enum { LAYER_NORM, RMS_NORM, RMS_NORM_PLUS_ONE } NormKind;
 
 ELEMENTWISE float norm_gain_offset(NormKind kind) {

@@ -50,7 +50,7 @@ void attention_forward(Stream *s, const SelfAttention *a, Tensor out, Tensor x,
                        const Batch *batch) {
     norm_forward(s, &a->norm, a->normed, x);                         /* (N, C) */
     linear_forward(s, &a->qkv_proj, a->qkv, a->normed);              /* (N, (H + 2 Hkv) D) */
-    qk_norm_forward(s, &a->qk_norm, a->qkv); /* q and k, in place */
+    qk_norm_forward(s, &a->qk_norm, a->qkv);                         /* q and k, in place */
     rope_forward(s, a->rope, a->qkv, batch->positions);              /* q and k, in place */
     sdpa_forward(s, a, a->attended, a->qkv, batch);                  /* (N, H D) */
     branch_end_forward(s, &a->out_proj, out, a->attended, x, batch); /* (N, C): x + attended W */
@@ -61,7 +61,7 @@ void attention_backward(Stream *s, const SelfAttention *a, Tensor dresidual, Ten
     branch_end_backward(s, &a->out_proj, a->dattended, dresidual, a->attended, batch); /* (N, HD) */
     sdpa_backward(s, a, a->dqkv, a->dattended, batch);                /* (N, (H + 2 Hkv) D) */
     rope_backward(s, a->rope, a->dqkv, batch->positions);             /* dq and dk, in place */
-    qk_norm_backward(s, &a->qk_norm, a->dqkv); /* dq and dk, in place */
+    qk_norm_backward(s, &a->qk_norm, a->dqkv);                        /* dq and dk, in place */
     linear_backward(s, &a->qkv_proj, a->dnormed, a->dqkv, a->normed); /* (N, C) */
     norm_backward(s, &a->norm, dresidual, ADD_TO_DX, a->dnormed, x);  /* (N, C) */
 }
@@ -74,8 +74,8 @@ void attention_declare(ModelBuilder *b, SelfAttention *a, const Rope ropes[ROPE_
     pre_norm_declare(b, &a->norm, b->names->attention_norm, &a->qkv_proj);
     linear_declare_parts(b, &a->qkv_proj, b->names->qkv, (int64_t[]){Q, K, K}, shape->qkv_bias);
     qk_norm_declare(b, &a->qk_norm);
-    branch_end_declare(b, &a->out_proj, b->names->attention_out, b->names->attention_post_norm, Q, shape->attention_out_bias,
-                       DROP_ATTENTION);
+    branch_end_declare(b, &a->out_proj, b->names->attention_out, b->names->attention_post_norm, Q,
+                       shape->attention_out_bias, DROP_ATTENTION);
 }
 
 void attention_reserve(ModelBuilder *b, SelfAttention *a, Tensor *x) {

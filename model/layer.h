@@ -62,10 +62,10 @@ typedef struct {
 /* Buffers that all layers share, for gradients that are consumed at once. A buffer is as wide as
  * its widest user. Forward passes leave them idle, and so may borrow them. */
 typedef enum {
-    SCRATCH_NORMED,   /* of a norm's output */
-    SCRATCH_WIDE,     /* of q, k and v */
-    SCRATCH_ATTENDED, /* of attention's output, if that is not C wide */
-    SCRATCH_BRANCH,   /* of a branch's output, under dropout */
+    SCRATCH_NORMED,    /* of a norm's output */
+    SCRATCH_WIDE,      /* of q, k and v */
+    SCRATCH_ATTENDED,  /* of attention's output, if that is not C wide */
+    SCRATCH_BRANCH,    /* of a branch's output, under dropout */
     SCRATCH_PROJECTED, /* of a post-norm's input */
     SCRATCHES
 } ScratchId;

@@ -54,7 +54,8 @@ void mlp_declare(ModelBuilder *b, Mlp *m) {
     pre_norm_declare(b, &m->norm, b->names->mlp_norm, &m->up_proj);
     linear_declare_parts(b, &m->up_proj, b->names->up, (int64_t[]){F, up_width(shape) - F, 0},
                          shape->mlp_bias);
-    branch_end_declare(b, &m->down_proj, b->names->down, b->names->mlp_post_norm, F, shape->mlp_bias, DROP_MLP);
+    branch_end_declare(b, &m->down_proj, b->names->down, b->names->mlp_post_norm, F,
+                       shape->mlp_bias, DROP_MLP);
 }
 
 void mlp_reserve(ModelBuilder *b, Mlp *m, Tensor *x) {

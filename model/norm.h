@@ -12,7 +12,7 @@ typedef struct {
     NormKind kind;
     float eps;
     Param *weight, *bias; /* the bias is optional */
-    Linear *reader; /* the block's linear layer that reads y, or NULL */
+    Linear *reader;       /* the block's linear layer that reads y, or NULL */
     Tensor stats;         /* (N, 2) fp32: each row's mean and rstd, saved for the backward pass */
 } Norm;
 

@@ -279,18 +279,22 @@ void check_head_norm(Bench *b) {
     for (int k = 0; k < COUNT(shapes); k++) {
         int64_t N = shapes[k][0], heads = shapes[k][1], D = shapes[k][2], C = heads * D;
         NormKind kind = k % 2 ? RMS_NORM_PLUS_ONE : RMS_NORM;
-        bench_case(b, (KernelLimits){N, C}, "%ld x %ld heads of %ld", (long)N, (long)heads, (long)D);
-        TensorPair x = pair_random(b, b->dtype, N, C, 1), weight = pair_random(b, b->dtype, 1, D, 1);
+        bench_case(b, (KernelLimits){N, C}, "%ld x %ld heads of %ld", (long)N, (long)heads,
+                   (long)D);
+        TensorPair x = pair_random(b, b->dtype, N, C, 1),
+                   weight = pair_random(b, b->dtype, 1, D, 1);
         TensorPair out = pair_blank(b, b->dtype, N, C);
         TensorPair stats = pair_blank(b, DTYPE_F32, N, 2 * heads);
         EACH_SIDE(b)
-            s->run->head_norm_forward(s, kind, out.on[i], stats.on[i], x.on[i], weight.on[i], 0.25f);
+            s->run->head_norm_forward(s, kind, out.on[i], stats.on[i], x.on[i], weight.on[i],
+                                      0.25f);
         expect_close(b, "stats", stats, mean_error(D, 1));
         expect_close(b, "out", out, mean_error(D, 4 * largest_gain(kind)));
         pair_align(stats);
         for (int v = 0; v <= GRADIENT_VARIANTS; v++) {
             TensorPair dout = pair_random(b, b->dtype, N, C, 1);
-            TensorPair dweight = v < GRADIENT_VARIANTS ? gradient_twin(b, v, 1, D) : (TensorPair){0};
+            TensorPair dweight =
+                v < GRADIENT_VARIANTS ? gradient_twin(b, v, 1, D) : (TensorPair){0};
             EACH_SIDE(b)
                 s->run->head_norm_backward(s, kind, dout.on[i], (Gradient){dweight.on[i], v % 2},
                                            x.on[i], weight.on[i], stats.on[i]);

@@ -83,7 +83,10 @@ static bool refuse_type(const json_t *config, const char *type, Error *err) {
     char types[256] = "";
     for (const Family *f = FAMILIES; f->type; f++)
         snprintf(types + strlen(types), sizeof types - strlen(types), "%s%s",
-                 f == FAMILIES ? "" : f[1].type ? ", " : " and ", f->type);
+                 f == FAMILIES ? ""
+                 : f[1].type   ? ", "
+                               : " and ",
+                 f->type);
     return fail(err, "model_type is %s, %sand only %s are supported", type,
                 has_experts ? "a mixture of experts, " : "", types);
 }

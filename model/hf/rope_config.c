@@ -6,9 +6,10 @@
 
 #define CONTEXT_KEY "original_max_position_embeddings"
 
-static const char *const SCALINGS[] = {
-    [ROPE_UNSCALED] = "default", [ROPE_LINEAR] = "linear",
-    [ROPE_LLAMA3] = "llama3", [ROPE_YARN] = "yarn"};
+static const char *const SCALINGS[] = {[ROPE_UNSCALED] = "default",
+                                       [ROPE_LINEAR] = "linear",
+                                       [ROPE_LLAMA3] = "llama3",
+                                       [ROPE_YARN] = "yarn"};
 
 /* YaRN's paper scales q and k by this, with a weight of 1. */
 static double yarn_gain(double factor, double weight) {
@@ -76,7 +77,8 @@ static bool read_rope(RopeConfig *r, const json_t *rope, const json_t *outer, in
  * "default". So here the old key `type` would have no effect, and neither has `truncate`. */
 static bool read_two_ropes(ModelShape *shape, const json_t *config, Error *err) {
     const json_t *both = json_get(config, "rope_parameters");
-    const json_t *full = json_get(both, FULL_ATTENTION), *scaling = json_get(config, "rope_scaling");
+    const json_t *full = json_get(both, FULL_ATTENTION),
+                 *scaling = json_get(config, "rope_scaling");
     size_t known = (json_object_get(both, FULL_ATTENTION) != NULL) +
                    (json_object_get(both, SLIDING_ATTENTION) != NULL);
     if (both && (!json_is_object(both) || json_object_size(both) > known))
@@ -85,7 +87,8 @@ static bool read_two_ropes(ModelShape *shape, const json_t *config, Error *err) 
         return fail(err, "rope_scaling beside rope_parameters is not supported; move its settings "
                          "into rope_parameters." FULL_ATTENTION);
     if (json_get(scaling, "type") && !json_get(scaling, "rope_type"))
-        return fail(err, "rope_scaling has a type, which transformers ignores; rename it rope_type");
+        return fail(err,
+                    "rope_scaling has a type, which transformers ignores; rename it rope_type");
     if (!read_number(&shape->local_rope.theta, config, "rope_local_base_freq", 1, 1e30, err) ||
         !read_rope(&shape->rope, scaling ? scaling : full, NULL, shape->max_seq_len, err) ||
         !read_rope(&shape->local_rope, json_get(both, SLIDING_ATTENTION), NULL, shape->max_seq_len,
@@ -94,7 +97,8 @@ static bool read_two_ropes(ModelShape *shape, const json_t *config, Error *err) 
     for (int i = 0; i < 2; i++) {
         const RopeConfig *r = i ? &shape->local_rope : &shape->rope;
         if (r->scaling == ROPE_YARN && !r->truncates)
-            return fail(err, "truncate is supported only when true, for %s", family_of(shape)->title);
+            return fail(err, "truncate is supported only when true, for %s",
+                        family_of(shape)->title);
     }
     return true;
 }
@@ -142,7 +146,8 @@ static json_t *scaling_settings(const RopeConfig *r) {
     if (r->scaling == ROPE_LINEAR) return settings;
     bool is_yarn = r->scaling == ROPE_YARN;
     json_set_or_drop(&settings, is_yarn ? "beta_slow" : "low_freq_factor", json_real(r->few_turns));
-    json_set_or_drop(&settings, is_yarn ? "beta_fast" : "high_freq_factor", json_real(r->many_turns));
+    json_set_or_drop(&settings, is_yarn ? "beta_fast" : "high_freq_factor",
+                     json_real(r->many_turns));
     json_set_or_drop(&settings, CONTEXT_KEY, json_integer((json_int_t)r->context));
     if (is_yarn && r->attention_factor != yarn_gain(r->factor, 1))
         json_set_or_drop(&settings, "attention_factor", json_real(r->attention_factor));

@@ -52,8 +52,9 @@ bool hf_windows_read(ModelShape *shape, const json_t *config, Error *err) {
         return false;
     for (int64_t i = 0; i < shape->layers; i++)
         if (shape->slides[i] && shape->window == 0)
-            return fail(err, "layer %" PRId64 " has " SLIDING_ATTENTION ", so set %s, or layer_types",
-                        i, is_on ? "sliding_window" : switch_key);
+            return fail(err,
+                        "layer %" PRId64 " has " SLIDING_ATTENTION ", so set %s, or layer_types", i,
+                        is_on ? "sliding_window" : switch_key);
     return true;
 }
 

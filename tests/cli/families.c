@@ -17,12 +17,8 @@ static void presets_have_their_published_sizes(void **state) {
     static const struct {
         const char *name;
         int64_t params;
-    } presets[] = {{"llama3-8b", 8030261248},
-                   {"llama2-7b", 6738415616},
-                   {"qwen3-0.6b", 596049920},
-{"qwen3-14b", 14768307200},
-                   {"vit-base", 86567656},
-                   {"vit-huge", 632045800}};
+    } presets[] = {{"llama3-8b", 8030261248},  {"llama2-7b", 6738415616}, {"qwen3-0.6b", 596049920},
+                   {"qwen3-14b", 14768307200}, {"vit-base", 86567656},    {"vit-huge", 632045800}};
     for (int i = 0; i < COUNT(presets); i++)
         assert_int_equal(integer_at(json_from("plan --model %s", presets[i].name), "params"),
                          presets[i].params);

@@ -39,8 +39,10 @@ bool fuzz_shards(Bytes input, Arena *arena, Error *err) {
 static bool same_sizes(const ModelShape *a, const ModelShape *b) {
     return a->family == b->family && a->layers == b->layers && a->d_model == b->d_model &&
            qkv_width(a) == qkv_width(b) && a->d_ff == b->d_ff && a->vocab == b->vocab &&
-           a->max_seq_len == b->max_seq_len && a->tied == b->tied && a->activation == b->activation &&
- a->window == b->window && memcmp(a->slides, b->slides, sizeof a->slides) == 0 && memcmp(a->skips_rope, b->skips_rope, sizeof a->skips_rope) == 0;
+           a->max_seq_len == b->max_seq_len && a->tied == b->tied &&
+           a->activation == b->activation && a->window == b->window &&
+           memcmp(a->slides, b->slides, sizeof a->slides) == 0 &&
+           memcmp(a->skips_rope, b->skips_rope, sizeof a->skips_rope) == 0;
 }
 
 /* config.json and generation_config.json. What is accepted must be accepted again once saved. */

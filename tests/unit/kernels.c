@@ -1,6 +1,6 @@
 /* The checks of kernels/selftest/ on each of the processor's kernel sets. */
-#include "tests/support/kernel_checks.h"
 #include "tests/support/cli.h"
+#include "tests/support/kernel_checks.h"
 
 #include "base/text.h"
 #include "kernels/cpu/cpu.h"
