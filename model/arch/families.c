@@ -125,6 +125,20 @@ const Family FAMILIES[] = {
         .gguf_name = "smollm3", .gguf_interleaves_rope = true,
     },
     {
+        .type = "olmo2", .title = "OLMo 2", .class_name = "Olmo2ForCausalLM",
+        .names = &(const LayerNames){LLAMA_NAMES, QK_NORM_NAMES,
+            .attention_post_norm = "post_attention_layernorm",
+            .mlp_post_norm = "post_feedforward_layernorm"},
+        .keys = {LLAMA_KEYS, ATTENTION_BIAS_KEYS, .activation = "hidden_act"},
+        .defaults = {.layers = 32, .d_model = 4096, .heads = 32, .d_ff = 11008, .vocab = 50304,
+                     .max_seq_len = 2048, .activation = SILU, .norm_eps = 1e-5, .padding = 1,
+                     .rope = {.theta = 1e4}},
+        .eos = 50279, .forces_tokenizer_class = true,
+        .norm = RMS_NORM, .gated = true, .rotary = true, .transposed = true,
+        .norm_placement = POST_NORM, .qk_norm = QK_NORM_ALL_HEADS,
+        .gguf_name = "olmo2",
+    },
+    {
         .type = "vit", .title = "ViT", .class_name = "ViTForImageClassification",
         .names = &(const LayerNames){
             .body = "vit.", .block = "encoder.layer.",

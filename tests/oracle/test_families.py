@@ -120,6 +120,16 @@ FAMILIES = {
         {"3B": (36, 2048, 16, 4, 128, 11008, 128256, True)},
         sparse={"num_hidden_layers": 5, "pad_token_id": None},
     ),
+    "olmo2": Family(
+        {"rope_theta": 100.0},
+        {"no GQA": {"num_key_value_heads": None}, "biases": {"attention_bias": True}},
+        {
+            "1B": (16, 2048, 16, 16, 128, 8192, 100352, False),
+            "7B": (32, 4096, 32, 32, 128, 11008, 100352, False),
+            "13B": (40, 5120, 40, 40, 128, 13824, 100352, False),
+            "32B": (64, 5120, 40, 8, 128, 27648, 100352, False),
+        },
+    ),
 }
 
 TEN_STEPS = Recipe(steps=10, batch_size=2, seq_len=64, grad_clip=1)
