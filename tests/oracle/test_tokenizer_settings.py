@@ -88,6 +88,7 @@ SETTINGS: dict[str, tuple[str, str, Json]] = {
     "gemma3-no-class": ("gemma3_text", "llama2", {}),
     "gemma-unknown": ("llama", "some-fall-back", GEMMA | {"unk_token": "</s>"}),
     "smollm3": ("smollm3", "llama3", GENERAL | {"bos_token": None}),
+    "olmo2": ("olmo2", "inverted", {"tokenizer_class": "GPT2Tokenizer"}),
 }
 
 
@@ -137,6 +138,23 @@ def test_a_model_with_another_tokenizer(kind: str, source: str, tmp_path: Path) 
     expect_same_ids(export, tmp_path)
     by_file = Tokenizer.from_file(str(export / "tokenizer.json")).encode(TEXT).ids
     assert tokenize(export, tmp_path / "a.txt") == by_file
+
+
+def test_a_borrowed_tokenizer_keeps_the_class_that_its_model_forces(tmp_path: Path) -> None:
+    named = {"tokenizer_class": "GPT2Tokenizer"}
+    owner = put_folder(tmp_path / "m", "olmo2", "inverted", tokenizer_config=named)
+    data, export = written(tmp_path / "b.txt", PROSE), tmp_path / "run/model"
+    nibble.train(
+        tmp_path / "run",
+        model="llama-tiny",
+        tokenizer=owner,
+        data=data,
+        steps=1,
+        seq_len=8,
+        batch_size=1,
+    )
+    expect_same_ids(export, tmp_path)
+    assert tokenize(export, data) == AutoTokenizer.from_pretrained(owner)(PROSE).input_ids
 
 
 def test_a_class_that_does_not_suit_is_renamed(tmp_path: Path) -> None:
