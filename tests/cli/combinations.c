@@ -23,9 +23,10 @@ enum {
 enum { MOST_LEVELS = 8, LAYERS = 3, STEPS = 3 };
 
 #define TEXT "--data text.txt --seq-len 8"
+#define SIZES "--layers 3 --width 64 --heads 2 "
 static const char *const LEVELS[FACTORS][MOST_LEVELS + 1] = {
-    [MODEL] = {"--model gpt2-tiny " TEXT, "--model llama-tiny " TEXT,
-               "--model vit-tiny --data images --image-size 14"},
+    [MODEL] = {"--model gpt2-tiny " SIZES TEXT, "--model llama-tiny " SIZES TEXT,
+               "--model vit-tiny " SIZES "--data images --image-size 14", GEMMA TEXT, OLMO TEXT},
     [OPTIMIZER] = {"--optim adamw", "--optim adamw8bit", "--optim adamw4bit", "--optim adamwfp8",
                    "--optim adamw-factored", "--optim muon", "--optim muon8bit",
                    "--optim muon4bit"},
@@ -90,8 +91,8 @@ static bool is_block_matrix(const Weight *w) {
     return w->stored.rank == 2 && (strstr(w->name, ".h.") || strstr(w->name, ".layer"));
 }
 
-/* Otherwise a combination could pass in plain fp32, whatever it asked for. Only Llama's keys and
- * values are too small to be quantised. */
+/* Otherwise a combination could pass in plain fp32, whatever it asked for. Only the keys and
+ * values under GQA are too small to be quantised. */
 static void expect_formats_in_use(const Combination *combo, Outcome run) {
     const char *folder = formatted("several/checkpoints/step-%d", STEPS);
     const char *header = contents(formatted("%s/optimizer.safetensors", folder)).data + 8;
@@ -173,10 +174,9 @@ static const char *first_weights(const Combination *combo, const char *train) {
 
 static void expect_the_baselines_results(const Combination *combo) {
     const char *train =
-        formatted("train --layers %d --width 64 --heads 2 --steps %d --lr 3e-4 "
-                  "--grad-clip 0.25 --batch-size 1 "
+        formatted("train --steps %d --lr 3e-4 --grad-clip 0.25 --batch-size 1 "
                   "--val-fraction 0 --threads 1 --save-every 1 --keep 0 --schedule constant",
-                  LAYERS, STEPS);
+                  STEPS);
     for (int f = 0; f < STRATEGY; f++) train = formatted("%s %s", train, LEVELS[f][combo->of[f]]);
     int ranks = 2 + combo->of[RANKS], micro_batches = strstr(train, "--reduce-every") ? 2 : 1;
     const char *gpu = combo->of[PLACE] ? ON_EMULATOR : "",
@@ -216,6 +216,7 @@ static void expect_the_baselines_results(const Combination *combo) {
 static void every_pair_of_settings_agrees_with_one_process(void **state) {
     needs_ranks();
     needs_emulator();
+    put_gemma_and_olmo();
     put_classes("images", "red green blue", 8);
     int unmet = 0;
     for (int a = 0; a < FACTORS; a++)

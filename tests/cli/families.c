@@ -167,6 +167,21 @@ static void stops_threads_and_recomputation_change_no_bit(void **state) {
     }
 }
 
+/* Recomputation must change no bit. Nor must the update in backward, unless v is factored. */
+static void gemma_and_olmo_resume_a_lean_run(void **state) {
+    put_gemma_and_olmo();
+    for (int i = 0; i < 4; i++) {
+        const char *train =
+            formatted("train %s--data text.txt --seq-len 16 --batch-size 2 --steps 4 "
+                      "--lean --grad-clip 0 --threads 1 --overwrite %s",
+                      i / 2 ? GEMMA : OLMO, i % 2 ? "--optim adamw4bit" : "");
+        succeeds("%s --no-recompute %s --out whole", train, i % 2 ? "--no-update-in-backward" : "");
+        succeeds("%s --out parts --stop-after 2", train);
+        succeeds("train --out parts --resume --threads 3");
+        expect_same_run("whole", "parts", 4);
+    }
+}
+
 /* Two devices' bf16 losses differ as in cli/gpu.c, but here the mean may be over only 2 samples. */
 static void a_gpu_follows_the_cpu_with_and_without_offload(void **state) {
     needs_gpu();
@@ -199,6 +214,7 @@ int main(void) {
         cli_test(every_end_token_ends_a_sample),
         cli_test(shards_are_one_model_or_are_refused),
         cli_test(stops_threads_and_recomputation_change_no_bit),
+        cli_test(gemma_and_olmo_resume_a_lean_run),
         cli_test(a_gpu_follows_the_cpu_with_and_without_offload),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

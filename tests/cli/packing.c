@@ -5,10 +5,10 @@
 #include "train/dataloader.h"
 
 #define TRAIN_RECORDS                                                                              \
-    "train --layers 2 --width 32 --heads 2 --seq-len 80 --data r.jsonl --val-fraction 0.3 "        \
+    "train --seq-len 80 --data r.jsonl --val-fraction 0.3 "                                        \
     "--batch-size 3 --steps 3 --threads 1 --precision fp32 --overwrite "
-#define GPT2 "--model gpt2-tiny "
-#define LLAMA "--model llama-tiny "
+#define GPT2 "--model gpt2-tiny --layers 2 --width 32 --heads 2 "
+#define LLAMA "--model llama-tiny --layers 2 --width 32 --heads 2 "
 
 /* Records of 2 to 81 tokens, in which every second run of five tokens is scored. One has nothing
  * scored, and one has only its first target scored. */
@@ -93,6 +93,14 @@ static void and_so_on_a_gpu(void **state) {
                                        "--offload weights");
 }
 
+static void and_with_windows_and_other_norms(void **state) {
+    put_gemma_and_olmo();
+    expect_same_training("", GEMMA "--dropout 0.2 --grad-accum 2");
+    expect_same_training("", OLMO "--dropout 0.2 --recompute");
+    needs_gpu();
+    expect_same_training(ON_GPU, GEMMA "--device cuda --batch-size 2 --recompute");
+}
+
 static void and_with_ranks_that_have_unequal_numbers_of_tokens(void **state) {
     needs_ranks();
     put_records();
@@ -161,6 +169,7 @@ int main(void) {
         cli_test(the_model_gets_only_the_rows_that_it_needs),
         cli_test(the_loss_is_that_of_the_padded_batch),
         cli_test(and_so_on_a_gpu),
+        cli_test(and_with_windows_and_other_norms),
         cli_test(and_with_ranks_that_have_unequal_numbers_of_tokens),
         cli_test(and_in_float8),
         cli_test(and_in_float8_on_a_gpu),

@@ -178,8 +178,8 @@ static void a_field_that_changes_the_input_is_refused(void **state) {
 
 static void settings_that_we_cannot_honour_are_refused_by_name(void **state) {
     static const char *const cases[][3] = {
-        {"tokenizer_config.json", "{\"tokenizer_class\": \"GemmaTokenizer\"}",
-         "GemmaTokenizer|--tokenizer m/tokenizer.json"},
+        {"tokenizer_config.json", "{\"tokenizer_class\": \"CohereTokenizer\"}",
+         "CohereTokenizer|--tokenizer m/tokenizer.json"},
         {"tokenizer_config.json", "{\"fix_mistral_regex\": true}", "fix_mistral_regex"},
         {"added_tokens.json", "{", "m/added_tokens.json|JSON"},
         {"adapter_config.json", "{}", "adapter_config.json|merge"},

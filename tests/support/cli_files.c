@@ -174,6 +174,15 @@ void put_bare_model(const char *folder, const char *type, const char *settings) 
     put_text(formatted("%s/config.json", folder), text);
 }
 
+void put_gemma_and_olmo(void) {
+    const char *sizes = "'num_hidden_layers': 3, 'hidden_size': 64, 'num_attention_heads': 2, "
+                        "'num_key_value_heads': 1, 'head_dim': 32, 'intermediate_size': 128, "
+                        "'vocab_size': 256, 'max_position_embeddings': 128, 'eos_token_id': 0";
+    put_bare_model("olmo", "olmo2", sizes);
+    put_bare_model("gemma", "gemma3_text",
+                   formatted("%s, 'sliding_window': 3, 'sliding_window_pattern': 2", sizes));
+}
+
 void untie_model(const char *folder) {
     Weights *weights = read_weights(folder);
     Weight head = *weight_named(weights, "transformer.wte.weight");

@@ -54,6 +54,12 @@ void put_model(const char *folder);
 /* A folder with only a config.json. `settings` are JSON members, with ' in place of ". */
 void put_bare_model(const char *folder, const char *type, const char *settings);
 
+/* Two such folders, which between them have every operation that Llama lacks. Each has 3 layers of
+ * width 64, and two of Gemma's have a window of 3. */
+void put_gemma_and_olmo(void);
+#define GEMMA "--model gemma --from-scratch "
+#define OLMO "--model olmo --from-scratch "
+
 /* Gives the model in `folder` a head of its own, equal to its embedding. */
 void untie_model(const char *folder);
 
