@@ -1,6 +1,7 @@
 """The families that descend from Llama, against transformers. A new family is a new entry here."""
 
 import json
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import gpt2
 import nibble
 import pytest
 import torch
+from downloads import fetch_or_skip
 from recipe import Recipe
 from runs import FP32_LOSS, assert_same_run, by_judge, by_nibble, gap
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 Config = dict[str, Any]
 
@@ -21,6 +23,7 @@ class Family:
     small: Config  # with SMALL, a model's config.json; transformers' defaults hold for the rest
     variants: dict[str, Config]  # changes to that, each of which changes the loss
     published: dict[str, tuple[int, ...]]  # in the order of SIZES, and then tied or not
+    real: Config  # the first published model's other settings that change its arithmetic
     sparse: Config = field(default_factory=dict)  # with SMALL, the least that transformers accepts
 
 
@@ -41,7 +44,8 @@ FAMILIES = {
     "qwen2": Family(
         WINDOW | {"max_window_layers": 1},
         {"the switch off": {"use_sliding_window": False}},
-        {},
+        {"0.5B": (24, 896, 14, 2, 64, 4864, 151936, True)},
+        {"rope_theta": 1e6, "sliding_window": 32768, "use_sliding_window": False},
     ),
     "qwen3": Family(
         WINDOW | {"max_window_layers": 2, "rope_scaling": YARN},
@@ -66,6 +70,7 @@ FAMILIES = {
             "14B": (40, 5120, 40, 8, 128, 17408, 151936, False),
             "32B": (64, 5120, 64, 8, 128, 25600, 151936, False),
         },
+        {"rope_theta": 1000000, "rope_scaling": None, "sliding_window": None},
     ),
     "mistral": Family(
         {"sliding_window": 11},
@@ -82,6 +87,7 @@ FAMILIES = {
             "Small 24B": (40, 5120, 32, 8, 128, 32768, 131072, False),
             "Large 123B": (88, 12288, 96, 8, 128, 28672, 32768, False),
         },
+        {"rope_theta": 10000.0, "rms_norm_eps": 1e-5, "sliding_window": 4096},
     ),
     "gemma3_text": Family(
         {"sliding_window": 11, "sliding_window_pattern": 2, "query_pre_attn_scalar": 9}
@@ -107,6 +113,8 @@ FAMILIES = {
             "12B": (48, 3840, 16, 8, 256, 15360, 262208, True),
             "27B": (62, 5376, 32, 16, 128, 21504, 262208, True),
         },
+        {"sliding_window": 512, "layer_types": [SLIDING] * 5 + [FULL], "query_pre_attn_scalar": 256}
+        | {"attn_logit_softcapping": None, "use_bidirectional_attention": False},
         sparse={"num_hidden_layers": 7},
     ),
     "smollm3": Family(
@@ -118,6 +126,7 @@ FAMILIES = {
             "biases": {"attention_bias": True, "mlp_bias": True},
         },
         {"3B": (36, 2048, 16, 4, 128, 11008, 128256, True)},
+        {"rope_theta": 5e6, "no_rope_layers": [1, 1, 1, 0, 1, 1], "pad_token_id": None},
         sparse={"num_hidden_layers": 5, "pad_token_id": None},
     ),
     "olmo2": Family(
@@ -129,6 +138,7 @@ FAMILIES = {
             "13B": (40, 5120, 40, 40, 128, 13824, 100352, False),
             "32B": (64, 5120, 40, 8, 128, 27648, 100352, False),
         },
+        {"rope_theta": 500000, "rms_norm_eps": 1e-6},
     ),
 }
 
@@ -173,17 +183,31 @@ def test_ten_steps_and_the_export(kind, machine, tmp_path):
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
+def test_a_published_config_made_small(kind, tmp_path):
+    """It keeps the size of its heads, their groups, RoPE and window. Gemma's is under 576."""
+    family = FAMILIES[kind]
+    _, _, heads, kv_heads, head_dim, _, _, tied = next(iter(family.published.values()))
+    settings = {"num_attention_heads": heads // kv_heads, "num_key_value_heads": 1}
+    settings |= {"head_dim": head_dim, "tie_word_embeddings": tied, "num_hidden_layers": 6}
+    settings |= {"hidden_size": 56, "max_position_embeddings": 576}
+    folder = save(tmp_path / "start", kind, 0.05, settings | family.real)
+    recipe = replace(TEN_STEPS, steps=2, batch_size=1, seq_len=576)
+    assert_same_run(by_nibble(recipe, folder), by_judge(recipe, folder), folder)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
 def test_recomputing_accumulating_and_freezing(kind, tmp_path):
     folder = save(tmp_path / "start", kind, 0.05)
     recipe = replace(TEN_STEPS, steps=3, batch_size=1, grad_accum=2, freeze=("*.1.*norm.*",))
     assert_same_run(by_nibble(recipe, folder, recompute=True), by_judge(recipe, folder), folder)
 
 
+@pytest.mark.parametrize("scales", ["rowwise", "tensorwise"])
 @pytest.mark.parametrize("kind", FAMILIES)
-def test_the_first_float8_gradient_is_torchaos(kind, tmp_path):
+def test_the_first_float8_gradient_is_torchaos(kind, scales, tmp_path):
     """A last bit may flip a code and move the norm by 1e-3 of itself, as it does between two runs of
     PyTorch from one start in three. So one of several starts must agree as well as fp32 runs do."""
-    recipe = replace(TEN_STEPS, steps=1, float8="rowwise")
+    recipe = replace(TEN_STEPS, steps=1, float8=scales)
 
     def agrees(deviation: float) -> bool:
         folder = save(tmp_path / "start", kind, deviation)
@@ -281,3 +305,27 @@ def test_the_qwen3_preset_exports_a_folder_that_opens(tmp_path):
     export = tmp_path / "run/model"
     theirs = gpt2.loss(gpt2.load(export), gpt2.TEXT[:600], 128)
     assert abs(nibble.loss(export, text) - theirs) <= gpt2.SAME_LOSS
+
+
+@pytest.mark.skipif(os.environ.get("NIBBLE_TEST_THOROUGH") != "1", reason="it takes 13 GB")
+def test_the_real_smollm3(tmp_path):
+    files = [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+    files += ["model.safetensors.index.json", "config.json", "generation_config.json"]
+    files += ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
+    folder = fetch_or_skip("HuggingFaceTB/SmolLM3-3B", files)
+    tokenizer, text = AutoTokenizer.from_pretrained(folder), gpt2.save_text(tmp_path, 250)
+    prompt = "The capital of France is"
+    our_loss = nibble.loss(folder, text, seq_len=48, precision="fp32")
+    our_text = nibble.sample(
+        folder, prompt=prompt, tokens=8, temperature=0, seq_len=48, precision="fp32"
+    )
+
+    model = gpt2.load(folder)  # only now, so that one copy is in memory at a time
+    ids = tokenizer(text.read_text()).input_ids
+    their_loss = gpt2.loss(model, ids, 48)
+    greedy = model.generate(
+        **tokenizer(prompt, return_tensors="pt"), max_new_tokens=8, do_sample=False
+    )
+    print(our_loss, their_loss, our_text)
+    assert abs(our_loss - their_loss) <= FP32_LOSS
+    assert our_text.decode() == tokenizer.decode(greedy[0])

@@ -24,7 +24,8 @@ def tokenize(model: Path, data: Path, **options: object) -> list[int]:
     out = data.with_suffix(".bin")
     out.unlink(missing_ok=True)
     nibble.run("tokenize", *nibble.flags(model=model, data=data, out=out, **options))
-    return np.fromfile(out, dtype="<u2", offset=1024).tolist()
+    width = (out.stat().st_size - 1024) // int(np.fromfile(out, dtype="<i4", count=3)[2])
+    return np.fromfile(out, dtype=f"<u{width}", offset=1024).tolist()
 
 
 def greedy(folder: Path, prompt: str, count: int) -> str:

@@ -112,7 +112,9 @@ def test_older_files_count_unless_the_tokens_are_listed(settings: Json, tmp_path
     expect_same_ids(folder, tmp_path)
 
 
-@pytest.mark.parametrize("name", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize(
+    "name", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"]
+)
 def test_published(name: str, tmp_path: Path) -> None:
     downloaded(name)
     expect_same_ids(
