@@ -87,7 +87,7 @@ bool is_emulated_memory(const void *address); /* in or near an allocation, live 
 /* protection.cpp */
 
 /* New pages between two that fault, or NULL. `bytes` is a multiple of PAGE. */
-enum { PAGE = 64 << 10 }; /* a multiple of the page size on x86-64 and Arm */
+enum { PAGE = 64 << 10, HUGE_PAGE = 2 << 20 }; /* multiples of the page size on x86-64 and Arm */
 char *map_guarded(int64_t bytes, const char *what, bool usable = true);
 void retire_pages(char *start);      /* they fault from now on, and are never used again */
 void protect_from_host(char *start); /* they fault unless the device is open */

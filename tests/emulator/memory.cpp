@@ -53,8 +53,8 @@ Space space_of(const void *start, int64_t bytes, const char *what) {
 static cudaError_t allocate(void **out, int64_t bytes, Space space) {
     require(bytes > 0, "an allocation of %ld bytes", bytes);
     if (bytes > 1LL << 46) return failure(cudaErrorMemoryAllocation);
-    int64_t size = round_up(bytes, PAGE);
     bool on_device = space == ON_DEVICE, dry = settings().dry;
+    int64_t size = round_up(bytes, on_device && bytes >= HUGE_PAGE / 2 ? HUGE_PAGE : PAGE);
     char *pages =
         map_guarded(size, on_device ? "device memory" : "pinned memory", !(on_device && dry));
     if (!pages) return failure(cudaErrorMemoryAllocation);

@@ -1,7 +1,8 @@
 /* Pages that fault when touched at the wrong time, and the message when they do.
  *
  * A protection key opens and closes device memory for one thread alone, and without a system call.
- * Where there are no keys, mprotect does it for all threads. */
+ * Where there are no keys, mprotect does it for all threads. That takes time for each page, so large
+ * mappings are made of huge pages. */
 #include "tests/emulator/emulator.h"
 
 #include <signal.h>
@@ -50,12 +51,15 @@ static void set_access(char *start, int64_t bytes, bool allowed) {
 
 char *map_guarded(int64_t bytes, const char *what, bool usable) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    char *guard = (char *)mmap(NULL, bytes + 2 * PAGE, PROT_NONE, flags, -1, 0);
+    int64_t alignment = bytes % HUGE_PAGE == 0 ? HUGE_PAGE : PAGE;
+    char *guard = (char *)mmap(NULL, bytes + 2 * PAGE + alignment, PROT_NONE, flags, -1, 0);
     if (guard == MAP_FAILED) return NULL;
-    set_access(guard + PAGE, bytes, usable);
-    mapped[guard + PAGE] = {bytes, what};
+    char *start = guard + PAGE + (-(uintptr_t)(guard + PAGE) & (alignment - 1));
+    if (alignment == HUGE_PAGE) madvise(start, bytes, MADV_HUGEPAGE); /* only advice */
+    set_access(start, bytes, usable);
+    mapped[start] = {bytes, what};
     catch_faults();
-    return guard + PAGE;
+    return start;
 }
 
 /* Since the addresses stay taken, the gaps that AddressSanitizer was shown there can stay too. */
