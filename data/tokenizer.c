@@ -168,8 +168,7 @@ bool tokenizer_load(const Tokenizer *tokenizer, Error *err) {
     return parsed->pipeline || parse(tokenizer, err);
 }
 
-/* NULL for the byte tokenizer. */
-static const Pipeline *tokenizer_pipeline(const Tokenizer *tokenizer) {
+const Pipeline *tokenizer_pipeline(const Tokenizer *tokenizer) {
     if (tokenizer->kind == TOKENIZER_BYTES) return NULL;
     assert(tokenizer->parsed && tokenizer->parsed->pipeline);
     return tokenizer->parsed->pipeline;

@@ -75,6 +75,9 @@ bool tokenizer_load(const Tokenizer *tokenizer, Error *err);
 /* One more than the largest id. */
 int64_t tokenizer_size(const Tokenizer *tokenizer);
 
+/* Its stages and its vocabulary; NULL for the byte tokenizer. */
+const struct Pipeline *tokenizer_pipeline(const Tokenizer *tokenizer);
+
 /* What the files beside tokenizer.json say; NULL for the byte tokenizer. */
 const Settings *tokenizer_settings(const Tokenizer *tokenizer);
 

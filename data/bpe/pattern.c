@@ -8,7 +8,7 @@
 struct Pattern {
     pcre2_code *code;
     bool known;
-    int64_t size; /* of its source */
+    Bytes source;
 };
 
 struct Matcher {
@@ -191,7 +191,7 @@ const Pattern *pattern_compile(Bytes source, Arena *arena, Error *err) {
     bool is_known = false;
     for (int64_t i = 0; i < COUNT(known); i++) is_known |= same_bytes(source, literal(known[i]));
     Pattern *pattern = translate_and_compile(source, is_known ? 0 : PCRE2_AUTO_CALLOUT, arena, err);
-    if (pattern) pattern->known = is_known, pattern->size = source.size;
+    if (pattern) pattern->known = is_known, pattern->source = source;
     return pattern;
 }
 
@@ -206,6 +206,10 @@ const Pattern *pattern_for_text(Bytes text, Arena *arena, Error *err) {
                fail(err, "a Split at a string of over %d bytes", STEPS_PER_BYTE)) &&
               compile(pattern, text, PCRE2_LITERAL, arena, err);
     return ok ? pattern : NULL;
+}
+
+Bytes pattern_source(const Pattern *pattern) {
+    return pattern->source;
 }
 
 bool pattern_is_known(const Pattern *pattern) {
@@ -240,7 +244,7 @@ Matcher *matcher_create(Arena *arena, Error *err) {
 }
 
 int64_t pattern_steps_per_byte(const Pattern *pattern) {
-    return STEPS_PER_BYTE + pattern->size;
+    return STEPS_PER_BYTE + pattern->source.size;
 }
 
 void matcher_allow(Matcher *matcher, int64_t steps) {

@@ -40,6 +40,9 @@ const Pattern *pattern_for_text(Bytes text, Arena *arena, Error *err);
  * and before punctuation or white space that follows a letter or a number. */
 bool pattern_is_known(const Pattern *pattern);
 
+/* What pattern_compile was given, which the pattern borrows; empty for any other pattern. */
+Bytes pattern_source(const Pattern *pattern);
+
 /* One thread's working memory. */
 typedef struct Matcher Matcher;
 

@@ -86,8 +86,11 @@ static bool read_split(Splitter *s, const json_t *stage, Arena *arena, Error *er
     Bytes regex = json_get_bytes(pattern, "Regex"), text = json_get_bytes(pattern, "String");
     *s = (Splitter){regex.data ? pattern_compile(regex, arena, err)
                                : pattern_for_text(text, arena, err),
-                    .drops_matches = removes && !inverted, .drops_gaps = removes && inverted,
-                    .joins_matches = joins, .is_local = joins && !regex.data && text.size == 1};
+                    .drops_matches = removes && !inverted,
+                    .drops_gaps = removes && inverted,
+                    .joins_matches = joins,
+                    .is_local = joins && !regex.data && text.size == 1,
+                    .is_at_spaces = !regex.data && same_bytes(text, literal(" "))};
     return s->pattern != NULL;
 }
 
@@ -107,9 +110,10 @@ static bool read_pre_tokenizer(Pipeline *p, const json_t *stage, Arena *arena, E
     if (s->space.data)
         return fail(err, "the pre-tokenizer %s after ByteLevel or Metaspace", type_of(stage));
     if (is_type(stage, "Digits")) {
-        const char *source = json_get_flag(stage, "individual_digits", false) ? DIGIT : DIGIT "+";
-        const Pattern *digits = pattern_compile_linear(source, arena, err);
-        p->splitters[p->splitter_count++] = (Splitter){digits, .is_local = true};
+        bool isolates = json_get_flag(stage, "individual_digits", false);
+        const Pattern *digits = pattern_compile_linear(isolates ? DIGIT : DIGIT "+", arena, err);
+        p->splitters[p->splitter_count++] =
+            (Splitter){digits, .is_local = true, .isolates_digits = isolates};
         return digits != NULL;
     }
     if (is_type(stage, "Split"))
@@ -236,7 +240,6 @@ typedef struct {
     Settings *settings;    /* or NULL */
     json_t *root;          /* everything except model.vocab and model.merges */
     Scanner vocab, merges; /* at those two tables; without text if one is missing */
-    Vector added;          /* of Token */
     Vector scratch[2];
 } Reading;
 
@@ -375,7 +378,7 @@ static bool read_added_tokens(Reading *r, Error *err) {
         if (!added_insert(normalized ? &p->normalized_tokens : &p->raw_tokens, pattern_text, token,
                           r->arena, err) ||
             !added_insert(&p->all_added, content, token, r->arena, err) ||
-            !vector_add(&r->added, &(Token){content, token.id}, sizeof(Token), err))
+            !vector_add(&p->added, &(Token){content, token.id}, sizeof(Token), err))
             return false;
     }
     return true;
@@ -423,7 +426,7 @@ static bool decode_tokens(Reading *r, const Vector *list, const Decoder *d, Erro
 
 static bool read_texts(Reading *r, Error *err) {
     Pipeline *p = r->pipeline;
-    p->size = size_max(ids_needed(&p->vocabulary.tokens), ids_needed(&r->added));
+    p->size = size_max(ids_needed(&p->vocabulary.tokens), ids_needed(&p->added));
     if (r->settings && r->settings->type->frame != FRAME_OF_FILE) {
         bool frames = r->settings->type->frame == FRAME_CLS_SEP;
         p->opening = frames ? frame_of_role(r, CLS_TOKEN) : (Frame){0};
@@ -440,13 +443,14 @@ static bool read_texts(Reading *r, Error *err) {
         return false;
     p->drops_first_space = decoder.drops_first_space;
     decoder.byte_level = false; /* added tokens are spelled as they read */
-    return decode_tokens(r, &r->added, &decoder, err);
+    return decode_tokens(r, &p->added, &decoder, err);
 }
 
 const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, Arena *arena,
                               Error *err) {
     Reading r = {arena_array(arena, 1, sizeof(Pipeline), err), arena, settings};
-    bool ok = r.pipeline && parse_outline(&r, file, path, err);
+    bool ok = r.pipeline && vector_in_arena(&r.pipeline->added, arena, err) &&
+              parse_outline(&r, file, path, err);
     if (ok) {
         const json_t *model = json_object_get(r.root, "model");
         if (settings && !class_suits(settings->type, r.root))
@@ -459,7 +463,6 @@ const Pipeline *pipeline_read(Bytes file, Settings *settings, const char *path, 
             error_set(err, ERROR_FAILURE, "nibble cannot run %s%s %s", path,
                       err->kind == ERROR_SYSTEM ? ":" : ", which has", err->message);
     }
-    free(r.added.data);
     free(r.scratch[0].data);
     free(r.scratch[1].data);
     return ok ? r.pipeline : NULL;

@@ -21,8 +21,10 @@ typedef struct {
 typedef struct {
     const Pattern *pattern;
     bool drops_matches, drops_gaps;
-    bool joins_matches; /* each to the gap before it */
-    bool is_local;      /* a split depends only on the two characters beside it */
+    bool joins_matches;   /* each to the gap before it */
+    bool is_local;        /* a split depends only on the two characters beside it */
+    bool isolates_digits; /* the file calls it Digits, with individual_digits */
+    bool is_at_spaces;    /* its pattern is one space */
 } Splitter;
 
 /* Stage 4, which the file calls ByteLevel or Metaspace. */
@@ -42,6 +44,7 @@ typedef struct {
 typedef struct Pipeline {
     AddedTokens raw_tokens, normalized_tokens; /* as they are matched in the text */
     AddedTokens all_added;                     /* as the file spells them */
+    Vector added;                              /* of Token: the same, as a list */
     Normalizer normalizers[MAX_STAGES];
     Splitter splitters[MAX_STAGES];
     int normalizer_count, splitter_count;

@@ -30,9 +30,8 @@ static const char ALPACA_END[] =
     "{% endfor %}";
 // clang-format on
 
-/* chat_template.jinja wins over tokenizer_config.json, which has one template or a list of named
- * ones. The result has no data if there is no template of this name. */
-static Bytes find_source(const Tokenizer *tokenizer, const char *name) {
+/* chat_template.jinja wins over tokenizer_config.json, which has one template or a list of them. */
+Bytes chat_template_source(const Tokenizer *tokenizer, const char *name) {
     const Settings *settings = tokenizer_settings(tokenizer);
     const json_t *config = settings ? settings->values : NULL;
     const json_t *list = json_object_get(config, CHAT_TEMPLATE_KEY);
@@ -52,7 +51,7 @@ static bool mentions(Bytes source, const char *phrase) {
 }
 
 TemplateKind chat_template_kind(const Tokenizer *tokenizer) {
-    Bytes source = find_source(tokenizer, "default");
+    Bytes source = chat_template_source(tokenizer, "default");
     if (source.size == 0) return TEMPLATE_PLAIN;
     /* Only special tokens stand before and between the two parts, so a longer one was edited. */
     int64_t longest = sizeof ALPACA_START + sizeof ALPACA_END + 64;
@@ -62,8 +61,8 @@ TemplateKind chat_template_kind(const Tokenizer *tokenizer) {
 }
 
 bool chat_template_uses_date(const Tokenizer *tokenizer) {
-    return mentions(find_source(tokenizer, "default"), "strftime_now") ||
-           mentions(find_source(tokenizer, "tool_use"), "strftime_now");
+    return mentions(chat_template_source(tokenizer, "default"), "strftime_now") ||
+           mentions(chat_template_source(tokenizer, "tool_use"), "strftime_now");
 }
 
 /* Bytes end with NUL, which their tokenizer's files do not name as eos_token. */
@@ -95,7 +94,7 @@ static bool write_source(Bytes *source, TemplateKind kind, const Tokenizer *toke
     if (opening)
         text = arena_format(arena, err, "%s%s%s%s", opening,
                             kind == TEMPLATE_ALPACA ? ALPACA_START : PLAIN_START,
-                            is_nul(tokenizer, end_token) ? "{{ '\\x00' }}" : "{{ eos_token }}",
+                            is_nul(tokenizer, end_token) ? TEMPLATE_NUL : "{{ eos_token }}",
                             kind == TEMPLATE_ALPACA ? ALPACA_END : PLAIN_END);
     arena_free(&scratch);
     if (text) *source = literal(text);
@@ -187,7 +186,8 @@ static const Template *parse_source(ChatTemplate *t, Bytes source, Arena *arena,
 
 const ChatTemplate *chat_template_open(const Tokenizer *tokenizer, int32_t end_token, int64_t date,
                                        Arena *arena, Error *err) {
-    Bytes usual = find_source(tokenizer, "default"), for_tools = find_source(tokenizer, "tool_use");
+    Bytes usual = chat_template_source(tokenizer, "default"),
+          for_tools = chat_template_source(tokenizer, "tool_use");
     ChatTemplate *t = arena_array(arena, 1, sizeof *t, err);
     if (!t || (usual.size == 0 &&
                !write_source(&usual, TEMPLATE_PLAIN, tokenizer, end_token, arena, err)))

@@ -25,6 +25,12 @@ const ChatTemplate *chat_template_open(const Tokenizer *tokenizer, int32_t end_t
 bool chat_render(Bytes *text, const ChatTemplate *template, const json_t *messages,
                  const json_t *tools, bool add_generation_prompt, Arena *arena, Error *err);
 
+/* The loaded tokenizer's template of this name, "default" or "tool_use"; no data if it has none. */
+Bytes chat_template_source(const Tokenizer *tokenizer, const char *name);
+
+/* How nibble's templates spell the token that ends a text of bytes. */
+#define TEMPLATE_NUL "{{ '\\x00' }}"
+
 /* TEMPLATE_PLAIN if the loaded tokenizer has no template, and TEMPLATE_ALPACA if it has that. */
 TemplateKind chat_template_kind(const Tokenizer *tokenizer);
 
