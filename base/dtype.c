@@ -39,3 +39,13 @@ void dtype_convert(void *to, DType to_type, const void *from, DType from_type, i
             ((uint16_t *)to)[i] = to_type == DTYPE_BF16 ? bf16_nearest(x) : f16_nearest(x);
     }
 }
+
+bool dtype_narrow(void *to, DType dtype, const float *from, int64_t count) {
+    dtype_convert(to, dtype, from, DTYPE_F32, count);
+    const uint16_t *halves = to,
+                   infinity = dtype == DTYPE_F16 ? F16_INFINITY : bf16_nearest(INFINITY);
+    bool fits = true;
+    for (int64_t i = 0; dtype != DTYPE_F32 && i < count; i++)
+        fits &= (halves[i] & ~F16_SIGN) != infinity;
+    return fits;
+}

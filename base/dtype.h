@@ -32,6 +32,9 @@ enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_NAN = 0x7e00 };
 /* Converts `count` floating-point elements in host memory, rounding to nearest even. */
 void dtype_convert(void *to, DType to_type, const void *from, DType from_type, int64_t count);
 
+/* Rounds finite values to the dtype. Returns false if any of them is too large for it. */
+bool dtype_narrow(void *to, DType dtype, const float *from, int64_t count);
+
 ELEMENTWISE uint32_t float_to_bits(float x) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
