@@ -42,8 +42,7 @@ static float yarn_frequency(const RopeConfig *r, float period, int64_t pair, int
     return 1 / ((float)r->factor * period) * (1 - kept) + 1 / period * kept;
 }
 
-/* Radians for each position, after the scaling that RopeConfig describes. */
-static float frequency(const RopeConfig *r, int64_t pair, int64_t head_size) {
+float rope_frequency(const RopeConfig *r, int64_t pair, int64_t head_size) {
     float period = powf((float)r->theta, (float)(2 * pair) / (float)head_size); /* of a radian */
     float unscaled = 1 / period;
     if (r->scaling == ROPE_UNSCALED) return unscaled;
@@ -62,7 +61,7 @@ void rope_start(Stream *s, const Rope *rope) {
     float gain = config->scaling == ROPE_YARN ? (float)config->attention_factor : 1;
     int64_t D = rope->table.cols;
     for (int64_t pair = 0; pair < D / 2; pair++) {
-        float step = frequency(config, pair, D);
+        float step = rope_frequency(config, pair, D);
         for (int64_t position = 0; position < rope->table.rows; position++) {
             float angle = (float)position * step, *row = rope->host_table + position * D;
             row[pair] = cosf(angle) * gain;

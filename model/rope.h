@@ -12,6 +12,9 @@ typedef struct {
     int64_t qk_width; /* (H + Hkv) D: q and k lie side by side, so one call rotates both */
 } Rope;
 
+/* Radians for each position, after the scaling that RopeConfig describes. */
+float rope_frequency(const RopeConfig *r, int64_t pair, int64_t head_size);
+
 void ropes_reserve(ModelBuilder *b, Rope ropes[ROPE_COUNT]); /* those that any layer uses */
 void rope_start(Stream *s, const Rope *rope);
 void rope_forward(Stream *s, const Rope *rope, Tensor qkv, Tensor positions);

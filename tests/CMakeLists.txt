@@ -77,7 +77,7 @@ endfunction()
 # The suites that index memory by hand or read users' files are labelled, and built by a target of
 # the same name, for CI to sanitize.
 add_custom_target(exposed)
-set(readers chats|checkpoints|images|options|records|strangers|tables|text|token_cache|tokenize|tokenizers)
+set(readers chats|checkpoints|export|images|options|records|strangers|tables|text|token_cache|tokenize|tokenizers)
 if(TARGET fuzzer)
   add_dependencies(exposed fuzzer)
 endif()

@@ -21,6 +21,10 @@
     .vocab = "vocab_size", .max_seq_len = "max_position_embeddings", .norm_eps = "rms_norm_eps",   \
     .padding = "pad_token_id", .tied = "tie_word_embeddings"
 
+#define LLAMA_GGUF                                                                                 \
+    .gguf_name = "llama", .gguf_interleaves_rope = true,                                           \
+    .gguf_takes = GGUF_BIASES | GGUF_HEAD_SIZE | GGUF_TIED_HEAD | GGUF_ROPE_DIVISORS
+
 #define ATTENTION_BIAS_KEYS .qkv_bias = "attention_bias", .attention_out_bias = "attention_bias"
 
 const Family FAMILIES[] = {
@@ -42,7 +46,7 @@ const Family FAMILIES[] = {
         .preset_config = "{\"attn_pdrop\": 0.0, \"embd_pdrop\": 0.0, \"resid_pdrop\": 0.0, "
                          "\"initializer_range\": 0.02}",
         .norm = LAYER_NORM,
-        .gguf_name = "gpt2",
+        .gguf_name = "gpt2", .gguf_takes = GGUF_TIED_HEAD,
     },
     {
         .type = "llama", .title = "Llama", .class_name = "LlamaForCausalLM",
@@ -53,7 +57,7 @@ const Family FAMILIES[] = {
                      .rope = {.theta = 1e4}},
         .eos = 2,
         .norm = RMS_NORM, .gated = true, .rotary = true, .transposed = true,
-        .gguf_name = "llama", .gguf_interleaves_rope = true,
+        LLAMA_GGUF,
     },
     {
         .type = "qwen2", .title = "Qwen2", .class_name = "Qwen2ForCausalLM",
@@ -65,7 +69,7 @@ const Family FAMILIES[] = {
         .eos = NO_ID, .tokenizer_class = "Qwen2Tokenizer", .forces_tokenizer_class = true,
         .norm = RMS_NORM, .gated = true, .rotary = true, .transposed = true,
         .sliding = SLIDE_FROM_NTH, .sliding_n = 28,
-        .gguf_name = "qwen2",
+        .gguf_name = "qwen2", .gguf_takes = GGUF_TIED_HEAD,
     },
     {
         .type = "qwen3", .title = "Qwen3", .class_name = "Qwen3ForCausalLM",
@@ -78,7 +82,7 @@ const Family FAMILIES[] = {
         .eos = NO_ID, .tokenizer_class = "Qwen2Tokenizer",
         .norm = RMS_NORM, .gated = true, .rotary = true, .transposed = true,
         .qk_norm = QK_NORM_EACH_HEAD, .sliding = SLIDE_FROM_NTH, .sliding_n = 28,
-        .gguf_name = "qwen3",
+        .gguf_name = "qwen3", .gguf_takes = GGUF_HEAD_SIZE | GGUF_TIED_HEAD,
     },
     {
         .type = "mistral", .title = "Mistral", .class_name = "MistralForCausalLM",
@@ -90,7 +94,7 @@ const Family FAMILIES[] = {
         .eos = 2, .forces_tokenizer_class = true,
         .norm = RMS_NORM, .gated = true, .rotary = true, .transposed = true,
         .sliding = SLIDE_ALWAYS,
-        .gguf_name = "llama", .gguf_interleaves_rope = true,
+        LLAMA_GGUF,
     },
     {
         .type = "gemma3_text", .title = "Gemma 3", .class_name = "Gemma3ForCausalLM",
@@ -109,7 +113,8 @@ const Family FAMILIES[] = {
         .norm = RMS_NORM_PLUS_ONE, .gated = true, .rotary = true, .transposed = true,
         .norm_placement = PRE_AND_POST_NORM, .qk_norm = QK_NORM_EACH_HEAD, .scales_embedding = true,
         .sliding = SLIDE_BUT_EACH_NTH, .sliding_n = 6,
-        .gguf_name = "gemma3",
+        .gguf_name = "gemma3", .gguf_takes = GGUF_HEAD_SIZE | GGUF_TIED_HEAD | GGUF_WINDOW,
+        .gguf_width_scaled_layers = 62,
     },
     {
         .type = "smollm3", .title = "SmolLM3", .class_name = "SmolLM3ForCausalLM",
@@ -123,6 +128,7 @@ const Family FAMILIES[] = {
         .norm = RMS_NORM, .gated = true, .rotary = true, .transposed = true,
         .sliding = SLIDE_WITHOUT_ROPE, .no_rope_interval = 4,
         .gguf_name = "smollm3", .gguf_interleaves_rope = true,
+        .gguf_takes = GGUF_HEAD_SIZE | GGUF_TIED_HEAD,
     },
     {
         .type = "olmo2", .title = "OLMo 2", .class_name = "Olmo2ForCausalLM",

@@ -98,6 +98,16 @@ typedef enum {
 typedef enum { PRE_NORM, POST_NORM, PRE_AND_POST_NORM } NormPlacement; /* around each branch */
 typedef enum { NO_QK_NORM, QK_NORM_EACH_HEAD, QK_NORM_ALL_HEADS } QkNormKind;
 
+/* What llama.cpp's code for an architecture takes, beyond the family's defaults. Without the flag,
+ * `nibble export` refuses such a model, or finds another way. */
+typedef enum {
+    GGUF_BIASES = 1,        /* in any linear layer */
+    GGUF_HEAD_SIZE = 2,     /* other than C / H */
+    GGUF_TIED_HEAD = 4,     /* with no second copy of the token table */
+    GGUF_ROPE_DIVISORS = 8, /* for Llama 3's scaling */
+    GGUF_WINDOW = 16,       /* in all layers but every nth, which may have their own RoPE */
+} GgufFeature;
+
 /* The descriptor of an architecture. model/arch/families.c has one for each. */
 typedef struct {
     const char *type;       /* config.json's model_type */
@@ -128,6 +138,8 @@ typedef struct {
 
     const char *gguf_name;      /* llama.cpp's general.architecture; NULL if it has none */
     bool gguf_interleaves_rope; /* llama.cpp pairs neighbours, so q's and k's rows are permuted */
+    unsigned gguf_takes;        /* of GgufFeature */
+    int64_t gguf_width_scaled_layers; /* with so many layers, llama.cpp's query_scalar is C / H */
 } Family;
 
 extern const Family FAMILIES[];              /* ends with a row that has no type */

@@ -33,6 +33,14 @@ static bool read_row(float *row, const Safetensors *file, const Param *p, int64_
                        bytes, err);
 }
 
+void export_normalise_row(float *x, const float *weight, const float *bias, int64_t C, float eps) {
+    double mean = 0, variance = 0;
+    for (int64_t c = 0; c < C; c++) mean += x[c] / (double)C;
+    for (int64_t c = 0; c < C; c++) variance += (x[c] - mean) * (x[c] - mean) / (double)C;
+    double rstd = 1 / sqrt(variance + eps);
+    for (int64_t c = 0; c < C; c++) x[c] = (float)((x[c] - mean) * rstd * weight[c] + bias[c]);
+}
+
 /* Reads the table and norm from `embedding_path`, and overwrites the table in `weights_path`. */
 static bool normalise_table(const Embedding *e, const char *weights_path,
                             const char *embedding_path, Arena *arena, Error *err) {
@@ -52,11 +60,7 @@ static bool normalise_table(const Embedding *e, const char *weights_path,
     int64_t bytes = C * DTYPES[table->dtype].size;
     for (int64_t token = 0; token < param_rows(e->token_table); token++) {
         if (!read_row(x, &embedding, e->token_table, token, err)) return false;
-        double mean = 0, variance = 0;
-        for (int64_t c = 0; c < C; c++) mean += x[c] / (double)C;
-        for (int64_t c = 0; c < C; c++) variance += (x[c] - mean) * (x[c] - mean) / (double)C;
-        double rstd = 1 / sqrt(variance + e->stable_norm.eps);
-        for (int64_t c = 0; c < C; c++) x[c] = (float)((x[c] - mean) * rstd * weight[c] + bias[c]);
+        export_normalise_row(x, weight, bias, C, e->stable_norm.eps);
         dtype_convert(converted, table->dtype, x, DTYPE_F32, C);
         if (!writer_write_at(writer, table->offset + token * bytes, converted, bytes, err))
             return false;
@@ -97,13 +101,18 @@ static bool write_with_norm_folded(const Model *model, DType dtype, const char *
     return ok && path_remove(temporary.text, err);
 }
 
+ModelMetadata export_metadata(const ModelMetadata *meta) {
+    ModelMetadata exported = *meta;
+    exported.is_export = true;
+    exported.shape.tied = meta->shape.tied && !meta->shape.stable_embedding;
+    exported.shape.stable_embedding = false;
+    return exported;
+}
+
 bool export_write(const Model *model, const ModelMetadata *meta, DType dtype, const char *folder,
                   const Staging *staging, Arena *arena, Error *err) {
     bool folds = model->shape.stable_embedding;
-    ModelMetadata exported = *meta;
-    exported.is_export = true;
-    exported.shape.tied = meta->shape.tied && !folds;
-    exported.shape.stable_embedding = false;
+    ModelMetadata exported = export_metadata(meta);
     Checksum unused;
     return (folds ? write_with_norm_folded(model, dtype, folder, staging, arena, err)
                   : weights_file_write(&unused, model, dtype, folder, staging, arena, err)) &&

@@ -26,9 +26,13 @@ bool weights_file_load(const WeightsFile *weights, Model *model, int64_t seed,
                        const Staging *staging, Error *err);
 
 /* All ranks write one file, in rank 0's folder. An export adds the metadata, and turns the model
- * into one that transformers can run. These three are in export.c. */
+ * into one that transformers can run. The rest are in export.c. */
 bool weights_file_write(Checksum *written, const Model *model, DType dtype, const char *folder,
                         const Staging *staging, Arena *arena, Error *err);
 bool export_write(const Model *model, const ModelMetadata *meta, DType dtype, const char *folder,
                   const Staging *staging, Arena *arena, Error *err);
 int64_t weights_file_bytes(const Model *model); /* an upper bound */
+
+/* The metadata of an export, and a stable embedding's norm of one row of the table, in place. */
+ModelMetadata export_metadata(const ModelMetadata *meta);
+void export_normalise_row(float *x, const float *weight, const float *bias, int64_t C, float eps);

@@ -10,7 +10,7 @@
 /* False if nibble refused the input, which it must then have explained in `err`. */
 typedef bool Target(Bytes input, Arena *arena, Error *err);
 
-Target fuzz_safetensors, fuzz_shards, fuzz_model;                      /* models.c */
+Target fuzz_safetensors, fuzz_shards, fuzz_model, fuzz_gguf;           /* models.c */
 Target fuzz_tokenizer, fuzz_text, fuzz_jsonl, fuzz_sheet, fuzz_tokens; /* text.c */
 Target fuzz_jinja;                                                     /* jinja.c */
 Target fuzz_idx, fuzz_exif, fuzz_image, fuzz_recipe;                   /* images.c */

@@ -16,6 +16,7 @@ static const struct {
     {"safetensors", fuzz_safetensors},
     {"shards", fuzz_shards},
     {"model", fuzz_model},
+    {"gguf", fuzz_gguf},
     {"recipe", fuzz_recipe},
     {"tokenizer", fuzz_tokenizer},
     {"text", fuzz_text},

@@ -1,6 +1,8 @@
 /* The config and the weights in a model's folder. */
 #include "tests/fuzz/fuzz.h"
 
+#include "model/gguf/gguf.h"
+
 /* A header, or a whole file. */
 bool fuzz_safetensors(Bytes input, Arena *arena, Error *err) {
     Safetensors file;
@@ -59,4 +61,49 @@ bool fuzz_model(Bytes input, Arena *arena, Error *err) {
     expect(same_sizes(&meta.shape, &saved.shape), "the saved model has another shape");
     meta.shape.layers = size_min(meta.shape.layers, 2);
     return config_start(&config, PLAN, arena, err) && plan(&t, &config, &meta, arena, err);
+}
+
+/* byte_fallback's 256 tokens would fill an input, so one entry stands for them. */
+static Bytes with_byte_tokens(Bytes tokenizer, Arena *arena) {
+    char entries[256 * 16], *end = entries;
+    for (int byte = 0; byte < 256; byte++)
+        end += sprintf(end, "\"<0x%02X>\": %d,", byte, 20 + byte);
+    Vector *out = arena_array(arena, 1, sizeof *out, &test_error);
+    expect_ok(out && vector_in_arena(out, arena, &test_error) &&
+              vector_add_replacing(out, tokenizer, literal("\"BYTES\": 20,"), literal(entries),
+                                   &test_error));
+    return vector_text(out);
+}
+
+/* config.json, tokenizer.json and tokenizer_config.json. A small model gets the weights that its
+ * config asks for, and is exported in each way. */
+bool fuzz_gguf(Bytes input, Arena *arena, Error *err) {
+    put("config.json", next_part(&input));
+    put("tokenizer.json", with_byte_tokens(next_part(&input), arena));
+    if (input.size > 0) put("tokenizer_config.json", input);
+    ModelMetadata meta;
+    Params params = {.arena = arena};
+    Model model;
+    if (!metadata_read(&meta, in_folder(""), arena, err)) return false;
+    if (!family_of(&meta.shape)->gguf_name || meta.shape.layers > 4) return true;
+    if (!tokenizer_load(&meta.tokenizer, err) || !special_tokens_resolve(&meta, arena, err) ||
+        !model_declare(&model, &meta.shape, &params, err))
+        return false;
+    if (params_elements(&params) > 1 << 16) return true; /* only slower */
+
+    StoredTensor *entries = arena_array(arena, params.count, sizeof *entries, &test_error);
+    int64_t bytes = params_elements(&params) * DTYPES[DTYPE_BF16].size;
+    char *weights = arena_array(arena, bytes, 1, &test_error);
+    Writer *file = writer_open(in_folder(WEIGHTS_FILE), false, arena, &test_error);
+    expect_ok(entries && weights && file);
+    for (int64_t i = 0; i < params.count; i++)
+        entries[i] = named_param(params.all[i], DTYPE_BF16).stored;
+    memset(weights, 0x3f, (size_t)bytes);
+    expect_ok(safetensors_write_header(file, entries, params.count, arena, &test_error) &&
+              writer_write(file, weights, bytes, &test_error) &&
+              folder_create(in_folder("copy"), &test_error));
+    SavedModel saved;
+    expect_ok(saved_model_open(&saved, &meta, arena, &test_error));
+    return saved_model_write(&saved, DTYPE_F16, in_folder("copy"), arena, err) &&
+           gguf_export(&saved, GGUF_Q8_0, in_folder("m.gguf"), arena, err);
 }

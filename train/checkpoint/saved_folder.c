@@ -7,7 +7,6 @@
 #include "train/config/config.h"
 
 #define LIST_KEY "written" /* in the `nibble` object of an export's config.json */
-#define OLD_SUFFIX PARTIAL_SUFFIX ".old"
 
 /* What counts as nibble's in a checkpoint whose manifest is lost, or an export with no list. */
 static const char *const USUAL_FILES[] = {WEIGHTS_FILE,

@@ -9,6 +9,8 @@
 
 #include "base/file.h"
 
+#define OLD_SUFFIX PARTIAL_SUFFIX ".old" /* marks a folder that is being replaced */
+
 /* Has `fill` write into an empty temporary folder, which then replaces `path` as below. */
 typedef bool FolderFiller(const void *context, const char *folder, Arena *arena, Error *err);
 bool saved_folder_write(const char *path, const char *aside, FolderFiller *fill,

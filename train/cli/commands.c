@@ -22,6 +22,10 @@ const CommandRow COMMANDS[] = {
     {"chat", CHAT, command_chat, "--model M", "talk to a model through its chat template",
      "  nibble chat --model tuned\n"
      "  nibble chat --model tuned --system \"Be brief.\" --prompt \"Who are you?\"\n"},
+    {"export", EXPORT, command_export, "--model M --out PATH",
+     "write a model as a .gguf file for llama.cpp and Ollama, or as a Hugging Face folder",
+     "  nibble export --model tuned --export-dtype q8_0 --out tuned.gguf\n"
+     "  nibble export --model run/checkpoints/step-500 --export-dtype bf16 --out halfway\n"},
     {"predict", PREDICT, command_predict, "--model M IMAGE...",
      "give the likeliest labels of each image",
      "  nibble predict --model run cat.jpg\n"

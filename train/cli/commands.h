@@ -21,6 +21,7 @@ bool command_chat(Invocation *call, Error *err);
 bool command_plan(Invocation *call, Error *err);
 bool command_inspect(Invocation *call, Error *err);
 bool command_tokenize(Invocation *call, Error *err);
+bool command_export(Invocation *call, Error *err);
 bool command_predict(Invocation *call, Error *err);
 bool command_report(Invocation *call, Error *err);
 bool command_bench(Invocation *call, Error *err);

@@ -26,7 +26,8 @@ typedef enum {
     TOKENIZE = 128,
     PREDICT = 256,
     REPORT = 512,
-    CHAT = 1024
+    CHAT = 1024,
+    EXPORT = 2048
 } Command;
 
 /* What a command does with the model. Code asks for these traits, and not for a command's name. */

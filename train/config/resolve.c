@@ -5,6 +5,7 @@
 
 #include "kernels/comm/ranks.h"
 #include "model/float8_linear.h"
+#include "model/gguf/file.h"
 
 enum {
     USUAL_BATCH_TOKENS = 2048,
@@ -167,6 +168,9 @@ static bool settle_optimizer(Config *c, const ModelMetadata *meta, Error *err) {
 }
 
 bool config_settle(Config *config, const ModelMetadata *meta, const Device *device, Error *err) {
+    if (config->export_dtype == GGUF_Q8_0)
+        return fail_usage(err, "--export-dtype q8_0 is only for GGUF, which a run does not write; "
+                               "leave it out, and give it to `nibble export` afterwards");
     if (config->steps == AUTO && config->epochs == AUTO) config->epochs = 1;
     if (config->data_rules == AUTO) config->data_rules = 2;
     /* Each chunk of logits reads and writes the head's whole gradient. A CPU hardly notices, but a

@@ -3,6 +3,7 @@
 #include "train/config/config.h"
 
 #include "model/float8_linear.h"
+#include "model/gguf/file.h"
 #include "optim/schedule.h"
 
 #define AT(field) offsetof(Config, field)
@@ -25,6 +26,7 @@ static const CommandTraits COMMAND_TRAITS[] = {
     {PREDICT,  .reads_weights = true, .one_sample = true, .needs_images = true, .scores = true, .most_operands = INT64_MAX},
     {INSPECT,  .reads_weights = true, .most_operands = 1},
     {TOKENIZE, .needs_text = true, .writes_tokens = true},
+    {EXPORT,   .reads_weights = true},
     {REPORT,   .most_operands = INT64_MAX},
     {SELFTEST, .uses_ranks = true},
 };
@@ -61,10 +63,11 @@ static const Choice REDUCE_DTYPES[] = {{"fp32", DTYPE_F32}, {"bf16", DTYPE_BF16}
 static const Choice REDUCE_TIMES[] = {{"auto", AUTO}, {"micro-batch", REDUCE_EVERY_MICRO_BATCH}, {"step", REDUCE_EVERY_STEP}, {0}};
 static const Choice PLOT_CHOICES[] = {{"all", PLOT_ALL}, {"loss", PLOT_LOSS}, {"grad-norm", PLOT_GRAD_NORM}, {"lr", PLOT_LR}, {"speed", PLOT_SPEED},
     {"memory", PLOT_MEMORY}, {"bytes", PLOT_BYTES}, {"divisor", PLOT_DIVISOR}, {0}};
-static const Choice EXPORT_DTYPES[] = {{"auto", AUTO}, {"fp32", DTYPE_F32}, {"bf16", DTYPE_BF16}, {"fp16", DTYPE_F16}, {0}};
+static const Choice EXPORT_DTYPES[] = {{"auto", AUTO}, {"fp32", DTYPE_F32}, {"bf16", DTYPE_BF16}, {"fp16", DTYPE_F16},
+    {"q8_0", GGUF_Q8_0}, {0}};
 
 const Option OPTIONS[] = {
-    {"model", OPT_TEXT, AT(model), .shows = "M", .is_path = true, .commands = MODEL_USERS | TOKENIZE | INSPECT, .heading = "Model", .fixed = true,
+    {"model", OPT_TEXT, AT(model), .shows = "M", .is_path = true, .commands = MODEL_USERS | TOKENIZE | INSPECT | EXPORT, .heading = "Model", .fixed = true,
      .help = "a Hugging Face folder, a checkpoint, a run's folder, a preset with random weights, or a name on the hub"},
     {"from-scratch", OPT_SWITCH, AT(from_scratch), "false", .commands = STEP, .fixed = true,
      .help = "take only the model's shape, and start from random weights"},
@@ -76,7 +79,7 @@ const Option OPTIONS[] = {
      .help = "resize a preset: its number of attention heads"},
     {"stable-embedding", OPT_SWITCH, AT(stable_embedding), "false", .commands = STEP, .fixed = true,
      .help = "in a model with random weights, add a LayerNorm after the token embedding, and keep that table's state in fp32"},
-    {"tokenizer", OPT_TEXT, AT(tokenizer), "auto", .shows = "M|bytes", .is_path = true, .commands = STEP | EVAL | GENERATORS | TOKENIZE, .fixed = true,
+    {"tokenizer", OPT_TEXT, AT(tokenizer), "auto", .shows = "M|bytes", .is_path = true, .commands = STEP | EVAL | GENERATORS | TOKENIZE | EXPORT, .fixed = true,
      .help = "use another model's tokenizer, a tokenizer.json, or one token for each byte; auto is the model's own, or bytes if it has none and 256 tokens"},
     {"vocab-size", OPT_INT, AT(vocab_size), "auto", .min = BYTE_TOKENS + 1, .max = MAX_VOCAB, .commands = RUN, .fixed = true,
      .help = "learn a tokenizer of this many tokens from the data, for a model with random weights"},
@@ -89,7 +92,7 @@ const Option OPTIONS[] = {
      .help = "validation data, of the same kinds as --data"},
     {"fields", OPT_TEXT, AT(fields), .shows = "ROLE=NAME,...", .commands = RUN | EVAL | INSPECT | TOKENIZE, .fixed = true,
      .help = "which fields or columns of the records to read, such as prompt=question,completion=answer; the roles are prompt, completion, system, messages and text"},
-    {"chat-template", OPT_TEXT, AT(chat_template), "auto", .shows = "auto|none|FILE", .is_path = true, .commands = RUN | EVAL | INSPECT | CHAT, .fixed = true,
+    {"chat-template", OPT_TEXT, AT(chat_template), "auto", .shows = "auto|none|FILE", .is_path = true, .commands = RUN | EVAL | INSPECT | CHAT | EXPORT, .fixed = true,
      .help = "the Jinja template that turns a chat into text; auto is the model's own, or a plain one if it has none; none gives Alpaca's prompt"},
     {"show", OPT_INT, AT(show), "0", .max = 1000, .commands = INSPECT, .unsaved = true,
      .help = "with --model, show this many samples as they are trained, with the scored text marked"},
@@ -97,7 +100,7 @@ const Option OPTIONS[] = {
      .help = "without --val, validate on this share of the data, from all its files or classes (0 for none); auto is 0.05, up to 262,144 tokens"},
     {"augment", OPT_CHOICE, AT(augment), "crop", .choices = AUGMENTATIONS, .commands = RUN,
      .help = "crop each training image at random; also mirror half of them, which suits photographs but not text, digits or arrows; or leave them whole"},
-    {"data-rules", OPT_INT, AT(data_rules), "auto", .min = 1, .max = 2, .commands = RUN | EVAL | GENERATORS | PREDICT | TOKENIZE, .fixed = true,
+    {"data-rules", OPT_INT, AT(data_rules), "auto", .min = 1, .max = 2, .commands = RUN | EVAL | GENERATORS | PREDICT | TOKENIZE | EXPORT, .fixed = true,
      .help = "which files are data, how they are split, and what ids and pixels they give; auto is 2, and 1 is for runs that began before that, with the faults that the changelog lists"},
     {"eval-every", OPT_INT, AT(eval_every), "auto", .max = MAX_STEPS, .commands = RUN,
      .help = "steps between validations (0: only at the end); auto validates before the first update, and then about ten times and at least every 250 steps, but less often where that would take over a tenth of the run's work"},
@@ -253,8 +256,8 @@ const Option OPTIONS[] = {
 
     {"json", OPT_SWITCH, AT(json), "false", .commands = EVAL | PLAN | INSPECT | BENCH | PREDICT, .heading = "Output and files", .unsaved = true,
      .help = "print the result as one JSON value"},
-    {"out", OPT_TEXT, AT(out), .shows = "PATH", .is_path = true, .commands = RUN | TOKENIZE | REPORT,
-     .help = "the run's folder, or the token file or report to write"},
+    {"out", OPT_TEXT, AT(out), .shows = "PATH", .is_path = true, .commands = RUN | TOKENIZE | REPORT | EXPORT,
+     .help = "the run's folder, or the token file, report or export to write"},
     {"plot", OPT_CHOICE, AT(plot), "all", .choices = PLOT_CHOICES, .commands = REPORT, .unsaved = true,
      .help = "draw only this plot; bytes is final loss against bytes a parameter; divisor, which is not part of all, is a histogram of 1/(sqrt(v)+eps) in the newest checkpoints"},
     {"save-every", OPT_INT, AT(save_every), "500", .max = MAX_STEPS, .commands = RUN,
@@ -265,12 +268,12 @@ const Option OPTIONS[] = {
      .help = "keep the weights of the lowest validation loss in DIR/best, unless they are the final ones"},
     {"save", OPT_SWITCH, AT(save), "true", .commands = RUN,
      .help = "write checkpoints, the final model and the best"},
-    {"export-dtype", OPT_CHOICE, AT(export_dtype), "auto", .choices = EXPORT_DTYPES, .commands = RUN,
-     .help = "the dtype of the final model's weights; auto is fp32, or bf16 with --precision bf16-true"},
+    {"export-dtype", OPT_CHOICE, AT(export_dtype), "auto", .choices = EXPORT_DTYPES, .commands = RUN | EXPORT,
+     .help = "the dtype of the final model's weights, or of an export's; q8_0 is only for GGUF; auto is the weights' own, which in a run is fp32, or bf16 with --precision bf16-true"},
     {"resume", OPT_SWITCH, AT(resume), "false", .commands = RUN, .unsaved = true,
      .help = "continue the run in --out with its saved settings, or start it if there is none"},
-    {"overwrite", OPT_SWITCH, AT(overwrite), "false", .commands = RUN, .unsaved = true,
-     .help = "delete the run in --out and start again"},
+    {"overwrite", OPT_SWITCH, AT(overwrite), "false", .commands = RUN | EXPORT, .unsaved = true,
+     .help = "delete the run in --out and start again, or replace an earlier export"},
     {"config", OPT_TEXT, AT(config_file), .shows = "FILE", .is_path = true, .commands = RUN, .unsaved = true,
      .help = "read options from a file of name = value lines, such as a run's own config; flags win over it"},
     {0},
