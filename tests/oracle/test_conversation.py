@@ -1,4 +1,4 @@
-"""`nibble chat` beside transformers, on a real chat model, before and after a fine-tune."""
+"""`nibble chat` beside transformers and llama.cpp, on a real model, before and after tuning."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import pty
 import subprocess
 from pathlib import Path
 
+import llama_cpp
 import nibble
 import pytest
 import torch
@@ -114,3 +115,10 @@ def test_six_facts_from_alpacas_records_are_answered(smol: Path, tmp_path: Path)
         assert judge.reply([{"role": "user", "content": question}], 40) == answer
         done = nibble.run("chat", *nibble.flags(model=run, prompt=question, temperature=0))
         assert (done.stdout.decode(), done.stderr) == (answer + "\n", b"")
+    for dtype in ("fp32", "q8_0"):
+        file = tmp_path / f"{dtype}.gguf"
+        nibble.run("export", *nibble.flags(model=run, out=file, export_dtype=dtype))
+        with llama_cpp.serve(file, "--ctx-size", "256") as server:
+            for question, answer in FACTS.items():
+                assert server.reply([{"role": "user", "content": question}], 40) == answer
+        file.unlink()
