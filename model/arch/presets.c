@@ -41,6 +41,7 @@ ModelShape preset_shape(const Preset *p, int64_t layers, int64_t width, int64_t 
     shape.vocab = p->vocab;
     shape.max_seq_len = p->context;
     shape.tied |= p->tied;
+    shape.window = 0; /* no preset has one */
     if (p->theta > 0) shape.rope.theta = p->theta;
     if (p->norm_eps > 0) shape.norm_eps = p->norm_eps;
     if (sees_images(&shape)) {

@@ -20,7 +20,7 @@ endif()
 # Only these count their branches for it. AddressSanitizer's library has idle stand-ins for the
 # calls that this adds, so the other programs still link.
 set(patterns data/*.c data/bpe/*.c data/images/*.c data/tables/*.c data/text/*.c
-    model/hf/metadata.c model/hf/config.c
+    model/hf/metadata.c model/hf/*config.c
     model/hf/weights.c train/config/parse.c train/config/resolve.c train/checkpoint/manifest.c train/config/option.c
     train/cli/report/*.c data/jinja/*.c)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)

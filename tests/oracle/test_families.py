@@ -205,8 +205,8 @@ def test_recomputing_accumulating_and_freezing(kind, tmp_path):
 @pytest.mark.parametrize("scales", ["rowwise", "tensorwise"])
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_the_first_float8_gradient_is_torchaos(kind, scales, tmp_path):
-    """A last bit may flip a code and move the norm by 1e-3 of itself, as it does between two runs of
-    PyTorch from one start in three. So one of several starts must agree as well as fp32 runs do."""
+    """A last bit may flip a code and move the norm by 1e-3 of itself, even between two runs of
+    PyTorch. So it is enough that one of several starts agrees as well as fp32 runs do."""
     recipe = replace(TEN_STEPS, steps=1, float8=scales)
 
     def agrees(deviation: float) -> bool:
@@ -303,6 +303,7 @@ def test_the_qwen3_preset_exports_a_folder_that_opens(tmp_path):
     text = gpt2.save_text(tmp_path, 600)
     nibble.train(tmp_path / "run", model="qwen3-tiny", data=text, steps=3, batch_size=1)
     export = tmp_path / "run/model"
+    assert AutoConfig.from_pretrained(export).sliding_window is None
     theirs = gpt2.loss(gpt2.load(export), gpt2.TEXT[:600], 128)
     assert abs(nibble.loss(export, text) - theirs) <= gpt2.SAME_LOSS
 
