@@ -257,13 +257,15 @@ static void try_norm(Bench *b, NormKind kind, int64_t N, int64_t C, int variants
     for (int v = 0; v < variants; v++) try_norm_backward(b, kind, v, x, weight, stats);
 }
 
-/* The tallest shape is slow on an emulated GPU, and one variant tries its many groups. */
+/* The tallest shape is slow on an emulated GPU, and one variant tries its many groups. One is also
+ * enough where only the gain differs from RMSNorm's. */
 void check_norm(Bench *b) {
     EACH_SHAPE(b)
         try_norm(b, (NormKind)b->variant, N, C,
-                 N < 100     ? GRADIENT_VARIANTS + 3
-                 : b->on_gpu ? 1
-                             : GRADIENT_VARIANTS);
+                 b->variant == RMS_NORM_PLUS_ONE ? 1
+                 : N < 100                       ? GRADIENT_VARIANTS + 3
+                 : b->on_gpu                     ? 1
+                                                 : GRADIENT_VARIANTS);
 }
 
 void check_norm_at_full_size(Bench *b) {
