@@ -1,6 +1,7 @@
 /* The config and the weights in a model's folder. */
 #include "tests/fuzz/fuzz.h"
 
+#include "data/bpe/containers.h"
 #include "model/gguf/gguf.h"
 
 /* A header, or a whole file. */
