@@ -136,9 +136,7 @@ bool gguf_put_prompting(GgufMetadata *m, const ModelMetadata *meta, SpacePrefix 
                         Arena *arena, Error *err) {
     const Tokenizer *tokenizer = &meta->tokenizer;
     int32_t opening = tokenizer_opening_token(tokenizer);
-    /* Without a BOS token in the file, llama.cpp would take an arbitrary one. */
-    int32_t begin = meta->begin_token != NO_ID ? meta->begin_token : meta->end_tokens[0];
-    Prompting p = {*meta, .begin_token = opening != NO_ID ? opening : begin,
+    Prompting p = {*meta, .begin_token = opening != NO_ID ? opening : meta->begin_token,
                    .adds_bos = opening != NO_ID, .adds_space = prefix != PREFIX_NONE};
     if (opening >= meta->shape.vocab)
         return fail(err, "the tokenizer starts every text with a token that the model has no row "
@@ -159,6 +157,8 @@ bool gguf_put_prompting(GgufMetadata *m, const ModelMetadata *meta, SpacePrefix 
                prefix == PREFIX_UNSPACED_START ? "after" : "before a space after");
 
     if (!put_end_tokens(m, &p.meta, err)) return false;
+    /* Without a BOS token in the file, llama.cpp would take an arbitrary one. */
+    if (p.begin_token == NO_ID) p.begin_token = p.meta.end_tokens[0];
     gguf_put_integer(m, "tokenizer.ggml.bos_token_id", p.begin_token);
     if (meta->pad_token != NO_ID)
         gguf_put_integer(m, "tokenizer.ggml.padding_token_id", meta->pad_token);
