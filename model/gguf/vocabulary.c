@@ -32,8 +32,8 @@ static bool is_text(Bytes bytes, const char *text) {
 
 static bool list_vocabulary(TokenTable *table, Error *err) {
     const Vocabulary *v = &table->pipeline->vocabulary;
-    const Token *tokens = v->tokens.data;
-    for (const Token *t = tokens; t < tokens + v->count; t++) {
+    for (int64_t i = 0; i < v->count; i++) {
+        const Token *t = (const Token *)v->tokens.data + i;
         if (vocabulary_find(v, t->spelling) != t->id) continue; /* a later entry has replaced it */
         if (t->id >= table->count && added_lookup(&table->pipeline->all_added, t->spelling))
             continue;
@@ -53,8 +53,8 @@ static bool list_vocabulary(TokenTable *table, Error *err) {
  * as they are spelled. So Gemma's runs of space marks must stay NORMAL, to be printed as spaces. */
 static bool list_added(TokenTable *table, Error *err) {
     const Pipeline *p = table->pipeline;
-    const Token *tokens = p->added.data;
-    for (const Token *t = tokens; t < tokens + p->added.size / (int64_t)sizeof *t; t++) {
+    for (int64_t i = 0; i < p->added.size / (int64_t)sizeof(Token); i++) {
+        const Token *t = (const Token *)p->added.data + i;
         if (t->id >= table->count) continue; /* no text with such a token can be run at all */
         const AddedToken *added = added_lookup(&p->all_added, t->spelling);
         const char *flag = added->lstrip        ? "lstrip"
