@@ -45,7 +45,7 @@ void reference_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, cons
 void reference_float8_cast(Stream *s, const Float8Cast *op);
 void reference_float8_matmul(Stream *s, const Float8Matmul *op);
 void reference_attention_forward(Stream *s, const Attention *op);
-void reference_attention_backward(Stream *s, const AttentionGradients *grads, const Attention *op);
+void reference_attention_backward(Stream *s, const AttentionGradients *all, const Attention *op);
 int64_t reference_attention_workspace(const Stream *s, KernelLimits limits);
 void reference_adam_update(Stream *s, const AdamTensor *tensors, int64_t count,
                            const AdamStep *step);

@@ -126,8 +126,8 @@ static void try_attention(Bench *b, AttentionCase t) {
     AttentionPairs x = make_pairs(b, t);
     Squares squares = {zeros_like(b, x.out), zeros_like(b, x.dq), zeros_like(b, x.dk),
                        zeros_like(b, x.dv)};
-    Attention ops[MOST_SIDES];
-    for (int side = 0; side < b->sides; side++) ops[side] = describe(t, &x, side);
+    Attention ops[MOST_SIDES] = {describe(t, &x, 0)};
+    for (int side = 1; side < b->sides; side++) ops[side] = describe(t, &x, side);
     EACH_SIDE(b) s->run->attention_forward(s, &ops[i]);
     if (rounds_weights(b, t))
         for (int64_t index = 0; index < t.batch * t.heads; index++)
@@ -158,80 +158,80 @@ static void try_attention(Bench *b, AttentionCase t) {
 /* Tiles have 64 rows on the CPU and in the GPU's plain kernels. In its flash kernels, which are
  * compiled for heads of 32, 64, 128 and 256, a warp has 16 or 32, a tile 16 to 64, and a block 64
  * or 128. */
+static const AttentionCase CASES[] = {
+    /* batch, heads, group, queries, keys, size, sight, dropout, spread, lengths, window, scale */
+
+    /* Heads that the tensor cores do not take. */
+    {1, 1, 1, 1, 1, 1, CAUSAL, 0, 1},
+    {2, 3, 1, 7, 7, 5, CAUSAL, 0, 1},
+    {2, 2, 2, 150, 150, 17, CAUSAL, 0.25f, 1},
+    {2, 1, 1, 70, 100, 12, CAUSAL, 0.1f, 1},
+    {1, 2, 2, 9, 65, 132, BIDIRECTIONAL, 0, 1},
+
+    /* Lengths at the ends of tiles, and to either side. */
+    {1, 2, 1, 64, 64, 32, CAUSAL, 0, 1},
+    {1, 1, 1, 128, 128, 64, CAUSAL, 0, 1},
+    {1, 1, 1, 129, 129, 64, CAUSAL, 0.2f, 1},
+    {1, 1, 1, 257, 257, 8, CAUSAL, 0, 1},
+    {1, 1, 1, 65, 65, 80, CAUSAL, 0, 1},
+    {2, 1, 1, 31, 31, 128, CAUSAL, 0, 1},
+    {1, 1, 1, 127, 127, 24, BIDIRECTIONAL, 0, 1},
+    {1, 1, 1, 63, 63, 40, BIDIRECTIONAL, 0, 1},
+
+    /* Keys from a KV cache. In the last four, the diagonal just clips the corner of a tile. */
+    {1, 3, 1, 1, 130, 16, CAUSAL, 0, 1},
+    {1, 1, 1, 17, 129, 128, CAUSAL, 0.1f, 1},
+    {1, 1, 1, 35, 65, 64, CAUSAL, 0, 1},
+    {1, 1, 1, 34, 96, 32, CAUSAL, 0, 1},
+    {1, 1, 1, 18, 32, 72, CAUSAL, 0, 1},
+    {1, 1, 1, 33, 66, 8, CAUSAL, 0, 1},
+
+    /* GQA; the last case has more heads than the GPU takes in one wave. */
+    {2, 4, 2, 33, 33, 64, CAUSAL, 0.3f, 1},
+    {1, 2, 2, 33, 16, 128, BIDIRECTIONAL, 0.1f, 1},
+    {1, 6, 3, 15, 140, 8, CAUSAL, 0, 1},
+    {11, 6, 6, 2, 2, 72, BIDIRECTIONAL, 0, 1},
+
+    /* Packed sequences, which start in the middle of the batch's tiles. Some have one token,
+     * and some leave whole blocks of the grid without work. */
+    {6, 4, 2, 144, 144, 16, CAUSAL, 0.2f, 1, {1, 37, 1, 1, 130, 5}},
+    {3, 3, 3, 80, 80, 12, CAUSAL, 0.1f, 1, {65, 1, 30}},
+    {3, 2, 2, 70, 70, 128, CAUSAL, 0, 1, {3, 70, 1}},
+    {2, 1, 1, 48, 48, 64, BIDIRECTIONAL, 0, 1, {33, 9}},
+    {1, 1, 1, 160, 160, 8, CAUSAL, 0.1f, 1, {67}},
+
+    /* Heads of up to 256. In the second, dk and dv's second slab of columns is nearly empty. */
+    {1, 2, 2, 67, 67, 256, CAUSAL, 0.1f, 1},
+    {2, 1, 1, 9, 17, 136, BIDIRECTIONAL, 0, 1},
+    {2, 1, 1, 50, 50, 256, CAUSAL, 0, 1, {17, 50}, .window = 12, .scale = 0.05f},
+
+    /* Windows of one key, shorter than a tile, as long, a little longer, and longer than the
+     * sequence. Later queries of a tile see nothing in the first tile of keys. */
+    {1, 1, 1, 70, 70, 8, CAUSAL, 0, 1, .window = 1},
+    {1, 2, 2, 165, 165, 16, CAUSAL, 0.2f, 1, .window = 5},
+    {1, 1, 1, 200, 200, 8, CAUSAL, 0, 1, .window = 64},
+    {1, 1, 1, 131, 131, 40, CAUSAL, 0, 1, .window = 34},
+    {1, 1, 1, 210, 210, 5, CAUSAL, 0.1f, 1, .window = 66},
+    {1, 1, 1, 100, 100, 72, CAUSAL, 0, 1, .window = 31},
+    {1, 1, 1, 20, 20, 8, CAUSAL, 0, 1, .window = INT32_MAX},
+    {4, 2, 2, 150, 150, 8, CAUSAL, 0.1f, 1, {3, 140, 20, 21}, .window = 20},
+
+    /* A window in a KV cache. No query sees the first keys, whose gradient is zero. */
+    {1, 2, 1, 1, 200, 16, CAUSAL, 0, 1, .window = 9},
+    {2, 2, 2, 40, 230, 8, CAUSAL, 0.1f, 1, .window = 50},
+    {1, 1, 1, 2, 90, 144, CAUSAL, 0, 1, .window = 17},
+
+    /* Another scale than 1 / sqrt(size). */
+    {2, 2, 1, 33, 33, 32, CAUSAL, 0, 1, .scale = 0.3f},
+    {1, 2, 2, 20, 30, 7, BIDIRECTIONAL, 0.1f, 1, .scale = 0.01f},
+
+    /* Scores far apart. In the last, some are all so low that exp(-lse) overflows. */
+    {1, 2, 1, 131, 131, 8, CAUSAL, 0, 100},
+    {1, 1, 1, 140, 140, 8, CAUSAL, 0, 100, .window = 3},
+    {1, 1, 1, 20, 70, 64, CAUSAL, 0.1f, 100},
+    {1, 24, 1, 3, 2, 32, BIDIRECTIONAL, 0, 1000},
+};
+
 void check_attention(Bench *b) {
-    static const AttentionCase cases[] = {
-        /* batch, heads, group, queries, keys, size, sight, dropout, spread, lengths, window, scale
-         */
-
-        /* Heads that the tensor cores do not take. */
-        {1, 1, 1, 1, 1, 1, CAUSAL, 0, 1},
-        {2, 3, 1, 7, 7, 5, CAUSAL, 0, 1},
-        {2, 2, 2, 150, 150, 17, CAUSAL, 0.25f, 1},
-        {2, 1, 1, 70, 100, 12, CAUSAL, 0.1f, 1},
-        {1, 2, 2, 9, 65, 132, BIDIRECTIONAL, 0, 1},
-
-        /* Lengths at the ends of tiles, and to either side. */
-        {1, 2, 1, 64, 64, 32, CAUSAL, 0, 1},
-        {1, 1, 1, 128, 128, 64, CAUSAL, 0, 1},
-        {1, 1, 1, 129, 129, 64, CAUSAL, 0.2f, 1},
-        {1, 1, 1, 257, 257, 8, CAUSAL, 0, 1},
-        {1, 1, 1, 65, 65, 80, CAUSAL, 0, 1},
-        {2, 1, 1, 31, 31, 128, CAUSAL, 0, 1},
-        {1, 1, 1, 127, 127, 24, BIDIRECTIONAL, 0, 1},
-        {1, 1, 1, 63, 63, 40, BIDIRECTIONAL, 0, 1},
-
-        /* Keys from a KV cache. In the last four, the diagonal just clips the corner of a tile. */
-        {1, 3, 1, 1, 130, 16, CAUSAL, 0, 1},
-        {1, 1, 1, 17, 129, 128, CAUSAL, 0.1f, 1},
-        {1, 1, 1, 35, 65, 64, CAUSAL, 0, 1},
-        {1, 1, 1, 34, 96, 32, CAUSAL, 0, 1},
-        {1, 1, 1, 18, 32, 72, CAUSAL, 0, 1},
-        {1, 1, 1, 33, 66, 8, CAUSAL, 0, 1},
-
-        /* GQA; the last case has more heads than the GPU takes in one wave. */
-        {2, 4, 2, 33, 33, 64, CAUSAL, 0.3f, 1},
-        {1, 2, 2, 33, 16, 128, BIDIRECTIONAL, 0.1f, 1},
-        {1, 6, 3, 15, 140, 8, CAUSAL, 0, 1},
-        {11, 6, 6, 2, 2, 72, BIDIRECTIONAL, 0, 1},
-
-        /* Packed sequences, which start in the middle of the batch's tiles. Some have one token,
-         * and some leave whole blocks of the grid without work. */
-        {6, 4, 2, 144, 144, 16, CAUSAL, 0.2f, 1, {1, 37, 1, 1, 130, 5}},
-        {3, 3, 3, 80, 80, 12, CAUSAL, 0.1f, 1, {65, 1, 30}},
-        {3, 2, 2, 70, 70, 128, CAUSAL, 0, 1, {3, 70, 1}},
-        {2, 1, 1, 48, 48, 64, BIDIRECTIONAL, 0, 1, {33, 9}},
-        {1, 1, 1, 160, 160, 8, CAUSAL, 0.1f, 1, {67}},
-
-        /* Heads of up to 256. In the second, dk and dv's second slab of columns is nearly empty. */
-        {1, 2, 2, 67, 67, 256, CAUSAL, 0.1f, 1},
-        {2, 1, 1, 9, 17, 136, BIDIRECTIONAL, 0, 1},
-        {2, 1, 1, 50, 50, 256, CAUSAL, 0, 1, {17, 50}, .window = 12, .scale = 0.05f},
-
-        /* Windows of one key, shorter than a tile, as long, a little longer, and longer than the
-         * sequence. Later queries of a tile see nothing in the first tile of keys. */
-        {1, 1, 1, 70, 70, 8, CAUSAL, 0, 1, .window = 1},
-        {1, 2, 2, 165, 165, 16, CAUSAL, 0.2f, 1, .window = 5},
-        {1, 1, 1, 200, 200, 8, CAUSAL, 0, 1, .window = 64},
-        {1, 1, 1, 131, 131, 40, CAUSAL, 0, 1, .window = 34},
-        {1, 1, 1, 210, 210, 5, CAUSAL, 0.1f, 1, .window = 66},
-        {1, 1, 1, 100, 100, 72, CAUSAL, 0, 1, .window = 31},
-        {1, 1, 1, 20, 20, 8, CAUSAL, 0, 1, .window = INT32_MAX},
-        {4, 2, 2, 150, 150, 8, CAUSAL, 0.1f, 1, {3, 140, 20, 21}, .window = 20},
-
-        /* A window in a KV cache. No query sees the first keys, whose gradient is zero. */
-        {1, 2, 1, 1, 200, 16, CAUSAL, 0, 1, .window = 9},
-        {2, 2, 2, 40, 230, 8, CAUSAL, 0.1f, 1, .window = 50},
-        {1, 1, 1, 2, 90, 144, CAUSAL, 0, 1, .window = 17},
-
-        /* Another scale than 1 / sqrt(size). */
-        {2, 2, 1, 33, 33, 32, CAUSAL, 0, 1, .scale = 0.3f},
-        {1, 2, 2, 20, 30, 7, BIDIRECTIONAL, 0.1f, 1, .scale = 0.01f},
-
-        /* Scores far apart. In the last, some are all so low that exp(-lse) overflows. */
-        {1, 2, 1, 131, 131, 8, CAUSAL, 0, 100},
-        {1, 1, 1, 140, 140, 8, CAUSAL, 0, 100, .window = 3},
-        {1, 1, 1, 20, 70, 64, CAUSAL, 0.1f, 100},
-        {1, 24, 1, 3, 2, 32, BIDIRECTIONAL, 0, 1000},
-    };
-    for (int64_t i = 0; i < COUNT(cases); i++) try_attention(b, cases[i]);
+    for (int64_t i = 0; i < COUNT(CASES); i++) try_attention(b, CASES[i]);
 }
