@@ -126,15 +126,15 @@ static void try_attention(Bench *b, AttentionCase t) {
     AttentionPairs x = make_pairs(b, t);
     Squares squares = {zeros_like(b, x.out), zeros_like(b, x.dq), zeros_like(b, x.dk),
                        zeros_like(b, x.dv)};
-    Attention ops[MOST_SIDES] = {describe(t, &x, 0)};
-    for (int side = 1; side < b->sides; side++) ops[side] = describe(t, &x, side);
+    Attention ops[MOST_SIDES], reference = describe(t, &x, 0);
+    for (int side = 0; side < b->sides; side++) ops[side] = describe(t, &x, side);
     EACH_SIDE(b) s->run->attention_forward(s, &ops[i]);
     if (rounds_weights(b, t))
         for (int64_t index = 0; index < t.batch * t.heads; index++)
-            square_terms(&squares, &ops[0], x.dout.on[0], index);
+            square_terms(&squares, &reference, x.dout.on[0], index);
 
     /* A score's error is the relative error of its weight; then comes a sum over the keys. */
-    double temperature = attention_temperature(&ops[0]);
+    double temperature = attention_temperature(&reference);
     double error =
         (sum_error(t.size, t.spread) / temperature + sum_error(t.keys, 1)) / (1 - t.dropout);
     expect_close(b, "lse", x.lse, error);
