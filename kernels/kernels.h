@@ -102,8 +102,10 @@ static inline int32_t attention_keys(const Attention *op) {
  * the functions below, since they read the mask's `starts`. */
 static inline SequenceMask attention_mask(const Attention *op, int64_t index) {
     if (op->batch == 1) /* the tensors have just its rows */
-        return mask_sequence(op->mask, (int32_t)op->q.rows, (int32_t)op->k.rows, 0);
-    return mask_sequence(op->mask, attention_queries(op), attention_keys(op), index / op->heads);
+        return mask_sequence(op->mask,
+                             mask_common(op->mask, (int32_t)op->q.rows, (int32_t)op->k.rows), 0);
+    SequenceMask common = mask_common(op->mask, attention_queries(op), attention_keys(op));
+    return mask_sequence(op->mask, common, index / op->heads);
 }
 
 /* The (queries, head size) block of `t` for head `index`. */

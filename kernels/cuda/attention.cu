@@ -299,6 +299,8 @@ static AttentionJob describe(const Attention *op) {
     AttentionJob job = {*op};
     job.max_queries = (int)queries;
     job.max_keys = (int)keys;
+    /* Computed on the host, its offsets are constants, and take none of a kernel's registers. */
+    job.mask = mask_common(op->mask, job.max_queries, job.max_keys);
     job.heads = (int)op->heads;
     job.group = (int)attention_group(op);
     job.size = (int)size;

@@ -28,13 +28,13 @@ struct AttentionJob {
     AttentionGradients grads;
     float *expected_dp;        /* (batch, heads, queries): dout . out, in the workspace */
     int max_queries, max_keys; /* of any sequence; the grid is sized for these */
-    SequenceMask mask;         /* of the block's own sequence, which begin_task fills in */
-    int heads, group;          /* `group` heads of q share one head of k and v */
-    int size;                  /* of a head */
-    float scale;               /* of the scores */
-    float scale_base_2;        /* that times log2(e), for fast_exp2 */
-    float keep_scale;          /* dropout's factor for what it keeps */
-    int wave;                  /* see begin_task */
+    SequenceMask mask;  /* what all sequences share, until begin_task picks the block's own */
+    int heads, group;   /* `group` heads of q share one head of k and v */
+    int size;           /* of a head */
+    float scale;        /* of the scores */
+    float scale_base_2; /* that times log2(e), for fast_exp2 */
+    float keep_scale;   /* dropout's factor for what it keeps */
+    int wave;           /* see begin_task */
 };
 
 /* For bf16, with heads of up to FLASH_LARGEST_HEAD whose rows are whole, aligned 16-byte chunks. */
@@ -62,7 +62,7 @@ DEVICE Task begin_task(AttentionJob &job, int heads) {
     unsigned first = from_end / tiles / job.wave * job.wave;
     unsigned count = min((unsigned)job.wave, all_heads - first), at = from_end - first * tiles;
     unsigned head = first + at % count;
-    job.mask = mask_sequence(job.op.mask, job.max_queries, job.max_keys, head / heads);
+    job.mask = mask_sequence(job.op.mask, job.mask, head / heads);
     return {(int)(head / heads), (int)(head % heads), (int)(at / count)};
 }
 

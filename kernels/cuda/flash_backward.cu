@@ -85,7 +85,7 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_queries(AttentionJob 
             uint64_t drops = find_drops<R, N>(job, at, false);
             Sums<R, N> p = dot_rows<N>(q, shared.k[now]);
             hide_keys(p, job, at);
-            apply_window(p, job, at, false);
+            apply_window(p, job, at);
             EACH(j, N / 4)
                 EACH(i, R / 8)
                     p.at(i, j) = fast_exp2(fmaf(p.at(i, j), job.scale_base_2, -stats.lse[i]));
@@ -137,14 +137,18 @@ DEVICE void finish_queries(QueryTile<D, N> &tile, float stat, const AttentionJob
     finish_fetches();
 }
 
-/* Rows past the last key need no mask: they reach only rows of dk and dv that are not stored. */
+/* A key may be from `least` to `most` positions ahead of its query. One unsigned comparison tests
+ * both bounds, since two would spill registers. Rows past the last key need no mask: they reach
+ * only rows of dk and dv that are not stored. */
 template <int R, int N>
 DEVICE void hide_queries(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
-    if (at.key + R - 1 <= at.query + job.mask.offset) return;
-    int key_offset = at.query + lane_col(0) + job.mask.offset - at.key - lane_row(0);
+    int ahead = at.key - at.query, least = job.mask.window_offset, most = job.mask.offset;
+    if (ahead + R - 1 <= most && ahead - (N - 1) >= least) return;
+    int from_least = ahead + lane_row(0) - lane_col(0) - least;
     EACH(i, R / 8)
         EACH(j, N / 4)
-            if (row_offset(i) - col_offset(j) > key_offset) scores.at(i, j) = -INFINITY;
+            if ((unsigned)(from_least + row_offset(i) - col_offset(j)) > (unsigned)(most - least))
+                scores.at(i, j) = -INFINITY;
 }
 
 /* Applies the dropout mask. The factor 1 / (1 - rate) is applied to dv at the end. */
@@ -170,7 +174,6 @@ DEVICE void add_queries(OwnKeys<D, R> &own, QueryTile<D, N> &tile, const Attenti
     uint64_t drops = find_drops<R, N>(job, at, true);
     Sums<R, N> p = dot_rows<N>(own.k, tile.q);
     hide_queries(p, job, at);
-    apply_window(p, job, at, true);
     EACH(j, N / 4)
         EACH(i, R / 8)
             p.at(i, j) =

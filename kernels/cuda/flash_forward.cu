@@ -87,7 +87,7 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_forward(AttentionJob 
             uint64_t drops = find_drops<R, N>(job, at, false);
             Sums<R, N> p = dot_rows<N>(q, shared.k[now]);
             hide_keys(p, job, at);
-            apply_window(p, job, at, false);
+            apply_window(p, job, at);
             raise_maxima(softmax, out, p, job.scale_base_2);
             if (job.op.dropout.rate > 0) drop_scores(softmax, p, drops, job.scale_base_2);
             EACH(j, N / 4)

@@ -238,22 +238,19 @@ struct Corner {
     int sequence, head, query, key;
 };
 
-/* The scores of keys that lie before their query's window become minus infinity. Only tiles on the
- * window's far edge have any. */
+/* In scores with a row for each query, those of keys before the query's window become minus
+ * infinity. Only tiles on the window's far edge have any. */
 template <int R, int N>
-DEVICE void apply_window(Sums<R, N> &scores, const AttentionJob &job, Corner at,
-                         bool rows_are_keys) {
+DEVICE void apply_window(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
     int lowest = at.query + job.mask.window_offset - at.key; /* key less query, within the tile */
-    if (lowest + (rows_are_keys ? N : R) <= 1) return;
-    int sign = rows_are_keys ? -1 : 1;
-    lowest -= sign * (lane_col(0) - lane_row(0));
+    if (lowest + R <= 1) return;
+    lowest -= lane_col(0) - lane_row(0);
     EACH(i, R / 8)
         EACH(j, N / 4)
-            if (sign * (col_offset(j) - row_offset(i)) < lowest) scores.at(i, j) = -INFINITY;
+            if (col_offset(j) - row_offset(i) < lowest) scores.at(i, j) = -INFINITY;
 }
 
-/* The same for keys after their query, in scores with a row for each query. Only tiles on the
- * diagonal or at the end have any. */
+/* The same for keys after their query. Only tiles on the diagonal or at the end have any. */
 template <int R, int N>
 DEVICE void hide_keys(Sums<R, N> &scores, const AttentionJob &job, Corner at) {
     if (at.key + N <= mask_keys(job.mask, at.query, 1).end) return;

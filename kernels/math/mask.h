@@ -58,12 +58,18 @@ ELEMENTWISE bool range_meets(Range range, int32_t first, int32_t count) {
     return first < range.end && first + count > range.first;
 }
 
-/* Sequence `index` of a batch in which none has more than these queries and keys. */
-ELEMENTWISE SequenceMask mask_sequence(Mask mask, int32_t queries, int32_t keys, int64_t index) {
-    SequenceMask m = {
-        index * queries, index * keys, queries, keys, mask.bidirectional ? keys : keys - queries,
-        NO_WINDOW};
+/* What all sequences share, in a batch in which none has more than these queries and keys. */
+ELEMENTWISE SequenceMask mask_common(Mask mask, int32_t queries, int32_t keys) {
+    SequenceMask m = {0, 0, queries, keys, mask.bidirectional ? keys : keys - queries, NO_WINDOW};
     if (mask.window > 0 && mask.window < keys) m.window_offset = m.offset - mask.window + 1;
+    return m;
+}
+
+/* Sequence `index` of that batch. */
+ELEMENTWISE SequenceMask mask_sequence(Mask mask, SequenceMask common, int64_t index) {
+    SequenceMask m = common;
+    m.first_query = index * m.queries;
+    m.first_key = index * m.keys;
     if (mask.starts) {
         m.first_query = m.first_key = mask.starts[index];
         m.queries = m.keys = mask.starts[index + 1] - mask.starts[index];
