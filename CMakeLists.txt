@@ -16,16 +16,15 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_FLAGS_RELEASE "-O3 -g1") # assertions stay on: none is in an inner loop
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 NIBBLE_VERSION="${PROJECT_VERSION}")
-# Results are defined to the bit, so the compiler may not fuse a * b + c by itself. The other two
-# flags change no value; they let loops with sqrtf and selects vectorise.
-set(host_options -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow -Wvla
-                 -Wno-unused-parameter -Wno-missing-field-initializers)
+# Results are defined to the bit, so the compiler may not fuse a * b + c by itself. The next three
+# flags change no value; they let loops with sqrtf, selects or `#pragma omp simd` vectorise.
+set(host_options -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
+                 -Wall -Wextra -Wshadow -Wvla -Wno-unused-parameter -Wno-missing-field-initializers)
 if(NIBBLE_WERROR)
   list(APPEND host_options -Werror)
 endif()
@@ -37,10 +36,10 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>"
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 # A binary that may be installed does not say where it was built. A debugger finds the sources from
-# the top of the checkout. With any -g, clang's OpenMP would keep the whole paths.
+# the top of the checkout.
 if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT NIBBLE_SANITIZE)
   set(no_paths -ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -ffile-prefix-map=${PROJECT_BINARY_DIR}=.)
-  add_compile_options("$<$<COMPILE_LANGUAGE:C>:${no_paths};$<$<C_COMPILER_ID:Clang>:-g0>>"
+  add_compile_options("$<$<COMPILE_LANGUAGE:C>:${no_paths}>"
                       "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffile-prefix-map=${PROJECT_SOURCE_DIR}=.>")
 endif()
 
@@ -51,7 +50,7 @@ file(GLOB sources CONFIGURE_DEPENDS base/*.c kernels/*.c kernels/math/*.c kernel
      data/*/*.c model/*.c model/*/*.c train/*.c train/*/*.c train/cli/*/*.c)
 list(FILTER sources EXCLUDE REGEX "/(train/main|kernels/cpu/kernels|kernels/cpu/bf16_matmul)\\.c$")
 add_library(nibble-core STATIC ${sources})
-target_link_libraries(nibble-core PUBLIC OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB m)
+target_link_libraries(nibble-core PUBLIC Threads::Threads ZLIB::ZLIB m)
 include(data/build.cmake)
 include(kernels/comm/mpi/build.cmake)
 
@@ -60,7 +59,6 @@ function(add_kernels name source)
   add_library(${name} OBJECT kernels/cpu/${source})
   target_compile_definitions(${name} PRIVATE KERNEL_SET=${name})
   target_compile_options(${name} PRIVATE ${ARGN})
-  target_link_libraries(${name} PRIVATE OpenMP::OpenMP_C)
   target_sources(nibble-core PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 include(CheckCCompilerFlag)

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <omp.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -95,12 +95,21 @@ int64_t machine_memory(const char *root) {
     return size_min(bytes, group_limit(root, "memory", memory_limit));
 }
 
-/* OpenMP knows the CPU affinity, but not the quota. With more threads than the quota allows, the
- * kernel throttles them all, and they waste the next period waiting for one another. */
+int64_t machine_core_quota(const char *root) {
+    return group_limit(root, "cpu", core_limit);
+}
+
+/* With more threads than the quota allows, the kernel would throttle them all. */
 int machine_threads(const char *root, int processes) {
-    if (machine_setting("OMP_NUM_THREADS")) return omp_get_max_threads();
-    int64_t allowed = group_limit(root, "cpu", core_limit) / processes;
-    return (int)size_max(1, size_min(omp_get_max_threads(), allowed));
+    const char *setting = machine_setting("OMP_NUM_THREADS");
+    int64_t threads = setting ? strtoll(setting, NULL, 10) : 0;
+    if (threads <= 0) {
+        cpu_set_t usable;
+        bool has_set = sched_getaffinity(0, sizeof usable, &usable) == 0;
+        int64_t cores = has_set ? CPU_COUNT(&usable) : sysconf(_SC_NPROCESSORS_ONLN);
+        threads = size_min(cores, machine_core_quota(root) / processes);
+    }
+    return (int)size_max(1, size_min(threads, MAX_THREADS));
 }
 
 int64_t machine_peak_memory(void) {
@@ -137,12 +146,6 @@ void *machine_pages(int64_t bytes, Arena *arena, Error *err) {
     madvise(mapping->data, mapping->bytes, MADV_HUGEPAGE);
 #endif
     return arena_adopt(arena, unmap, mapping, err) ? mapping->data : NULL;
-}
-
-void machine_touch_pages(void *data, int64_t bytes) {
-    enum { PAGE = 4096, MANY = 64 << 20 };
-#pragma omp parallel for schedule(static) if (bytes >= MANY)
-    for (int64_t at = 0; at < bytes; at += PAGE) ((volatile char *)data)[at] = 0;
 }
 
 const char *machine_setting(const char *name) {

@@ -6,14 +6,18 @@
 /* Seconds since some fixed moment; never goes back. */
 double machine_seconds(void);
 
-/* The next two functions read /proc and /sys under `root`. Only tests pass another root. */
+/* The next three functions read /proc and /sys under `root`. Only tests pass another root. */
 #define THIS_MACHINE ""
 
 /* The main memory that this process may use: the machine's, or its container's or job's limit. */
 int64_t machine_memory(const char *root);
 
-/* OMP_NUM_THREADS if it is set, and otherwise the number of usable cores. The CPU quota of a
- * container or job caps that number, and is divided among `processes`. */
+/* The cores' worth of time that a container or job allows; INT64_MAX if there is no quota. */
+int64_t machine_core_quota(const char *root);
+
+/* OMP_NUM_THREADS if it is set, and otherwise the number of usable cores. The quota caps that
+ * number, and is divided among `processes`. */
+enum { MAX_THREADS = 1024 };
 int machine_threads(const char *root, int processes);
 
 /* The most main memory that this process has occupied so far. */
@@ -21,10 +25,6 @@ int64_t machine_peak_memory(void);
 
 /* Zeroed pages of main memory, owned by the arena. */
 void *machine_pages(int64_t bytes, Arena *arena, Error *err);
-
-/* Makes pages resident, using several threads for a large range. Linux takes a page from the
- * NUMA node of the core that first touches it, so this spreads the pages over the sockets. */
-void machine_touch_pages(void *data, int64_t bytes);
 
 /* An environment variable, or NULL if it is unset or empty. */
 const char *machine_setting(const char *name);

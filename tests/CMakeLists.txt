@@ -64,9 +64,7 @@ function(add_suite name source)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE ${ARGN} test-support)
   add_test(NAME ${name} COMMAND ${name})
-  # Tests ask for more threads than there are cores, and spinning threads would starve one another.
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive
-                       SKIP_RETURN_CODE 77)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
 endfunction()
 
 function(add_skipped_suite name)

@@ -1,7 +1,6 @@
 /* Image classification, as in ViT. An image is cut into square patches, which take the place of
  * tokens, and its one target is its class. Position 0 is left for the class token. */
-#include <omp.h>
-
+#include "base/threads.h"
 #include "data/images/images.h"
 #include "train/load/load.h"
 #include "train/trainer.h"
@@ -31,28 +30,44 @@ void batch_put_image(RankBatch *samples, const ModelShape *shape, int64_t row,
     }
 }
 
+typedef struct {
+    RankBatch *samples;
+    const Spec *spec;
+    BatchRequest request;
+} ImageReading;
+
 /* A file that has gone bad since the start costs one sample, and not the run. */
-static bool read_images(RankBatch *samples, const Spec *spec, BatchRequest request, Error *err) {
+static void read_rows(Worker *w, const void *args) {
+    const ImageReading *job = args;
+    RankBatch *samples = job->samples;
+    const Spec *spec = job->spec;
+    BatchRequest request = job->request;
     const Dataset *data = request.data;
-    int64_t count = pixel_count(&spec->meta->shape), unreadable = 0;
+    int64_t count = pixel_count(&spec->meta->shape);
+    float *pixels = samples->pixels + w->thread * count;
     RandomKey key = random_key(spec->seed, RANDOM_AUGMENTATION);
-#pragma omp parallel for num_threads(spec->host->threads) schedule(dynamic) reduction(+ : unreadable)
-    for (int64_t row = 0; row < request.count; row++) {
-        float *pixels = samples->pixels + omp_get_thread_num() * count;
+    EACH_TASK(row, w) {
         Augmentation crop = {random_fold(key, (uint64_t)(request.first + row)), spec->data.mirrors};
         Error problem;
         if (!images_read(data->images, data->first_sample + sample_at(spec, request, row),
                          &spec->data.recipe, request.is_step && spec->data.crops ? &crop : NULL,
                          pixels, &samples->targets.host[row], &problem)) {
-            notice_own("warning: left out: %s", problem.message);
             memset(pixels, 0, (size_t)count * sizeof *pixels);
             samples->targets.host[row] = IGNORE_INDEX;
-            unreadable++;
+            workers_lock();
+            notice_own("warning: left out: %s", problem.message);
+            samples->unreadable++;
+            workers_unlock();
         }
         batch_put_image(samples, &spec->meta->shape, row, pixels);
     }
+}
+
+static bool read_images(RankBatch *samples, const Spec *spec, BatchRequest request, Error *err) {
     samples->length = spec->data.seq_len;
-    samples->unreadable = unreadable;
+    samples->unreadable = 0;
+    parallel_for(spec->host->threads, request.count, read_rows,
+                 &(ImageReading){samples, spec, request});
     return true;
 }
 

@@ -37,7 +37,7 @@ typedef struct {
 } ImageSearch;
 
 /* Joins one part of the folders, with each file once. Classes are sorted bytewise, or by number,
- * and so are the files of each. The files are checked on OpenMP's threads. The set may be empty. */
+ * and so are the files of each. The files are checked on several threads. The set may be empty. */
 bool images_open(ImageSet *set, const Strings *folders, ImageSearch search, Arena *arena,
                  Error *err);
 

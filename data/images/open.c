@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/machine.h"
+#include "base/threads.h"
 #include "data/images/folders.h"
 #include "data/images/idx.h"
 
@@ -57,6 +58,30 @@ static bool add_sample(ImageSet *set, const ClassFile *file, int64_t bytes, Aren
     return true;
 }
 
+typedef struct {
+    Finding *findings;
+    const ClassFiles *files;
+    ImageCheck check;
+    Arena *arena;
+    bool *ok;
+    Error *err;
+} FileChecks;
+
+static void check_files(Worker *w, const void *args) {
+    const FileChecks *job = args;
+    EACH_TASK(i, w) {
+        Finding *found = &job->findings[i];
+        Error problem;
+        found->verdict =
+            image_file_check(&found->bytes, job->files->items[i].path, job->check, &problem);
+        if (found->verdict != IMAGE_BAD) continue;
+        workers_lock();
+        *job->ok = *job->ok &&
+                   (found->problem = arena_format(job->arena, job->err, "%s", problem.message));
+        workers_unlock();
+    }
+}
+
 static bool add_files(ImageSet *set, ClassFiles *files, ImageCheck check, Arena *arena,
                       Error *err) {
     set->ignored += files->ignored;
@@ -66,15 +91,8 @@ static bool add_files(ImageSet *set, ClassFiles *files, ImageCheck check, Arena 
     set->samples = arena_array(arena, files->count, sizeof *set->samples, err);
     if (!findings || !set->samples) return false;
     bool ok = true;
-#pragma omp parallel for schedule(dynamic, 4) num_threads(machine_threads(THIS_MACHINE, 1))
-    for (int64_t i = 0; i < files->count; i++) {
-        Finding *found = &findings[i];
-        Error problem;
-        found->verdict = image_file_check(&found->bytes, files->items[i].path, check, &problem);
-        if (found->verdict != IMAGE_BAD) continue;
-#pragma omp critical(image_problems)
-        ok = ok && (found->problem = arena_format(arena, err, "%s", problem.message));
-    }
+    parallel_for_in_order(machine_threads(THIS_MACHINE, 1), files->count, check_files,
+                          &(FileChecks){findings, files, check, arena, &ok, err});
     if (!ok) return false;
     for (int64_t i = 0, more_bad = 0; i < files->count; i++) {
         const Finding *found = &findings[i];

@@ -3,13 +3,13 @@
 #include "data/text/token_stream.h"
 
 #include <inttypes.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/status.h"
+#include "base/threads.h"
 #include "data/file_kinds.h"
 
 enum {
@@ -18,7 +18,7 @@ enum {
     FIRST_RULES_CHUNK_BYTES = 4 << 20, /* --data-rules 1 then cuts even inside a word */
     BYTES_PER_THREAD = 1 << 20,
     JOBS_PER_THREAD = 1 << 10,
-    MAX_THREADS = 64, /* one reader cannot keep more of them busy */
+    MAX_ENCODERS = 64, /* one reader cannot keep more of them busy */
 };
 
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
     bool in_document;
 
     int64_t threads;
-    Encoder *encoders[MAX_THREADS];
+    Encoder *encoders[MAX_ENCODERS];
     EncodeJob *jobs;
     int64_t job_count, job_bytes;
 
@@ -84,25 +84,37 @@ static bool create_encoders(Stream *s, int64_t count, Error *err) {
     return true;
 }
 
+typedef struct {
+    Stream *s;
+    _Atomic int64_t *first_failed;
+    Error *err;
+} Encoding;
+
+static void encode_jobs(Worker *w, const void *args) {
+    const Encoding *batch = args;
+    Stream *s = batch->s;
+    EACH_TASK(i, w) {
+        Error own;
+        /* A template may take long to fail, and would fail on every record. */
+        if (i > *batch->first_failed ||
+            encode_job(&s->jobs[i], s->encoders[w->thread], s->rules, &own))
+            continue;
+        workers_lock();
+        if (i < *batch->first_failed) {
+            *batch->first_failed = i;
+            *batch->err = own;
+        }
+        workers_unlock();
+    }
+}
+
 /* Encodes and emits the waiting jobs. The batch is empty afterwards, even on failure. */
 static bool finish_batch(Stream *s, Error *err) {
     if (s->job_count == 0) return true;
     int64_t threads = size_min(s->threads, ceil_div(s->job_bytes, CHUNK_BYTES));
     int64_t count = create_encoders(s, threads, err) ? s->job_count : 0, done = 0;
     _Atomic int64_t first_failed = count;
-#pragma omp parallel for schedule(dynamic) num_threads((int)threads)
-    for (int64_t i = 0; i < count; i++) {
-        Error own;
-        /* A template may take long to fail, and would fail on every record. */
-        if (i > first_failed ||
-            encode_job(&s->jobs[i], s->encoders[omp_get_thread_num()], s->rules, &own))
-            continue;
-#pragma omp critical
-        if (i < first_failed) {
-            first_failed = i;
-            *err = own;
-        }
-    }
+    parallel_for_in_order((int)threads, count, encode_jobs, &(Encoding){s, &first_failed, err});
     while (done < first_failed && emit(s, &s->jobs[done].tokens, &s->jobs[done].piece, err)) done++;
     bool ok = done == s->job_count;
     while (s->job_count > 0) arena_free(&s->jobs[--s->job_count].arena);
@@ -193,7 +205,7 @@ static int64_t stored_size(const char *path) {
 
 bool tokens_visit(const Strings *files, const TextRules *rules, TokenSink *sink, void *context,
                   Error *err) {
-    Stream s = {rules, sink, context, .threads = size_min(rules->threads, MAX_THREADS)};
+    Stream s = {rules, sink, context, .threads = size_min(rules->threads, MAX_ENCODERS)};
     s.shown_at = s.started_at = machine_seconds();
     for (int64_t i = 0; i < files->count; i++) s.total_bytes += stored_size(files->items[i]);
     s.jobs = arena_array(&s.arena, s.threads * JOBS_PER_THREAD, sizeof *s.jobs, err);

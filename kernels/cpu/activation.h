@@ -70,20 +70,29 @@ INLINE void activation_row_forward(Activation f, Row out, Row x, Row up) {
      : (f) == SILU    ? function(SILU, __VA_ARGS__)                                                \
                       : function(GELU_EXACT, __VA_ARGS__))
 
+typedef struct {
+    const Stream *s;
+    Activation f;
+    Tensor x, up, y; /* y is the output, or in backward its gradient */
+    Amax amax[MAX_TRACKERS];
+} Activating;
+
+static void activation_rows_forward(Worker *w, const void *args) {
+    Activating op = *(const Activating *)args;
+    AmaxTracker tracker = amax_start(op.s, w->thread, 0, op.amax[0], op.y.cols);
+    EACH_TASK(n, w) {
+        for (int64_t c = 0; c < op.x.cols; c += ACTIVATION_PIECE)
+            WITH_ACTIVATION(op.f, activation_row_forward, piece_of(op.y, n, c),
+                            piece_of(op.x, n, c), piece_of(op.up, n, c));
+        amax_add_row(&tracker, op.y, n);
+    }
+    amax_finish(&tracker);
+}
+
 static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Tensor up,
                                Amax out_amax) {
-#pragma omp parallel num_threads(s->device->threads)
-    {
-        AmaxTracker tracker = amax_start(s, 0, out_amax, out.cols);
-#pragma omp for nowait
-        for (int64_t n = 0; n < x.rows; n++) {
-            for (int64_t c = 0; c < x.cols; c += ACTIVATION_PIECE)
-                WITH_ACTIVATION(f, activation_row_forward, piece_of(out, n, c), piece_of(x, n, c),
-                                piece_of(up, n, c));
-            amax_add_row(&tracker, out, n);
-        }
-        amax_finish(&tracker);
-    }
+    parallel_for(s->device->threads, x.rows, activation_rows_forward,
+                 &(Activating){s, f, x, up, out, {out_amax}});
 }
 
 INLINE void activation_row_backward(Activation f, Row x, Row up, Row dout) {
@@ -98,21 +107,23 @@ INLINE void activation_row_backward(Activation f, Row x, Row up, Row dout) {
     }
 }
 
+static void activation_rows_backward(Worker *w, const void *args) {
+    Activating op = *(const Activating *)args;
+    AmaxTracker dx = amax_start(op.s, w->thread, 0, op.amax[0], op.x.cols);
+    AmaxTracker dup = amax_start(op.s, w->thread, 1, op.amax[1], op.x.cols);
+    EACH_TASK(n, w) {
+        for (int64_t c = 0; c < op.x.cols; c += ACTIVATION_PIECE)
+            WITH_ACTIVATION(op.f, activation_row_backward, piece_of(op.x, n, c),
+                            piece_of(op.up, n, c), piece_of(op.y, n, c));
+        amax_add_row(&dx, op.x, n);
+        amax_add_row(&dup, op.up, n);
+    }
+    amax_finish(&dx);
+    amax_finish(&dup);
+}
+
 static void activation_backward(Stream *s, Activation f, Tensor x, Tensor up, Tensor dout,
                                 Amax dx_amax, Amax dup_amax) {
-#pragma omp parallel num_threads(s->device->threads)
-    {
-        AmaxTracker dx = amax_start(s, 0, dx_amax, x.cols);
-        AmaxTracker dup = amax_start(s, 1, dup_amax, x.cols);
-#pragma omp for nowait
-        for (int64_t n = 0; n < x.rows; n++) {
-            for (int64_t c = 0; c < x.cols; c += ACTIVATION_PIECE)
-                WITH_ACTIVATION(f, activation_row_backward, piece_of(x, n, c), piece_of(up, n, c),
-                                piece_of(dout, n, c));
-            amax_add_row(&dx, x, n);
-            amax_add_row(&dup, up, n);
-        }
-        amax_finish(&dx);
-        amax_finish(&dup);
-    }
+    parallel_for(s->device->threads, x.rows, activation_rows_backward,
+                 &(Activating){s, f, x, up, dout, {dx_amax, dup_amax}});
 }

@@ -11,8 +11,10 @@
 enum { STAT_ROWS = 256, STAT_COLS = 2048 };
 
 static void add_atomically(double *sum, double term) {
-#pragma omp atomic
-    *sum += term;
+    double old, added;
+    __atomic_load(sum, &old, __ATOMIC_RELAXED);
+    do added = old + term;
+    while (!__atomic_compare_exchange(sum, &old, &added, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
 }
 
 static void sum_patch(FactoredStats factored, Tensor grad, int64_t first, Span rows, Span cols,
@@ -39,16 +41,33 @@ static void sum_patch(FactoredStats factored, Tensor grad, int64_t first, Span r
     add_atomically(&factored.sums[factored.rows + factored.cols], total);
 }
 
+typedef struct {
+    FactoredStats factored;
+    Tensor grad;
+    int64_t first;
+    Span rows; /* that the shard touches */
+    double ceiling;
+} StatPatches;
+
+static void sum_patches(Worker *w, const void *args) {
+    const StatPatches *op = args;
+    int64_t across = ceil_div(op->factored.cols, STAT_COLS);
+    EACH_TASK(i, w) {
+        Span rows = span_piece(op->rows.count, STAT_ROWS, i / across);
+        sum_patch(op->factored, op->grad, op->first,
+                  (Span){op->rows.first + rows.first, rows.count},
+                  span_piece(op->factored.cols, STAT_COLS, i % across), op->ceiling);
+    }
+}
+
 static void sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
                                const double *grad_squares) {
     if (!gradient_is_usable(*grad_squares)) return;
-    int64_t end = ceil_div(first + grad.cols, factored.cols);
-#pragma omp parallel for collapse(2) num_threads(s->device->threads)
-    for (int64_t r = first / factored.cols; r < end; r += STAT_ROWS)
-        for (int64_t c = 0; c < factored.cols; c += STAT_COLS)
-            sum_patch(factored, grad, first, (Span){r, size_min(STAT_ROWS, end - r)},
-                      (Span){c, size_min(STAT_COLS, factored.cols - c)},
-                      factored_ceiling(*grad_squares));
+    int64_t top = first / factored.cols, rows = ceil_div(first + grad.cols, factored.cols) - top;
+    parallel_for(
+        s->device->threads, ceil_div(rows, STAT_ROWS) * ceil_div(factored.cols, STAT_COLS),
+        sum_patches,
+        &(StatPatches){factored, grad, first, {top, rows}, factored_ceiling(*grad_squares)});
 }
 
 /* Elements `first` to `first + count` of the v that these statistics estimate. */

@@ -10,8 +10,6 @@
  * other cases. */
 #pragma once
 
-#include <omp.h>
-
 #include "kernels/cpu/adafactor.h"
 
 enum { SHORTEST_RUN = 1024 };
@@ -218,23 +216,34 @@ static RunUpdater *choose_updater(const AdamTensor *t, const AdamStep *step) {
                                                   : update_any;
 }
 
-/* Called by every thread of a parallel region. `ragged` gets a run that ends inside a vector. */
+typedef struct {
+    Update update;
+    int64_t length;             /* of a run */
+    RunUpdater *usual, *ragged; /* `ragged` gets a run that ends inside a vector */
+} UpdateRuns;
+
+static void update_runs(Worker *w, const void *args) {
+    UpdateRuns op = *(const UpdateRuns *)args;
+    op.update.scratch += w->thread;
+    EACH_TASK(n, w) {
+        Span run = span_piece(op.update.tensor->weight.cols, op.length, n);
+        (run.count % LANES == 0 ? op.usual : op.ragged)(&op.update, (Run){run.first, run.count});
+    }
+}
+
 static void share_runs(Stream *s, const AdamTensor *t, const AdamStep *step, RunUpdater *usual,
                        RunUpdater *ragged) {
     int64_t length = size_max(SHORTEST_RUN, size_max(t->m.block_size, t->v.block_size));
     length = size_max(length, t->v_max.block_size);
     Update u = {t, *step, adam_tensor_rates(step, t), .stretch = length,
-                .scratch = (AdamScratch *)s->device->workspace + omp_get_thread_num()};
+                .scratch = s->device->workspace};
     const Moment *moments[MOMENTS] = {&t->m, &t->v, &t->v_max};
     for (int i = 0; i < MOMENTS; i++) {
         u.dithers[i] = adam_dither(step, t->key, t->first, i);
         if (moments[i]->block_size) u.stretch = size_min(u.stretch, moments[i]->block_size);
     }
-#pragma omp for nowait
-    for (int64_t first = 0; first < t->weight.cols; first += length) {
-        Run run = {first, size_min(length, t->weight.cols - first)};
-        (run.count % LANES == 0 ? usual : ragged)(&u, run);
-    }
+    parallel_for(s->device->threads, ceil_div(t->weight.cols, length), update_runs,
+                 &(UpdateRuns){u, length, usual, ragged});
 }
 
 static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step) {
@@ -246,7 +255,6 @@ static void adam_update(Stream *s, const AdamTensor *tensors, int64_t count, con
         for (int64_t k = 0; k < t->v.values.cols; k++)
             stats[k] = adam_factored_stat(step, clip, stats[k], t->factored.sums[k]);
     }
-#pragma omp parallel num_threads(s->device->threads)
     for (const AdamTensor *t = tensors; t < tensors + count; t++)
         share_runs(s, t, step, choose_updater(t, step), update_any);
 }

@@ -4,8 +4,7 @@
  * L1 cache. A maximum has no rounding, so threads may merge their results in any order. */
 #pragma once
 
-#include <omp.h>
-
+#include "base/threads.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/device.h"
 
@@ -19,12 +18,11 @@ typedef struct {
     VecInt of_all;
 } AmaxTracker;
 
-INLINE AmaxTracker amax_start(const Stream *s, int number, Amax amax, int64_t cols) {
+INLINE AmaxTracker amax_start(const Stream *s, int thread, int number, Amax amax, int64_t cols) {
     AmaxTracker w = {amax, cols};
     if (!amax.of_cols) return w;
     int64_t padded = round_up(cols, LANES);
-    w.of_cols =
-        (int32_t *)s->device->workspace + (MAX_TRACKERS * omp_get_thread_num() + number) * padded;
+    w.of_cols = (int32_t *)s->device->workspace + (MAX_TRACKERS * thread + number) * padded;
     memset(w.of_cols, 0, (size_t)padded * sizeof *w.of_cols);
     return w;
 }
@@ -50,20 +48,26 @@ INLINE void amax_add_row(AmaxTracker *w, Tensor x, int64_t n) {
 
 INLINE void amax_finish(const AmaxTracker *w) {
     if (!w->amax.of_all && !w->of_cols) return;
-#pragma omp critical(amax)
-    {
-        if (w->amax.of_all) raise_to(w->amax.of_all, vec_largest_int(w->of_all));
-        for (int64_t c = 0; w->of_cols && c < w->cols; c++)
-            raise_to(&w->amax.of_cols[c], w->of_cols[c]);
-    }
+    workers_lock();
+    if (w->amax.of_all) raise_to(w->amax.of_all, vec_largest_int(w->of_all));
+    for (int64_t c = 0; w->of_cols && c < w->cols; c++)
+        raise_to(&w->amax.of_cols[c], w->of_cols[c]);
+    workers_unlock();
+}
+
+typedef struct {
+    const Stream *s;
+    Amax amax;
+    Tensor x;
+} AmaxSearch;
+
+static void find_amax_in_rows(Worker *w, const void *args) {
+    const AmaxSearch *op = args;
+    AmaxTracker tracker = amax_start(op->s, w->thread, 0, op->amax, op->x.cols);
+    EACH_TASK(n, w) amax_add_row(&tracker, op->x, n);
+    amax_finish(&tracker);
 }
 
 static void find_amax(Stream *s, Amax amax, Tensor x) {
-#pragma omp parallel num_threads(s->device->threads)
-    {
-        AmaxTracker tracker = amax_start(s, 0, amax, x.cols);
-#pragma omp for nowait
-        for (int64_t n = 0; n < x.rows; n++) amax_add_row(&tracker, x, n);
-        amax_finish(&tracker);
-    }
+    parallel_for(s->device->threads, x.rows, find_amax_in_rows, &(AmaxSearch){s, amax, x});
 }

@@ -15,7 +15,6 @@
 #pragma once
 
 #include <float.h>
-#include <omp.h>
 
 #include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/pack.h"
@@ -314,15 +313,13 @@ static void plan_prefetches(HeadScratch *h, const AttentionGradients *all, const
 }
 
 /* `all` is NULL in the forward pass. */
-static void run_task(Stream *s, const AttentionGradients *all, const Attention *op,
+static void run_task(float *memory, const AttentionGradients *all, const Attention *op,
                      AttentionTask task) {
     /* Tasks are cut for the padded length, so a short sequence may have no part in one. */
     SequenceMask mask = attention_mask(op, task.heads.first);
     int64_t end = size_min(task.queries.first + task.queries.count, mask.queries);
     if (task.queries.first >= end || task.keys.first >= mask.keys) return;
     Attention head = attention_head(op, task.heads.first);
-    int64_t floats = head_scratch(NULL, attention_keys(op), head.k.cols).floats;
-    float *memory = (float *)s->device->workspace + omp_get_thread_num() * floats;
     HeadScratch h = head_scratch(memory, head.k.rows, head.k.cols);
 
     /* Gathers the visible keys and values, which lie scattered among those of the other heads. */
@@ -356,17 +353,28 @@ static void run_task(Stream *s, const AttentionGradients *all, const Attention *
     copy_rows(rows_in(attention_key_slice(all->dv, op, task.heads.first), keys), dv);
 }
 
+typedef struct {
+    float *workspace;
+    const AttentionGradients *all;
+    const Attention *op;
+    AttentionPlan plan;
+} AttentionPass;
+
+static void run_tasks(Worker *w, const void *args) {
+    const AttentionPass *pass = args;
+    const Attention *op = pass->op;
+    int64_t floats = head_scratch(NULL, attention_keys(op), op->q.cols / op->heads).floats;
+    EACH_TASK(n, w)
+        run_task(pass->workspace + w->thread * floats, pass->all, op,
+                 attention_task(&pass->plan, n));
+}
+
 /* The backward pass, or the forward pass if `all` is NULL. */
 static void attention_pass(Stream *s, const AttentionGradients *all, const Attention *op) {
-    AttentionPlan plan = attention_plan(op, all != NULL, s->device->threads);
-    int64_t equal = op->mask.starts ? 0 : plan.whole; /* the tasks that take equally long */
-#pragma omp parallel num_threads(s->device->threads)
-    {
-#pragma omp for schedule(static) nowait
-        for (int64_t n = 0; n < equal; n++) run_task(s, all, op, attention_task(&plan, n));
-#pragma omp for schedule(dynamic) nowait
-        for (int64_t n = equal; n < plan.tasks; n++) run_task(s, all, op, attention_task(&plan, n));
-    }
+    int threads = s->device->threads;
+    AttentionPass pass = {s->device->workspace, all, op, attention_plan(op, all != NULL, threads)};
+    bool are_equal = !op->mask.starts && pass.plan.cut == 0;
+    (are_equal ? parallel_for : parallel_for_in_order)(threads, pass.plan.tasks, run_tasks, &pass);
 }
 
 static void attention_forward(Stream *s, const Attention *op) {

@@ -1,4 +1,4 @@
-/* kernels/cpu/cpu.h: the processor as a Device. Work runs at once, on OpenMP threads. */
+/* kernels/cpu/cpu.h: the processor as a Device. Work runs at once, on base/threads.h's pool. */
 #pragma once
 
 #include "kernels/device.h"

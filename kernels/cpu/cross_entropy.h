@@ -1,6 +1,7 @@
 /* kernels/cpu/cross_entropy.h: softmax, loss and gradient, a row of logits at a time. */
 #pragma once
 
+#include "base/threads.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/device.h"
 
@@ -27,15 +28,25 @@ static float cross_entropy_row(Row logits, int32_t target, float grad_scale) {
     return logf(total) + (row_max - at_target);
 }
 
+typedef struct {
+    Tensor losses, logits, targets;
+    float grad_scale;
+} CrossEntropy;
+
+static void cross_entropy_rows(Worker *w, const void *args) {
+    const CrossEntropy *op = args;
+    EACH_TASK(n, w) {
+        int32_t target = ((const int32_t *)op->targets.data)[n];
+        Row row = row_of(op->logits, n);
+        *(float *)tensor_at(op->losses, n, 0) =
+            target == IGNORE_INDEX ? 0 : cross_entropy_row(row, target, op->grad_scale);
+        if (target == IGNORE_INDEX && op->grad_scale != 0)
+            memset(row.data, 0, (size_t)(row.length * DTYPES[op->logits.dtype].size));
+    }
+}
+
 static void cross_entropy(Stream *s, Tensor losses, Tensor logits, Tensor targets,
                           float grad_scale) {
-#pragma omp parallel for num_threads(s->device->threads)
-    for (int64_t n = 0; n < logits.rows; n++) {
-        int32_t target = ((const int32_t *)targets.data)[n];
-        Row row = row_of(logits, n);
-        *(float *)tensor_at(losses, n, 0) =
-            target == IGNORE_INDEX ? 0 : cross_entropy_row(row, target, grad_scale);
-        if (target == IGNORE_INDEX && grad_scale != 0)
-            memset(row.data, 0, (size_t)(row.length * DTYPES[logits.dtype].size));
-    }
+    parallel_for(s->device->threads, logits.rows, cross_entropy_rows,
+                 &(CrossEntropy){losses, logits, targets, grad_scale});
 }

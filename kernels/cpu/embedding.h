@@ -5,15 +5,23 @@
 #include "kernels/cpu/simd.h"
 #include "kernels/device.h"
 
-static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend) {
-#pragma omp parallel for num_threads(s->device->threads)
-    for (int64_t n = 0; n < out.rows; n++) {
-        Row to = row_of(out, n), entry = row_of(table, ((const int32_t *)ids.data)[n]);
-        for (int64_t c = 0; c < out.cols; c += LANES) {
+typedef struct {
+    Tensor out, table, ids, addend;
+} Lookup;
+
+static void look_up_rows(Worker *w, const void *args) {
+    Lookup op = *(const Lookup *)args;
+    EACH_TASK(n, w) {
+        Row to = row_of(op.out, n), entry = row_of(op.table, ((const int32_t *)op.ids.data)[n]);
+        for (int64_t c = 0; c < to.length; c += LANES) {
             Vec x = row_load(entry, c);
-            row_store(to, c, addend.data ? x + row_load(row_of(addend, n), c) : x);
+            row_store(to, c, op.addend.data ? x + row_load(row_of(op.addend, n), c) : x);
         }
     }
+}
+
+static void embedding_forward(Stream *s, Tensor out, Tensor table, Tensor ids, Tensor addend) {
+    parallel_for(s->device->threads, out.rows, look_up_rows, &(Lookup){out, table, ids, addend});
 }
 
 /* `out` gets the sum of dout's rows along the linked list that starts at token `first`. */
@@ -22,6 +30,34 @@ static void sum_uses(Row out, bool accumulate, Tensor dout, int64_t first, const
         Vec sum = vec_all(0);
         for (int64_t n = first; n >= 0; n = next[n]) sum += row_load(row_of(dout, n), c);
         row_store(out, c, accumulate ? sum + row_load(out, c) : sum);
+    }
+}
+
+typedef struct {
+    Gradient dtable;
+    Tensor dout, ids;
+    const int64_t *first_use, *next_use;
+    int64_t down, across; /* tasks, over the ids and over the columns */
+} TableGradient;
+
+static void clear_unused_rows(Worker *w, const void *args) {
+    const TableGradient *op = args;
+    EACH_TASK(id, w) {
+        if (op->first_use[id] < 0)
+            sum_uses(row_of(op->dtable.tensor, id), false, op->dout, -1, NULL);
+    }
+}
+
+static void sum_used_rows(Worker *w, const void *args) {
+    const TableGradient *op = args;
+    EACH_TASK(part, w) {
+        Span cols = span_part(op->dout.cols, SUM_COLS, op->across, part % op->across);
+        Tensor out = cols_in(op->dtable.tensor, cols), terms = cols_in(op->dout, cols);
+        for (int64_t n = 0; n < terms.rows; n++) {
+            int64_t id = ((const int32_t *)op->ids.data)[n];
+            if (op->first_use[id] == n && id % op->down == part / op->across)
+                sum_uses(row_of(out, id), op->dtable.accumulate, terms, n, op->next_use);
+        }
     }
 }
 
@@ -39,24 +75,9 @@ static void embedding_backward(Stream *s, Gradient dtable, Tensor dout, Tensor i
         next_use[n] = first_use[id];
         if (id != padding) first_use[id] = n;
     }
-    int64_t across = size_min(s->device->threads, ceil_div(dout.cols, SUM_COLS));
-    int64_t down = s->device->threads / across;
-#pragma omp parallel num_threads(s->device->threads)
-    {
-#pragma omp for nowait
-        for (int64_t id = 0; id < (dtable.accumulate ? 0 : table_rows); id++) {
-            if (first_use[id] < 0) sum_uses(row_of(dtable.tensor, id), false, dout, -1, NULL);
-        }
-#pragma omp for nowait
-        for (int64_t part = 0; part < down * across; part++) {
-            Span cols = span_part(dout.cols, SUM_COLS, across, part % across);
-            Tensor out = tensor_cols(dtable.tensor, cols.first, cols.count);
-            Tensor terms = tensor_cols(dout, cols.first, cols.count);
-            for (int64_t n = 0; n < dout.rows; n++) {
-                int64_t id = ((const int32_t *)ids.data)[n];
-                if (first_use[id] == n && id % down == part / across)
-                    sum_uses(row_of(out, id), dtable.accumulate, terms, n, next_use);
-            }
-        }
-    }
+    int threads = s->device->threads;
+    int64_t across = size_min(threads, ceil_div(dout.cols, SUM_COLS));
+    TableGradient op = {dtable, dout, ids, first_use, next_use, threads / across, across};
+    if (!dtable.accumulate) parallel_for(threads, table_rows, clear_unused_rows, &op);
+    parallel_for(threads, op.down * across, sum_used_rows, &op);
 }

@@ -4,6 +4,7 @@
  * column into a 32-bit word, and then transposes squares of words as if they were floats. */
 #pragma once
 
+#include "base/threads.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/device.h"
 
@@ -143,30 +144,32 @@ static void cast_patch(const Float8Cast *op, Patch *patch) {
 }
 
 /* A thread's patches go down the columns, so it seldom has to recompute the column scales. */
-static void float8_cast(Stream *s, const Float8Cast *op) {
+static void cast_patches(Worker *w, const void *args) {
+    const Float8Cast *op = args;
     int64_t rows = float8_padded(op->x.rows), cols = float8_padded(op->x.cols);
-    int64_t down = ceil_div(rows, PATCH_ROWS), count = down * ceil_div(cols, PATCH_COLS);
-    uint64_t underflowed = 0, saturated = 0;
-#pragma omp parallel num_threads(s->device->threads) reduction(+ : underflowed, saturated)
-    {
-        Patch patch = {.col = -1};
-#pragma omp for schedule(static) nowait
-        for (int64_t i = 0; i < count; i++) {
-            int64_t col = i / down * PATCH_COLS;
-            for (int64_t c = 0; col != patch.col && c < PATCH_COLS; c++)
-                patch.col_scales[c] = scale_of_line(op, &op->transposed, op->amax.of_cols, col + c);
-            patch.row = i % down * PATCH_ROWS, patch.rows = size_min(PATCH_ROWS, rows - patch.row);
-            patch.col = col, patch.cols = size_min(PATCH_COLS, cols - col);
-            patch.filled = size_min(patch.cols, op->x.cols - col);
-            cast_patch(op, &patch);
-        }
-        underflowed += patch.underflowed;
-        saturated += patch.saturated;
+    int64_t down = ceil_div(rows, PATCH_ROWS);
+    Patch patch = {.col = -1};
+    EACH_TASK(i, w) {
+        int64_t col = i / down * PATCH_COLS;
+        for (int64_t c = 0; col != patch.col && c < PATCH_COLS; c++)
+            patch.col_scales[c] = scale_of_line(op, &op->transposed, op->amax.of_cols, col + c);
+        patch.row = i % down * PATCH_ROWS, patch.rows = size_min(PATCH_ROWS, rows - patch.row);
+        patch.col = col, patch.cols = size_min(PATCH_COLS, cols - col);
+        patch.filled = size_min(patch.cols, op->x.cols - col);
+        cast_patch(op, &patch);
     }
+    if (!op->tally || !op->straight.codes.data) return;
+    workers_lock();
+    op->tally->underflowed += patch.underflowed;
+    op->tally->saturated += patch.saturated;
+    workers_unlock();
+}
+
+static void float8_cast(Stream *s, const Float8Cast *op) {
+    int64_t down = ceil_div(float8_padded(op->x.rows), PATCH_ROWS);
+    int64_t across = ceil_div(float8_padded(op->x.cols), PATCH_COLS);
+    parallel_for(s->device->threads, down * across, cast_patches, op);
     write_inverse_scales(op, &op->straight, op->amax.of_rows);
     write_inverse_scales(op, &op->transposed, op->amax.of_cols);
-    if (!op->tally || !op->straight.codes.data) return;
-    op->tally->values += (uint64_t)tensor_count(op->x);
-    op->tally->underflowed += underflowed;
-    op->tally->saturated += saturated;
+    if (op->tally && op->straight.codes.data) op->tally->values += (uint64_t)tensor_count(op->x);
 }

@@ -9,8 +9,6 @@
  * only on K, so the number of threads cannot change a result. */
 #pragma once
 
-#include <omp.h>
-
 #include "kernels/cpu/pack.h"
 #include "kernels/cpu/partition.h"
 #include "kernels/device.h"
@@ -186,22 +184,33 @@ static void multiply_block(const Matmul *op, const Float8Matmul *coded, Block bl
     }
 }
 
-/* If a and b are float8 codes, `coded` has their formats and scales. */
-static void multiply(Stream *s, const Matmul *op, const Float8Matmul *coded) {
-#pragma omp parallel num_threads(s->device->threads)
-    {
-        MatmulScratch *scratch = (MatmulScratch *)s->device->workspace + omp_get_thread_num();
-        Rectangle mine = matmul_share(op->out.rows, op->out.cols, TILE_COLS, omp_get_num_threads(),
-                                      omp_get_thread_num());
+typedef struct {
+    const Device *device;
+    const Matmul *op;
+    const Float8Matmul *coded; /* if a and b are float8 codes, their formats and scales */
+} Multiplication;
+
+static void multiply_rectangles(Worker *w, const void *args) {
+    const Multiplication *job = args;
+    const Matmul *op = job->op;
+    MatmulScratch *scratch = (MatmulScratch *)job->device->workspace + w->thread;
+    EACH_TASK(n, w) {
+        Rectangle mine =
+            matmul_share(op->out.rows, op->out.cols, TILE_COLS, job->device->threads, (int)n);
         Block region = {mine.rows, mine.cols, {0, op->transpose_a ? op->a.rows : op->a.cols}};
         bool idle = region.rows.count == 0 || region.cols.count == 0;
         Block block = idle ? (Block){0} : block_number(region, 0);
         for (int64_t i = 1; block.rows.count > 0; i++) {
             Block next = block_number(region, i);
-            multiply_block(op, coded, block, next, scratch);
+            multiply_block(op, job->coded, block, next, scratch);
             block = next;
         }
     }
+}
+
+static void multiply(Stream *s, const Matmul *op, const Float8Matmul *coded) {
+    int threads = s->device->threads;
+    parallel_for(threads, threads, multiply_rectangles, &(Multiplication){s->device, op, coded});
 }
 
 static void matmul(Stream *s, const Matmul *op) {

@@ -41,12 +41,10 @@ static void descend_run(const Update *u, Run run) {
 
 static void muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
-#pragma omp parallel num_threads(s->device->threads)
     share_runs(s, t, step, look_ahead_run, look_ahead_run);
 }
 
 static void muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
-#pragma omp parallel num_threads(s->device->threads)
     share_runs(s, t, step, descend_run, descend_run);
 }

@@ -24,20 +24,42 @@ INLINE void norm_row_forward(NormKind kind, Row to, float *stats, Row in, Row w,
     stats[0] = mean, stats[1] = rstd;
 }
 
+INLINE Row head_of(Tensor x, int64_t n, int64_t head, int64_t D) {
+    return row_of(tensor_cols(x, head * D, D), n);
+}
+
+/* Each row of x is one or more heads as wide as the weight, and each head has its own norm. */
+typedef struct {
+    const Stream *s;
+    NormKind kind;
+    Tensor out, stats, x, weight, bias;
+    float eps;
+    Amax out_amax;
+} NormForward;
+
+static void norm_rows_forward(Worker *w, const void *args) {
+    NormForward op = *(const NormForward *)args;
+    int64_t D = op.weight.cols, heads = op.x.cols / D;
+    Row b = op.bias.data ? row_of(op.bias, 0) : (Row){0};
+    AmaxTracker tracker = amax_start(op.s, w->thread, 0, op.out_amax, op.out.cols);
+    EACH_TASK(n, w) {
+        for (int64_t h = 0; h < heads; h++)
+            norm_row_forward(op.kind, head_of(op.out, n, h, D), tensor_at(op.stats, n, 2 * h),
+                             head_of(op.x, n, h, D), row_of(op.weight, 0), b, op.eps);
+        amax_add_row(&tracker, op.out, n);
+    }
+    amax_finish(&tracker);
+}
+
 static void norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
                          Tensor weight, Tensor bias, float eps, Amax out_amax) {
-    Row b = bias.data ? row_of(bias, 0) : (Row){0};
-#pragma omp parallel num_threads(s->device->threads)
-    {
-        AmaxTracker tracker = amax_start(s, 0, out_amax, out.cols);
-#pragma omp for nowait
-        for (int64_t n = 0; n < x.rows; n++) {
-            norm_row_forward(kind, row_of(out, n), tensor_at(stats, n, 0), row_of(x, n),
-                             row_of(weight, 0), b, eps);
-            amax_add_row(&tracker, out, n);
-        }
-        amax_finish(&tracker);
-    }
+    parallel_for(s->device->threads, x.rows, norm_rows_forward,
+                 &(NormForward){s, kind, out, stats, x, weight, bias, eps, out_amax});
+}
+
+static void head_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
+                              Tensor weight, float eps) {
+    norm_forward(s, kind, out, stats, x, weight, NO_TENSOR, eps, NO_AMAX);
 }
 
 INLINE void add_norm_terms(float *dweight, float *dbias, Vec dy, Vec u) {
@@ -76,74 +98,63 @@ static void norm_terms(float *dweight, float *dbias, Tensor dout, Tensor x, Tens
     }
 }
 
-/* dweight and dbias are summed in groups of rows (sums.h). Usually one pass computes both dx and a
- * group's sums. With fewer groups than threads, the same sums are computed first, split by columns,
- * and dx afterwards, split by rows. */
-static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
-                          Tensor dout, Tensor x, Tensor weight, Tensor stats) {
-    int64_t groups = group_count(x.rows), padded = round_up(x.cols, LANES);
-    Tensor sums = scratch_matrix(s->device->workspace, groups, 2 * padded); /* dweight | dbias */
-    bool one_pass = groups >= s->device->threads;
-    int64_t across = one_pass ? 1 : ceil_div(x.cols, SUM_COLS);
-#pragma omp parallel num_threads(s->device->threads)
-    {
-#pragma omp for
-        for (int64_t task = 0; task < groups * across; task++) {
-            Span rows = span_part(x.rows, 1, groups, task / across);
-            Span cols = span_part(x.cols, SUM_COLS, across, task % across);
-            float *dw = tensor_at(sums, task / across, cols.first), *db = dw + padded;
-            memset(dw, 0, (size_t)round_up(cols.count, LANES) * sizeof(float));
-            memset(db, 0, (size_t)round_up(cols.count, LANES) * sizeof(float));
-            if (!one_pass)
-                norm_terms(dw, db, block_in(dout, rows, cols), block_in(x, rows, cols),
-                           rows_in(stats, rows));
-            for (int64_t n = rows.first; one_pass && n < rows.first + rows.count; n++)
-                norm_row_backward(kind, row_of(dx.tensor, n), dx.accumulate, dw, db,
-                                  row_of(dout, n), row_of(x, n), row_of(weight, 0),
-                                  tensor_at(stats, n, 0));
-        }
-        add_groups(dweight, tensor_cols(sums, 0, x.cols));
-        add_groups(dbias, tensor_cols(sums, padded, x.cols));
-#pragma omp for nowait
-        for (int64_t n = 0; n < (one_pass ? 0 : x.rows); n++)
-            norm_row_backward(kind, row_of(dx.tensor, n), dx.accumulate, NULL, NULL,
-                              row_of(dout, n), row_of(x, n), row_of(weight, 0),
-                              tensor_at(stats, n, 0));
+typedef struct {
+    NormKind kind;
+    Gradient dx;
+    Tensor dout, x, weight, stats;
+    Tensor sums;    /* for each group of rows (sums.h), dweight | dbias */
+    int64_t across; /* tasks for each group; if there is one, it computes dx too */
+} NormBackward;
+
+INLINE void norm_heads_backward(const NormBackward *op, int64_t n, float *dweight, float *dbias) {
+    for (int64_t D = op->weight.cols, h = 0; h * D < op->x.cols; h++)
+        norm_row_backward(op->kind, head_of(op->dx.tensor, n, h, D), op->dx.accumulate, dweight,
+                          dbias, head_of(op->dout, n, h, D), head_of(op->x, n, h, D),
+                          row_of(op->weight, 0), tensor_at(op->stats, n, 2 * h));
+}
+
+static void norm_groups_backward(Worker *w, const void *args) {
+    NormBackward op = *(const NormBackward *)args;
+    EACH_TASK(task, w) {
+        Span rows = span_part(op.x.rows, 1, op.sums.rows, task / op.across);
+        Span cols = span_part(op.weight.cols, SUM_COLS, op.across, task % op.across);
+        float *dw = tensor_at(op.sums, task / op.across, cols.first), *db = dw + op.sums.cols / 2;
+        memset(dw, 0, (size_t)round_up(cols.count, LANES) * sizeof(float));
+        memset(db, 0, (size_t)round_up(cols.count, LANES) * sizeof(float));
+        if (op.across > 1)
+            norm_terms(dw, db, block_in(op.dout, rows, cols), block_in(op.x, rows, cols),
+                       rows_in(op.stats, rows));
+        for (int64_t n = rows.first; op.across == 1 && n < rows.first + rows.count; n++)
+            norm_heads_backward(&op, n, dw, db);
     }
 }
 
-INLINE Row head_of(Tensor x, int64_t n, int64_t head, int64_t D) {
-    return row_of(tensor_cols(x, head * D, D), n);
+static void norm_rows_backward(Worker *w, const void *args) {
+    NormBackward op = *(const NormBackward *)args;
+    EACH_TASK(n, w) norm_heads_backward(&op, n, NULL, NULL);
 }
 
-static void head_norm_forward(Stream *s, NormKind kind, Tensor out, Tensor stats, Tensor x,
-                              Tensor weight, float eps) {
-    int64_t D = weight.cols, heads = x.cols / D;
-#pragma omp parallel for num_threads(s->device->threads)
-    for (int64_t n = 0; n < x.rows; n++)
-        for (int64_t h = 0; h < heads; h++)
-            norm_row_forward(kind, head_of(out, n, h, D), tensor_at(stats, n, 2 * h),
-                             head_of(x, n, h, D), row_of(weight, 0), (Row){0}, eps);
+/* Usually one pass computes both dx and a group's sums. With fewer groups than threads, the same
+ * sums are computed first, split by columns, and dx afterwards, split by rows. */
+static void norm_backward(Stream *s, NormKind kind, Gradient dx, Gradient dweight, Gradient dbias,
+                          Tensor dout, Tensor x, Tensor weight, Tensor stats) {
+    int threads = s->device->threads;
+    int64_t D = weight.cols, groups = group_count(x.rows), padded = round_up(D, LANES);
+    NormBackward op = {kind,
+                       dx,
+                       dout,
+                       x,
+                       weight,
+                       stats,
+                       scratch_matrix(s->device->workspace, groups, 2 * padded),
+                       groups >= threads || x.cols > D ? 1 : ceil_div(D, SUM_COLS)};
+    parallel_for(threads, groups * op.across, norm_groups_backward, &op);
+    add_groups(s, dweight, tensor_cols(op.sums, 0, D));
+    add_groups(s, dbias, tensor_cols(op.sums, padded, D));
+    if (op.across > 1) parallel_for(threads, x.rows, norm_rows_backward, &op);
 }
 
 static void head_norm_backward(Stream *s, NormKind kind, Tensor dout, Gradient dweight, Tensor x,
                                Tensor weight, Tensor stats) {
-    int64_t D = weight.cols, heads = x.cols / D;
-    int64_t groups = group_count(x.rows), padded = round_up(D, LANES);
-    Tensor sums = scratch_matrix(s->device->workspace, groups, 2 * padded); /* dweight | unused */
-#pragma omp parallel num_threads(s->device->threads)
-    {
-#pragma omp for
-        for (int64_t group = 0; group < groups; group++) {
-            Span rows = span_part(x.rows, 1, groups, group);
-            float *dw = tensor_at(sums, group, 0);
-            memset(dw, 0, (size_t)sums.cols * sizeof(float));
-            for (int64_t n = rows.first; n < rows.first + rows.count; n++)
-                for (int64_t h = 0; h < heads; h++)
-                    norm_row_backward(kind, head_of(dout, n, h, D), false, dw, dw + padded,
-                                      head_of(dout, n, h, D), head_of(x, n, h, D),
-                                      row_of(weight, 0), tensor_at(stats, n, 2 * h));
-        }
-        add_groups(dweight, tensor_cols(sums, 0, D));
-    }
+    norm_backward(s, kind, (Gradient){dout}, dweight, (Gradient){0}, dout, x, weight, stats);
 }

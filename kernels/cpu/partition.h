@@ -5,6 +5,7 @@
  * measures how evenly the work is spread. */
 #pragma once
 
+#include "base/threads.h"
 #include "kernels/kernels.h"
 
 typedef struct {
@@ -28,6 +29,15 @@ static inline Tensor block_in(Tensor t, Span rows, Span cols) {
 }
 
 enum { PIECE = 1 << 14 }; /* what a thread takes of one long row, such as a shard */
+
+/* Piece `index` of [0, length), where all but the last have `size` elements. */
+static inline Span span_piece(int64_t length, int64_t size, int64_t index) {
+    return (Span){index * size, size_min(size, length - index * size)};
+}
+
+static inline Tensor cols_in(Tensor t, Span cols) {
+    return tensor_cols(t, cols.first, cols.count);
+}
 
 typedef struct {
     Span rows, cols;

@@ -1,6 +1,7 @@
 /* kernels/cpu/probes.h: microbenchmarks that measure peak FLOPs and memory bandwidth. */
 #pragma once
 
+#include "base/threads.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/device.h"
 
@@ -38,14 +39,27 @@ INLINE double probe_memory(float *data, int64_t count, bool writes) {
     return (double)(STREAMS * length * (int64_t)sizeof *data) * (writes ? 2 : 1);
 }
 
+typedef struct {
+    Resource resource;
+    Tensor scratch;
+    double *work;
+} Probe;
+
+static void probe_rows(Worker *w, const void *args) {
+    const Probe *op = args;
+    EACH_TASK(row, w) {
+        float *own = tensor_at(op->scratch, row, 0);
+        double work = op->resource == ARITHMETIC ? probe_arithmetic(1 << 21, own)
+                      : op->resource == READING  ? probe_memory(own, op->scratch.cols, false)
+                                                 : probe_memory(own, op->scratch.cols, true);
+        workers_lock();
+        *op->work += work;
+        workers_unlock();
+    }
+}
+
 static double probe(Stream *s, Resource resource, Tensor scratch) {
     double work = 0;
-#pragma omp parallel for num_threads(s->device->threads) reduction(+ : work)
-    for (int64_t row = 0; row < scratch.rows; row++) {
-        float *own = tensor_at(scratch, row, 0);
-        work += resource == ARITHMETIC ? probe_arithmetic(1 << 21, own)
-                : resource == READING  ? probe_memory(own, scratch.cols, false)
-                                       : probe_memory(own, scratch.cols, true);
-    }
+    parallel_for(s->device->threads, scratch.rows, probe_rows, &(Probe){resource, scratch, &work});
     return work;
 }

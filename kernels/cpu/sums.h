@@ -26,24 +26,35 @@ static double sum_of_row(Row x, SumOf what) {
     return total;
 }
 
+enum { SUM_GRAIN = 4096 };
+
+typedef struct {
+    double *sums;
+    int64_t groups;
+    Tensor x;
+    SumOf what;
+} PartialSums;
+
+static void sum_parts(Worker *w, const void *args) {
+    const PartialSums *op = args;
+    EACH_TASK(g, w) {
+        Span part = span_part(op->x.cols, SUM_GRAIN, op->groups, g);
+        op->sums[g] = sum_of_row(row_of(cols_in(op->x, part), 0), op->what);
+    }
+}
+
 static void add_sum(Stream *s, double *total, const Tensor *xs, int64_t count, SumOf what) {
-    enum { GRAIN = 4096 };
     for (int64_t i = 0; i < count; i++) {
         Tensor x = tensor_flat(xs[i]);
-        int64_t groups = size_min(ceil_div(x.cols, GRAIN), MAX_GROUPS);
+        int64_t groups = size_min(ceil_div(x.cols, SUM_GRAIN), MAX_GROUPS);
         double sums[MAX_GROUPS];
-#pragma omp parallel for num_threads(s->device->threads) if (groups > 1)
-        for (int64_t g = 0; g < groups; g++) {
-            Span part = span_part(x.cols, GRAIN, groups, g);
-            sums[g] = sum_of_row(row_of(tensor_cols(x, part.first, part.count), 0), what);
-        }
+        parallel_for(s->device->threads, groups, sum_parts, &(PartialSums){sums, groups, x, what});
         for (int64_t g = 0; g < groups; g++) *total += sums[g];
     }
 }
 
 /* Adds the rows of x, in order, into the one row of `out`. */
 static void add_rows(Gradient out, Tensor x) {
-    if (!out.tensor.data) return;
     enum { CHAINS = 4 }; /* independent sums, to hide the adder's latency */
     Row to = row_of(out.tensor, 0);
     for (int64_t c = 0; c < x.cols; c += CHAINS * LANES) {
@@ -60,37 +71,37 @@ static void add_rows(Gradient out, Tensor x) {
     }
 }
 
-/* Called by every thread of a parallel region. Cuts x's rows into as many groups as `out` has rows,
- * and sums each group into its row. There is no barrier at the end. */
-static void add_groups(Gradient out, Tensor x) {
-    if (!out.tensor.data) return;
-#pragma omp for collapse(2) nowait
-    for (int64_t g = 0; g < out.tensor.rows; g++) {
-        for (int64_t c = 0; c < x.cols; c += SUM_COLS) {
-            Span rows = span_part(x.rows, 1, out.tensor.rows, g);
-            int64_t cols = size_min(SUM_COLS, x.cols - c);
-            add_rows((Gradient){tensor_block(out.tensor, g, 1, c, cols), out.accumulate},
-                     tensor_block(x, rows.first, rows.count, c, cols));
-        }
+typedef struct {
+    Gradient out;
+    Tensor x;
+    int64_t width; /* of a task */
+} GroupSums;
+
+static void add_group_columns(Worker *w, const void *args) {
+    const GroupSums *op = args;
+    int64_t across = ceil_div(op->x.cols, op->width);
+    EACH_TASK(i, w) {
+        Span group = {i / across, 1}, cols = span_piece(op->x.cols, op->width, i % across);
+        Span rows = span_part(op->x.rows, 1, op->out.tensor.rows, group.first);
+        add_rows((Gradient){block_in(op->out.tensor, group, cols), op->out.accumulate},
+                 block_in(op->x, rows, cols));
     }
+}
+
+/* Cuts x's rows into as many groups as `out` has rows, and sums each group into its row. */
+static void add_groups(Stream *s, Gradient out, Tensor x) {
+    if (!out.tensor.data) return;
+    int64_t width = x.rows == 1 ? PIECE : SUM_COLS;
+    parallel_for(s->device->threads, out.tensor.rows * ceil_div(x.cols, width), add_group_columns,
+                 &(GroupSums){out, x, width});
 }
 
 static void sum_rows(Stream *s, Gradient out, Tensor x) {
     if (!out.tensor.data) return;
-    if (x.rows == 1) {
-#pragma omp parallel for num_threads(s->device->threads) if (x.cols > PIECE)
-        for (int64_t c = 0; c < x.cols; c += PIECE) {
-            int64_t cols = size_min(PIECE, x.cols - c);
-            add_rows((Gradient){tensor_cols(out.tensor, c, cols), out.accumulate},
-                     tensor_cols(x, c, cols));
-        }
-        return;
+    if (x.rows > 1) {
+        Tensor sums = scratch_matrix(s->device->workspace, group_count(x.rows), x.cols);
+        add_groups(s, (Gradient){sums, false}, x);
+        x = sums;
     }
-    Tensor sums = scratch_matrix(s->device->workspace, group_count(x.rows), x.cols);
-#pragma omp parallel num_threads(s->device->threads)
-    {
-        add_groups((Gradient){sums, false}, x);
-#pragma omp barrier
-        add_groups(out, sums);
-    }
+    add_groups(s, out, x);
 }

@@ -43,11 +43,23 @@ static void recode_run(const TensorScaledMoment *w, Run run, bool encodes, AdamS
         floats_close(w->x, run, c.values);
 }
 
+typedef struct {
+    const TensorScaledMoment *moment;
+    bool encodes;
+    AdamScratch *scratch; /* for each thread */
+} Recoding;
+
+static void recode_runs(Worker *w, const void *args) {
+    const Recoding *op = args;
+    EACH_TASK(n, w) {
+        Span run = span_piece(op->moment->x.cols, SHORTEST_RUN, n);
+        recode_run(op->moment, (Run){run.first, run.count}, op->encodes, op->scratch + w->thread);
+    }
+}
+
 static void recode(Stream *s, const TensorScaledMoment *w, bool encodes) {
-#pragma omp parallel for num_threads(s->device->threads)
-    for (int64_t first = 0; first < w->x.cols; first += SHORTEST_RUN)
-        recode_run(w, (Run){first, size_min(SHORTEST_RUN, w->x.cols - first)}, encodes,
-                   (AdamScratch *)s->device->workspace + omp_get_thread_num());
+    parallel_for(s->device->threads, ceil_div(w->x.cols, SHORTEST_RUN), recode_runs,
+                 &(Recoding){w, encodes, s->device->workspace});
 }
 
 static void tensor_scaled_decode(Stream *s, const TensorScaledMoment *w) {

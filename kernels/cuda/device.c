@@ -6,6 +6,7 @@
 
 #include "base/machine.h"
 #include "base/text.h"
+#include "base/threads.h"
 
 enum { OLDEST_GENERATION = 8 }; /* the first with bf16 tensor cores and asynchronous copies */
 enum { OLDEST_WITH_FLOAT8 = 89 };
@@ -130,6 +131,21 @@ static Event *create_event(Device *device, Arena *arena, Error *err) {
     return (Event *)gpu_event((Gpu *)device, cudaEventDisableTiming, arena, err);
 }
 
+enum { PAGE = 4096, MANY_PAGES = 1 << 14 };
+
+static void touch_pages(Worker *w, const void *args) {
+    volatile char *data = *(void *const *)args;
+    EACH_TASK(page, w) data[page * PAGE] = 0;
+}
+
+/* Linux takes a page from the NUMA node of the core that first touches it, so several threads
+ * spread a large range over the sockets. */
+static void make_resident(void *data, int64_t bytes) {
+    int64_t pages = ceil_div(bytes, PAGE);
+    parallel_for(pages < MANY_PAGES ? 1 : machine_threads(THIS_MACHINE, 1), pages, touch_pages,
+                 &data);
+}
+
 /* The host updates offloaded state in place, so pinned memory is made of huge pages, as in a CPU
  * run. cudaHostAlloc would give small pages, all on the NUMA node of the core that touched them. */
 static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, Error *err) {
@@ -137,7 +153,7 @@ static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, 
     void *data = NULL;
     if (place != PLACE_DEVICE && !(data = machine_pages(bytes, arena, err))) return NULL;
     if (place == PLACE_HOST) return data;
-    if (pinned) machine_touch_pages(data, bytes);
+    if (pinned) make_resident(data, bytes);
     cudaError_t status = pinned ? cudaHostRegister(data, (size_t)bytes, cudaHostRegisterDefault)
                                 : cudaMalloc(&data, (size_t)bytes);
     if (status != cudaSuccess) {

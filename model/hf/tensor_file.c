@@ -1,5 +1,6 @@
 #include "model/hf/tensor_file.h"
 
+#include "base/threads.h"
 #include "kernels/comm/ranks.h"
 
 enum { STAGED_ELEMENTS = 1 << 16, HEADER_BYTES_BESIDE_NAME = 112 };
@@ -144,6 +145,28 @@ static bool read_part(Tensor part, const Reader *reader, int64_t offset, DType d
     return true;
 }
 
+typedef struct {
+    Tensor to;
+    const Reader *reader;
+    int64_t offset;
+    DType dtype;
+    bool *ok;
+    Error *err;
+} DirectRead;
+
+static void read_parts(Worker *w, const void *args) {
+    const DirectRead *job = args;
+    EACH_TASK(n, w) {
+        int64_t at = n * STAGED_ELEMENTS, offset = job->offset + at * DTYPES[job->dtype].size;
+        Error problem;
+        if (read_part(staged_part(job->to, at), job->reader, offset, job->dtype, &problem))
+            continue;
+        workers_lock();
+        *job->ok = false, *job->err = problem;
+        workers_unlock();
+    }
+}
+
 bool tensor_file_read(Tensor to, int64_t first, const SharedFile *file, const StoredTensor *from,
                       const Staging *staging, Error *err) {
     const Device *device = staging->stream->device;
@@ -151,17 +174,9 @@ bool tensor_file_read(Tensor to, int64_t first, const SharedFile *file, const St
     bool ok = true, is_in_place = device->is_host && file->reader;
     /* A CPU's tensors need no staging. Most of the time goes to the operating system, which clears
      * each new page and fills it from its cache, and does so on as many threads as ask. */
-    if (is_in_place) {
-#pragma omp parallel for num_threads(device->threads) if (tensor_count(to) > STAGED_ELEMENTS)
-        for (int64_t at = 0; at < tensor_count(to); at += STAGED_ELEMENTS) {
-            Error problem;
-            if (read_part(staged_part(to, at), file->reader, offset + at * size, from->dtype,
-                          &problem))
-                continue;
-#pragma omp critical(tensor_problems)
-            ok = false, *err = problem;
-        }
-    }
+    if (is_in_place)
+        parallel_for(device->threads, ceil_div(tensor_count(to), STAGED_ELEMENTS), read_parts,
+                     &(DirectRead){to, file->reader, offset, from->dtype, &ok, err});
     for (int64_t at = 0; ok && !is_in_place && at < tensor_count(to); at += STAGED_ELEMENTS) {
         Tensor part = staged_part(to, at);
         ok =

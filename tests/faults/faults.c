@@ -54,7 +54,7 @@ static Outcome run_with_fault(const Scene *scene, const char *kind, long call) {
     return nibble(PRELOAD "FAULT=%s:%ld " TRAIN "--out run %s", kind, call, scene->options);
 }
 
-/* The last line, which libgomp and the C library may write as well as nibble. */
+/* The last line, which the C library may write as well as nibble. */
 static void expect_cause(Outcome o, const char *cause) {
     const char *line = o.err + strlen(o.err) - 1;
     while (line > o.err && line[-1] != '\n') line--;

@@ -13,9 +13,3 @@ void fail_test(const char *file, int line, const char *format, ...) {
     _fail(file, line); /* jumps back to cmocka's runner */
     abort();
 }
-
-/* LeakSanitizer calls this. clang's OpenMP loses some memory of its own when a team grows. */
-const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void) {
-    return "leak:libomp.so\n";
-}

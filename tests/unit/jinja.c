@@ -2,6 +2,7 @@
  * tests/oracle/test_jinja.py compares real templates with jinja2. */
 #include "tests/support/check.h"
 
+#include "base/threads.h"
 #include "data/jinja/jinja.h"
 
 static const char VARIABLES[] =
@@ -232,22 +233,26 @@ static void a_long_chat_is_within_the_limits(void **state) {
     arena_free(&arena);
 }
 
+static _Atomic int right_renderings;
+
+static void render_numbers(Worker *w, const void *template) {
+    EACH_TASK(i, w) {
+        Arena own = {0};
+        Error err;
+        Bytes text;
+        const json_t *variables = json_in_arena(json_pack("{si}", "i", (int)i), &own, &err);
+        right_renderings += jinja_render(&text, template, variables, &own, &err) &&
+                            text_is(text.data, arena_format(&own, &err, "ab%d", (int)i));
+        arena_free(&own);
+    }
+}
+
 static void threads_share_a_template(void **state) {
     Arena arena = {0};
     const Template *template = jinja_parse(literal("{{ 'a' 'b' ~ i }}"), &arena, &test_error);
     expect_ok(template);
-    int wrong = 0;
-#pragma omp parallel for num_threads(4) reduction(+ : wrong)
-    for (int i = 0; i < 4000; i++) {
-        Arena own = {0};
-        Error err;
-        Bytes text;
-        const json_t *variables = json_in_arena(json_pack("{si}", "i", i), &own, &err);
-        wrong += !jinja_render(&text, template, variables, &own, &err) ||
-                 !text_is(text.data, arena_format(&own, &err, "ab%d", i));
-        arena_free(&own);
-    }
-    assert_int_equal(wrong, 0);
+    parallel_for(4, 4000, render_numbers, template);
+    assert_int_equal(right_renderings, 4000);
     arena_free(&arena);
 }
 

@@ -70,7 +70,7 @@ void print_version(void) {
     printf("nibble %s\ncheckpoint format: %d\ndevices: cpu%s\ncpu kernels:", NIBBLE_VERSION,
            CHECKPOINT_FORMAT, cuda ? " cuda" : "");
     for (int i = 0; cpu_kernel_set(i); i++) printf(" %s", cpu_kernel_set(i)->name);
-    printf("\nlibraries: OpenMP %d, Jansson %s, zlib %s", _OPENMP, JANSSON_VERSION, zlibVersion());
+    printf("\nlibraries: Jansson %s, zlib %s", JANSSON_VERSION, zlibVersion());
     if (cuda) printf(", CUDA %s", cuda);
     if (nccl) printf(", NCCL %s", nccl);
     if (curl) printf(", %s", curl);
