@@ -12,8 +12,35 @@
 
 extern const Kernels BASELINE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;
 
-static const Kernels *sets[5];
+typedef void MatmulKernel(Stream *s, const Matmul *op);
+MatmulKernel BASELINE_INT16, AVX2_INT16, VNNI_INT16;
+
+typedef struct {
+    const Kernels *kernels;
+    Kernels in_int16;
+    bool int16_is_faster;
+} KernelSet;
+
+static KernelSet sets[5];
 static int set_count;
+
+static const KernelSet *set_like(const Kernels *kernels) {
+    const KernelSet *set = sets;
+    while (!text_is(set->kernels->name, kernels->name)) set++;
+    return set;
+}
+
+static int64_t int16_workspace_bytes(const Stream *s, KernelLimits limits) {
+    return size_max(set_like(s->run)->kernels->workspace_bytes(s, limits),
+                    (int64_t)s->device->threads * INT16_SCRATCH_BYTES);
+}
+
+static void add_set(const Kernels *kernels, MatmulKernel *int16_matmul, bool is_faster) {
+    KernelSet *set = &sets[set_count++];
+    *set = (KernelSet){kernels, *kernels, is_faster};
+    set->in_int16.matmul = int16_matmul;
+    set->in_int16.workspace_bytes = int16_workspace_bytes;
+}
 
 #ifdef WITH_BF16_SET
 static const Kernels *widening_set;
@@ -26,13 +53,13 @@ static void matmul_by_dtype(Stream *s, const Matmul *op) {
 /* Adds a copy of the last set whose matmul uses the processor's bf16 instructions. These are twice
  * as fast as fp32 on some processors and half as fast on others, which decides the order. */
 static void add_bf16_set(const char *name, bool is_faster) {
-    static Kernels set;
-    widening_set = sets[--set_count];
-    set = *widening_set;
-    set.name = name;
-    set.matmul = matmul_by_dtype;
-    sets[set_count++] = is_faster ? &set : widening_set;
-    sets[set_count++] = is_faster ? widening_set : &set;
+    static Kernels kernels;
+    KernelSet parent = sets[set_count - 1];
+    kernels = *(widening_set = parent.kernels);
+    kernels.name = name;
+    kernels.matmul = matmul_by_dtype;
+    add_set(&kernels, parent.in_int16.matmul, parent.int16_is_faster);
+    if (is_faster) sets[set_count - 2] = sets[set_count - 1], sets[set_count - 1] = parent;
 }
 
 #ifdef __aarch64__
@@ -45,30 +72,41 @@ static bool is_by_arm_or_qualcomm(void) {
 #endif
 #endif
 
+/* AVX2 multiplies 16 pairs of int16 where it does 8 of floats, and AVX-512 needs VNNI to do the
+ * like. NEON's widening multiply-add does no more than its float one. */
 static void find_sets(void) {
 #ifdef __x86_64__
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); /* F16C is older */
     if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-        sets[set_count++] = &AVX512_KERNELS;
+        bool vnni = __builtin_cpu_supports("avx512vnni");
+        add_set(&AVX512_KERNELS, vnni ? VNNI_INT16 : AVX2_INT16, vnni);
 #ifdef WITH_BF16_SET
         if (__builtin_cpu_supports("avx512bf16"))
             add_bf16_set("avx512-bf16", __builtin_cpu_is("amd"));
 #endif
     }
-    if (avx2) sets[set_count++] = &AVX2_KERNELS;
+    if (avx2) add_set(&AVX2_KERNELS, AVX2_INT16, true);
 #endif
-    sets[set_count++] = &BASELINE_KERNELS;
+    add_set(&BASELINE_KERNELS, BASELINE_INT16, false);
 #if defined(__aarch64__) && defined(WITH_BF16_SET)
     if (getauxval(AT_HWCAP2) & HWCAP2_BF16) add_bf16_set("neon-bf16", is_by_arm_or_qualcomm());
 #endif
-    sets[set_count++] = &REFERENCE_KERNELS;
+    add_set(&REFERENCE_KERNELS, reference_int16_matmul, false);
 }
 
 const Kernels *cpu_kernel_set(int index) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_sets);
-    return index < set_count ? sets[index] : NULL;
+    return index < set_count ? sets[index].kernels : NULL;
+}
+
+const Kernels *cpu_int16_set(const Kernels *set) {
+    return &set_like(set)->in_int16;
+}
+
+bool cpu_int16_is_faster(const Kernels *set) {
+    return set_like(set)->int16_is_faster;
 }
 
 static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, Error *err) {

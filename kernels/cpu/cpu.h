@@ -12,5 +12,13 @@ extern const Collectives CPU_COLLECTIVES;
 /* For bf16 operands alone, on a processor that has bf16 instructions. */
 void bf16_matmul(Stream *s, const Matmul *op);
 
+/* The same set, but its matmul multiplies in int16 (kernels/math/int16.h). A stream must take it
+ * before its memory is planned. */
+const Kernels *cpu_int16_set(const Kernels *set);
+enum { INT16_SCRATCH_BYTES = 4608 << 10 }; /* for each thread */
+
+/* Whether that is faster than the set's own matmul on this processor. */
+bool cpu_int16_is_faster(const Kernels *set);
+
 /* `kernel_set` is a set's name, or NULL for the fastest. 0 threads is this rank's share. */
 Device *cpu_open(const char *kernel_set, int threads, Arena *arena, Error *err);

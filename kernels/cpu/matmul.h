@@ -29,12 +29,6 @@ typedef struct {
     float out[BLOCK_ROWS * BLOCK_COLS]; /* if the real output is bf16, or ends within a vector */
 } MatmulScratch;
 
-/* span_part, for as few parts of `whole` as keep each within `limit`. Empty past the last. */
-static Span span_block(Span whole, int64_t grain, int64_t limit, int64_t index) {
-    Span part = span_part(whole.count, grain, ceil_div(whole.count, limit), index);
-    return (Span){whole.first + part.first, part.count};
-}
-
 typedef struct {
     Span rows, cols, depth;
 } Block;
@@ -46,12 +40,6 @@ static Block block_number(Block region, int64_t index) {
     return (Block){span_block(region.rows, STRIP_ROWS, BLOCK_ROWS, index / deep / wide),
                    span_block(region.cols, TILE_COLS, BLOCK_COLS, index / deep % wide),
                    span_block(region.depth, 16, BLOCK_TERMS, index % deep)};
-}
-
-/* Part of an operand, as it is stored. */
-static Tensor operand_block(Tensor t, bool transposed, Span rows, Span cols) {
-    return transposed ? tensor_block(t, cols.first, cols.count, rows.first, rows.count)
-                      : tensor_block(t, rows.first, rows.count, cols.first, cols.count);
 }
 
 static Tensor strip_of_a(const Matmul *op, Block block, int64_t m) {

@@ -20,12 +20,23 @@ static inline Span span_part(int64_t length, int64_t grain, int64_t parts, int64
     return (Span){first, size_min(grains * (index + 1) / parts * grain, length) - first};
 }
 
+/* span_part, for as few parts of `whole` as keep each within `limit`. Empty past the last. */
+static inline Span span_block(Span whole, int64_t grain, int64_t limit, int64_t index) {
+    Span part = span_part(whole.count, grain, ceil_div(whole.count, limit), index);
+    return (Span){whole.first + part.first, part.count};
+}
+
 static inline Tensor rows_in(Tensor t, Span rows) {
     return tensor_rows(t, rows.first, rows.count);
 }
 
 static inline Tensor block_in(Tensor t, Span rows, Span cols) {
     return tensor_block(t, rows.first, rows.count, cols.first, cols.count);
+}
+
+/* Part of a matmul's operand, as it is stored. */
+static inline Tensor operand_block(Tensor t, bool transposed, Span rows, Span cols) {
+    return transposed ? block_in(t, cols, rows) : block_in(t, rows, cols);
 }
 
 enum { PIECE = 1 << 14 }; /* what a thread takes of one long row, such as a shard */

@@ -203,6 +203,44 @@ INLINE void vec_zip(Vec *out, Vec a, Vec b) {
 #define tile_fma(a, b, c) ((Vec)vbfdotq_f32(c, (bfloat16x8_t)(a), (bfloat16x8_t)(b)))
 #endif
 
+/* vec_fused      vec_fma, rounded once on every processor
+ * vec_dot_pairs  c + a.low * b.low + a.high * b.high, where each lane of a and b is two int16 */
+#if defined(__AVX2__) || defined(__aarch64__)
+#define vec_fused vec_fma
+#else
+INLINE Vec vec_fused(Vec a, Vec b, Vec c) {
+    EACH_LANE c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    return c;
+}
+#endif
+
+INLINE VecBits vec_dot_pairs(VecBits a, VecBits b, VecBits c) {
+#if defined(__AVX512VNNI__)
+    return (VecBits)_mm512_dpwssd_epi32((__m512i)c, (__m512i)a, (__m512i)b);
+#elif defined(__AVX2__) && !defined(__AVX512F__)
+    c += (VecBits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    __asm__("" : "+x"(c)); /* or the compiler regroups a loop's sums, and runs out of registers */
+    return c;
+#else
+    VecInt low = ((VecInt)(a << 16) >> 16) * ((VecInt)(b << 16) >> 16);
+    return c + (VecBits)low + (VecBits)(((VecInt)a >> 16) * ((VecInt)b >> 16));
+#endif
+}
+
+/* Half as many doubles. doubles_fma may round its product, which is exact for two floats. */
+typedef double VecDoubles __attribute__((vector_size(4 * LANES)));
+
+#if defined(__AVX512F__)
+#define vec_load_doubles(from) ((VecDoubles)_mm512_cvtps_pd(_mm256_loadu_ps(from)))
+#define doubles_fma(a, b, c) ((VecDoubles)_mm512_fmadd_pd(a, b, c))
+#elif defined(__AVX2__)
+#define vec_load_doubles(from) ((VecDoubles)_mm256_cvtps_pd(_mm_loadu_ps(from)))
+#define doubles_fma(a, b, c) ((VecDoubles)_mm256_fmadd_pd(a, b, c))
+#else
+#define vec_load_doubles(from) ((VecDoubles){(from)[0], (from)[1]})
+#define doubles_fma(a, b, c) ((a) * (b) + (c))
+#endif
+
 /* Zipping the first half of the rows with the second rotates the bits of (row, lane) by one place,
  * so log2(LANES) rounds swap the two. */
 INLINE void vec_transpose(Vec rows[LANES]) {
@@ -257,6 +295,13 @@ INLINE Vec vec_swapped(Vec v, int distance) {
 INLINE float vec_largest(Vec v) {
     UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) {
         v = vec_max(v, vec_swapped(v, distance));
+    }
+    return v[0];
+}
+
+INLINE double doubles_total(VecDoubles v) {
+    UNROLL for (int distance = LANES / 2; distance > 1; distance /= 2) {
+        v += (VecDoubles)vec_swapped((Vec)v, distance);
     }
     return v[0];
 }

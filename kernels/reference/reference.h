@@ -38,6 +38,7 @@ static inline double dot_rows(Tensor a, int64_t i, Tensor b, int64_t j) {
     return sum;
 }
 
+void reference_int16_matmul(Stream *s, const Matmul *op);
 void reference_find_amax(Stream *s, Amax amax, Tensor x);
 void reference_tensor_scaled_decode(Stream *s, const TensorScaledMoment *w);
 void reference_tensor_scaled_encode(Stream *s, const TensorScaledMoment *w, const float *amax,

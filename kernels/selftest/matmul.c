@@ -1,6 +1,7 @@
 /* Matmuls: out (M, N) = a (M, K) * b (K, N) + bias + addend. */
 #include <stdio.h>
 
+#include "kernels/math/int16.h"
 #include "kernels/selftest/checks.h"
 
 typedef enum { ADD_NOTHING, ADD_OTHER, ADD_IN_PLACE } Addend;
@@ -123,6 +124,29 @@ void check_matmul_form(Bench *b) {
     try_library_sizes(b);
     b->layout = LAYOUT_256;
     try_library_sizes(b);
+}
+
+/* The sides are in int16 here. Their sums of squares differ only in a double's last bits, which
+ * would change one scale in a hundred million, so the results must be equal. */
+static void try_int16_matmul(Bench *b, int form, Size size, DType out) {
+    Product p = start_matmul(b, form_numbered(form), size, (Types){b->dtype, b->dtype, out, out});
+    EACH_SIDE(b) {
+        Matmul op = on_side(&p, i);
+        s->run->matmul(s, &op);
+    }
+    expect_same(b, "out", p.out);
+}
+
+void check_int16_matmul(Bench *b) {
+    /* Both sides of every patch, block and tile; and then of every chunk and strip. */
+    static const Size small[] = {{1, 1, 1}, {7, 17, 5}, {12, 64, 32}, {19, 70, INT16_BLOCK + 33}};
+    static const Size large[] = {{7, 150, 1100}, {1130, 9, 3}, {3, 1100, 18}};
+    for (int form = 0; form < MATMUL_FORMS; form++) {
+        DType out = form % 3 == 0 ? other_dtype(b->dtype) : b->dtype;
+        for (int64_t i = 0; i < COUNT(small); i++) try_int16_matmul(b, form, small[i], out);
+        for (int64_t i = 0; form % 7 == 0 && b->layout == LAYOUT_RAGGED && i < COUNT(large); i++)
+            try_int16_matmul(b, form, large[i], out);
+    }
 }
 
 /* The part of a matmul that makes one element. */

@@ -133,6 +133,16 @@ static void run_check(Rig *rig, Check check) {
     }
 }
 
+/* A CPU's streams take their int16 kernels for this one check. Several sides may be one device. */
+static void run_in_int16(Rig *rig) {
+    const Kernels *usual[MOST_SIDES];
+    Bench *b = rig->bench;
+    EACH_SIDE(b) usual[i] = s->run;
+    EACH_SIDE(b) s->run = cpu_int16_set(usual[i]);
+    run_check(rig, (Check){"matmul in int16", check_int16_matmul});
+    EACH_SIDE(b) s->run = usual[i];
+}
+
 static void run_at_full_size(Rig *rig) {
     run_check(rig, (Check){"matmul at full size", check_matmul_at_full_size});
     if (rig->test->runs[0]->has_float8)
@@ -153,6 +163,7 @@ bool selftest_kernels(Selftest *test, Error *err) {
     for (int64_t i = 0; opened && i < COUNT(CHECKS); i++) run_check(&rig, CHECKS[i]);
     for (int form = 0; opened && form < MATMUL_FORMS; form++)
         run_check(&rig, (Check){show_matmul_form(form).text, check_matmul_form, form});
+    if (opened && test->runs[0]->is_host) run_in_int16(&rig);
     for (int64_t i = 0; opened && test->runs[0]->has_float8 && i < COUNT(FLOAT8_CHECKS); i++)
         run_check(&rig, FLOAT8_CHECKS[i]);
     if (opened && test->full_size) run_at_full_size(&rig);

@@ -19,6 +19,7 @@ static bool read_saved(Config *config, const char *folder, Arena *arena, Error *
     config->saved_layer = config->layer; /* even if its first line has been edited away */
     if (config->codes == AUTO) config->codes = CODING_CODEBOOKS;
     if (config->head_rows == AUTO) config->head_rows = FEWEST_HEAD_ROWS;
+    if (config->matmul == AUTO) config->matmul = MATMUL_FLOAT;
     if (config->data_rules == AUTO) config->data_rules = 1;
     if (!config_is_set(config, "pack")) config->pack = false;
     return true;
@@ -47,6 +48,7 @@ bool resume_settings(Config *config, Arguments arguments, const Manifest *checkp
     /* Resolved again, `auto` would take the checkpoint for a trained model and lower the learning
      * rate, and would follow a new device to another precision. */
     if (checkpoint->folder && config->lr == AUTO) config->lr = saved.lr;
+    if (checkpoint->folder && config->matmul == AUTO) config->matmul = saved.matmul;
     if (checkpoint->folder && config->codes == AUTO) config->codes = saved.codes;
     if (checkpoint->folder && config->data_rules == AUTO) config->data_rules = saved.data_rules;
     if (checkpoint->folder && config->precision == AUTO) config->precision = saved.precision;

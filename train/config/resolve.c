@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "kernels/comm/ranks.h"
+#include "kernels/cpu/cpu.h"
 #include "model/float8_linear.h"
 #include "model/gguf/file.h"
 
@@ -111,6 +112,17 @@ static bool settle_ranks(Config *c, Error *err) {
            fail_usage(err, "--shard-group applies only to hybrid sharding; add --shard hybrid");
 }
 
+/* This comes before --precision has lost its `auto`. A saved choice yields to a GPU. */
+static bool settle_matmul(Config *c, const Device *device, Error *err) {
+    if (!device->is_host && c->matmul == MATMUL_INT16 && config_is_given(c, "matmul"))
+        return fail_usage(err, "--matmul int16 is for a CPU; add --device cpu, or leave it out");
+    if (!device->is_host) c->matmul = MATMUL_FLOAT;
+    if (c->matmul != AUTO) return true;
+    bool may_round = c->command->trains && c->precision != PRECISION_FP32;
+    c->matmul = may_round && cpu_int16_is_faster(device->compute.run) ? MATMUL_INT16 : MATMUL_FLOAT;
+    return true;
+}
+
 static bool settle_precision(Config *c, const Device *device, Error *err) {
     if (c->precision == AUTO)
         c->precision = device->is_host ? PRECISION_FP32 : PRECISION_BF16_MIXED;
@@ -178,8 +190,8 @@ bool config_settle(Config *config, const ModelMetadata *meta, const Device *devi
     if (config->head_rows == AUTO) config->head_rows = device->is_host ? FEWEST_HEAD_ROWS : 2048;
     return settle_ranks(config, err) && settle_length(config, meta, err) &&
            settle_batch(config, sees_images(&meta->shape), err) && settle_lean(config, err) &&
-           settle_precision(config, device, err) && settle_optimizer(config, meta, err) &&
-           config_check_effects(config, meta, err);
+           settle_matmul(config, device, err) && settle_precision(config, device, err) &&
+           settle_optimizer(config, meta, err) && config_check_effects(config, meta, err);
 }
 
 int64_t config_global_batch(const Config *c) {

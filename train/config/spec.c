@@ -1,6 +1,7 @@
 #include "train/config/spec.h"
 
 #include "kernels/comm/ranks.h"
+#include "kernels/cpu/cpu.h"
 
 /* A dry run takes the part of rank 0, which has the largest shards. */
 static bool resolve_mesh(Mesh *mesh, const Config *c, Error *err) {
@@ -97,6 +98,7 @@ bool spec_resolve(Spec *spec, const Config *c, const ModelMetadata *meta, Device
         .sampling = {c->prompt ? c->prompt : "", c->tokens, c->top_k, c->temperature, c->top_p},
         .origin = c,
     };
+    if (c->matmul == MATMUL_INT16) device->compute.run = cpu_int16_set(device->compute.run);
     spec->data.recipe.has_first_rules = config_has_first_data_rules(c);
     spec->model = resolve_model(c, spec);
     return spec->host && resolve_parallel(&spec->parallel, c, device, err);

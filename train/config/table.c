@@ -51,6 +51,7 @@ static const Choice CODINGS[] = {{"auto", AUTO}, {"dithered", CODING_DITHERED}, 
 static const Choice SCHEDULES[] = {{"cosine", CURVE_COSINE}, {"constant", CURVE_CONSTANT}, {"linear", CURVE_LINEAR}, {"wsd", CURVE_WSD}, {0}};
 static const Choice PRECISIONS[] = {{"auto", AUTO}, {"fp32", PRECISION_FP32}, {"bf16-mixed", PRECISION_BF16_MIXED},
     {"bf16-true", PRECISION_BF16_TRUE}, {0}};
+static const Choice MATMULS[] = {{"auto", AUTO}, {"float", MATMUL_FLOAT}, {"int16", MATMUL_INT16}, {0}};
 static const Choice ROUNDINGS[] = {{"auto", AUTO}, {"stochastic", ROUND_STOCHASTIC}, {"nearest", ROUND_NEAREST}, {"kahan", ROUND_KAHAN}, {0}};
 static const Choice GRAD_DTYPES[] = {{"auto", AUTO}, {"fp32", DTYPE_F32}, {"bf16", DTYPE_BF16}, {0}};
 static const Choice FLOAT8_CHOICES[] = {{"off", FLOAT8_OFF}, {"tensorwise", TENSORWISE}, {"rowwise", ROWWISE}, {"rowwise-gw-hp", ROWWISE_GW_HP},
@@ -184,6 +185,8 @@ const Option OPTIONS[] = {
 
     {"precision", OPT_CHOICE, AT(precision), "auto", .commands = MODEL_USERS, .heading = "Precision and memory", .fixed = true, .choices = PRECISIONS,
      .help = "bf16-mixed computes in bf16 from fp32 weights, bf16-true keeps bf16 weights; auto is fp32 on a CPU and bf16-mixed on a GPU"},
+    {"matmul", OPT_CHOICE, AT(matmul), "auto", .choices = MATMULS, .commands = MODEL_USERS,
+     .help = "how a CPU multiplies matrices; int16 rounds blocks of the operands to 16-bit integers, with less error than bf16; in training, auto is whichever is faster on this processor, unless --precision fp32 is given; otherwise it is float"},
     {"rounding", OPT_CHOICE, AT(rounding), "auto", .choices = ROUNDINGS, .commands = STEP, .fixed = true,
      .help = "how bf16-true rounds an updated weight; kahan keeps the error, in 2 more bytes a parameter; auto is stochastic, or nearest under --compat torchao"},
     {"grad-dtype", OPT_CHOICE, AT(grad_dtype), "auto", .choices = GRAD_DTYPES, .commands = STEP,
