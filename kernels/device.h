@@ -30,6 +30,7 @@ struct Device {
     /* cuBLASLt wants a matmul's dimensions to be multiples of this; 1 where any size will do. */
     int64_t row_multiple;
     bool has_float8;                /* float8 matmuls; a CPU emulates them */
+    bool int16_is_faster;           /* than its float matmul; only a CPU has one in int16 */
     double peak_flops[DTYPE_COUNT]; /* of matmuls in that dtype; 0 if unknown */
     double peak_traffic;            /* memory bandwidth in bytes a second; 0 if unknown */
     Stream compute, upload, download, communicate; /* kernels run on `compute` only */

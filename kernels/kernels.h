@@ -209,6 +209,9 @@ typedef struct {
 
     void (*matmul)(Stream *s, const Matmul *op);
 
+    /* Makes the square x symmetric, by copying what is above the diagonal to below it. */
+    void (*mirror)(Stream *s, Tensor x);
+
     /* Float8 (kernels/math/float8.h). find_amax raises `amax` to cover x. Any other operation that
      * takes an Amax does the same for the output that it stores, which saves reading that output
      * again. NO_AMAX turns this off. */

@@ -13,9 +13,10 @@
 
 /* Scratch on the device for the largest matrix, in the compute dtype. */
 typedef struct {
-    Tensor x, next_x;                     /* flat, with space for every rank's padded shard */
-    Tensor gram, scaled_gram, polynomial; /* square, of the matrix's shorter side */
+    Tensor x, next_x;                 /* flat, with space for every rank's padded shard */
+    Tensor gram, polynomial, product; /* square, of the matrix's shorter side */
     double *squares;
+    bool uses_gram_form; /* see muon.c */
 } MuonScratch;
 
 /* Queues step 2 for p, from muon->x to muon->next_x. Multiply the result by muon_step_scale. */

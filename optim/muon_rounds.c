@@ -181,7 +181,7 @@ bool muon_plan(MuonRounds *muon, const Params *params, TensorList all, Memory *m
     memory_tensor(memory, &scratch->x, name, PLACE_DEVICE, USE_OTHER, dtype, 1, whole);
     memory_tensor(memory, &scratch->next_x, name, PLACE_DEVICE, USE_OTHER, dtype, 1, whole);
     memory_tensor(memory, &scratch->gram, name, PLACE_DEVICE, USE_OTHER, dtype, 1, square);
-    memory_tensor(memory, &scratch->scaled_gram, name, PLACE_DEVICE, USE_OTHER, dtype, 1, square);
+    memory_tensor(memory, &scratch->product, name, PLACE_DEVICE, USE_OTHER, dtype, 1, square);
     memory_tensor(memory, &scratch->polynomial, name, PLACE_DEVICE, USE_OTHER, dtype, 1, square);
     memory_reserve(memory, &scratch->squares, name, PLACE_DEVICE, USE_OTHER, sizeof(double));
     int64_t bytes = size_mul(shard, DTYPES[params->precision.gradient].size);

@@ -181,6 +181,7 @@ bool optimizer_plan(Optimizer *opt, const OptimizerSettings *settings, Params *p
     TensorList all = {opt->tensors, opt->owners, opt->count};
     for (int64_t i = 0; i < settings->groups.lr_scale.count; i++)
         if (!groups_scale_lr(all, settings->groups.lr_scale.items[i], params, err)) return false;
+    opt->muon.scratch.uses_gram_form = settings->muon_gram;
     if (opt->settings.rule == RULE_MUON && !muon_plan(&opt->muon, params, all, memory, err))
         return false;
     tensor_stats_plan(&opt->stats, params, all, memory);

@@ -34,7 +34,7 @@ typedef enum { RULE_ADAM, RULE_MUON } RuleName; /* the rows of UPDATE_RULES, in 
 typedef struct {
     RuleName rule;
     bool decoupled; /* weight decay, as in AdamW */
-    bool amsgrad;
+    bool amsgrad, muon_gram;
     double beta1, beta2, eps, weight_decay, muon_momentum;
     double max_norm; /* 0 for no clipping */
     StateWidth m_width, v_width;

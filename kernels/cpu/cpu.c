@@ -105,10 +105,6 @@ const Kernels *cpu_int16_set(const Kernels *set) {
     return &set_like(set)->in_int16;
 }
 
-bool cpu_int16_is_faster(const Kernels *set) {
-    return set_like(set)->int16_is_faster;
-}
-
 static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, Error *err) {
     return machine_pages(bytes, arena, err);
 }
@@ -167,6 +163,7 @@ Device *cpu_open(const char *kernel_set, int threads, Arena *arena, Error *err) 
         .threads = threads,
         .row_multiple = 1,
         .has_float8 = true,
+        .int16_is_faster = set_like(kernels)->int16_is_faster,
         .compute = {device, kernels},
         .upload = {device, kernels},
         .download = {device, kernels},

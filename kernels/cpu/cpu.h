@@ -17,8 +17,5 @@ void bf16_matmul(Stream *s, const Matmul *op);
 const Kernels *cpu_int16_set(const Kernels *set);
 enum { INT16_SCRATCH_BYTES = 4608 << 10 }; /* for each thread */
 
-/* Whether that is faster than the set's own matmul on this processor. */
-bool cpu_int16_is_faster(const Kernels *set);
-
 /* `kernel_set` is a set's name, or NULL for the fastest. 0 threads is this rank's share. */
 Device *cpu_open(const char *kernel_set, int threads, Arena *arena, Error *err);

@@ -41,6 +41,7 @@ const Kernels KERNEL_SET = {
     .fill_normal = fill_normal,
     .add_sum = add_sum,
     .matmul = matmul,
+    .mirror = mirror,
     .find_amax = find_amax,
     .float8_cast = float8_cast,
     .float8_matmul = float8_matmul,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/adam.h"
+#include "kernels/cpu/pack.h"
 #include "kernels/math/muon.h"
 
 static void look_ahead_run(const Update *u, Run run) {
@@ -47,4 +48,28 @@ static void muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *step
 static void muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
     share_runs(s, t, step, descend_run, descend_run);
+}
+
+/* A task is LANES rows, up to the diagonal. The longest come first. */
+static void mirror_rows(Worker *w, const void *args) {
+    Tensor x = *(const Tensor *)args;
+    EACH_TASK(n, w) {
+        Span rows = span_piece(x.rows, LANES, ceil_div(x.rows, LANES) - 1 - n);
+        for (int64_t c = 0; c <= rows.first; c += LANES) {
+            Span cols = {c, size_min(LANES, x.cols - c)};
+            Vec square[LANES];
+            pack_transposed((float *)square, LANES, block_in(x, cols, rows));
+            for (int64_t r = 0; r < rows.count; r++) {
+                Row to = row_of(block_in(x, rows, cols), r);
+                VecInt is_below = vec_lane_numbers() < (int32_t)(rows.first + r - c);
+                row_store(to, 0,
+                          c < rows.first ? square[r]
+                                         : vec_select(is_below, square[r], row_load(to, 0)));
+            }
+        }
+    }
+}
+
+static void mirror(Stream *s, Tensor x) {
+    parallel_for_in_order(s->device->threads, ceil_div(x.rows, LANES), mirror_rows, &x);
 }

@@ -17,6 +17,7 @@ static const Kernels CUDA_KERNELS = {
     .convert = cuda_convert,
     .convert_all = cuda_convert_all,
     .scale = cuda_scale,
+    .mirror = cuda_mirror,
     .fill_normal = cuda_fill_normal,
     .add_sum = cuda_add_sum,
     .matmul = cuda_matmul,

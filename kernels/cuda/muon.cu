@@ -51,3 +51,28 @@ void cuda_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step) {
     if (blocks > 0)
         launch(s, "muon_descend", descend, {blocks, USUAL_THREADS}, job_of(t, 0), *step);
 }
+
+/* A block moves one square through shared memory, so that both its reads and its writes run along
+ * rows. The spare column keeps a column's elements in different banks. */
+enum { MIRROR_WARPS = 8 };
+typedef float Square[WARP][WARP + 1];
+
+static __global__ void mirror(Tensor x, int64_t squares) {
+    int64_t top = blockIdx.x / squares * WARP, left = blockIdx.x % squares * WARP;
+    if (left > top) return;
+    Square &square = *(Square *)shared_memory();
+    int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    for (int i = warp; i < WARP; i += MIRROR_WARPS)
+        if (left + i < top + lane && top + lane < x.cols)
+            square[i][lane] = load(x, left + i, top + lane);
+    __syncthreads();
+    for (int i = warp; i < WARP; i += MIRROR_WARPS)
+        if (left + lane < top + i && top + i < x.rows)
+            store(x, top + i, left + lane, square[lane][i]);
+}
+
+void cuda_mirror(Stream *s, Tensor x) {
+    int64_t squares = ceil_div(x.rows, WARP);
+    launch(s, "mirror", mirror, {squares * squares, (int64_t)MIRROR_WARPS * WARP, sizeof(Square)},
+           x, squares);
+}

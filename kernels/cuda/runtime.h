@@ -109,6 +109,7 @@ void cuda_sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int
                              const double *grad_squares);
 void cuda_adam_update(Stream *s, const AdamTensor *tensors, int64_t count, const AdamStep *step);
 void cuda_muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *step);
+void cuda_mirror(Stream *s, Tensor x);
 void cuda_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step);
 
 /* A float8 matmul in two steps. The first is a slow fallback that ignores scales, bias and addend.

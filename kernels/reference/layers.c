@@ -301,6 +301,7 @@ const Kernels REFERENCE_KERNELS = {
     .fill_normal = fill_normal,
     .add_sum = add_sum,
     .matmul = matmul,
+    .mirror = reference_mirror,
     .find_amax = reference_find_amax,
     .tensor_scaled_decode = reference_tensor_scaled_decode,
     .tensor_scaled_encode = reference_tensor_scaled_encode,

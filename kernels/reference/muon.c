@@ -19,6 +19,11 @@ void reference_muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *s
     }
 }
 
+void reference_mirror(Stream *s, Tensor x) {
+    for (int64_t r = 0; r < x.rows; r++)
+        for (int64_t c = 0; c < r; c++) set_element(x, r, c, element(x, c, r));
+}
+
 void reference_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step) {
     if (!gradient_is_usable(*step->grad_squares)) return;
     AdamRates rates = adam_tensor_rates(step, t);

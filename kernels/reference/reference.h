@@ -54,6 +54,7 @@ void reference_adam_update(Stream *s, const AdamTensor *tensors, int64_t count,
 void reference_sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
                                   const double *grad_squares);
 void reference_muon_look_ahead(Stream *s, const AdamTensor *t, const AdamStep *step);
+void reference_mirror(Stream *s, Tensor x);
 void reference_muon_descend(Stream *s, const AdamTensor *t, const AdamStep *step);
 
 /* Element i of the weight, for Adam and Muon alike. */

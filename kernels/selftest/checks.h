@@ -36,6 +36,7 @@ void check_float8_matmul(Bench *b);   /* likewise, of one operand */
 enum { MATMUL_FORMS = 24 };
 Shown show_matmul_form(int form);
 void check_matmul_form(Bench *b);
+void check_mirror(Bench *b);
 void check_int16_matmul(Bench *b);
 
 /* A GPU's grids, its sums over tokens and cuBLASLt's algorithms all change with the size. These

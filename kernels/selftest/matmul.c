@@ -126,6 +126,16 @@ void check_matmul_form(Bench *b) {
     try_library_sizes(b);
 }
 
+void check_mirror(Bench *b) {
+    static const int64_t sides[] = {1, 7, 32, 81};
+    for (int64_t k = 0; k < COUNT(sides); k++) {
+        bench_case(b, (KernelLimits){0}, "a side of %ld", (long)sides[k]);
+        TensorPair x = pair_random(b, b->dtype, sides[k], sides[k], 1);
+        EACH_SIDE(b) s->run->mirror(s, x.on[i]);
+        expect_same(b, "x", x);
+    }
+}
+
 /* The sides are in int16 here. Their sums of squares differ only in a double's last bits, which
  * would change one scale in a hundred million, so the results must be equal. */
 static void try_int16_matmul(Bench *b, int form, Size size, DType out) {

@@ -40,6 +40,7 @@ static const Check CHECKS[] = {
     {"adam_update", check_adam_update},
     {"factored adam_update", check_factored_update},
     {"muon_look_ahead", check_muon_look_ahead},
+    {"mirror", check_mirror},
     {"muon_descend", check_muon_descend},
 };
 

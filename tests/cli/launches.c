@@ -78,7 +78,9 @@ static void lean_steps_keep_to_the_limits(void **state) {
     needs_emulator();
     put_prose("long.txt", 9000, 0);
     const char *lean = "--model llama3-8b --seq-len 4096 --batch-size 1 --lean";
-    enum { MATRICES = 32 * 7, ITERATIONS = 5 };
+    /* In a block, q and o are square, and k and v have a side too short for strips. The Gram form's
+     * three phases have 14 symmetric products, and the plain form's five have 10. */
+    enum { MATRICES = 32 * 7, STRIPS = 4, SQUARE = 10 * STRIPS + 5, OBLONG = 14 * STRIPS + 3 };
     const json_t *factored = valid_step(lean);
     assert_int_equal(integer_at(factored, "kernels/sum_factored_stats"), MATRICES + 2);
     assert_int_equal(integer_at(factored, "kernels/advance_factored_stats"), 32 + 2);
@@ -86,7 +88,7 @@ static void lean_steps_keep_to_the_limits(void **state) {
     const json_t *muon = valid_step(formatted("%s --optim muon4bit", lean));
     assert_int_equal(integer_at(muon, "kernels/look_ahead"), MATRICES);
     assert_int_equal(integer_at(muon, "gemms") - integer_at(factored, "gemms"),
-                     MATRICES * ITERATIONS * 3);
+                     32 * (2 * SQUARE + 2 * (14 + 3) + 3 * OBLONG));
 }
 
 #define SPARING "plan --device cuda --model gpt2-124m --batch-size 4 "

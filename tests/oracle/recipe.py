@@ -38,11 +38,13 @@ class Recipe:
     eps: float = 1e-8
     weight_decay: float = 0.1
     amsgrad: bool = False
+    muon_gram: bool | None = None
     grad_clip: float = 0
     block_size: int | None = None
     m_format: str | None = None
     compat: str = "none"
     precision: str = "fp32"
+    matmul: str = "float"
     rounding: str | None = None
     float8: str | None = None
 

@@ -47,14 +47,42 @@ def test_muon_in_fp32(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
             assert missed <= 12 * 2**-24 * 3.4445**5
 
 
-def test_muon_in_bf16(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_muon_in_strips(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """From a side of 384 on, a CPU computes half of each symmetric product, and mirrors it."""
+    without_bf16(monkeypatch)
+    torch.manual_seed(0)
+    weights = {"wide": torch.zeros(390, 600), "tall": torch.zeros(600, 390), "bias": torch.zeros(8)}
+    recorded = replay.Recording(weights, [{n: torch.randn_like(w) for n, w in weights.items()}])
+    recipe = replace(MUON, steps=1)
+    wanted = replay.by_judge(recipe, recorded)[-1]
+    _, results = next(replay.by_nibble(recipe, recorded, tmp_path))
+    for name, start in weights.items():
+        assert miss(results[-1][name], wanted[name], start) <= 600**0.5 * 2**-24 * 3.4445**5
+
+
+def with_steep_spectrum(recorded: replay.Recording) -> replay.Recording:
+    """A few directions dominate a real gradient. Here singular value k falls as 1 / k^2."""
+
+    def steepened(g: Tensor) -> Tensor:
+        u, s, vt = torch.linalg.svd(g, full_matrices=False)
+        return u * (s / torch.arange(1, len(s) + 1) ** 2) @ vt
+
+    first = {n: steepened(g) if g.dim() == 2 else g for n, g in recorded.gradients[0].items()}
+    return replay.Recording(recorded.weights, [first] * len(recorded.gradients))
+
+
+@pytest.mark.parametrize("gram", [False, True], ids=["PyTorch's form", "the Gram form"])
+def test_muon_in_bf16(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, gram: bool) -> None:
     """PyTorch rounds each product once. We also round a scaled copy of the first and of the
-    second, which makes at most two roundings for one, and so the root of 2 times the error."""
-    recorded = recording(MUON.steps)
+    second, which makes at most two roundings for one, and so the root of 2 times the error.
+
+    The Gram form has an error of its own, of about 2% in bf16. Its danger lies elsewhere: in faint
+    directions, where rounding makes eigenvalues negative. There it must be as good as the other."""
+    recorded = with_steep_spectrum(recording(MUON.steps)) if gram else recording(MUON.steps)
     theirs = replay.by_judge(MUON, recorded)[-1]
     without_bf16(monkeypatch)
     exact = replay.by_judge(MUON, recorded)[-1]
-    mixed = replace(MUON, precision="bf16-mixed")
+    mixed = replace(MUON, precision="bf16-mixed", muon_gram=gram)
     for kernels, results in replay.by_nibble(mixed, recorded, tmp_path):
         for name in ("wide", "tall", "square"):
             start = recorded.weights[name]

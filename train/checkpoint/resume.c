@@ -22,6 +22,7 @@ static bool read_saved(Config *config, const char *folder, Arena *arena, Error *
     if (config->matmul == AUTO) config->matmul = MATMUL_FLOAT;
     if (config->data_rules == AUTO) config->data_rules = 1;
     if (!config_is_set(config, "pack")) config->pack = false;
+    if (!config_is_set(config, "muon-gram")) config->muon_gram = false;
     return true;
 }
 

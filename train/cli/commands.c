@@ -97,7 +97,8 @@ void announce_float8(const Trainer *t) {
 }
 
 void announce_device(const Config *config, const Trainer *t) {
-    notice("device     %s, %s of memory", t->device->description,
+    notice("device     %s, %s%s of memory", t->device->description,
+           config->matmul == MATMUL_INT16 ? "int16 matmuls, " : "",
            show_bytes(memory_total(&t->memory, PLACE_DEVICE)).text);
     if (config->offload && t->device->is_host)
         notice("offload    has nothing to do: on the CPU, everything is in main memory already");

@@ -102,7 +102,7 @@ typedef struct {
     bool shuffle, pack;
 
     int optim, m_format, v_format, codes, scales, compat;
-    bool amsgrad, v_zero;
+    bool amsgrad, v_zero, muon_gram;
     double beta1, beta2, muon_momentum, eps, weight_decay, grad_clip;
     int64_t block_size;
     GroupRules groups;

@@ -46,6 +46,7 @@ bool config_check_effects(const Config *c, const ModelMetadata *meta, Error *err
         {"val-fraction", c->val.count > 0 && c->val_fraction > 0, "val",
          "--val is the validation set; drop --val"},
         {"muon-momentum", s.rule != RULE_MUON, "optim", "it is for Muon; choose --optim muon"},
+        {"muon-gram", s.rule != RULE_MUON, "optim", "it is for Muon; choose --optim muon"},
         {"block-size", all_fp32, "optim", of_low_bits},
         {"block-size", c->scales == SCALES_TENSOR, "scales",
          "--scales tensor has no blocks; choose --scales blocks"},

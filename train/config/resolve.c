@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "kernels/comm/ranks.h"
-#include "kernels/cpu/cpu.h"
 #include "model/float8_linear.h"
 #include "model/gguf/file.h"
 
@@ -119,7 +118,7 @@ static bool settle_matmul(Config *c, const Device *device, Error *err) {
     if (!device->is_host) c->matmul = MATMUL_FLOAT;
     if (c->matmul != AUTO) return true;
     bool may_round = c->command->trains && c->precision != PRECISION_FP32;
-    c->matmul = may_round && cpu_int16_is_faster(device->compute.run) ? MATMUL_INT16 : MATMUL_FLOAT;
+    c->matmul = may_round && device->int16_is_faster ? MATMUL_INT16 : MATMUL_FLOAT;
     return true;
 }
 
@@ -222,6 +221,7 @@ OptimizerSettings config_optimizer(const Config *c) {
         .decoupled = !(c->optim & OPTIM_L2_DECAY),
         .rule = (RuleName)(c->optim / OPTIM_RULE),
         .muon_momentum = c->muon_momentum,
+        .muon_gram = c->muon_gram,
         .amsgrad = c->amsgrad,
         .beta1 = c->beta1,
         .beta2 = c->beta2,

@@ -142,6 +142,8 @@ const Option OPTIONS[] = {
      .help = "decay rate of the second moment, v"},
     {"muon-momentum", OPT_REAL, AT(muon_momentum), "0.95", .max = 1, .below_max = true, .commands = RUN,
      .help = "decay rate of Muon's one moment"},
+    {"muon-gram", OPT_SWITCH, AT(muon_gram), "true", .commands = STEP,
+     .help = "run Muon's iterations on the symmetric Gram matrix, which takes about half the work of PyTorch's way and differs only in rounding"},
     {"eps", OPT_REAL, AT(eps), "1e-8", .min = 1e-37, .max = 1e38, .commands = RUN,
      .help = "added to the root of v, which divides the update"},
     {"weight-decay", OPT_REAL, AT(weight_decay), "0.1", .max = 1e38, .commands = RUN,

@@ -102,9 +102,10 @@ static const char *name_of_matmul(const Profile *profile, const Matmul *op) {
     const Model *model = profile->model;
     const MuonScratch *muon = profile->muon;
     const void *logits = model->logits.data, *out = op->out.data;
-    if (out == muon->x.data || out == muon->next_x.data || out == muon->gram.data ||
-        out == muon->polynomial.data)
-        return "Muon's matmuls";
+    const Tensor muons[] = {muon->x, muon->next_x, muon->gram, muon->polynomial, muon->product};
+    for (const Tensor *t = muons; t < muons + COUNT(muons); t++)
+        if ((uintptr_t)out - (uintptr_t)t->data < (uintptr_t)tensor_bytes(*t))
+            return "Muon's matmuls";
     if (out == logits) return "head forward";
     if (op->a.data == logits || op->b.data == logits)
         return op->transpose_a ? "head weight gradient" : "head input gradient";
@@ -282,6 +283,12 @@ static void scale(Stream *s, Tensor out, Tensor x, float factor, const double *s
     end(s, timer, (OpTime){"scale", REWRITING, bytes(out) + bytes(x)});
 }
 
+static void mirror(Stream *s, Tensor x) {
+    Timer *timer = begin(s);
+    s->run->mirror(s, x);
+    end(s, timer, (OpTime){"mirror", REWRITING, bytes(x)});
+}
+
 static void sum_factored_stats(Stream *s, FactoredStats factored, Tensor grad, int64_t first,
                                const double *squares) {
     Timer *timer = begin(s);
@@ -343,6 +350,7 @@ static void attach(Timer *timer, Profile *profile, Stream *s) {
     k->dropout = dropout;
     k->cross_entropy = cross_entropy;
     k->scale = scale;
+    k->mirror = mirror;
     k->sum_factored_stats = sum_factored_stats;
     k->adam_update = adam_update;
     k->muon_look_ahead = muon_look_ahead;
