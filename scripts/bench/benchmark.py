@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median
 
 import benchmark_packing
+import benchmark_pretraining
 import benchmark_scaling
 from contenders import (
     GPT2,
@@ -29,6 +30,7 @@ from contenders import (
     Peer,
     Turn,
     peer_environment,
+    peer_modes,
 )
 from tables import Table, show_bytes, show_seconds
 
@@ -59,6 +61,13 @@ MUON = Case(
     WIDE | {"width": 384, "heads": 6},
     7,
 )
+
+# Two blocks of GPT-2 124M, and so a sixth of its Muon.
+MUON_UPDATE = Case("Muon's update", "gpt2-tiny", 3, WIDE | {"layers": 2, "width": 768, "heads": 12}, 5)
+BUSY = {
+    "tiny": Case("gpt2-tiny", "gpt2-tiny", 60, SMALL | {"width": 128, "batch": 16, "length": 128}, 5),
+    "c": replace(CASES["c"], steps=10),
+}
 
 LOW_BIT = {"adamw8bit": "AdamW8bit", "adamwfp8": "AdamWFp8", "adamw4bit": "AdamW4bit"}  # torchao's
 SETTINGS = {name: f"--precision={name}" for name in ("bf16-mixed", "bf16-true")}
@@ -97,6 +106,11 @@ def updates_of(turns: list[Turn]) -> list[float]:
     return [turn.update for turn in turns]
 
 
+def fastest(rivals: dict[str, list[float]]) -> dict[str, list[float]]:
+    name = min(rivals, key=lambda name: median(rivals[name]))
+    return {name: rivals[name]}
+
+
 def peaks_of(ours: list[Turn], *theirs: list[Turn]) -> tuple[int, int]:
     return ours[-1].peak_bytes, min(turns[-1].peak_bytes for turns in theirs)
 
@@ -120,7 +134,7 @@ class Benchmark:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.table = Table(TITLES, PAGE if args.write else None)
-        self.peaks: dict[str, tuple[int, int]] = {}  # of the fp32 steps that have been timed
+        self.peaks: dict[str, tuple[int, int]] = {}  # of the default steps that have been timed
 
     def sized(self, case: Case) -> Case:
         case = shrunk(case) if self.args.tiny else case
@@ -139,13 +153,14 @@ class Benchmark:
         rivals: dict[str, list[float]],
         goal: str,
         peaks: Sequence[int] = (),
+        arithmetic: str = "",
         in_page: bool = True,
     ) -> None:
         """Adds a row from the seconds of each round. A round's ratio is to its fastest rival."""
         ratios = [min(theirs) / own for own, *theirs in zip(ours, *rivals.values(), strict=True)]
         self.table.add(
             work,
-            show_seconds(median(ours)),
+            f"{arithmetic} {show_seconds(median(ours))}".strip(),
             ", ".join(f"{name} {show_seconds(median(times))}" for name, times in rivals.items()),
             f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
             goal,
@@ -153,22 +168,30 @@ class Benchmark:
             in_page=in_page,
         )
 
-    def beside_pytorch(
-        self, name: str, label: str, options: list[str], flags: list[str], goal: str = ""
-    ) -> tuple[int, int]:
-        """Whole steps, against both of PyTorch's modes. Returns the peaks."""
-        case = self.sized(CASES[name])
+    def beside_pytorch(self, name: str, label: str, options: list[str], flags: list[str]) -> None:
+        """Whole steps in fp32, against PyTorch eager and compiled."""
+        case, options = self.sized(CASES[name]), [*options, "--precision=fp32"]
         with ExitStack() as stack:
             nibble = Nibble(self.args.nibble, case, options, stack, 2 if "--shard" in flags else 1)
             modes = [Peer(case, [*flags, *mode], stack) for mode in ([], ["--compile"])]
             ours, eager, compiled = self.contest(case, [nibble, *modes])
         rivals = {"eager": steps_of(eager), "compiled": steps_of(compiled)}
-        peaks = peaks_of(ours, eager, compiled)
-        self.report(f"{name}: {label}", steps_of(ours), rivals, goal, peaks)
-        return peaks
+        self.report(f"{name}: {label}", steps_of(ours), rivals, "", peaks_of(ours, eager, compiled))
 
     def time_step(self, name: str) -> None:
-        self.peaks[name] = self.beside_pytorch(name, CASES[name].title, [], [], "1.2")
+        """With default settings, with --lean and in true fp32. The last meets only fp32 rivals."""
+        case, modes = self.sized(CASES[name]), peer_modes()
+        with ExitStack() as stack:
+            settings = ([], ["--lean"], ["--precision=fp32"])
+            ours = [Nibble(self.args.nibble, case, options, stack) for options in settings]
+            peers = [Peer(case, flags, stack) for flags in modes.values()]
+            usual, lean, fp32, *theirs = self.contest(case, [*ours, *peers])
+        rivals = dict(zip(modes, map(steps_of, theirs), strict=True))
+        self.peaks[name] = peaks_of(usual, *theirs)
+        self.report(f"{name}: {case.title}", steps_of(usual), rivals, "1.5", self.peaks[name], ours[0].matmul)
+        self.report(f"{name}: `--lean`", steps_of(lean), fastest(rivals), "1.15", peaks_of(lean, *theirs), ours[1].matmul)
+        exact = {mode: times for mode, times in rivals.items() if "fp32" in mode}
+        self.report(f"{name}: `--precision fp32`", steps_of(fp32), fastest(exact), "1.2", (), "float")
 
     def steps(self) -> None:
         for name in self.args.cases:
@@ -183,10 +206,10 @@ class Benchmark:
                 contenders = [Nibble(self.args.nibble, case, o, stack) for o in options]
                 plain, *others = self.contest(case, contenders)
             for set_up, turns in zip(names, others, strict=True):
-                rival, goal = {"our fp32": steps_of(plain)}, "0.95" if set_up in SET_UPS else ""
+                rival, goal = {"our default": steps_of(plain)}, "0.95" if set_up in SET_UPS else ""
                 peaks = peaks_of(turns, plain)
                 # The cases differ little here, so the page shows only the first.
-                self.report(f"{name}: {set_up}", steps_of(turns), rival, goal, peaks, name == "a")
+                self.report(f"{name}: {set_up}", steps_of(turns), rival, goal, peaks, in_page=name == "a")
 
     def updates(self) -> None:
         case, names = self.sized(UPDATE), ["adamw", *LOW_BIT]
@@ -263,6 +286,43 @@ class Benchmark:
                 two, one = map(steps_of, self.contest(case, jobs))
             self.report(f"{case.title}: {shard}", two, {"one rank": one}, "1.5")
 
+    def muon_update(self) -> None:
+        case = self.sized(MUON_UPDATE)
+        settings = ([], ["--matmul=float"], ["--matmul=float", "--no-muon-gram"])
+        with ExitStack() as stack:
+            runs = [Nibble(self.args.nibble, case, ["--optim=muon", *s], stack) for s in settings]
+            usual, floats, plain = map(updates_of, self.contest(case, runs))
+        rival = {"float with `--no-muon-gram`": plain}
+        self.report(case.title, usual, rival, "2", arithmetic=runs[0].matmul)
+        self.report(f"{case.title}: `--matmul float`", floats, rival, "", arithmetic="float")
+
+    def busy(self) -> None:
+        """Two runs that each use every core take a turn, one after the other and then at once."""
+
+        def seconds_for(groups: list[list[Nibble]]) -> float:
+            began = time.perf_counter()
+            for group in groups:
+                for run in group:
+                    run.start_turn(run.steps)
+                for run in group:
+                    run.read_line()
+            return time.perf_counter() - began
+
+        for name, case in BUSY.items():
+            case = self.sized(case)
+            with ExitStack() as stack:
+                a, b = (Nibble(self.args.nibble, case, [], stack) for _ in range(2))
+                times = [(seconds_for([[a, b]]), seconds_for([[a], [b]])) for _ in range(case.rounds)]
+            together, in_turn = map(list, zip(*times, strict=True))
+            self.report(f"Two runs at once: {name}", together, {"in turn": in_turn}, "0.8")
+
+    def pretraining(self) -> None:
+        args = self.args
+        rounds = args.rounds or (1 if args.tiny else 2)
+        mode, (ours, adamw, muon) = benchmark_pretraining.run(args.nibble, rounds, args.tiny)
+        self.report("Time to a loss", ours, {f"AdamW, {mode}": adamw}, "2.5")
+        self.report("Time to a loss, against Muon", ours, {f"Muon, {mode}": muon}, "")
+
     def packing(self) -> None:
         args = self.args
         rounds = args.rounds or (1 if args.tiny else 2)
@@ -279,10 +339,12 @@ ROWS: dict[str, Callable[[Benchmark], None]] = {
     "torchao": Benchmark.torchao,
     "start-up": Benchmark.start_up,
     "memory": Benchmark.memory,
+    "muon-update": Benchmark.muon_update,
+    "busy": Benchmark.busy,
 }
 USUAL_ROWS = list(ROWS)
 ROWS |= {"float8": Benchmark.float8, "sharded": Benchmark.sharded, "muon": Benchmark.muon}
-ROWS |= {"packing": Benchmark.packing}
+ROWS |= {"packing": Benchmark.packing, "pretraining": Benchmark.pretraining}
 
 
 def read_arguments() -> argparse.Namespace:

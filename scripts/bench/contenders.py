@@ -129,6 +129,14 @@ def peer_environment() -> dict[str, str]:
     return env
 
 
+def peer_modes() -> dict[str, list[str]]:
+    """PyTorch's ways to run a step. Autocast is slower than fp32 without bf16 instructions."""
+    modes = {"fp32 eager": [], "fp32 compiled": ["--compile"]}
+    if not {"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()):
+        return modes
+    return modes | {"bf16 eager": ["--bf16"], "bf16 compiled": ["--bf16", "--compile"]}
+
+
 class Contender:
     """A process that prints a line once it is warm, and answers each line of input with JSON."""
 
@@ -159,8 +167,11 @@ class Contender:
             raise ContenderError(f"{self.name} failed; see above")
         return line
 
-    def ask(self, steps: int) -> Any:
+    def start_turn(self, steps: int) -> None:
         print(steps, file=self.process.stdin, flush=True)
+
+    def ask(self, steps: int) -> Any:
+        self.start_turn(steps)
         return json.loads(self.read_line())
 
     def take_turn(self) -> Turn:
@@ -201,8 +212,11 @@ class Nibble(Contender):
         if ranks > 1:
             command = [*MPIRUN, "-n", str(ranks), *command, "--threads=1"]
         super().__init__("nibble", command, stack)
+        self.matmul = ""  # known after a turn
 
     def take_turn(self) -> Turn:
         answer = self.ask(self.steps)
-        update = answer["params"] / answer["update_params_per_second"]
+        self.matmul = answer["matmul"]
+        rate = answer["update_params_per_second"]  # an update in backward has none
+        update = answer["params"] / rate if rate else 0
         return Turn(answer["seconds_per_step"], update, answer["params"], answer["peak_bytes"])

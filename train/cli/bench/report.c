@@ -87,6 +87,7 @@ static json_t *as_json(const Timings *timings, const Trainer *t) {
     const Config *c = timings->config;
     Speeds speeds = speeds_of(timings, t);
     json_t *all = json_pack("{s:s}", "device", t->device->description);
+    json_set_or_drop(&all, "matmul", json_string(c->matmul == MATMUL_INT16 ? "int16" : "float"));
     json_set_or_drop(&all, "params", json_integer(params_elements(&t->params)));
     json_set_or_drop(&all, "global_batch", json_integer(config_global_batch(c)));
     json_set_or_drop(&all, "seq_len", json_integer(c->seq_len));
