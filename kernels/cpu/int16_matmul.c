@@ -17,6 +17,7 @@
 
 enum {
     CHUNK_ROWS = 1056,
+    PIECE_ROWS = 48, /* whole tiles, and whole patches */
     CHUNK_BLOCKS = 8,
     CHUNK_TERMS = CHUNK_BLOCKS * INT16_BLOCK,
     A_BLOCKS = CHUNK_BLOCKS * (CHUNK_ROWS + 32), /* with padding, and a tile to prefetch */
@@ -30,6 +31,10 @@ typedef struct {
     float sums[MOST_SUMS]; /* between chunks of K, if the output is bf16 */
 } Int16Scratch;
 static_assert(sizeof(Int16Scratch) <= INT16_SCRATCH_BYTES, "cpu.c reserves the scratch memory");
+
+static Int16Matrix from_line(Int16Matrix m, int64_t line) {
+    return (Int16Matrix){m.words + line * BLOCK_WORDS, m.scales + line, m.lines};
+}
 
 /* Fills `start` with addend + bias, and with zeros around it. */
 static void gather_start(float *start, Tensor addend, Tensor bias) {
@@ -66,8 +71,7 @@ static void multiply_strip(Tensor out, Int16Tile t, Tensor bias, Tensor addend) 
             bool is_direct = is_whole && out.dtype == DTYPE_F32;
             t.out = is_direct ? result.data : buffer;
             t.out_stride = is_direct ? result.stride : TILE_COLS;
-            t.a.words = a.words + m * BLOCK_WORDS, t.a.scales = a.scales + m;
-            t.b.words = b.words + n * BLOCK_WORDS, t.b.scales = b.scales + n;
+            t.a = from_line(a, m), t.b = from_line(b, n);
             int16_tile(&t);
             if (!is_direct) copy_rows(result, scratch_matrix(buffer, TILE_ROWS, TILE_COLS));
         }
@@ -80,33 +84,49 @@ static Span strip_number(Span cols, Span depth, int64_t index) {
     return span_block(cols, TILE_COLS, B_BLOCKS / blocks / TILE_COLS * TILE_COLS, index);
 }
 
+static Lookahead prefetch_of(Tensor operand, bool transposed, Span rows, Span cols) {
+    if (rows.count == 0 || cols.count == 0) return (Lookahead){0};
+    return lookahead_over(operand_block(operand, transposed, rows, cols));
+}
+
+/* The first strip packs a as it goes, a piece at a time, so that reading the next piece from memory
+ * overlaps the arithmetic. Every strip also prefetches the next strip of b. */
 static void multiply_chunk(const Matmul *op, Span rows, Span cols, Int16Scratch *scratch) {
-    Span K = {0, op->transpose_a ? op->a.rows : op->a.cols};
+    Span K = {0, op->transpose_a ? op->a.rows : op->a.cols}, depth, strip;
     Tensor result = block_in(op->out, rows, cols), sums = result;
     if (result.dtype != DTYPE_F32) sums = scratch_matrix(scratch->sums, rows.count, cols.count);
     Tensor addend = op->addend.data ? block_in(op->addend, rows, cols) : NO_TENSOR;
     Int16Matrix a = {scratch->a, scratch->a_scales, round_up(rows.count + TILE_ROWS - 1, LANES)};
 
-    Span depth, strip;
     for (int64_t i = 0; (depth = span_block(K, INT16_BLOCK, CHUNK_TERMS, i)).count > 0; i++) {
         Span next_depth = span_block(K, INT16_BLOCK, CHUNK_TERMS, i + 1);
-        int16_pack_a(a, operand_block(op->a, op->transpose_a, rows, depth), op->transpose_a);
+        Tensor out = next_depth.count > 0 ? sums : result;
         for (int64_t j = 0; (strip = strip_number(cols, depth, j)).count > 0; j++) {
             Int16Matrix b = {scratch->b, scratch->b_scales, round_up(strip.count, TILE_COLS)};
             int16_pack_b(b, operand_block(op->b, op->transpose_b, depth, strip), op->transpose_b);
-            Span next = strip_number(cols, depth, j + 1);
-            Lookahead next_b =
-                lookahead_over(next.count > 0 ? operand_block(op->b, op->transpose_b, depth, next)
-                                              : operand_block(op->b, op->transpose_b, next_depth,
-                                                              strip_number(cols, next_depth, 0)));
-            if (next_b.row_bytes == 0) next_b.rows_left = 0;
+            Span next = strip_number(cols, depth, j + 1),
+                 within = {strip.first - cols.first, strip.count};
+            Lookahead next_b = next.count > 0 ? prefetch_of(op->b, op->transpose_b, depth, next)
+                                              : prefetch_of(op->b, op->transpose_b, next_depth,
+                                                            strip_number(cols, next_depth, 0));
+            Tensor bias = i == 0 && op->bias.data ? cols_in(op->bias, strip) : NO_TENSOR;
 
-            Span within = {strip.first - cols.first, strip.count};
-            Int16Tile tile = {
-                .a = a, .b = b, .words = int16_words(depth.count), .prefetch = &next_b};
-            multiply_strip(cols_in(next_depth.count > 0 ? sums : result, within), tile,
-                           i == 0 && op->bias.data ? cols_in(op->bias, strip) : NO_TENSOR,
-                           addend.data ? cols_in(addend, within) : NO_TENSOR);
+            for (int64_t m = 0; m < rows.count; m += PIECE_ROWS) {
+                Span piece = {m, size_min(PIECE_ROWS, rows.count - m)};
+                Lookahead next_a = {0};
+                Int16Tile tile = {
+                    .a = from_line(a, m), b, int16_words(depth.count), &next_a, &next_b};
+                if (j == 0) {
+                    Span now = {rows.first + m, piece.count};
+                    Span later = {now.first + now.count,
+                                  size_min(PIECE_ROWS, rows.count - m - now.count)};
+                    int16_pack_a(tile.a, operand_block(op->a, op->transpose_a, now, depth),
+                                 op->transpose_a);
+                    next_a = prefetch_of(op->a, op->transpose_a, later, depth);
+                }
+                multiply_strip(block_in(out, piece, within), tile, bias,
+                               addend.data ? block_in(addend, piece, within) : NO_TENSOR);
+            }
         }
         addend = sums;
     }
@@ -128,7 +148,8 @@ static void multiply_rectangles(Worker *w, const void *args) {
             matmul_share(op->out.rows, op->out.cols, TILE_COLS, job->device->threads, (int)n);
         if (mine.rows.count == 0 || mine.cols.count == 0) continue;
         Span rows, cols;
-        for (int64_t i = 0; (rows = span_block(mine.rows, 48, CHUNK_ROWS, i)).count > 0; i++) {
+        for (int64_t i = 0; (rows = span_block(mine.rows, PIECE_ROWS, CHUNK_ROWS, i)).count > 0;
+             i++) {
             int64_t widest =
                 keeps_sums ? MOST_SUMS / rows.count / TILE_COLS * TILE_COLS : mine.cols.count;
             for (int64_t j = 0; (cols = span_block(mine.cols, TILE_COLS, widest, j)).count > 0; j++)

@@ -11,9 +11,9 @@ typedef struct {
     float *out;
     const float *start;
     int64_t out_stride, start_stride;
-    Int16Matrix a, b; /* from the tile's first lines on */
-    int64_t words;    /* of each line */
-    Lookahead *prefetch;
+    Int16Matrix a, b;      /* from the tile's first lines on */
+    int64_t words;         /* of each line */
+    Lookahead *near, *far; /* `far` advances once `near` is finished */
 } Int16Tile;
 
 INLINE void int16_step(VecBits dots[TILE_ROWS][TILE_VECTORS], const float *a, const float *b) {
@@ -29,7 +29,7 @@ INLINE void int16_step(VecBits dots[TILE_ROWS][TILE_VECTORS], const float *a, co
 
 __attribute__((noinline)) static void int16_tile(const Int16Tile *tile) {
     Int16Tile t = *tile;
-    Lookahead prefetch = *t.prefetch;
+    Lookahead *chosen = t.near->rows_left > 0 ? t.near : t.far, prefetch = *chosen;
     _Alignas(CACHE_LINE) float totals[TILE_ROWS * TILE_COLS];
     UNROLL for (int64_t r = 0; r < TILE_ROWS; r++) {
         UNROLL for (int64_t c = 0; c < TILE_COLS; c += CACHE_LINE / sizeof(float))
@@ -40,7 +40,8 @@ __attribute__((noinline)) static void int16_tile(const Int16Tile *tile) {
         const float *a = t.a.words, *b = t.b.words, *end = a + size_min(left, BLOCK_WORDS);
         const float *next_a = a + (int64_t)TILE_ROWS * BLOCK_WORDS; /* the next tile's */
         do {
-            if (prefetch.rows_left > 0) lookahead_step(&prefetch);
+            UNROLL for (int i = 0; i < (LANES == 16 ? 2 : 1); i++) if (prefetch.rows_left > 0)
+                lookahead_step(&prefetch);
             __builtin_prefetch(next_a, 0, 2);
             __builtin_prefetch(next_a + 2L * TILE_ROWS, 0, 2);
             next_a += 4L * TILE_ROWS;
@@ -63,5 +64,5 @@ __attribute__((noinline)) static void int16_tile(const Int16Tile *tile) {
         t.a.words += t.a.lines * BLOCK_WORDS, t.a.scales += t.a.lines;
         t.b.words += t.b.lines * BLOCK_WORDS, t.b.scales += t.b.lines;
     }
-    *t.prefetch = prefetch;
+    *chosen = prefetch;
 }

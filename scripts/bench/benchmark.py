@@ -63,9 +63,13 @@ MUON = Case(
 )
 
 # Two blocks of GPT-2 124M, and so a sixth of its Muon.
-MUON_UPDATE = Case("Muon's update", "gpt2-tiny", 3, WIDE | {"layers": 2, "width": 768, "heads": 12}, 5)
+MUON_UPDATE = Case(
+    "Muon's update", "gpt2-tiny", 3, WIDE | {"layers": 2, "width": 768, "heads": 12}, 5
+)
 BUSY = {
-    "tiny": Case("gpt2-tiny", "gpt2-tiny", 60, SMALL | {"width": 128, "batch": 16, "length": 128}, 5),
+    "tiny": Case(
+        "gpt2-tiny", "gpt2-tiny", 60, SMALL | {"width": 128, "batch": 16, "length": 128}, 5
+    ),
     "c": replace(CASES["c"], steps=10),
 }
 
@@ -188,10 +192,26 @@ class Benchmark:
             usual, lean, fp32, *theirs = self.contest(case, [*ours, *peers])
         rivals = dict(zip(modes, map(steps_of, theirs), strict=True))
         self.peaks[name] = peaks_of(usual, *theirs)
-        self.report(f"{name}: {case.title}", steps_of(usual), rivals, "1.5", self.peaks[name], ours[0].matmul)
-        self.report(f"{name}: `--lean`", steps_of(lean), fastest(rivals), "1.15", peaks_of(lean, *theirs), ours[1].matmul)
+        self.report(
+            f"{name}: {case.title}",
+            steps_of(usual),
+            rivals,
+            "1.5",
+            self.peaks[name],
+            ours[0].matmul,
+        )
+        self.report(
+            f"{name}: `--lean`",
+            steps_of(lean),
+            fastest(rivals),
+            "1.15",
+            peaks_of(lean, *theirs),
+            ours[1].matmul,
+        )
         exact = {mode: times for mode, times in rivals.items() if "fp32" in mode}
-        self.report(f"{name}: `--precision fp32`", steps_of(fp32), fastest(exact), "1.2", (), "float")
+        self.report(
+            f"{name}: `--precision fp32`", steps_of(fp32), fastest(exact), "1.2", (), "float"
+        )
 
     def steps(self) -> None:
         for name in self.args.cases:
@@ -209,7 +229,9 @@ class Benchmark:
                 rival, goal = {"our default": steps_of(plain)}, "0.95" if set_up in SET_UPS else ""
                 peaks = peaks_of(turns, plain)
                 # The cases differ little here, so the page shows only the first.
-                self.report(f"{name}: {set_up}", steps_of(turns), rival, goal, peaks, in_page=name == "a")
+                self.report(
+                    f"{name}: {set_up}", steps_of(turns), rival, goal, peaks, in_page=name == "a"
+                )
 
     def updates(self) -> None:
         case, names = self.sized(UPDATE), ["adamw", *LOW_BIT]
@@ -312,7 +334,9 @@ class Benchmark:
             case = self.sized(case)
             with ExitStack() as stack:
                 a, b = (Nibble(self.args.nibble, case, [], stack) for _ in range(2))
-                times = [(seconds_for([[a, b]]), seconds_for([[a], [b]])) for _ in range(case.rounds)]
+                times = [
+                    (seconds_for([[a, b]]), seconds_for([[a], [b]])) for _ in range(case.rounds)
+                ]
             together, in_turn = map(list, zip(*times, strict=True))
             self.report(f"Two runs at once: {name}", together, {"in turn": in_turn}, "0.8")
 
