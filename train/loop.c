@@ -35,7 +35,9 @@ static bool validate(Run *run, Error *err) {
     const Task *task = run->trainer.task;
     Score score;
     if (dataset_samples(&run->validation) == 0) return true;
+    trainer_allow_int16(&run->trainer, false);
     if (!evaluate(&score, &run->trainer, &run->validation, err)) return false;
+    trainer_allow_int16(&run->trainer, true);
     if (score.samples < dataset_samples(&run->validation)) return true;
     if (score.scored == 0) return notice("warning: no validation image could be read"), true;
     notice("step %" PRId64 ": validation %s", run->state.step, describe_score(&score, task).text);
@@ -62,7 +64,9 @@ static void sample_if_due(Run *run) {
     notice("step %" PRId64 ": a sample", run->state.step);
     Error problem;
     FILE *out = is_rank0() ? stderr : stdout; /* the other ranks' standard output is discarded */
+    trainer_allow_int16(&run->trainer, false);
     if (!generate(&run->trainer, out, &problem)) notice("warning: %s", problem.message);
+    trainer_allow_int16(&run->trainer, true);
 }
 
 /* A signal to any rank stops them all. */

@@ -1,5 +1,6 @@
 #include "train/trainer.h"
 
+#include "kernels/cpu/cpu.h"
 #include "train/checkpoint/rank0.h"
 
 /* The buffers that results come back to the host in. */
@@ -42,6 +43,10 @@ static bool plan_optimizer(Trainer *t, Error *err) {
     return true;
 }
 
+void trainer_allow_int16(Trainer *t, bool allowed) {
+    if (t->spec.model.in_int16) cpu_use_int16(t->device, allowed);
+}
+
 bool trainer_plan(Trainer *t, const Spec *spec, Arena *arena, Error *err) {
     *t = (Trainer){.spec = *spec,
                    .task = task_of(spec->meta),
@@ -50,6 +55,7 @@ bool trainer_plan(Trainer *t, const Spec *spec, Arena *arena, Error *err) {
                    .params = params_for(spec, arena)};
     const ModelSpec *model = &t->spec.model;
     Memory *memory = &t->memory;
+    trainer_allow_int16(t, true);
 
     /* The model names its tensors, and each rank is given its shard of them. */
     if (!model_declare(&t->model, &t->spec.meta->shape, &t->params, err) ||

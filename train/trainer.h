@@ -43,6 +43,9 @@ bool trainer_check_fit(const Trainer *t, Error *err);
 /* The weights come from the model's folder, or are random if it has none. */
 bool trainer_start(Trainer *t, Error *err);
 
+/* A run validates and samples in floats, so that it reports what `eval` and `sample` would. */
+void trainer_allow_int16(Trainer *t, bool allowed);
+
 /* Waits for the device, and copies *t->loss to *t->host_loss. */
 bool trainer_fetch_loss(Trainer *t, Error *err);
 

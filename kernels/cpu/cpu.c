@@ -101,8 +101,9 @@ const Kernels *cpu_kernel_set(int index) {
     return index < set_count ? sets[index].kernels : NULL;
 }
 
-const Kernels *cpu_int16_set(const Kernels *set) {
-    return &set_like(set)->in_int16;
+void cpu_use_int16(Device *device, bool on) {
+    const KernelSet *set = set_like(device->compute.run);
+    device->compute.run = on ? &set->in_int16 : set->kernels;
 }
 
 static void *allocate(Device *device, Place place, int64_t bytes, Arena *arena, Error *err) {

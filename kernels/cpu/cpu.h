@@ -12,9 +12,9 @@ extern const Collectives CPU_COLLECTIVES;
 /* For bf16 operands alone, on a processor that has bf16 instructions. */
 void bf16_matmul(Stream *s, const Matmul *op);
 
-/* The same set, but its matmul multiplies in int16 (kernels/math/int16.h). A stream must take it
- * before its memory is planned. */
-const Kernels *cpu_int16_set(const Kernels *set);
+/* Switches the compute stream's matmul to int16 (kernels/math/int16.h), or back to its set's own.
+ * int16 needs more workspace, so it must be on while memory is planned. */
+void cpu_use_int16(Device *device, bool on);
 enum { INT16_SCRATCH_BYTES = 4608 << 10 }; /* for each thread */
 
 /* `kernel_set` is a set's name, or NULL for the fastest. 0 threads is this rank's share. */

@@ -139,7 +139,7 @@ static void run_in_int16(Rig *rig) {
     const Kernels *usual[MOST_SIDES];
     Bench *b = rig->bench;
     EACH_SIDE(b) usual[i] = s->run;
-    EACH_SIDE(b) s->run = cpu_int16_set(usual[i]);
+    EACH_SIDE(b) cpu_use_int16(s->device, true);
     run_check(rig, (Check){"matmul in int16", check_int16_matmul});
     EACH_SIDE(b) s->run = usual[i];
 }

@@ -127,7 +127,8 @@ static void a_long_update_never_fills_the_queue(void **state) {
  * that are not cut. Offload must change no bit of that either. */
 static void each_of_muons_matrices_is_orthogonalised_once(void **state) {
     needs_nccl();
-    enum { MATRICES = 3 * 4, MATMULS = 15 };
+    /* A block has one square matrix, and three that take the Gram form. */
+    enum { SQUARE = 15, OBLONG = 17 };
     const char *strategies[] = {"full", "none", "hybrid --shard-group 2 --replicate *.1.attn.*"};
     for (int64_t i = 0; i < COUNT(strategies); i++) {
         const char *train =
@@ -143,9 +144,9 @@ static void each_of_muons_matrices_is_orthogonalised_once(void **state) {
         for (int rank = 0; rank < 4; rank++) {
             more[rank] +=
                 integer_at(json_in_file(rank ? formatted("report.%d", rank) : "report"), "gemms");
-            assert_in_range(more[rank], 2 * MATMULS, 4 * MATMULS);
+            assert_in_range(more[rank], 2 * SQUARE, 4 * OBLONG);
         }
-        assert_int_equal(more[0] + more[1] + more[2] + more[3], MATRICES * MATMULS);
+        assert_int_equal(more[0] + more[1] + more[2] + more[3], 3 * (SQUARE + 3 * OBLONG));
         succeeds("NIBBLE_EMULATOR_STREAMS=communicate-first %s --optim muon --out run", train);
         expect_same_run("run", "offloaded", 1);
     }

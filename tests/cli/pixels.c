@@ -41,7 +41,7 @@ static double predicted(const char *folder) {
 
 static void mirror_images_are_told_apart_by_default(void **state) {
     put_strokes("d", BLACK, WHITE);
-    succeeds(TRAIN_VIT "--data d --val-fraction 0 --steps 150 --lr 3e-3 --out run");
+    succeeds(TRAIN_VIT "--data d --val-fraction 0 --steps 400 --lr 1e-3 --out run");
     assert_true(scored("d", "accuracy") == 1);
     assert_true(scored("d", "loss") < log(2) / 4); /* with mirroring, ln 2 is the best there is */
 }

@@ -2,7 +2,8 @@
 #include "tests/support/cli_text.h"
 
 #define TINY "--model gpt2-tiny "
-#define FROZEN "train " SMALL "--batch-size 1 --lr 0 --no-save --out run --overwrite "
+#define FROZEN                                                                                     \
+    "train " SMALL "--batch-size 1 --lr 0 --matmul float --no-save --out run --overwrite "
 #define PAIR(prompt, completion) "{\"prompt\": \"" prompt "\", \"completion\": \"" completion "\"}"
 
 enum { PADDING = -1, LONGEST = 256 };

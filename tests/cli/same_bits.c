@@ -12,6 +12,8 @@ static const char *const EXTRAS[] = {
     "--amsgrad --optim adamw4bit --precision bf16-true --rounding kahan",
     "--amsgrad --optim adamfp8 --block-size 1024",
     "--lean",
+    "--matmul int16 --optim muon",
+    "--matmul float --precision bf16-true",
     "--optim adamw-factored --amsgrad --codes books",
     "--optim muon --grad-accum 2",
     "--optim muon8bit --precision bf16-mixed --update-in-backward",

@@ -144,7 +144,8 @@ static void expect_nothing_changed(const char *run, int step) {
 
 static void a_bad_gradient_skips_its_step_and_changes_nothing(void **state) {
     static const char *const set_ups[] = {
-        "", "--optim adamw8bit --amsgrad", "--optim adamwfp8 --grad-clip 0",
+        "--matmul float", "--matmul int16", "--optim adamw8bit --amsgrad",
+        "--optim adamwfp8 --grad-clip 0",
         "--optim adamw4bit --precision bf16-true --rounding kahan --batch-size 1 --grad-accum 4"};
     poison("..#.####.#");
     for (int64_t i = 0; i < COUNT(set_ups); i++) {

@@ -59,7 +59,7 @@ static void shake_weights(Params *params) {
 /* `flags` are train's. The samples are the same for every rig. */
 static void rig_start(Rig *rig, ModelShape shape, const char *flags) {
     *rig = (Rig){0};
-    char *words[32], *text = arena_format(&rig->arena, &test_error, "%s", flags);
+    char *words[32], *text = arena_format(&rig->arena, &test_error, "--matmul float %s", flags);
     int count = 0;
     for (char *word = strtok(text, " "); word; word = strtok(NULL, " ")) words[count++] = word;
     rig->meta = metadata_for_shape(shape);

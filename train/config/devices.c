@@ -54,6 +54,14 @@ static Device *open_gpu(const Config *config, int number, Arena *arena, Error *e
     return cuda_imagine(IMAGINED_CAPACITY, arena, err);
 }
 
+/* A run saves one --matmul, so ranks on unlike processors must come to the same choice. */
+static bool agree_on_int16(Device *device, Error *err) {
+    double slower = !device->int16_is_faster;
+    if (!ranks_sum(&slower, 1, err)) return false;
+    device->int16_is_faster = slower == 0;
+    return true;
+}
+
 Device *open_device(const Config *config, Arena *arena, Error *err) {
     const char *name = config->device;
     Device *device = NULL;
@@ -66,5 +74,6 @@ Device *open_device(const Config *config, Arena *arena, Error *err) {
     else
         error_set(err, ERROR_USAGE, "--device must be auto, cpu, cuda or cuda:N, not '%s'", name);
     if (device && config->device_memory != AUTO) device->capacity = config->device_memory;
-    return device;
+    bool chooses_matmul = device && device->is_host && config->command->trains;
+    return !chooses_matmul || agree_on_int16(device, err) ? device : NULL;
 }

@@ -1,7 +1,6 @@
 #include "train/config/spec.h"
 
 #include "kernels/comm/ranks.h"
-#include "kernels/cpu/cpu.h"
 
 /* A dry run takes the part of rank 0, which has the largest shards. */
 static bool resolve_mesh(Mesh *mesh, const Config *c, Error *err) {
@@ -70,6 +69,7 @@ static ModelSpec resolve_model(const Config *c, const Spec *spec) {
                      .generates = c->command->generates || c->sample_every > 0,
                      .head_rows = c->command->one_sample ? 0 : c->head_rows,
                      .memory_limit = config_is_set(c, "head-rows") ? spec->capacity : comfortable},
+        .in_int16 = c->matmul == MATMUL_INT16,
         .dropout = (float)c->dropout,
         .float8 = c->float8 == FLOAT8_OFF ? NULL : &FLOAT8_RECIPES[c->float8],
         .float8_skip = c->float8_skip,
@@ -98,7 +98,6 @@ bool spec_resolve(Spec *spec, const Config *c, const ModelMetadata *meta, Device
         .sampling = {c->prompt ? c->prompt : "", c->tokens, c->top_k, c->temperature, c->top_p},
         .origin = c,
     };
-    if (c->matmul == MATMUL_INT16) device->compute.run = cpu_int16_set(device->compute.run);
     spec->data.recipe.has_first_rules = config_has_first_data_rules(c);
     spec->model = resolve_model(c, spec);
     return spec->host && resolve_parallel(&spec->parallel, c, device, err);

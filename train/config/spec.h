@@ -11,6 +11,7 @@
 typedef struct {
     Precision precision;
     Workload workload;
+    bool in_int16; /* a CPU's matmuls */
     float dropout;
     const Float8Recipe *float8; /* NULL for none */
     Strings float8_skip;
