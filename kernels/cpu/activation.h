@@ -40,11 +40,16 @@ INLINE Gate gate(Activation f, Vec x, Vec exponential) {
  * overlaps the iterations of one long loop badly. */
 enum { ACTIVATION_PIECE = 1024 };
 
-INLINE void gate_exponentials(Activation f, float *out, Row x) {
+/* Memory would be idle meanwhile, so this prefetches what the second loop needs. */
+INLINE void gate_exponentials(Activation f, float *out, Row x, Row up, Row y) {
     for (int64_t c = 0; c < x.length; c += INTERLEAVED * LANES) {
         Vec e[INTERLEAVED];
         UNROLL for (int i = 0; i < INTERLEAVED; i++) e[i] =
             gate_exponent(f, row_load(x, c + i * LANES));
+        UNROLL for (int i = 0; i < INTERLEAVED * LANES; i += 16) {
+            row_prefetch(y, c + i);
+            if (up.data) row_prefetch(up, c + i);
+        }
         vec_exp_each(e, INTERLEAVED);
         UNROLL for (int i = 0; i < INTERLEAVED; i++) vec_store(out + c + i * LANES, e[i]);
     }
@@ -55,10 +60,11 @@ INLINE Row piece_of(Tensor t, int64_t row, int64_t first) {
                   : (Row){0};
 }
 
-INLINE void activation_row_forward(Activation f, Row out, Row x, Row up) {
+INLINE void activation_row_forward(Activation f, Row out, Row x, Row up, Row next_x) {
     float exponentials[ACTIVATION_PIECE];
-    gate_exponentials(f, exponentials, x);
+    gate_exponentials(f, exponentials, x, up, out);
     for (int64_t c = 0; c < x.length; c += LANES) {
+        row_prefetch(next_x, c);
         Vec z = row_load(x, c), y = z * gate(f, z, vec_load(exponentials + c)).value;
         row_store(out, c, up.data ? y * row_load(up, c) : y);
     }
@@ -83,7 +89,8 @@ static void activation_rows_forward(Worker *w, const void *args) {
     EACH_TASK(n, w) {
         for (int64_t c = 0; c < op.x.cols; c += ACTIVATION_PIECE)
             WITH_ACTIVATION(op.f, activation_row_forward, piece_of(op.y, n, c),
-                            piece_of(op.x, n, c), piece_of(op.up, n, c));
+                            piece_of(op.x, n, c), piece_of(op.up, n, c),
+                            piece_of(op.x, size_min(n + 1, op.x.rows - 1), c));
         amax_add_row(&tracker, op.y, n);
     }
     amax_finish(&tracker);
@@ -95,10 +102,11 @@ static void activation_forward(Stream *s, Activation f, Tensor out, Tensor x, Te
                  &(Activating){s, f, x, up, out, {out_amax}});
 }
 
-INLINE void activation_row_backward(Activation f, Row x, Row up, Row dout) {
+INLINE void activation_row_backward(Activation f, Row x, Row up, Row dout, Row next_x) {
     float exponentials[ACTIVATION_PIECE];
-    gate_exponentials(f, exponentials, x);
+    gate_exponentials(f, exponentials, x, up, dout);
     for (int64_t c = 0; c < x.length; c += LANES) {
+        row_prefetch(next_x, c);
         Vec z = row_load(x, c), dy = row_load(dout, c);
         Gate g = gate(f, z, vec_load(exponentials + c));
         Vec dz = dy * vec_fma(z, g.slope, g.value);
@@ -114,7 +122,8 @@ static void activation_rows_backward(Worker *w, const void *args) {
     EACH_TASK(n, w) {
         for (int64_t c = 0; c < op.x.cols; c += ACTIVATION_PIECE)
             WITH_ACTIVATION(op.f, activation_row_backward, piece_of(op.x, n, c),
-                            piece_of(op.up, n, c), piece_of(op.y, n, c));
+                            piece_of(op.up, n, c), piece_of(op.y, n, c),
+                            piece_of(op.x, size_min(n + 1, op.x.rows - 1), c));
         amax_add_row(&dx, op.x, n);
         amax_add_row(&dup, op.up, n);
     }

@@ -11,12 +11,13 @@
 
 /* Short runs are summed in float, and the runs in double. */
 static double sum_of_row(Row x, SumOf what) {
-    enum { CHAINS = 4, RUN = CHAINS * LANES * 16 };
+    enum { CHAINS = 4, RUN = CHAINS * LANES * 16, AHEAD = 1024 };
     double total = 0;
     for (int64_t first = 0; first < x.length; first += RUN) {
         Vec sums[CHAINS] = {0};
         for (int64_t i = first; i < size_min(first + RUN, x.length); i += CHAINS * LANES) {
             UNROLL for (int v = 0; v < CHAINS; v++) {
+                if (v * LANES % 16 == 0) row_prefetch(x, i + v * LANES + AHEAD);
                 Vec term = row_load(x, i + v * LANES);
                 sums[v] = vec_fma(term, what == SUM_SQUARES ? term : vec_all(1), sums[v]);
             }

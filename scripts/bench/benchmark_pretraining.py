@@ -17,9 +17,9 @@ from contenders import SCRIPTS, ContenderError, peer_environment, peer_modes
 DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")
 LAYERS, WIDTH, HEADS, VOCAB, LENGTH, BATCH = 4, 128, 4, 2048, 64, 16
 ADAMW_STEPS, ADAMW = 2560, ["--lr=0.004", "--beta1=0.8"]  # as tuned in experiments/sets/long.conf
-RECIPE = ["--optim=muon", "--schedule=linear"]
+RECIPE = ["--optim=muon", "--muon-momentum=0.9", "--beta1=0.8", "--schedule=linear"]
 # A schedule depends on the run's length, so each length is a run of its own.
-LENGTHS = (0.25, 0.3, 0.35, 0.4, 0.5, 0.7, 1)
+LENGTHS = (0.35, 0.4, 0.45, 0.5, 0.6, 0.8, 1)
 TRIAL_STEPS = 60
 
 
@@ -60,7 +60,7 @@ def recipe_for_pytorch(folder: Path) -> list[str]:
     """What nibble's last run resolved its options to."""
     lines = (folder / "run/config").read_text().splitlines()
     saved = dict(line.split(" = ", 1) for line in lines if " = " in line)
-    return ["--muon", *(f"--{name}={saved[name]}" for name in ("lr", "beta1", "schedule"))]
+    return [f"--{name}={saved[name]}" for name in ("muon-momentum", "lr", "beta1", "schedule")]
 
 
 def by_pytorch(folder: Path, steps: int, seed: int, flags: list[str]) -> Result:

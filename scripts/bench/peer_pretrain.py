@@ -34,13 +34,16 @@ def make_model(args: argparse.Namespace) -> Gpt2:
 
 def make_optimizers(model: Gpt2, args: argparse.Namespace) -> list[torch.optim.Optimizer]:
     hidden = [p for p in model.body.parameters() if p.dim() == 2]
-    decayed = [model.tokens.weight, model.positions.weight, *([] if args.muon else hidden)]
+    decayed = [model.tokens.weight, model.positions.weight, *([] if args.muon_momentum else hidden)]
     vectors = [p for p in model.parameters() if p.dim() == 1]
     groups = [{"params": decayed, "weight_decay": 0.1}, {"params": vectors, "weight_decay": 0}]
     adamw = torch.optim.AdamW(groups, lr=args.lr, betas=(args.beta1, 0.95), fused=True)
-    if not args.muon:
+    if not args.muon_momentum:
         return [adamw]
-    return [adamw, torch.optim.Muon(hidden, lr=args.lr, adjust_lr_fn="match_rms_adamw")]
+    muon = torch.optim.Muon(
+        hidden, lr=args.lr, momentum=args.muon_momentum, adjust_lr_fn="match_rms_adamw"
+    )
+    return [adamw, muon]
 
 
 def rate(step: int, args: argparse.Namespace) -> float:
@@ -60,7 +63,8 @@ def read_arguments() -> argparse.Namespace:
     for name in ("lr", "beta1"):
         parser.add_argument(f"--{name}", type=float, required=True)
     parser.add_argument("--schedule", choices=("cosine", "linear"), default="cosine")
-    for name in ("muon", "compile", "bf16"):
+    parser.add_argument("--muon-momentum", type=float, help="turns on Muon for the blocks")
+    for name in ("compile", "bf16"):
         parser.add_argument(f"--{name}", action="store_true")
     parser.set_defaults(hidden=None, patch_width=None)
     return parser.parse_args()

@@ -170,9 +170,10 @@ static bool settle_optimizer(Config *c, const ModelMetadata *meta, Error *err) {
                                "--compat, or choose an --optim such as adamw4bit");
     if (!settle_codes(c, err)) return false;
     /* Adam moves every weight by about the learning rate, so a layer's output moves by that
-     * times d_model. */
+     * times d_model. Muon's step is spread over all directions, so it can be longer. */
     if (c->lr == AUTO)
-        c->lr = (meta->folder ? 0.0384 : 0.384) / (double)size_max(meta->shape.d_model, 128);
+        c->lr = (meta->folder ? 0.0384 : 0.384) * (settings.rule == RULE_MUON ? 4 : 1) /
+                (double)size_max(meta->shape.d_model, 128);
     if (c->min_lr > c->lr)
         return fail_usage(err, "--min-lr %g is above --lr %g; lower it", c->min_lr, c->lr);
     return true;

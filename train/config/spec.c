@@ -52,8 +52,9 @@ static ModelSpec resolve_model(const Config *c, const Spec *spec) {
     /* Buffers that only save time must leave a tenth of the memory to NCCL and other programs. */
     int64_t comfortable = spec->capacity / 10 * 9;
     /* Recomputing the MLP's activation saves a fifth of a block's activations. On a CPU it costs
-     * about 1% of a step, since matmuls dominate there, and that is worth it for fp32's bytes. */
-    bool is_fp32_cpu = is_cpu && c->precision == PRECISION_FP32 && c->float8 == FLOAT8_OFF;
+     * about 1% of a step, which is worth it for fp32's bytes, but more in a narrow model. */
+    bool is_cheap = is_cpu && c->precision == PRECISION_FP32 && c->float8 == FLOAT8_OFF &&
+                    spec->meta->shape.d_model >= 512;
     /* A packed batch numbers its rows in 32 bits. */
     bool packs = c->pack && (trains || c->command->scores) && !sees_images(&spec->meta->shape) &&
                  size_mul(spec->data.micro_batch, c->seq_len) <= INT32_MAX;
@@ -63,7 +64,7 @@ static ModelSpec resolve_model(const Config *c, const Spec *spec) {
                      .length = c->seq_len,
                      .trains = trains,
                      .recomputes = c->recompute,
-                     .activates_twice = trains && !c->recompute && is_fp32_cpu,
+                     .activates_twice = trains && !c->recompute && is_cheap,
                      .drops = c->dropout > 0,
                      .packs = packs,
                      .generates = c->command->generates || c->sample_every > 0,

@@ -177,7 +177,7 @@ const Option OPTIONS[] = {
      .help = "decay biases and norms too"},
 
     {"lr", OPT_REAL, AT(lr), "auto", .max = 1e38, .commands = RUN, .heading = "Learning rate",
-     .help = "the peak learning rate; auto is 0.384 / width, up to 0.003, and a tenth of that for trained weights"},
+     .help = "the peak learning rate; auto is 0.384 / width, up to 0.003; four times that for muon; and a tenth of either for trained weights"},
     {"schedule", OPT_CHOICE, AT(schedule), "cosine", .choices = SCHEDULES, .commands = RUN,
      .help = "the learning rate's curve after the warm-up; wsd is constant, then linear over the last fifth"},
     {"warmup", OPT_STEPS, AT(warmup), "5%", .shows = "N|P%", .max = MAX_STEPS, .commands = RUN,
