@@ -6,15 +6,16 @@
 #include "base/threads.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 
 #include "base/machine.h"
 #include "base/sizes.h"
 
-/* Waking a thread takes some 50 microseconds, so a waiting thread spins at first. It then sleeps,
- * since the thread that it waits for may need its core. */
-static const double SPIN_SECONDS = 200e-6;
+/* A waiting thread first spins. It then offers its core to other programs, which costs nothing if
+ * there are none. It sleeps only at last, since waking it would cost a step several percent. */
+static const double SPIN_SECONDS = 30e-6, AWAKE_SECONDS = 2e-3;
 
 enum { CLAIMS_PER_SHARE = 16, CACHE_LINE = 64 };
 
@@ -77,9 +78,11 @@ static void wait_until(Condition *holds, int thread, int64_t done) {
     Sleeper *self = &sleepers[thread];
     for (double began = machine_seconds(); !holds(thread, done);) {
 #ifdef __x86_64__
-        __builtin_ia32_pause(); /* yields to the core's other hardware thread */
+        __builtin_ia32_pause(); /* for the core's other hardware thread */
 #endif
-        if (machine_seconds() - began < SPIN_SECONDS) continue;
+        double waited = machine_seconds() - began;
+        if (waited > SPIN_SECONDS) sched_yield();
+        if (waited < AWAKE_SECONDS) continue;
         self->is_asleep = true;
         if (!holds(thread, done) && sem_wait(&self->alarm) == 0) began = machine_seconds();
         self->is_asleep = false;

@@ -58,7 +58,7 @@ MUON = Case(
     "A step that is nearly all Muon, on two ranks",
     "gpt2-tiny",
     2,
-    WIDE | {"width": 384, "heads": 6},
+    WIDE | {"layers": 2, "width": 768, "heads": 12},
     7,
 )
 

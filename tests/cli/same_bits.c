@@ -84,6 +84,11 @@ static void recomputing_changes_nothing(void **state) {
         assert_true(integer_at(last_event("recomputed", "start"), "bytes/device/activations") <
                     integer_at(last_event("kept", "start"), "bytes/device/activations"));
     }
+    /* From this width on, a run without --recompute finds the MLP's activation again. */
+    const char *wide = TRAIN_SMALL "--width 512 --steps 1 --optim adamw4bit --overwrite";
+    succeeds("%s --out kept", wide);
+    succeeds("%s --out recomputed --recompute", wide);
+    expect_same_run("kept", "recomputed", 1);
 }
 
 static void validating_sampling_and_saving_change_nothing(void **state) {

@@ -1,6 +1,7 @@
 """--matmul int16 on published weights, whose outliers are what an integer format must survive."""
 
 import math
+import os
 import shutil
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -53,6 +54,8 @@ def errors(found: dict[str, Tensor], exact: dict[str, Tensor]) -> tuple[float, f
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_gradient_is_as_accurate_as_under_bf16(name: str, tmp_path: Path) -> None:
+    if "Smol" not in name and not os.environ.get("NIBBLE_TEST_THOROUGH"):
+        pytest.skip("slow; set NIBBLE_TEST_THOROUGH=1")
     options = samples(name, tmp_path / "data")
     options["model"] = fetch_or_skip(name, WEIGHTS + MODELS[name])
     run = tmp_path / "run"

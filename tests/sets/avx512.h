@@ -40,4 +40,16 @@ static inline __m512 dot_pairs(__m512 sum, Words16 a, Words16 b) {
 #undef _mm512_dpbf16_ps
 #define _mm512_dpbf16_ps(sum, a, b) dot_pairs(sum, (Words16)(a), (Words16)(b))
 
+/* vpdpwssd: the sum gains the products of both signed halves. */
+static inline Words16 dot_int16_pairs(Words16 sum, Words16 a, Words16 b) {
+    typedef int32_t Signed16 __attribute__((vector_size(64)));
+    Signed16 low = ((Signed16)(a << 16) >> 16) * ((Signed16)(b << 16) >> 16);
+    return sum + (Words16)low + (Words16)(((Signed16)a >> 16) * ((Signed16)b >> 16));
+}
+#undef _mm512_dpwssd_epi32
+#undef _mm512_cvtps_pd
+#define _mm512_dpwssd_epi32(sum, a, b) dot_int16_pairs((Words16)(sum), (Words16)(a), (Words16)(b))
+#define _mm512_cvtps_pd(x) __builtin_convertvector(x, __m512d)
+
 #define __AVX512F__ 1
+#define __AVX512VNNI__ 1
