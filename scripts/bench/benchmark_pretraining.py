@@ -20,7 +20,7 @@ ADAMW_STEPS, ADAMW = 2560, ["--lr=0.004", "--beta1=0.8"]  # as tuned in experime
 RECIPE = ["--optim=muon", "--muon-momentum=0.9", "--beta1=0.8", "--schedule=linear"]
 # A schedule depends on the run's length, so each length is a run of its own.
 LENGTHS = (0.35, 0.4, 0.45, 0.5, 0.6, 0.8, 1)
-TRIAL_STEPS = 60
+TRIAL_STEPS = 150
 
 
 @dataclass(frozen=True)
