@@ -112,6 +112,17 @@ static bool set_tool_calls(json_t *message, const json_t *given, Arena *arena, E
     return calls && json_built(json_object_set(message, "tool_calls", calls), err);
 }
 
+/* OpenAI's files mark a turn that is not to be learnt with "weight": 0, and axolotl's with "train":
+ * false. A turn is learnt wholly or not at all. */
+static bool set_weight(json_t *message, const char *key, const json_t *value, Error *err) {
+    double weight = json_is_number(value)    ? json_number_value(value)
+                    : json_is_boolean(value) ? json_is_true(value)
+                                             : -1;
+    if (weight != 0 && weight != 1)
+        return fail(err, "has a `%s` that is not 0 or 1; make it one of those", key);
+    return weight == 1 || json_built(json_object_set_new(message, "weight", json_integer(0)), err);
+}
+
 /* Other members pass to the template, but for blank ones: some templates ask only whether a member
  * such as tool_calls exists. */
 static bool add_message(Chat *chat, json_t *given, Arena *arena, Error *err) {
@@ -129,11 +140,13 @@ static bool add_message(Chat *chat, json_t *given, Arena *arena, Error *err) {
             continue;
         else if (is_either(key, "tool_calls", "function_call"))
             calls = value;
-        else if (!json_built(json_object_set(message, key, value), err))
+        else if (is_either(key, "weight", "train")
+                     ? !set_weight(message, key, value, err)
+                     : !json_built(json_object_set(message, key, value), err))
             return false;
     }
     if (!named || !(content || calls))
-        return fail(err, "needs `role` and `content`, or `from` and `value`");
+        return fail(err, "needs `role` and `content`, or `from` and `value`, that are not null");
     const char *role = usual_role(named);
     if (!role)
         return fail(err, "has the role '%.40s'; make it system, user, assistant or tool", named);

@@ -109,12 +109,11 @@ static bool find_turn(Turn *turn, const Scoring *s, json_t *earlier, Arena *aren
     return fail(err, "the chat template rewrites it once the chat goes on; " ONE_TURN_REMEDY);
 }
 
-/* OpenAI's files mark a turn that is not to be learnt with "weight": 0. */
+/* A message keeps its weight only if that is 0 (messages.c). */
 static bool is_scored(const Chat *chat, int64_t i) {
     const json_t *message = json_array_get(chat->messages, (size_t)i);
-    const json_t *weight = json_object_get(message, "weight");
     return i >= chat->first_scored && message_has_role(message, "assistant") &&
-           !(json_is_number(weight) && json_number_value(weight) == 0);
+           !json_object_get(message, "weight");
 }
 
 static bool find_turns(Turn *turns, int64_t *count, const Scoring *s, Arena *arena, Error *err) {

@@ -60,8 +60,9 @@ static bool probe(SheetLayout *layout, Bytes start, int64_t line, Dialect dialec
     arena_free(&arena);
     int64_t at = find_header(shapes, count);
     *layout = (SheetLayout){dialect, at, shapes[at].line, shapes[at].filled, shapes[at].known};
-    if (!rows || dialect.is_padded || !shapes[at].is_padded || !shapes[at + 1].is_padded)
-        return rows != NULL;
+    bool pads_a_row = false;
+    for (int64_t i = at + 1; i < count; i++) pads_a_row |= shapes[i].is_padded;
+    if (!rows || dialect.is_padded || !shapes[at].is_padded || !pads_a_row) return rows != NULL;
     return probe(layout, start, line, (Dialect){dialect.delimiter, true}, err);
 }
 

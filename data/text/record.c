@@ -1,7 +1,7 @@
 #include "data/text/record.h"
 
+#include <ctype.h>
 #include <stdio.h>
-#include <strings.h>
 
 #include "data/bpe/containers.h"
 
@@ -54,12 +54,22 @@ typedef struct {
     int read_count;
 } Parser;
 
-/* The name as it is spelled, or else in another letter case. `name` may be NULL. */
+/* System Prompt, systemPrompt and system_prompt are one name. `name` ends at `end` or a NUL. */
+static bool is_spelling_of(const char *key, const char *name, char end) {
+    for (;; key++, name++) {
+        key += strspn(key, " _-");
+        while (*name && *name != end && strchr(" _-", *name)) name++;
+        if (!*name || *name == end) return !*key;
+        if (tolower((unsigned char)*key) != tolower((unsigned char)*name)) return false;
+    }
+}
+
+/* The name as it is spelled, or else in another spelling. `name` may be NULL. */
 static Field find(const Parser *p, const char *name) {
     Field f = {name, name ? json_object_get(p->object, name) : NULL};
     if (f.value || !name || p->rules->by_first_rules) return f;
     json_object_foreach(p->object, f.key, f.value) {
-        if (strcasecmp(f.key, name) == 0) return f;
+        if (is_spelling_of(f.key, name, '\0')) return f;
     }
     return (Field){name};
 }
@@ -94,7 +104,8 @@ static bool contains(Bytes text, Bytes part) {
 
 static Field system_field(const Parser *p) {
     const char *named = p->rules->fields[FIELD_SYSTEM];
-    return named ? find(p, named) : either(find(p, "system"), find(p, "system_prompt"));
+    if (named) return find(p, named);
+    return either(find(p, "system"), either(find(p, "system_prompt"), find(p, "system_message")));
 }
 
 static bool start_chat(Parser *p, Bytes system) {
@@ -143,6 +154,8 @@ static bool read_instruction(Parser *p, Field given, Field answer) {
         !read_optional(&context, p, find(p, is_named || is_first ? NULL : "context")) ||
         !read_optional(&system, p, is_first ? (Field){0} : system_field(p)))
         return false;
+    if (r->text.size == 0 || instruction.size + input.size + context.size == 0)
+        r->left_out = "its question or its answer is empty";
     if (contains(instruction, context) || contains(input, context)) context.size = 0;
 
     r->is_alpaca = rules->template != TEMPLATE_OWN;
@@ -232,6 +245,9 @@ static bool refuse_unknown(const Parser *p) {
     const char *key, *list = NULL, *first = NULL, *second = NULL, *advice;
     const json_t *value;
     size_t first_size = 0, second_size = 0;
+    if (find(p, "role").value && find(p, "content").value)
+        return fail(p->err,
+                    "the record is a single message; write each chat as {\"messages\": [...]}");
     json_object_foreach(p->object, key, value) {
         size_t size = json_string_length(value);
         if (!list && json_is_object(json_array_get(value, 0))) list = key;
@@ -250,8 +266,9 @@ static bool refuse_unknown(const Parser *p) {
            fail(p->err,
                 "the record has %s; it needs `messages`, or `text`, or `prompt` and `completion`, "
                 "or `instruction` and `output`, or `input_ids` and `labels`; to read other fields, "
-                "name them as in --fields %s%s%s",
-                list_keys(p->object).text, quote, advice, quote);
+                "name them as in --fields %s%s%s%s",
+                list_keys(p->object).text, quote, advice, quote,
+                *quote ? ", or add a header if those are a table's first row" : "");
 }
 
 static bool read_by_usual_names(Parser *p) {
@@ -304,29 +321,26 @@ enum {
     IDS = 1 << RECORD_IDS
 };
 
-/* Fields, in any letter case, that other trainers make part of records of these kinds. */
+/* Fields, in any spelling, that other trainers make part of records of these kinds. */
 // clang-format off
 static const struct {
     const char *names;
     int kinds;
 } INPUT_FIELDS[] = {
-    {" messages conversations conversation system system_prompt history tools instruction ",
-     DOCUMENTS | SAMPLES},
-    {" input context question output response answer completion passage choices options "
+    {"messages conversations conversation system system_prompt system_message history tools "
+     "instruction ", DOCUMENTS | SAMPLES},
+    {"prompt input inputs context question output response answer completion passage choices options "
      "documents functions reasoning reasoning_content thinking chat_template_kwargs "
      "image images videos audios ", SAMPLES},
-    {" completion_mask assistant_masks loss_mask shift_labels attention_mask position_ids "
+    {"completion_mask assistant_masks loss_mask shift_labels attention_mask position_ids "
      "token_type_ids seq_lengths ", IDS},
 };
 // clang-format on
 
 static bool is_input_field(const char *key, RecordKind kind) {
-    char word[32];
-    if (strchr(key, ' ') || snprintf(word, sizeof word, " %s ", key) >= (int)sizeof word)
-        return false;
     for (int64_t i = 0; i < COUNT(INPUT_FIELDS); i++)
-        if (INPUT_FIELDS[i].kinds & 1 << kind && strcasestr(INPUT_FIELDS[i].names, word))
-            return true;
+        for (const char *name = INPUT_FIELDS[i].names; *name; name = strchr(name, ' ') + 1)
+            if (INPUT_FIELDS[i].kinds & 1 << kind && is_spelling_of(key, name, ' ')) return true;
     return false;
 }
 
@@ -359,6 +373,10 @@ static bool is_redundant(const Parser *p, const char *key, const json_t *value) 
     Bytes text = json_bytes(value);
     bool found = text.size + json_object_size(value) == 0;
     if (!text.data || found) return found;
+    /* Some sets also hold the instruction written out in a prompt. */
+    Bytes instruction = json_bytes(either(find(p, "instruction"), find(p, "question")).value);
+    if (is_spelling_of(key, "prompt", '\0') && instruction.size > 0 && contains(text, instruction))
+        return true;
     for (size_t i = 0; !found && i < json_array_size(r->chat.messages); i++)
         found = contains(json_get_bytes(json_array_get(r->chat.messages, i), "content"), text);
     return found || contains(r->prompt, text) || contains(r->text, text);

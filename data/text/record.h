@@ -1,6 +1,6 @@
 /* data/text/record.h: what one JSON object of a data file means.
  *
- * Unless --fields says, the first of these sets of fields that it has decides, in any letter case:
+ * Unless --fields says, the first of these sets of fields that it has decides, in any spelling:
  *   input_ids, labels          a sample, with Hugging Face's unshifted labels
  *   messages or conversations  a chat
  *   instruction, output        a chat, or a sample in Stanford Alpaca's prompt
@@ -34,7 +34,7 @@ typedef struct {
     bool is_alpaca;        /* the answer is in Alpaca's prompt, or the chat is to be */
     int32_t *ids, *labels; /* without the padding that an attention_mask marks */
     int64_t count;
-    const char *left_out; /* names a field with text that --fields passes over, or is NULL */
+    const char *left_out; /* names text that is missing, or that --fields passes over; or is NULL */
 } Record;
 
 /* Refuses a field that would change the model's input or loss, but that nibble would leave out.

@@ -76,7 +76,7 @@ bool sample_read(Row *row, const Samples *samples, int64_t sample, int64_t lengt
 }
 
 #define MAGIC "nibble tokens"
-enum { VERSION = 3 }; /* raise this with any change to the layout or to the tokens */
+enum { VERSION = 4 }; /* raise this with any change to the layout or to the tokens */
 
 typedef struct {
     char magic[16];

@@ -56,6 +56,9 @@ static void every_assistant_turn_is_scored_and_nothing_else(void **state) {
         {CHAT_OF(USER("<s>a:x<e>") "," BOT("r<e>r")), "<s>u:<s>a:x<e><e>;<s>a:«r<e>r<e>»;"},
         {CHAT_OF("{\"role\": \"assistant\", \"content\": \"no\", \"weight\": 0}," BOT("r")),
          "<s>a:no<e>;<s>a:«r<e>»;"},
+        {CHAT_OF("{\"role\": \"assistant\", \"content\": \"no\", \"train\": false}," BOT("r")),
+         "<s>a:no<e>;<s>a:«r<e>»;"},
+        {CHAT_OF("{\"role\": \"assistant\", \"content\": \"r\", \"weight\": 1}"), "<s>a:«r<e>»;"},
         {CHAT_OF(USER("\\u001b[2J\\u009b\\u00e9") "," BOT("r")),
          "<s>u:\\x1b[2J\\xc2\\x9bé<e>;<s>a:«r<e>»;"},
         {"{\"prompt\": [" USER("q") "," BOT("r") "," USER("s") "], \"completion\": [" BOT("t") "]}",
@@ -90,6 +93,10 @@ static void every_kind_of_record_gives_the_same_chat(void **state) {
         {"{\"system_prompt\": \"y\", \"question\": \"q\", \"response\": \"r\", \"messages\": \"\"}",
          ""},
         {"{\"system\": \"y\", \"question\": \"q\", \"answer\": \"r\", \"id\": 7}", ""},
+        {"{\"System Prompt\": \"y\", \"Question\": \"q\", \"Answer\": \"r\"}", ""},
+        {"{\"systemMessage\": \"y\", \"instruction\": \"q\", \"output\": \"r\", \"prompt\": \"Do "
+         "q\"}",
+         ""},
         {"{\"a\": \"y\", \"B\": \"q\", \"c\": \"r\"}", "--fields system=a,prompt=b,completion=c"},
         {"{\"talk\": [" SAYS("system", "y") "," USER("q") "," BOT("r") "]}",
          "--fields messages=talk"},
@@ -105,6 +112,17 @@ static void every_kind_of_record_gives_the_same_chat(void **state) {
     Outcome o = expect_shown("{\"a\": \"q\", \"b\": \"r\", \"context\": \"c\"}",
                              "--fields prompt=a,completion=b", "<s>u:q<e>;<s>a:«r<e>»;");
     expect_phrases(o.err, "warning|a.jsonl, line 1|--fields omits `context`");
+    o = expect_shown("{\"question\": \"q\", \"answer\": \"\"}", "", "<s>u:q<e>;<s>a:«<e>»;");
+    expect_phrases(o.err, "warning|a.jsonl, line 1|its answer is empty");
+}
+
+static void a_few_chats_train_with_the_default_batch(void **state) {
+    put_text("a.jsonl", CHAT_OF(TWO_TURNS) CHAT_OF(USER("q") "," BOT("r")) CHAT_OF(BOT("hi")));
+    const char *train = "train " TINY "--data a.jsonl --epochs 2 --overwrite --out run";
+    expect_phrases(succeeds("%s --stop-after 1", train).err, "2 steps of 3 ");
+    succeeds("train --out run --resume");
+    expect_steps("run", 2);
+    expect_error(nibble("%s --batch-size 4", train), 1, "3 samples|needs 4");
 }
 
 static void tools_reach_the_template_that_is_named_for_them(void **state) {
@@ -191,6 +209,10 @@ static void other_records_and_options_are_refused_with_a_remedy(void **state) {
         {CHAT_OF("{\"role\": \"user\", \"content\": [{\"type\": \"image\"}]}"), "",
          "not text (image)"},
         {CHAT_OF(USER("q")), "", "no scored token"},
+        {USER("q"), "", "a single message|messages"},
+        {"{\"instruction\": \"q\", \"output\": \"r\", \"prompt\": \"p\"}", "", "`prompt`|left out"},
+        {CHAT_OF("{\"role\": \"assistant\", \"content\": \"r\", \"weight\": 0.5}"), "",
+         "`weight`|0 or 1"},
         {CHAT_OF(TWO_TURNS), "--chat-template missing.jinja", "missing.jinja is not a file"},
     };
     for (int64_t i = 0; i < COUNT(cases); i++)
@@ -314,6 +336,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cli_test(every_assistant_turn_is_scored_and_nothing_else),
         cli_test(every_kind_of_record_gives_the_same_chat),
+        cli_test(a_few_chats_train_with_the_default_batch),
         cli_test(tools_reach_the_template_that_is_named_for_them),
         cli_test(a_rewritten_turn_is_scored_where_the_whole_chat_has_it),
         cli_test(a_chat_that_cannot_be_scored_is_refused),

@@ -93,7 +93,8 @@ bool adopt_chat_template(bool *must_reopen, ModelMetadata *meta, const Dataset *
 
 void warn_of_left_out_text(const RecordCounts *records) {
     if (records->shortened > 0)
-        notice("warning: some text is left out of %s of the records, first at %s; `nibble inspect "
+        notice("warning: some text is missing or left out in %s of the records, first at %s; "
+               "`nibble inspect "
                "--show` shows what is trained",
                show_count(records->shortened).text, records->first_shortened);
 }

@@ -269,6 +269,18 @@ static bool split_samples(Dataset *data, Dataset *validation, const Config *conf
     return true;
 }
 
+/* A batch that nobody chose shrinks to a small set of samples. */
+static void fit_batch(const Dataset *data, Config *config) {
+    int64_t rank_batch = data->samples / config->ranks;
+    if (rank_batch == 0 || rank_batch >= config_rank_batch(config) ||
+        config_is_set(config, "batch-size") || config_is_set(config, "grad-accum") ||
+        config_is_set(config, "global-batch"))
+        return;
+    while (rank_batch % config->batch_size != 0) config->batch_size--;
+    config->global_batch = rank_batch * config->ranks;
+    config->grad_accum = AUTO;
+}
+
 static bool check_fills_a_step(const Dataset *data, const Config *config, Error *err) {
     int64_t batch = config_global_batch(config), needed = batch * config->seq_len + 1;
     if (data->samples > 0)
@@ -318,6 +330,7 @@ bool open_split_data(Dataset *data, Dataset *validation, Config *config, ModelMe
     if (config->val_fraction == AUTO && dataset_samples(validation) == 0)
         notice(
             "the data is too small to hold any out; give --val or --val-fraction for a validation");
+    fit_batch(data, config);
     return check_fills_a_step(data, config, err);
 }
 
