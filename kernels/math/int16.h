@@ -8,9 +8,9 @@
  * 2^30, so it is exact for any data.
  *  4. Add up the dot products in fp32, each times its two scales.
  *
- * An element's error is under 2^-16 of its block's norm. For elements of like size, that is a
- * twentieth of bf16's error. An outlier coarsens its whole block, and trained models have outliers,
- * so the blocks are short. kernels/reference/int16.c has the loops. */
+ * An element's error is at most about 2^-16 of its block's norm. For elements of like size, that is
+ * a twentieth of bf16's error. An outlier coarsens its whole block, and trained models have
+ * outliers, so the blocks are short. kernels/reference/int16.c has the loops. */
 #pragma once
 
 #include <float.h>

@@ -343,9 +343,11 @@ class Benchmark:
     def pretraining(self) -> None:
         args = self.args
         rounds = args.rounds or (1 if args.tiny else 2)
-        mode, (ours, adamw, muon) = benchmark_pretraining.run(args.nibble, rounds, args.tiny)
-        self.report("Time to a loss", ours, {f"AdamW, {mode}": adamw}, "2.5")
-        self.report("Time to a loss, against Muon", ours, {f"Muon, {mode}": muon}, "")
+        matmul, mode, (ours, adamw, muon) = benchmark_pretraining.run(
+            args.nibble, rounds, args.tiny
+        )
+        self.report("Time to a loss", ours, {f"AdamW, {mode}": adamw}, "2.5", (), matmul)
+        self.report("Time to a loss, against Muon", ours, {f"Muon, {mode}": muon}, "", (), matmul)
 
     def packing(self) -> None:
         args = self.args

@@ -28,6 +28,7 @@ class Result:
     seconds: float
     loss: float
     steps: int
+    matmul: str = ""  # nibble's
 
 
 def make_tokens(binary: str, folder: Path) -> None:
@@ -53,13 +54,18 @@ def by_nibble(binary: str, folder: Path, steps: int, seed: int) -> Result:
     output_of([binary, "train", *words, f"--out={folder}/run"])
     events = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
     seconds = sum(event["seconds"] for event in events if event["event"] == "step")
-    return Result(seconds, next(e["loss"] for e in events if e["event"] == "eval"), steps)
+    loss = next(event["loss"] for event in events if event["event"] == "eval")
+    return Result(seconds, loss, steps, saved_settings(folder)["matmul"])
+
+
+def saved_settings(folder: Path) -> dict[str, str]:
+    """What nibble's last run resolved its options to."""
+    lines = (folder / "run/config").read_text().splitlines()
+    return dict(line.split(" = ", 1) for line in lines if " = " in line)
 
 
 def recipe_for_pytorch(folder: Path) -> list[str]:
-    """What nibble's last run resolved its options to."""
-    lines = (folder / "run/config").read_text().splitlines()
-    saved = dict(line.split(" = ", 1) for line in lines if " = " in line)
+    saved = saved_settings(folder)
     return [f"--{name}={saved[name]}" for name in ("muon-momentum", "lr", "beta1", "schedule")]
 
 
@@ -88,12 +94,13 @@ def one_round(binary: str, folder: Path, steps: int, seed: int, mode: list[str])
     return [ours, adamw, muon]
 
 
-def run(binary: str, rounds: int, tiny: bool) -> tuple[str, list[list[float]]]:
-    """PyTorch's fastest mode, and the seconds of each round for each of one_round's results."""
+def run(binary: str, rounds: int, tiny: bool) -> tuple[str, str, list[list[float]]]:
+    """nibble's --matmul, PyTorch's fastest mode, and each round's seconds for one_round's results."""
     with tempfile.TemporaryDirectory() as name:
         folder, modes = Path(name), peer_modes()
         make_tokens(binary, folder)
         trials = {m: by_pytorch(folder, TRIAL_STEPS, 0, ADAMW + modes[m]).seconds for m in modes}
         best, steps = min(trials, key=trials.__getitem__), TRIAL_STEPS if tiny else ADAMW_STEPS
         results = [one_round(binary, folder, steps, seed, modes[best]) for seed in range(rounds)]
-    return best, [[result.seconds for result in side] for side in zip(*results, strict=True)]
+    seconds = [[result.seconds for result in side] for side in zip(*results, strict=True)]
+    return results[0][0].matmul, best, seconds

@@ -32,6 +32,9 @@ static void auto_is_int16_where_that_is_faster_and_fp32_is_not_asked_for(void **
     assert_string_equal(chosen(fast, "--precision fp32"), "float");
     assert_string_equal(chosen(fast, "--precision fp32 --matmul int16"), "int16");
     assert_string_equal(chosen(fast, "--matmul float"), "float");
+    succeeds("%s " TRAIN_SMALL "--steps 1 --out earlier", fast);
+    assert_string_equal(chosen(fast, "--config earlier/config"), "int16");
+    assert_string_equal(chosen(fast, "--config earlier/config --precision fp32"), "float");
     put_text("settings", "precision = fp32\n");
     assert_string_equal(chosen(fast, "--config settings"), "float");
 }

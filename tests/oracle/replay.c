@@ -58,6 +58,7 @@ static bool load(Replay *r, const Safetensors *file, const Param *p, Tensor to, 
 static bool set_up(Replay *r, Error *err) {
     Device *device = cpu_open(getenv("NIBBLE_KERNELS"), 0, r->arena, err);
     if (!device) return false;
+    cpu_use_int16(device, r->config.matmul == MATMUL_INT16);
     r->memory = (Memory){.device = device, .arena = r->arena};
     r->params = (Params){r->arena,
                          &device->compute,

@@ -91,6 +91,20 @@ def test_muon_in_bf16(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, gram: boo
             assert ours <= 2**0.5 * own
 
 
+@pytest.mark.parametrize("steep", [False, True])
+def test_muon_in_int16(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, steep: bool) -> None:
+    recorded = with_steep_spectrum(recording(MUON.steps)) if steep else recording(MUON.steps)
+    theirs = replay.by_judge(MUON, recorded)[-1]
+    without_bf16(monkeypatch)
+    exact = replay.by_judge(MUON, recorded)[-1]
+    _, results = next(replay.by_nibble(replace(MUON, matmul="int16"), recorded, tmp_path))
+    for name in ("wide", "tall", "square"):
+        start = recorded.weights[name]
+        ours, own = (miss(side[name], exact[name], start) for side in (results[-1], theirs))
+        print(f"{name}: {ours:.1e} against {own:.1e}")
+        assert ours <= own
+
+
 def test_muon_trains_as_in_pytorch(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     without_bf16(monkeypatch)
     folder = gpt2.save_random(tmp_path / "start", gpt2.SHAPES["untied"])

@@ -111,11 +111,14 @@ static bool settle_ranks(Config *c, Error *err) {
            fail_usage(err, "--shard-group applies only to hybrid sharding; add --shard hybrid");
 }
 
-/* This comes before --precision has lost its `auto`. A saved choice yields to a GPU. */
+/* This comes before --precision has lost its `auto`. A saved choice yields to a GPU, and to a
+ * later --precision fp32. */
 static bool settle_matmul(Config *c, const Device *device, Error *err) {
     if (!device->is_host && c->matmul == MATMUL_INT16 && config_is_given(c, "matmul"))
         return fail_usage(err, "--matmul int16 is for a CPU; add --device cpu, or leave it out");
-    if (!device->is_host) c->matmul = MATMUL_FLOAT;
+    bool asks_for_fp32 = c->precision == PRECISION_FP32 && config_is_given(c, "precision");
+    if (!device->is_host || (asks_for_fp32 && !config_is_given(c, "matmul")))
+        c->matmul = MATMUL_FLOAT;
     if (c->matmul != AUTO) return true;
     bool may_round = c->command->trains && c->precision != PRECISION_FP32;
     c->matmul = may_round && device->int16_is_faster ? MATMUL_INT16 : MATMUL_FLOAT;
