@@ -87,7 +87,8 @@ static bool resolve_options(Run *run, const Device *device, const Manifest *chec
 
 static bool plan_memory(Run *run, Device *device, Arena *arena, Error *err) {
     Spec spec;
-    if (!spec_resolve(&spec, &run->config, &run->meta, device, arena, err) ||
+    if (!trainer_choose_fit(&run->config, &run->meta, device, arena, err) ||
+        !spec_resolve(&spec, &run->config, &run->meta, device, arena, err) ||
         !trainer_plan(&run->trainer, &spec, arena, err))
         return false;
     /* The plan may have lowered this. It decides the order of a sum, so a resume must keep it. */
@@ -96,15 +97,17 @@ static bool plan_memory(Run *run, Device *device, Arena *arena, Error *err) {
 }
 
 /* Text may take long to tokenise, so a run that cannot fit is refused first. Its samples may then
- * call for a longer --seq-len, and so for a second plan. */
+ * call for a longer --seq-len or a smaller batch, and so for a second plan. */
 static bool open_data_and_plan(Run *run, Device *device, const Manifest *checkpoint, Arena *arena,
                                Error *err) {
     Config *config = &run->config;
     const Task *task = task_of(&run->meta);
     int64_t planned_length = task->data_shapes_model ? 0 : config->seq_len;
+    int64_t planned_batch = config_global_batch(config);
     if ((planned_length > 0 && !plan_memory(run, device, arena, err)) ||
         !task->open_training(&run->data, &run->validation, config, &run->meta, arena, err) ||
-        (config->seq_len != planned_length && !plan_memory(run, device, arena, err)) ||
+        ((config->seq_len != planned_length || config_global_batch(config) != planned_batch) &&
+         !plan_memory(run, device, arena, err)) ||
         (checkpoint->folder &&
          !resume_check_data(&run->data, &run->validation, checkpoint, arena, err)) ||
         !run_spec_resolve(&run->spec, config, &run->data, &run->validation, err))

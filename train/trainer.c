@@ -83,6 +83,19 @@ static bool would_fit(const Spec *spec) {
     return fits;
 }
 
+const char *trainer_choose_fit(Config *config, const ModelMetadata *meta, Device *device,
+                               Arena *arena, Error *err) {
+    Spec spec;
+    Savings savings = {0};
+    if (config->fit && (!spec_resolve(&spec, config, meta, device, arena, err) ||
+                        !savings_find(&savings, &spec, would_fit, true, arena, err)))
+        return NULL;
+    if (!savings.flags || !*savings.flags) return "";
+    *config = savings.config;
+    notice("fit        %s", savings.flags);
+    return savings.flags;
+}
+
 bool trainer_check_fit(const Trainer *t, Error *err) {
     return check_plan_fits(&t->spec, &t->memory, would_fit, err);
 }

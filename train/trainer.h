@@ -37,6 +37,11 @@ typedef struct Trainer {
 
 bool trainer_plan(Trainer *t, const Spec *spec, Arena *arena, Error *err);
 
+/* Under --fit, changes the settled config to one that fits, if any does. Returns what it has
+ * changed, as flags, or NULL on an error. Call it before trainer_plan. */
+const char *trainer_choose_fit(Config *config, const ModelMetadata *meta, Device *device,
+                               Arena *arena, Error *err);
+
 /* Refuses a plan that does not fit, and names the options that would make it fit. */
 bool trainer_check_fit(const Trainer *t, Error *err);
 

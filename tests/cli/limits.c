@@ -116,13 +116,14 @@ static void a_shape_has_limits(void **state) {
 static void what_cannot_fit_is_refused_before_it_is_allocated(void **state) {
     const char *train = "train --data text.txt --tokenizer bytes --out run";
     put_text("m/config.json", GPT2 "\"n_layer\": 1024, \"n_embd\": 1048576, \"n_head\": 1024}");
-    expect_refusal(formatted("%s --model m --from-scratch", train), 1,
-                   "PiB|--optim adamw8bit|--lean");
-    expect_refusal("sample --model m --tokenizer bytes", 1, "PiB|--precision bf16-true");
+    expect_refusal(formatted("%s --model m --from-scratch", train), 1, "PiB|not even --lean");
+    expect_refusal("sample --model m --tokenizer bytes", 1, "PiB|no option is enough");
     /* This would fit the machine, but not the cap. The remedy is then tried, in a plan. */
     const char *large = "--model gpt2-tiny --layers 16 --batch-size 32";
-    expect_refusal(formatted("%s %s", train, large), 1, "there is 256|it fits with --recompute");
-    expect_phrases(succeeds(CAPPED "plan %s --recompute", large).out, "it fits in 256");
+    expect_refusal(formatted("%s %s", train, large), 1,
+                   "there is 256|it fits with --batch-size 8 --grad-accum 4");
+    expect_phrases(succeeds(CAPPED "plan %s --batch-size 8 --grad-accum 4", large).out,
+                   "it fits in 256");
     assert_false(path_exists("run"));
 }
 

@@ -175,9 +175,9 @@ static void a_model_too_large_for_the_gpu_trains_with_the_option_named(void **st
     const char *less = formatted(ON_EMULATOR "NIBBLE_EMULATOR_MEMORY=%ld ",
                                  (long)planned_bytes(plan_for("weights"), "device") - 1);
     expect_error(nibble("%s" TRAIN_DEEP "--out no", less), 1,
-                 "it fits with --offload weights --recompute,");
+                 "it fits with --offload weights --prefetch 0,");
     expect_error(nibble(ON_EMULATOR "NIBBLE_EMULATOR_MEMORY=1MiB " TRAIN_DEEP "--out no"), 1,
-                 "1.00 MiB|; try --optim");
+                 "1.00 MiB|not even --lean");
     assert_false(path_exists("no"));
 }
 

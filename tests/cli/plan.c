@@ -56,8 +56,10 @@ static void fits_compares_the_total_with_the_memory(void **state) {
 
 static void a_run_that_cannot_fit_is_refused(void **state) {
     const char *train = "train --model gpt2-tiny --data text.txt --out run";
-    expect_error(nibble("%s --layers 1000 --width 65536", train), 1, "TiB of memory|--optim");
-    expect_error(nibble("%s --batch-size 1e7 --seq-len 4096", train), 1, "of memory|--grad-accum");
+    expect_error(nibble("%s --layers 1000 --width 65536", train), 1,
+                 "TiB of memory|not even --lean");
+    expect_error(nibble("%s --batch-size 1e4 --seq-len 4096", train), 1, "of memory|--grad-accum");
+    expect_error(nibble("%s --batch-size 1e7 --seq-len 4096", train), 1, "a smaller batch");
     expect_error(nibble("%s --batch-size 1e7 --seq-len 1e7 --width 1e6", train), 1, "2^63");
     expect_error(nibble("sample --model gpt2-tiny --layers 1000 --width 65536"), 1, "of memory");
     assert_false(path_exists("run"));
@@ -71,9 +73,9 @@ static void the_plan_is_what_the_run_logs_and_saves(void **state) {
                     contents("run/checkpoints/step-1/optimizer.safetensors").size;
     assert_in_range(estimate, saved,
                     saved + INT64_C(28) * 5 * 112); /* a header entry's allowance, each */
-    json_object_del(plan, "checkpoint_bytes");
-    json_object_del(plan, "fits");
-    json_object_del(plan, "bytes_sent");
+    static const char *const only_in_plans[] = {"checkpoint_bytes", "fits",         "bytes_sent",
+                                                "batch_size",       "global_batch", "seq_len"};
+    for (int64_t i = 0; i < COUNT(only_in_plans); i++) json_object_del(plan, only_in_plans[i]);
     json_object_del(start, "event");
     assert_true(json_equal(plan, start));
 }

@@ -27,6 +27,9 @@ static void print_place(const Memory *memory, Place place, int64_t parameters) {
 static void print_plan(Trainer *t, int64_t checkpoint) {
     int64_t parameters = params_elements(&t->params);
     printf("%s parameters on %s\n", show_count(parameters).text, t->device->description);
+    printf("a micro-batch of %s x %s tokens, in a global batch of %s\n",
+           show_count(t->spec.data.micro_batch).text, show_count(t->spec.data.seq_len).text,
+           show_count(t->spec.data.global_batch).text);
     if (t->params.mesh.all.size > 1)
         printf("%s; one rank takes\n", describe_mesh(&t->params.mesh).text);
     print_place(&t->memory, PLACE_DEVICE, parameters);
@@ -52,7 +55,8 @@ bool command_plan(Invocation *call, Error *err) {
     int64_t checkpoint = 0;
     if (!open_model_and_device(&meta, &device, call, err)) return false;
     shape_by_data(&meta, call);
-    if (!plan_trainer(&t, &meta, device, call, err) ||
+    const char *fit = trainer_choose_fit(&call->config, &meta, device, call->arena, err);
+    if (!fit || !plan_trainer(&t, &meta, device, call, err) ||
         !checkpoint_bytes(&checkpoint, &t.model, &t.optimizer, call->arena, err))
         return false;
     for (int i = 0; i < TOKENIZER_FILES; i++) checkpoint += meta.tokenizer.files[i].size;
@@ -64,6 +68,10 @@ bool command_plan(Invocation *call, Error *err) {
     }
     json_t *plan = metrics_plan(&t);
     json_set_or_drop(&plan, "fits", json_boolean(plan_fits(&t.spec, &t.memory)));
+    if (call->config.fit) json_set_or_drop(&plan, "fit", json_string(fit));
+    json_set_or_drop(&plan, "batch_size", json_integer(t.spec.data.micro_batch));
+    json_set_or_drop(&plan, "global_batch", json_integer(t.spec.data.global_batch));
+    json_set_or_drop(&plan, "seq_len", json_integer(t.spec.data.seq_len));
     json_set_or_drop(&plan, "checkpoint_bytes", json_integer(checkpoint));
     json_set_or_drop(&plan, "bytes_sent", json_integer(train_step_traffic(&t)));
     return print_json(plan, call->arena, err);

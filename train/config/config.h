@@ -117,7 +117,7 @@ typedef struct {
     double dropout;
     int offload;
     int64_t head_rows;
-    bool keep_casts, recompute, update_in_backward, lean;
+    bool keep_casts, recompute, update_in_backward, lean, fit;
 
     int shard, reduce_dtype, reduce_every;
     int64_t shard_group, prefetch, ranks;
@@ -130,7 +130,7 @@ typedef struct {
     double temperature, top_p;
 
     const char *device;
-    int64_t threads, device_memory;
+    int64_t threads, device_memory, host_memory;
     int64_t untimed_steps;
     bool profile, turns;
 
@@ -145,6 +145,7 @@ typedef struct {
 
 /* Ends with a row that has no name. */
 extern const Option OPTIONS[];
+const Option *config_option(const char *name); /* NULL if there is none */
 
 typedef struct {
     int count;

@@ -9,7 +9,7 @@
 enum { LONGEST_NAME = 63, DEEPEST_CONFIG = 8, MOST_CONFIGS = 256 };
 #define NO_BREAK_SPACE "\xc2\xa0"
 
-static const Option *find_option(const char *name) {
+const Option *config_option(const char *name) {
     for (const Option *option = OPTIONS; option->name; option++)
         if (text_is(name, option->name)) return option;
     return NULL;
@@ -17,10 +17,10 @@ static const Option *find_option(const char *name) {
 
 /* Also finds the switch X under the name no-X. */
 static const Option *find_spelling(const char *name, bool *negated) {
-    const Option *option = find_option(name);
+    const Option *option = config_option(name);
     *negated = !option && starts_with(name, "no-");
     if (!*negated) return option;
-    option = find_option(name + strlen("no-"));
+    option = config_option(name + strlen("no-"));
     return option && option->type == OPT_SWITCH ? option : NULL;
 }
 
@@ -74,7 +74,7 @@ static bool set(Config *config, const char *name, const char *text, Arena *arena
     bool is_auto = text_is(text, "auto") && option->initial && text_is(option->initial, "auto");
     *layer = is_auto ? 0 : config->layer;
 
-    const Option *rival = option->excludes && !is_auto ? find_option(option->excludes) : NULL;
+    const Option *rival = option->excludes && !is_auto ? config_option(option->excludes) : NULL;
     if (!rival) return true;
     if (config->layer_of[rival - OPTIONS] == config->layer)
         return fail_usage(err, "give --%s or --%s, not both", rival->name, option->name);
@@ -83,7 +83,7 @@ static bool set(Config *config, const char *name, const char *text, Arena *arena
 }
 
 static int layer_of(const Config *config, const char *name) {
-    return config->layer_of[find_option(name) - OPTIONS];
+    return config->layer_of[config_option(name) - OPTIONS];
 }
 
 bool config_is_given(const Config *config, const char *name) {
@@ -99,7 +99,7 @@ bool config_is_set(const Config *config, const char *name) {
 }
 
 bool config_asks_for(const Config *config, const char *name) {
-    const Option *option = find_option(name);
+    const Option *option = config_option(name);
     if (!config_is_given(config, name) || (config->resume && config_has_first_data_rules(config)))
         return false;
     if (layer_of(config, name) == config->layer || !option->initial) return true;
@@ -116,7 +116,7 @@ bool config_overrides(const Config *config, const char *later, const char *earli
 }
 
 void config_drop_stale(Config *config, const char *name, const char *owner) {
-    const Option *option = find_option(name);
+    const Option *option = config_option(name);
     Error impossible; /* a default parses, and only a text needs an arena */
     assert(option->type != OPT_TEXT);
     if (config_overrides(config, owner, name)) option_reset(option, config, NULL, &impossible);

@@ -87,7 +87,17 @@ int64_t rank_capacity(const Config *config, const Device *device);
 /* Whether a plan fits both the device's memory and the host's. */
 bool plan_fits(const Spec *spec, const Memory *plan);
 
-/* Refuses a plan that does not fit, and names the options that would make it fit. It finds those by
- * asking `would_fit` about variations of the spec. */
+/* savings.c: the options that make a spec fit with the least harm, found by asking `would_fit`
+ * about variations of it. If the search `chooses`, it changes no option that was given, and every
+ * rank must call it. */
 typedef bool FitTest(const Spec *spec);
+typedef struct {
+    Config config;
+    const char *flags; /* empty if the spec fits as it is, and NULL if nothing fits */
+    bool is_lossy;
+} Savings;
+bool savings_find(Savings *savings, const Spec *spec, FitTest *would_fit, bool chooses,
+                  Arena *arena, Error *err);
+
+/* fit.c: refuses a plan that does not fit, and names the options that would make it fit. */
 bool check_plan_fits(const Spec *spec, const Memory *plan, FitTest *would_fit, Error *err);

@@ -211,6 +211,8 @@ const Option OPTIONS[] = {
      .help = "save memory by updating each block as soon as its gradient is ready; this allows no accumulation, and --grad-clip then limits each block's own norm"},
     {"lean", OPT_SWITCH, AT(lean), "false", .commands = STEP, .unsaved = true,
      .help = "the configuration that takes least memory: --precision bf16-true --optim adamw-factored --update-in-backward --recompute --head-rows 256 --no-keep-casts; other flags override its parts"},
+    {"fit", OPT_SWITCH, AT(fit), "false", .commands = RUN, .unsaved = true,
+     .help = "choose the options that make the run fit into memory with the least harm, and print them; given options and the global batch stay"},
 
     {"shard", OPT_CHOICE, AT(shard), "full", .commands = STEP | EVAL, .heading = "Several ranks, under mpirun or srun", .choices = SHARD_STRATEGIES,
      .help = "full shards weights, gradients and state among the ranks, as FSDP does; grad-op also keeps gathered weights through the step; none gives each rank everything; the hybrids shard within groups"},
@@ -252,6 +254,8 @@ const Option OPTIONS[] = {
      .help = "CPU threads, on which no result depends; auto is OMP_NUM_THREADS, or the cores that this process may use"},
     {"device-memory", OPT_BYTES, AT(device_memory), "auto", .shows = "SIZE", .commands = PLAN, .unsaved = true,
      .help = "plan for a device with this much memory, such as 24GiB; auto is what it has here, or 80GiB for a GPU that is absent"},
+    {"host-memory", OPT_BYTES, AT(host_memory), "auto", .shows = "SIZE", .commands = PLAN, .unsaved = true,
+     .help = "plan for this much main memory for each rank; auto is what there is here"},
     {"untimed-steps", OPT_INT, AT(untimed_steps), "2", .max = 1000, .commands = BENCH, .unsaved = true,
      .help = "steps to take first, which load kernels, choose algorithms and touch fresh pages"},
     {"profile", OPT_SWITCH, AT(profile), "true", .commands = BENCH, .unsaved = true,
