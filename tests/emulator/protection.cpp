@@ -1,8 +1,8 @@
 /* Pages that fault when touched at the wrong time, and the message when they do.
  *
  * A protection key opens and closes device memory for one thread alone, and without a system call.
- * Where there are no keys, mprotect does it for all threads. That takes time for each page, so large
- * mappings are made of huge pages. */
+ * Where there are no keys, mprotect does it for all threads. That takes time for each page, so
+ * large mappings are made of huge pages. */
 #include "tests/emulator/emulator.h"
 
 #include <signal.h>
