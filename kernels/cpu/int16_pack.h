@@ -54,7 +54,7 @@ INLINE void read_down(Int16Patch *patch, Tensor x, int64_t terms, bool is_whole,
 INLINE void read_along(Int16Patch *patch, Tensor x, int64_t terms, bool is_whole, bool is_bf16) {
     for (int64_t line = 0; line < LANES; line++) {
         VecDoubles sums[2] = {0};
-        UNROLL for (int64_t k = 0; k < terms; k += LANES)
+        _Pragma("GCC unroll 8") for (int64_t k = 0; k < terms; k += LANES)
             keep_and_square(patch->values + line * INT16_BLOCK + k,
                             patch_load(x, line, k, is_whole, is_bf16), sums);
         patch->squares[line] = doubles_total(sums[0] + sums[1]);

@@ -95,7 +95,7 @@ def one_round(binary: str, folder: Path, steps: int, seed: int, mode: list[str])
 
 
 def run(binary: str, rounds: int, tiny: bool) -> tuple[str, str, list[list[float]]]:
-    """nibble's --matmul, PyTorch's fastest mode, and each round's seconds for one_round's results."""
+    """nibble's --matmul, PyTorch's fastest mode, and the rounds' seconds for each side."""
     with tempfile.TemporaryDirectory() as name:
         folder, modes = Path(name), peer_modes()
         make_tokens(binary, folder)

@@ -6,6 +6,7 @@ NIBBLE_BUILD names the build folder, if it is not build/.
 """
 
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ os.environ["TORCHDYNAMO_DISABLE"] = "1"
 # The judge's idle threads would otherwise spin on the cores that nibble needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+# PyTorch needs its own libstdc++, and PyPI's pyarrow would load the system's older one first.
+import_module("torch")
 
 
 @pytest.fixture(scope="session", autouse=True)
