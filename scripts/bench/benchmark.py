@@ -186,7 +186,7 @@ class Benchmark:
         """With default settings, with --lean and in true fp32. The last meets only fp32 rivals."""
         case, modes = self.sized(CASES[name]), peer_modes()
         with ExitStack() as stack:
-            settings = ([], ["--lean"], ["--precision=fp32"])
+            settings: list[list[str]] = [[], ["--lean"], ["--precision=fp32"]]
             ours = [Nibble(self.args.nibble, case, options, stack) for options in settings]
             peers = [Peer(case, flags, stack) for flags in modes.values()]
             usual, lean, fp32, *theirs = self.contest(case, [*ours, *peers])
@@ -310,7 +310,7 @@ class Benchmark:
 
     def muon_update(self) -> None:
         case = self.sized(MUON_UPDATE)
-        settings = ([], ["--matmul=float"], ["--matmul=float", "--no-muon-gram"])
+        settings: list[list[str]] = [[], ["--matmul=float"], ["--matmul=float", "--no-muon-gram"]]
         with ExitStack() as stack:
             runs = [Nibble(self.args.nibble, case, ["--optim=muon", *s], stack) for s in settings]
             usual, floats, plain = map(updates_of, self.contest(case, runs))
