@@ -96,7 +96,7 @@ def test_answers_score_as_in_transformers(tmp_path: Path, as_ids: bool) -> None:
     score = json.loads(nibble.run("eval", *nibble.flags(json=True, **options)).stdout)
     assert score["tokens"] == (labels[:, 1:] >= 0).sum()
     assert score["loss"] == pytest.approx(loss.item(), abs=gpt2.SAME_LOSS)
-    [step] = nibble.train(tmp_path / "run", None, steps=1, grad_accum=8, **options)
+    [step] = nibble.train(tmp_path / "run", None, steps=1, grad_accum=8, matmul="float", **options)
     assert step["loss"] == pytest.approx(loss.item(), abs=gpt2.SAME_LOSS)
     # SAME_LOSS is for a loss of 6. A gradient passes through the same sums twice: there and back.
     assert step["grad_norm"] == pytest.approx(norm, rel=2 * gpt2.SAME_LOSS / 6)
