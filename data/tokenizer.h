@@ -52,7 +52,8 @@ void tokenizer_bind(Tokenizer *tokenizer, const char *usual_class, bool is_force
 
 /* If a tokenizer names no class, or the model forces one, transformers goes by the model's type.
  * This writes the present class into the settings, so that the ids stay the same with another
- * model. An unknown class is replaced by PreTrainedTokenizerFast. */
+ * model. An unknown class is replaced by PreTrainedTokenizerFast. The tokenizer may then need
+ * loading again. */
 bool tokenizer_make_portable(Tokenizer *tokenizer, Arena *arena, Error *err);
 
 /* Where the model forces a class, this writes that class and its stages into the files, so that

@@ -136,7 +136,7 @@ static void run_check(Rig *rig, Check check) {
 
 /* A CPU's streams take their int16 kernels for this one check. Several sides may be one device. */
 static void run_in_int16(Rig *rig) {
-    const Kernels *usual[MOST_SIDES];
+    const Kernels *usual[MOST_SIDES] = {0};
     Bench *b = rig->bench;
     EACH_SIDE(b) usual[i] = s->run;
     EACH_SIDE(b) cpu_use_int16(s->device, true);

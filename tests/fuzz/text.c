@@ -20,8 +20,8 @@ bool fuzz_tokenizer(Bytes input, Arena *arena, Error *err) {
     Tokenizer tokenizer;
     Encoder *encoder;
     if (!tokenizer_read(&tokenizer, in_folder(""), arena, err) ||
-        !(encoder = encoder_create(&tokenizer, arena, err)) ||
-        !tokenizer_make_portable(&tokenizer, arena, err))
+        !tokenizer_load(&tokenizer, err) || !tokenizer_make_portable(&tokenizer, arena, err) ||
+        !(encoder = encoder_create(&tokenizer, arena, err)))
         return false;
     expect(tokenizer_end_token(&tokenizer) < tokenizer_size(&tokenizer), "no such end token");
     if (!is_utf8(text)) return true;

@@ -211,16 +211,18 @@ static void dithering_is_unbiased(void **state) {
     enum { DRAWS = 8192 };
     for (int i = 0; i < COUNT(DITHERED); i++) {
         StateFormat format = DITHERED[i].format;
-        assert_true(state_value(format, NULL, DITHERED[i].least) == DITHERED[i].least_value);
-        assert_true(state_value(format, NULL, DITHERED[i].most) == STATE_FORMATS[format].max_value);
+        assert_true(state_value(format, state_codebook(format), DITHERED[i].least) ==
+                    DITHERED[i].least_value);
+        assert_true(state_value(format, state_codebook(format), DITHERED[i].most) ==
+                    STATE_FORMATS[format].max_value);
         for (uint32_t code = DITHERED[i].least; code < DITHERED[i].most; code++) {
-            float low = state_value(format, NULL, code),
-                  step = state_value(format, NULL, code + 1) - low;
+            float low = state_value(format, state_codebook(format), code),
+                  step = state_value(format, state_codebook(format), code + 1) - low;
             float share = (float)(random_bits(5, code) % 8) / 8, ups = 0;
             for (int draw = 0; draw < DRAWS; draw++) {
-                uint32_t up =
-                    state_code(format, NULL, 0, low + share * step, 1, dither_at(code, draw)) -
-                    code;
+                uint32_t up = state_code(format, state_codebook(format), 0, low + share * step, 1,
+                                         dither_at(code, draw)) -
+                              code;
                 assert_true(up <= (share > 0));
                 ups += (float)up;
             }
@@ -235,9 +237,11 @@ static void dithered_codes_stay_in_range(void **state) {
     for (int i = 0; i < COUNT(DITHERED); i++) {
         StateFormat format = DITHERED[i].format;
         float beyond = STATE_FORMATS[format].max_value * (1 + 0x1p-20f);
-        assert_int_equal(state_code(format, NULL, 0, beyond, 1, UINT32_MAX), DITHERED[i].most);
+        assert_int_equal(state_code(format, state_codebook(format), 0, beyond, 1, UINT32_MAX),
+                         DITHERED[i].most);
         if (DITHERED[i].least_value > 0)
-            assert_int_equal(state_code(format, NULL, 0, 0, 1, 0), DITHERED[i].least);
+            assert_int_equal(state_code(format, state_codebook(format), 0, 0, 1, 0),
+                             DITHERED[i].least);
     }
     assert_int_equal(state_code(STATE_F8, NULL, 0, -20, 1, 0), float8_nearest(E4M3, -20));
 }
