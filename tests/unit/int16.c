@@ -12,7 +12,7 @@ enum { M = 18, N = 65, K = 2 * INT16_BLOCK + 40 };
 static float a[M][K], b[N][K], out[M][N];
 
 static void fill(float *x, int count, RandomKey key, float size) {
-    for (int i = 0; i < count; i++) x[i] = size * (2 * random_uniform(key, (uint64_t)i) - 1);
+    for (int i = 0; i < count; i++) x[i] = size * (float)(2 * random_uniform(key, (uint64_t)i) - 1);
 }
 
 /* Each code is off by at most half a scale, and a scale is its block's norm / 32,767, but at least

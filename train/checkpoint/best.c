@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "train/checkpoint/checkpoint.h"
 #include "train/checkpoint/rank0.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/saved_folder.h"

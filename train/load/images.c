@@ -9,7 +9,6 @@
 #include "data/images/images.h"
 #include "model/hf/weights.h"
 #include "train/checkpoint/rank0.h"
-#include "train/load/load.h"
 
 #define USUAL_HELD_OUT 0.05
 enum { MOST_CLASSES_SHOWN = 12, MOST_PROBLEMS_SHOWN = 20, FEWEST_IN_A_CLASS = 5 };
