@@ -15,9 +15,10 @@ int64_t machine_memory(const char *root);
 /* The cores' worth of time that a container or job allows; INT64_MAX if there is no quota. */
 int64_t machine_core_quota(const char *root);
 
+enum { MAX_THREADS = 1024 };
+
 /* OMP_NUM_THREADS if it is set, and otherwise the number of usable cores. The quota caps that
  * number, and is divided among `processes`. */
-enum { MAX_THREADS = 1024 };
 int machine_threads(const char *root, int processes);
 
 /* The most main memory that this process has occupied so far. */

@@ -28,6 +28,11 @@ typedef struct {
     Tensor addend; /* optional, (M, N) in out's dtype: a residual, or `out` itself to accumulate */
 } Matmul;
 
+/* K, the number of products that each element of `out` sums. */
+static inline int64_t matmul_depth(const Matmul *op) {
+    return op->transpose_a ? op->a.rows : op->a.cols;
+}
+
 /* Where a parameter's gradient goes. The first contribution of a step overwrites the buffer, so
  * nothing needs clearing between steps. A frozen parameter has NO_TENSOR. */
 typedef struct {

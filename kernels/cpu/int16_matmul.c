@@ -92,7 +92,7 @@ static Lookahead prefetch_of(Tensor operand, bool transposed, Span rows, Span co
 /* The first strip packs a as it goes, a piece at a time, so that reading the next piece from memory
  * overlaps the arithmetic. Every strip also prefetches the next strip of b. */
 static void multiply_chunk(const Matmul *op, Span rows, Span cols, Int16Scratch *scratch) {
-    Span K = {0, op->transpose_a ? op->a.rows : op->a.cols}, depth, strip;
+    Span K = {0, matmul_depth(op)}, depth, strip;
     Tensor result = block_in(op->out, rows, cols), sums = result;
     if (result.dtype != DTYPE_F32) sums = scratch_matrix(scratch->sums, rows.count, cols.count);
     Tensor addend = op->addend.data ? block_in(op->addend, rows, cols) : NO_TENSOR;
@@ -141,8 +141,7 @@ static void multiply_rectangles(Worker *w, const void *args) {
     const Multiplication *job = args;
     const Matmul *op = job->op;
     Int16Scratch *scratch = (Int16Scratch *)job->device->workspace + w->thread;
-    bool keeps_sums =
-        op->out.dtype != DTYPE_F32 && (op->transpose_a ? op->a.rows : op->a.cols) > CHUNK_TERMS;
+    bool keeps_sums = op->out.dtype != DTYPE_F32 && matmul_depth(op) > CHUNK_TERMS;
     EACH_TASK(n, w) {
         Rectangle mine =
             matmul_share(op->out.rows, op->out.cols, TILE_COLS, job->device->threads, (int)n);

@@ -131,7 +131,7 @@ static void multiply_block(const Matmul *op, const Float8Matmul *coded, Block bl
                            MatmulScratch *scratch) {
     int64_t rows = block.rows.count, cols = block.cols.count, depth = block.depth.count;
     bool starts = block.depth.first == 0;
-    bool ends = block.depth.first + depth == (op->transpose_a ? op->a.rows : op->a.cols);
+    bool ends = block.depth.first + depth == matmul_depth(op);
     Tensor result = operand_block(op->out, false, block.rows, block.cols);
     bool direct = result.dtype == DTYPE_F32 && cols % LANES == 0;
     Tensor sums = direct ? result : scratch_matrix(scratch->out, rows, cols);
@@ -185,7 +185,7 @@ static void multiply_rectangles(Worker *w, const void *args) {
     EACH_TASK(n, w) {
         Rectangle mine =
             matmul_share(op->out.rows, op->out.cols, TILE_COLS, job->device->threads, (int)n);
-        Block region = {mine.rows, mine.cols, {0, op->transpose_a ? op->a.rows : op->a.cols}};
+        Block region = {mine.rows, mine.cols, {0, matmul_depth(op)}};
         bool idle = region.rows.count == 0 || region.cols.count == 0;
         Block block = idle ? (Block){0} : block_number(region, 0);
         for (int64_t i = 1; block.rows.count > 0; i++) {

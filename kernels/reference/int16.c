@@ -18,7 +18,7 @@ static float quantise(int16_t codes[INT16_BLOCK], Tensor block) {
 }
 
 void reference_int16_matmul(Stream *s, const Matmul *op) {
-    int64_t K = op->transpose_a ? op->a.rows : op->a.cols;
+    int64_t K = matmul_depth(op);
     for (int64_t m = 0; m < op->out.rows; m++) {
         for (int64_t n = 0; n < op->out.cols; n++) {
             float sum =

@@ -20,7 +20,7 @@ static void store_gradient(Gradient grad, int64_t row, int64_t col, double value
 /* out (M, N) = a (M, K) * b (K, N) + bias + addend. A linear layer's forward pass is one matmul,
  * and its backward pass is two, with transposed operands. */
 static void matmul(Stream *s, const Matmul *op) {
-    int64_t K = op->transpose_a ? op->a.rows : op->a.cols;
+    int64_t K = matmul_depth(op);
     for (int64_t m = 0; m < op->out.rows; m++) {
         for (int64_t n = 0; n < op->out.cols; n++) {
             double sum = element_or_zero(op->bias, 0, n) + element_or_zero(op->addend, m, n);

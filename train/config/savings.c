@@ -155,8 +155,9 @@ static bool take_bf16_gradients(const Search *s, Config *c) {
     return c->precision != PRECISION_FP32;
 }
 
-/* From the least harm to the most, as docs/experiments.md measures it. The search does without a
- * later one if any set of the earlier ones is enough. */
+/* From the least expected harm to the most. The order is a judgement: docs/experiments.md measures
+ * some of these savings, but does not rank them all. The search does without a later one if any set
+ * of the earlier ones is enough. */
 static bool (*const LOSSY_SAVINGS[])(const Search *s, Config *c) = {
     take_8bit_state, take_bf16_weights,   take_update_in_backward,
     take_4bit_state, take_bf16_gradients, take_factored_v,

@@ -118,7 +118,7 @@ static void matmul(Stream *s, const Matmul *op) {
     Timer *timer = begin(s);
     s->run->matmul(s, op);
     const char *name = name_of_matmul(timer->profile, op);
-    end(s, timer, matmul_work(name, op->out, op->transpose_a ? op->a.rows : op->a.cols));
+    end(s, timer, matmul_work(name, op->out, matmul_depth(op)));
 }
 
 static void float8_matmul(Stream *s, const Float8Matmul *op) {
